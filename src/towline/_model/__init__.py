@@ -1,0 +1,1 @@
+"""What jobs are and how they change. Nothing here does I/O."""

@@ -1,0 +1,117 @@
+"""A job as every store keeps it: one row for life. Times are microseconds, and payloads are opaque JSON text."""
+
+from __future__ import annotations
+
+from typing import Final, NamedTuple
+
+import msgspec
+
+#: `args` and `output` of a row that was read without its payloads. No JSON is empty.
+UNREAD: Final = ""
+#: `key_for` of a key that applies until its job starts. None is until it finishes; anything else is a window.
+UNTIL_STARTED: Final = 0
+#: `place` while a job runs under a limit, and from its first start under an ordered one.
+HOLDS_SLOT: Final = 0
+HOLDS_LINE: Final = -1
+
+
+class Row(msgspec.Struct, gc=False):
+    id: int
+    state: str
+    created_at: int
+    meta: str | None
+    origin: str | None  # the first step's task, once there has been a second step
+
+    # The current step.
+    step: int
+    task: str
+    args: str
+    queue: str
+    priority: int
+    run_at: int
+    fallback: str | None
+    tick: int | None
+    zone: str | None
+    attempt: int
+    failures: int
+    crashes: int
+    error: str | None
+    error_type: str | None
+
+    # The latest claim. An outcome leaves `token` behind, so that its worker can tell a repeat from a loss.
+    token: int | None
+    holder: int | None  # which start of which worker; set only while running
+    worker: str | None
+    started_at: int | None
+
+    output: str | None
+    finished_at: int | None
+    kept_from: int | None  # retention counts from here
+
+    blockers: int
+    waiting: int  # how many of them have not been counted as done
+    watched: int  # bumped whenever another job starts to wait on this one
+
+    job_key: str | None
+    key_hash: str | None  # unique; cleared when a newer job takes the key
+    key_for: int | None
+
+    part: str  # its line, when its task has flow control
+    gate: str | None  # the limit's partition that it queues at or runs under
+    place: int | None  # its position there
+
+    # Totals over the job's history, which keeps only its latest entries.
+    entries: int
+    runs: int
+    ran: int
+
+
+COLUMNS: Final[tuple[str, ...]] = Row.__struct_fields__
+
+
+class NewRow(NamedTuple):
+    """What is needed to insert a row. It is due at `run_at`, or else `delay` after the store's own now."""
+
+    state: str
+    task: str
+    args: str
+    queue: str
+    priority: int
+    part: str
+    delay: int
+    run_at: int | None = None
+    meta: str | None = None
+    fallback: str | None = None
+    tick: int | None = None
+    zone: str | None = None
+    job_key: str | None = None
+    key_hash: str | None = None
+    key_for: int | None = None
+    gate: str | None = None
+    place: int | None = None
+    watched: int | None = None
+
+
+class Claim(msgspec.Struct, gc=False):
+    """The part of a row that a worker needs in order to run it."""
+
+    id: int
+    task: str
+    args: str
+    queue: str
+    priority: int
+    run_at: int
+    step: int
+    attempt: int
+    crashes: int
+    watched: int
+    created_at: int
+    started_at: int
+    meta: str | None
+    error: str | None
+    tick: int | None
+    zone: str | None
+    token: int
+
+
+CLAIM_COLUMNS: Final[tuple[str, ...]] = Claim.__struct_fields__
