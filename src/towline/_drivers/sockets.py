@@ -1,0 +1,51 @@
+"""What no driver does for us, done on its socket."""
+
+import select
+import socket
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+# libpq's names. A peer that vanishes is noticed in about a minute.
+KEEPALIVE = {"keepalives": "1", "keepalives_idle": "30", "keepalives_interval": "10", "keepalives_count": "3"}
+
+TCP_OPTIONS = {
+    "keepalives": (socket.SOL_SOCKET, "SO_KEEPALIVE"),
+    "keepalives_idle": (socket.IPPROTO_TCP, "TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE"),
+    "keepalives_interval": (socket.IPPROTO_TCP, "TCP_KEEPINTVL"),
+    "keepalives_count": (socket.IPPROTO_TCP, "TCP_KEEPCNT"),
+    "tcp_user_timeout": (socket.IPPROTO_TCP, "TCP_USER_TIMEOUT"),
+}
+
+
+def has_input(fd: int) -> bool:
+    """Between requests, a server speaks only to say goodbye."""
+    if sys.platform == "win32" or not hasattr(select, "poll"):
+        return bool(select.select([fd], [], [], 0)[0])
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def shut_down(fd: int) -> None:
+    """Wake whoever waits on this socket, with the news that it is closed."""
+    with suppress(OSError), _borrowed(fd) as sock:
+        sock.shutdown(socket.SHUT_RDWR)
+
+
+def tune(fd: int, options: Mapping[str, str]) -> None:
+    """As in libpq, an option that the system or a Unix socket lacks is skipped."""
+    with _borrowed(fd) as sock:
+        for name, (level, constant) in TCP_OPTIONS.items():
+            if name in options and hasattr(socket, constant):
+                with suppress(OSError):
+                    sock.setsockopt(level, getattr(socket, constant), int(options[name]))
+
+
+@contextmanager
+def _borrowed(fd: int) -> Iterator[socket.socket]:
+    sock = socket.socket(fileno=fd)
+    try:
+        yield sock
+    finally:
+        sock.detach()

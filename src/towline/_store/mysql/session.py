@@ -1,0 +1,146 @@
+"""Statements in few round trips, and of a size that the server takes.
+
+On our own connections, a statement that returns nothing waits and travels with the next one that does, or with the
+commit. The server stops at the first of them that fails.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Final
+
+from towline._drivers.contract import Mode, Op, Rows, Statement
+from towline._model.errors import StoreError, TowlineError
+from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal, spans
+from towline._store.sql.dialect import Dialect
+from towline._store.sql.writes import Writes
+
+#: Lists of primary keys. A statement that has one treats each row alone, so it can be run a piece at a time.
+_LISTS: Final = frozenset({"ids", "hashes", "names"})
+_ROWS_PER_INSERT: Final = 5_000
+_ROWS_PER_CASE: Final = 200  # CASE tries its branches in turn
+_RELAX: Final = "SET wait_timeout = DEFAULT"
+
+
+class Session(Writes):
+    def __init__(self, dialect: Dialect, mode: Mode, patience: int) -> None:
+        super().__init__(dialect, mode)
+        self._patience = patience
+        self._waiting: list[str] = []
+        self._size = 0
+
+    def open(self) -> Op[None]:
+        if self.own:  # The server hangs up on a frozen process, which must not keep its locks.
+            yield from self.defer(f"SET wait_timeout = {self._patience}")
+            yield from self.defer("BEGIN")
+
+    def commit(self) -> Op[None]:
+        if self.begun and self.own:
+            yield from self.defer("COMMIT")
+            yield from self.defer(_RELAX)
+        yield from self.flush()
+        self.begun = False
+
+    def rollback(self) -> Op[None]:
+        self._waiting, self._size = [], 0
+        if self.begun and self.own:
+            with suppress(StoreError):  # the pool is about to drop the connection
+                yield from self.defer("ROLLBACK")
+                yield from self.fetch(_RELAX)
+        self.begun = False
+
+    def query(self, template: str, /, **params: Any) -> Op[Rows]:
+        rows: list[Sequence[Any]] = []
+        for sql in self._statements(template, params):
+            rows += yield from self.fetch(sql)
+        return rows
+
+    def send(self, template: str, /, **params: Any) -> Op[None]:
+        yield from self.begin()
+        for sql in self._statements(template, params):
+            yield from self.defer(sql)
+
+    def sql(self, template: str, /, **params: Any) -> Sql:
+        return Sql(self.dialect.statement(template, params).sql)
+
+    def defer(self, sql: str) -> Op[None]:
+        yield from self._add_to_batch(sql)
+        if not self.own:  # A caller's connection may take only one statement at a time.
+            yield from self.flush()
+
+    def fetch(self, sql: str) -> Op[Rows]:
+        yield from self._add_to_batch(sql)
+        return (yield from self.flush())
+
+    def _add_to_batch(self, sql: str) -> Op[None]:
+        if self._size + len(sql) > STATEMENT_SIZE:
+            yield from self.flush()
+            yield from self.check_size(len(sql), StoreError)
+        self._waiting.append(sql)
+        self._size += len(sql)
+
+    def flush(self) -> Op[Rows]:
+        waiting, self._waiting, self._size = self._waiting, [], 0
+        rows: Rows = (yield Statement("; ".join(waiting))) if waiting else ()
+        return rows
+
+    def check_size(self, size: int, error: type[TowlineError]) -> Op[None]:
+        """The server's answer to a statement that is too large would be to hang up."""
+        if size > STATEMENT_SIZE:
+            [(limit,)] = yield Statement("SELECT @@max_allowed_packet")
+            if size + 1000 > limit:
+                raise error(
+                    f"storing this takes a statement of {size:,} bytes, and the server's max_allowed_packet is "
+                    f"{limit:,}: raise that setting, or keep large values outside the job"
+                )
+
+    def _statements(self, template: str, params: dict[str, Any]) -> list[str]:
+        for name in _LISTS.intersection(params):
+            if (values := params[name]) is not None and not 0 < len(values) <= LIST_LENGTH:
+                values = sorted(values)
+                pieces = (values[start : start + LIST_LENGTH] for start in range(0, len(values), LIST_LENGTH))
+                return [self.dialect.statement(template, params | {name: piece}).sql for piece in pieces]
+        return [self.dialect.statement(template, params).sql]
+
+    def joined(self, texts: Sequence[str]) -> list[tuple[int, Sql]]:
+        """The VALUES of as many INSERTs as these rows need, each with its number of rows."""
+        pieces = (texts[span] for span in spans(map(len, texts), _ROWS_PER_INSERT))
+        return [(len(piece), Sql(",".join(piece))) for piece in pieces]
+
+    def insert_rows(self, table: str, columns: Sequence[str], rows: Rows, replacing: Sequence[str] = ()) -> Op[None]:
+        template = f"INSERT INTO {{{table}}} ({', '.join(columns)}) VALUES :rows{self.upsert(columns, replacing)}"
+        for _, values in self.joined([listed(row) for row in rows]):
+            yield from self.send(template, rows=values)
+
+    def upsert(self, columns: Sequence[str], key: Sequence[str]) -> str:
+        # MySQL has deprecated VALUES(), but MariaDB has nothing else.
+        changes = ", ".join(f"{column} = VALUES({column})" for column in columns if column not in key)
+        return f" ON DUPLICATE KEY UPDATE {changes}" if key else ""
+
+    def update_each(
+        self, ids: Sequence[int], varying: Mapping[str, Sequence[Any]], assignments: list[str], same: dict[str, Any]
+    ) -> Op[None]:
+        branches = {
+            column: [f"WHEN {job_id:d} THEN {literal(value)}" for job_id, value in zip(ids, values, strict=True)]
+            for column, values in varying.items()
+        }
+        changes = ", ".join([*assignments, *(f"{column} = CASE id :{column} END" for column in varying)])
+        sizes = (sum(map(len, row)) for row in zip(*branches.values(), strict=True))
+        for span in spans(sizes, _ROWS_PER_CASE):
+            cases = {column: Sql(" ".join(texts[span])) for column, texts in branches.items()}
+            yield from self.send(
+                f"UPDATE {{jobs_by_id}} SET {changes} WHERE id IN :ids", ids=ids[span], **same, **cases
+            )
+
+    def delete_rows(self, table: str, key: Sequence[str], keys: Rows) -> Op[None]:
+        """By the whole primary key. It is a join because a plain DELETE may scan, and lock, a small table."""
+        match = " AND ".join(f"{column} = at_{column}" for column in key)
+        for start in range(0, len(keys), LIST_LENGTH):
+            first, *others = keys[start : start + LIST_LENGTH]
+            selects = [", ".join(f"{literal(value)} AS at_{column}" for column, value in zip(key, first, strict=True))]
+            selects += (", ".join(map(literal, other)) for other in others)
+            yield from self.send(
+                f"DELETE {{{table}}} FROM (:rows) AS doomed STRAIGHT_JOIN {{{table}}} FORCE INDEX (PRIMARY) ON {match}",
+                rows=Sql(" UNION ALL ".join(f"SELECT {each}" for each in selects)),
+            )

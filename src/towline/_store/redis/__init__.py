@@ -1,0 +1,45 @@
+"""Redis and Valkey. Each atomic piece of work is one Lua script, over keys that share the namespace's hash slot."""
+
+from __future__ import annotations
+
+from towline._drivers import driver_for
+from towline._drivers.address import Address
+from towline._drivers.contract import Mode, Op, PoolSettings
+from towline._store.contract import Clock
+from towline._store.redis.unit import VERSION, Unit
+
+
+class Store:
+    version = VERSION
+    self_migrating = True
+    single_writer = False
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.driver = driver_for(address)
+        self.clock: Clock | None = None
+
+    def settings(self, size: int, timeout: float, lock_wait: float) -> PoolSettings:
+        return PoolSettings(size, timeout, lock_wait)
+
+    def unit(self, mode: Mode) -> Unit:
+        return Unit(mode, self.clock)
+
+    def script(self) -> str:
+        return "-- Redis needs no migration: Towline sets up its keys on first use.\n"
+
+    def warnings(self, unit: Unit) -> Op[list[str]]:
+        """The server's settings that can lose jobs, each with its remedy."""
+        facts = yield from unit.server_facts()
+        found = []
+        if (policy := facts.get("maxmemory_policy", "")).startswith("allkeys"):
+            found.append(
+                f"Redis may evict jobs when its memory is full (maxmemory-policy is {policy}); "
+                "set `maxmemory-policy noeviction`, or give Towline a Redis that is not a cache"
+            )
+        if facts.get("aof_enabled") == "0":
+            found.append(
+                "Redis keeps no append-only file, so a crash loses every job since its last snapshot; "
+                "set `appendonly yes`, with `appendfsync always` if not even a second's jobs may be lost"
+            )
+        return found

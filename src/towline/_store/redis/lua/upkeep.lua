@@ -1,0 +1,31 @@
+-- Small writes that are harmless to repeat.
+
+local chore = {}
+
+function chore.migrate()
+  for name, value in pairs(ask.facts) do
+    local stored = match(call('GET', PREFIX .. 'record:schema:' .. name) or '', '\n(.*)')
+    -- Versions only rise, whichever release gets here last, and the installation never changes.
+    if not stored or name ~= 'installation' and tonumber(stored) < tonumber(value) then
+      store_record('schema', name, now(), value)
+    end
+  end
+end
+
+function chore.uninstall()
+  local page = call('SCAN', ask.cursor, 'MATCH', PREFIX .. '*', 'COUNT', CHUNK)
+  send('UNLINK', nil, page[2])
+  return page[1]
+end
+
+function chore.expire()
+  local names = call('ZRANGEBYSCORE', PREFIX .. 'expiry', '-inf', now(), 'LIMIT', 0, ask.limit)
+  for _, name in ipairs(names) do drop_record(match(name, '^(.-):(.*)')) end
+  return #names
+end
+
+function chore.release()
+  if call('GET', TURN) == SENDER then call('UNLINK', TURN, RESERVED) end
+end
+
+return chore[ask.name]()

@@ -1,0 +1,229 @@
+"""The contract's reads, as Redis has them stored."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Final
+
+import msgspec
+
+from towline._drivers.contract import Mode, Op
+from towline._drivers.redis.session import Request, Script
+from towline._model.errors import TransactionError
+from towline._model.row import Row
+from towline._model.states import DEAD, PENDING, RETRYING, State
+from towline._store.contract import Clock, Edge, Filter, Head, Holding, Key, Outlook, Record, Schema, Shelf, Tally, Want
+from towline._store.redis import rows, scripts
+from towline._store.redis.rows import pack, unpack
+
+#: The most jobs that one script reads, so that no other client waits long for it.
+_BATCH: Final = 1000
+_STATES: Final = [state.value for state in State]
+_NO_MORE: Final = 2**63
+
+_encode: Final = msgspec.json.Encoder().encode
+
+
+class Reads:
+    def __init__(self, mode: Mode, clock: Clock | None) -> None:
+        self.mode = mode
+        self._clock = clock
+        #: The time that came with the latest reply, until it is used.
+        self._heard: int | None = None
+
+    def request(self, script: Script, body: dict[str, Any], watch: Sequence[str] | None = None) -> Request:
+        self._heard = None
+        return Request(script, str(self._clock()) if self._clock else "", _encode(given(body)), watch)
+
+    def ask(self, name: str, **body: Any) -> Op[Any]:
+        self.refuse_pipeline()
+        return (yield self.request(scripts.READS, {"name": name, **body}))
+
+    def refuse_pipeline(self) -> None:
+        if self.mode is Mode.BORROWED:
+            raise TransactionError(
+                "on Redis, tx= takes only plain enqueues, with no key and no blockers: anything else has to read "
+                "before it writes, and a MULTI gives no answers until it has run; make this call without tx="
+            )
+
+    def server_facts(self) -> Op[dict[str, str]]:
+        """INFO's fields; none if our user may not run it."""
+        info = (yield from self.ask("settings")).decode(errors="replace")
+        return dict(line.partition(":")[::2] for line in info.splitlines())
+
+    def now(self) -> Op[int]:
+        heard, self._heard = self._heard, None
+        if self._clock:
+            return self._clock()
+        return heard or int((yield self.request(scripts.READS, {"name": "now"})))
+
+    def schema(self) -> Op[Schema | None]:
+        facts = {name: each.value for name, each in (yield from self.records("schema", Schema._fields)).items()}
+        if len(facts) < len(Schema._fields):
+            return None
+        return Schema(int(facts["version"]), int(facts["oldest_reader"]), facts["installation"])
+
+    def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
+        found: list[Row] = []
+        for batch in batches(ids):
+            found += yield from self._rows("jobs", ids=batch, payloads=payloads)
+        return found
+
+    def by_key(self, hashes: Collection[str]) -> Op[list[Row]]:
+        found: list[Row] = []
+        for batch in batches(hashes):
+            found += yield from self._rows("by_key", hashes=batch)
+        return found
+
+    def page(self, match: Filter, before: int | None, limit: int) -> Op[list[Row]]:
+        body = match._asdict() | {
+            "states": list(dict.fromkeys(match.states or _STATES)),
+            "key": None if match.key is None else pack(match.key),
+            "since": None,
+        }
+        found: list[Row] = []
+        before, size = before or _NO_MORE, limit
+        while len(found) < limit:
+            setback, reply = yield from self.ask("page", before=str(before), limit=size, **body)
+            page = [each.row for each in rows.decode(reply)]
+            found += (row for row in page if _matches(row, match))
+            too_old = match.since is not None and page and page[-1].created_at + int(setback) < match.since
+            if len(reply[0]) < size or too_old:
+                break
+            before, size = int(reply[0][-1]), max(limit, 100)
+        return found[:limit]
+
+    def history(self, job_id: int) -> Op[list[str]]:
+        entries = [entry.decode().partition(" ") for entry in (yield from self.ask("history", id=str(job_id)))]
+        return [entry[2] for entry in sorted(entries, key=lambda entry: int(entry[0]))]
+
+    def tallies(self) -> Op[list[Tally]]:
+        groups, times = yield from self.ask("tallies", states=_STATES)
+        counts: Counter[tuple[str, str, str]] = Counter()
+        for state, task, queue, _, _, count, _ in unpack(groups):
+            counts[state, task, queue] += count
+        oldest: dict[tuple[str, str, str], int] = {}
+        for task, queue, run_at in unpack(times):
+            if run_at is not None:
+                oldest[PENDING, task, queue] = min(run_at, oldest.get((PENDING, task, queue), run_at))
+        return [Tally(*group, count, oldest.get(group)) for group, count in counts.items()]
+
+    def failures(self) -> Op[list[tuple[str, str, str, int, int]]]:
+        totals: dict[tuple[str, str, str], tuple[int, int]] = {}
+        for state, task, _, error, _, count, newest in unpack((yield from self.ask("groups", states=[DEAD, RETRYING]))):
+            so_far = totals.get((state, task, error or ""), (0, 0))
+            totals[state, task, error or ""] = so_far[0] + count, max(so_far[1], newest)
+        return [(*kind, *total) for kind, total in totals.items()]
+
+    def edges(self, job_id: int, step: int, after: int, limit: int) -> Op[list[Edge]]:
+        texts = yield from self.ask("edges", id=str(job_id), step=str(step), first=str(after + 1), limit=limit)
+        return [Edge(*fields) for fields in unpack(texts)]
+
+    def owned(self, ids: Collection[int]) -> Op[list[int]]:
+        return [edge.blocker for edge in (yield from self._edges("all_edges", ids)) if edge.owned]
+
+    def dependants(self, ids: Collection[int]) -> Op[list[Edge]]:
+        return (yield from self._edges("dependants", ids))
+
+    def marked(self, after: int, limit: int) -> Op[list[int]]:
+        return [int(job_id) for job_id in (yield from self.ask("marked", after=str(after), limit=limit))]
+
+    def outlook(self) -> Op[Outlook]:
+        now, next_due, marked = yield from self.ask("outlook")
+        return Outlook(int(now), None if next_due is None else int(next_due), bool(marked))
+
+    def peek(self, want: Want) -> Op[list[Key]]:
+        return [head.key for head in (yield from self._heads("peek", want=wanted(want)))]
+
+    def foreign(self, want: Want) -> Op[int]:
+        return int((yield from self.ask("foreign", want=wanted(want._replace(lanes=None)))))
+
+    def lanes(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
+        return sorted((yield from self._heads("lanes", tasks=tasks)))
+
+    def lines(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
+        return (yield from self._heads("lines", lane=pack(task, queue), after=pack(after)[1:-1], limit=limit))
+
+    def fronts(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
+        asked = [(pack(head.task, head.queue), pack(head.part)[1:-1], limit) for head, limit in lines]
+        return (yield from self._heads("fronts", lines=asked))
+
+    def taken(self, gates: Collection[str]) -> Op[dict[str, int]]:
+        counts = yield from self.ask("taken", gates=[pack(gate) for gate in gates])
+        return {gate: count for gate, count in zip(gates, counts, strict=True) if count}
+
+    def firsts(self, gates: Collection[str]) -> Op[dict[str, Head]]:
+        found = yield from self._rows("firsts", gates=[pack(gate) for gate in gates])
+        return {row.gate or "": _head(row) for row in found}
+
+    def holdings(self) -> Op[list[Holding]]:
+        starts: dict[tuple[int, str, str], list[int]] = {}
+        for _, task, queue, holder, _, started_at in unpack((yield from self.ask("running"))):
+            starts.setdefault((holder, task, queue), []).append(started_at)
+        return [Holding(*holding, len(times), min(times)) for holding, times in starts.items()]
+
+    def claims(self, holder: int) -> Op[list[tuple[int, int, str, int]]]:
+        running = unpack((yield from self.ask("running", holder=str(holder))))
+        return [(job_id, token, task, started_at) for job_id, task, _, _, token, started_at in running]
+
+    def shelves(self) -> Op[list[Shelf]]:
+        return [Shelf(row.state, row.task, row.queue, row.kept_from or 0) for row in (yield from self._rows("shelves"))]
+
+    def shelved(self, shelf: Shelf, until: int, limit: int) -> Op[list[int]]:
+        span = {"oldest": str(shelf.oldest), "last": str(until)}
+        ids = yield from self.ask("shelved", state=shelf.state, lane=pack(shelf.task, shelf.queue), limit=limit, **span)
+        return [int(job_id) for job_id in ids]
+
+    def records(self, kind: str, names: Collection[str] | None = None) -> Op[dict[str, Record]]:
+        if names is not None and not names:
+            return {}
+        found, texts = yield from self.ask("records", kind=kind, names=None if names is None else list(names))
+        return {name.decode(): record(text) for name, text in zip(found, texts, strict=True) if text}
+
+    def _rows(self, name: str, **body: Any) -> Op[list[Row]]:
+        return [each.row for each in rows.decode((yield from self.ask(name, **body)))]
+
+    def _heads(self, name: str, **body: Any) -> Op[list[Head]]:
+        return [_head(row) for row in (yield from self._rows(name, **body))]
+
+    def _edges(self, name: str, ids: Collection[int]) -> Op[list[Edge]]:
+        found: list[Edge] = []
+        for batch in batches(ids):
+            found += (Edge(*fields) for fields in unpack((yield from self.ask(name, ids=batch))))
+        return found
+
+
+def given(body: dict[str, Any]) -> dict[str, Any]:
+    """In Lua a JSON null is true, so what is None is left out."""
+    return {name: value for name, value in body.items() if value is not None}
+
+
+def batches(values: Collection[int] | Collection[str]) -> Iterator[list[str]]:
+    texts = list(dict.fromkeys(map(str, values)))
+    return (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
+
+
+def wanted(want: Want) -> dict[str, Any]:
+    if want.lanes is not None:
+        return {"limit": want.limit, "lanes": [pack(*lane) for lane in dict.fromkeys(want.lanes)]}
+    return given({"limit": want.limit, "tasks": want.tasks, "queues": want.queues})
+
+
+def record(text: bytes) -> Record:
+    stamp, _, value = text.partition(b"\n")
+    return Record(value.decode(), int(stamp.partition(b",")[0]))
+
+
+def _head(row: Row) -> Head:
+    return Head(row.task, row.queue, row.part, row.priority, row.run_at, row.id, row.state)
+
+
+def _matches(row: Row, match: Filter) -> bool:
+    return (
+        (not match.states or row.state in match.states)
+        and (match.tasks is None or row.task in match.tasks)
+        and match.queue in (None, row.queue)
+        and match.error_type in (None, row.error_type)
+        and (match.since is None or row.created_at >= match.since)
+    )

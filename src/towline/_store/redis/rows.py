@@ -1,0 +1,103 @@
+"""A row as Redis keeps it: one string, so that one command reads or writes any number of them.
+
+It is JSON values between commas and line breaks. A line break occurs nowhere else, so Lua can pick out or replace a
+line without decoding it. Arguments and outputs have keys of their own, and the id is in the key.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter, itemgetter
+from typing import Any, Final, NamedTuple
+
+import msgspec
+
+from towline._model.row import CLAIM_COLUMNS, COLUMNS, UNREAD, Claim, NewRow, Row
+
+#: The scripts' patterns follow this order. A last line holds the revision, which each commit that locked it bumps.
+_LINES: Final = (
+    "state holder token",
+    "attempt started_at worker",
+    "kept_from finished_at place gate",
+    "error_type",
+    "error",
+    "task queue",
+    "watched failures crashes priority run_at part",
+    "key_hash",
+    "job_key",
+    "created_at meta origin step fallback tick zone blockers waiting key_for entries runs ran",
+)
+_GETTERS: Final = [attrgetter(*line.split()) for line in _LINES]
+_FIELDS: Final = [*" ".join(_LINES).split(), "revision", "id", "args", "output"]
+_REVISION: Final = _FIELDS.index("revision")
+_TO_ROW: Final = itemgetter(*map(_FIELDS.index, COLUMNS))
+_TO_CLAIM: Final = itemgetter(*map(_FIELDS.index, CLAIM_COLUMNS))
+
+_COUNTERS: Final = ("attempt", "failures", "crashes", "blockers", "waiting", "entries", "runs", "ran")
+_BLANK: Final[dict[str, Any]] = {**dict.fromkeys(COLUMNS), **dict.fromkeys(_COUNTERS, 0), "step": 1}
+_GAP: Final[Any] = msgspec.Raw(b"\0")
+
+_encoder: Final = msgspec.json.Encoder()
+_decode: Final = msgspec.json.Decoder().decode
+
+
+class Stored(NamedTuple):
+    row: Row
+    text: bytes
+    revision: int
+
+
+def pack(*values: object) -> str:
+    """Values as they are written in a row, and so in the names of indexes."""
+    return _encoder.encode(values)[1:-1].decode()
+
+
+def unpack(texts: Sequence[bytes]) -> list[list[Any]]:
+    return _decode(b"[[%b]]" % b"],[".join(texts).replace(b"\n", b",")) if texts else []
+
+
+def encode(row: Row, revision: int) -> str:
+    lines = _encoder.encode_lines([get(row) for get in _GETTERS])
+    return lines[1:].replace(b"\n[", b"\n").replace(b"]\n", b"\n").decode() + str(revision)
+
+
+def decode(reply: Sequence[Sequence[Any]]) -> Iterator[Stored]:
+    """The rows that exist, from what the prelude's `jobs` answers."""
+    ids, texts, args, outputs = reply
+    present = [index for index, text in enumerate(texts) if text]
+    for index, fields in zip(present, unpack([texts[index] for index in present]), strict=True):
+        if args:
+            output = outputs[index]
+            fields += int(ids[index]), (args[index] or b"").decode(), None if output is None else output.decode()
+        else:
+            fields += int(ids[index]), UNREAD, UNREAD
+        yield Stored(Row(*_TO_ROW(fields)), texts[index], fields[_REVISION])
+
+
+def numbers(text: bytes) -> list[int]:
+    return _decode(b"[%b]" % text)  # type: ignore[no-any-return]
+
+
+def claims(ids: bytes, texts: bytes, args: Iterable[bytes | None]) -> list[Claim]:
+    found = []
+    for fields, job_id, payload in zip(unpack([texts] if texts else []), numbers(ids), args, strict=True):
+        fields += job_id, payload.decode() if payload else UNREAD
+        found.append(Claim(*_TO_CLAIM(fields)))
+    return found
+
+
+def inserted(new: NewRow, job_id: int, now: int) -> Row:
+    return _row(new, job_id, now, now + new.delay if new.run_at is None else new.run_at)
+
+
+def form(new: NewRow) -> dict[str, object]:
+    """What the insert script makes a row from, once it knows the time."""
+    text = encode(_row(new, 0, _GAP, _GAP), 0).split("\0")
+    return {"text": text, "delay": str(new.delay)} if new.run_at is None else {"text": text, "run_at": str(new.run_at)}
+
+
+def _row(new: NewRow, job_id: int, created_at: int, run_at: int) -> Row:
+    fields = _BLANK | new._asdict()
+    del fields["delay"]
+    fields.update(id=job_id, created_at=created_at, run_at=run_at, watched=new.watched or 0)
+    return Row(**fields)

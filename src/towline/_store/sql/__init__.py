@@ -1,0 +1,1 @@
+"""The SQL that SQLite, PostgreSQL and MySQL share."""
