@@ -1,0 +1,100 @@
+"""Checking what users pass to a client, before anything is sent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, TypeAlias
+
+from towline._model import clock, codec
+from towline._model.call import KEY_CHARACTERS, BadArguments, Call, HasId, job_id
+from towline._model.errors import InvalidJob, JobNotFound
+from towline._model.states import State
+from towline._model.step import Step
+from towline._model.task import Task
+from towline._model.text import brief, check_name, check_text
+from towline._store.contract import Filter
+
+JobLike: TypeAlias = int | HasId
+Jobs: TypeAlias = JobLike | Iterable[JobLike]
+TaskLike: TypeAlias = str | Task[..., Any]
+States: TypeAlias = str | Iterable[str]
+
+#: Blockers that are calls may have blockers of their own, down to this depth.
+_DEPTH = 50
+
+
+def job_ids(jobs: Jobs) -> list[int]:
+    """Without those that no job could have."""
+    ids = []
+    for job in jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str | bytes) else [jobs]:
+        try:
+            ids.append(job_id(job))  # type: ignore[arg-type]
+        except JobNotFound:
+            continue
+    return ids
+
+
+def task_names(task: TaskLike) -> tuple[str, ...]:
+    """Its name first, then its aliases."""
+    return (task.name, *task._aliases) if isinstance(task, Task) else (check_name(task, "a task's name"),)
+
+
+def states(given: States) -> list[str]:
+    checked = []
+    for state in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+        if state not in tuple(State):
+            raise InvalidJob(f"{brief(state)} is not a state; the states are {', '.join(State)}")
+        checked.append(State(state).value)
+    return checked
+
+
+def job_filter(
+    state: States | None = None,
+    task: TaskLike | None = None,
+    queue: str | None = None,
+    key: str | None = None,
+    error_type: str | type[BaseException] | None = None,
+    since: datetime | None = None,
+) -> Filter:
+    return Filter(
+        None if state is None else states(state),
+        None if task is None else task_names(task),
+        None if queue is None else check_name(queue, "queue"),
+        None if key is None else check_text(key, "key", KEY_CHARACTERS),
+        None if error_type is None else check_name(getattr(error_type, "__name__", error_type), "error_type"),
+        None if since is None else clock.instant(since, "since"),
+    )
+
+
+def count(value: object, name: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise BadArguments(f"{name} must be a whole number from {least} up, not {brief(value)}")
+    return value
+
+
+def sized(step: Step, max_payload: int, depth: int = 0) -> Step:
+    """Check the arguments of a step and of every call that comes with it, each by itself."""
+    if len(step.args) * 4 > max_payload:
+        codec.check_size(step.args, max_payload, f"the arguments of {step.task}")
+    if depth > _DEPTH:
+        raise InvalidJob(
+            f"calls are nested more than {_DEPTH} deep; enqueue the inner ones first and wait on their jobs"
+        )
+    for inner in (*step.blockers, step.fallback) if step.blockers or step.fallback else ():
+        if isinstance(inner, Step):
+            sized(inner, max_payload, depth + 1)
+    return step
+
+
+def result(value: object, max_payload: int, what: str) -> str | Step:
+    """What a step ends with, as it is stored: an output, or the next step."""
+    if value is None:
+        return "null"
+    if not isinstance(value, Call):
+        output = codec.encode(value, what)
+        codec.check_size(output, max_payload, what)
+        return output
+    if value._step.key is not None:
+        raise InvalidJob(f"the continuation {value.task} cannot have a key; a job keeps the one it was enqueued with")
+    return sized(value._step, max_payload)

@@ -1,0 +1,154 @@
+"""The client for asyncio."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter, job_ids
+from towline._client.core import Core, MetaSource, Pager
+from towline._drivers.contract import Op, adrive
+from towline._model.call import Call, CallOptions, job_id
+from towline._model.clock import Duration
+from towline._model.events import Event, Listener
+from towline._model.job import Job, JobRef, Report, Stats, WorkerInfo
+from towline._ops import control, fleet, views
+
+R = TypeVar("R")
+
+
+class AsyncClient:
+    """`Client` for asyncio: the same methods, awaited. `jobs` and `blockers` are read with `async for`."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        notify: str | bool | None = None,
+        listeners: Iterable[Listener] = (),
+        meta: MetaSource | None = None,
+        max_payload: int = 2**20,
+    ) -> None:
+        self._core = Core(url, notify, listeners, meta, max_payload, is_async=True)
+
+    async def migrate(self) -> None:
+        """Create or upgrade the schema. It is safe to repeat and to race."""
+        await self._do(self._core.migrate())
+
+    async def enqueue(self, call: Call[R], *, tx: object = None, **options: Unpack[CallOptions]) -> JobRef[R]:
+        """Store a call as a job."""
+        return await self._do(self._core.enqueue(call, tx, options))
+
+    async def enqueue_many(self, calls: Iterable[Call[R]], *, tx: object = None) -> list[JobRef[R]]:
+        """Store all of these calls, or none."""
+        return await self._do(self._core.enqueue_many(calls, tx))
+
+    async def get(self, job: JobLike, *, tx: object = None, lock: bool = False) -> Job:
+        """The job as it is now. With `lock`, it stays so until `tx` ends."""
+        return await self._do(self._core.get(job, tx, lock))
+
+    def jobs(
+        self,
+        *,
+        state: States | None = None,
+        task: TaskLike | None = None,
+        queue: str | None = None,
+        key: str | None = None,
+        error_type: str | type[BaseException] | None = None,
+        since: datetime | None = None,
+        contains: str | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[Job]:
+        """The jobs that match every filter given, newest first."""
+        return self._each(self._core.jobs(job_filter(state, task, queue, key, error_type, since), contains, limit))
+
+    def blockers(self, job: JobLike) -> AsyncIterator[Job]:
+        """The blockers of the job's current step, in the order given."""
+        return self._each(self._core.blockers(job))
+
+    @overload
+    async def wait(self, job: JobRef[R], *, timeout: Duration | None = None) -> R: ...
+    @overload
+    async def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any: ...
+    async def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any:
+        """The output of the job's last step. Raises `JobFailed`, `JobNotFound` or `WaitTimeout`."""
+        return await self._do(self._core.wait(job, timeout))
+
+    async def complete(
+        self, job: JobLike, result: object = None, *, expect: TaskLike | None = None, tx: object = None
+    ) -> None:
+        """Complete the job's current step without a worker. A call as `result` continues it, and needs `expect`."""
+        await self._do(self._core.complete(job, result, expect, tx))
+
+    async def cancel(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
+        """Cancel those that are unfinished, and count them. `cascade` adds the blockers enqueued with them."""
+        return await self._do(self._core.write(tx, control.cancel, job_ids(jobs), cascade))
+
+    async def delete(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
+        """Delete jobs in any state, and count them. Raises `JobInUse` if another unfinished job waits on one."""
+        return await self._do(self._core.write(tx, control.delete, job_ids(jobs), cascade))
+
+    async def retry(
+        self, jobs: Jobs, *, states: States = ("dead", "retrying"), spread: Duration = 0, tx: object = None
+    ) -> int:
+        """Run those in `states` again from their current step, with fresh attempts, and count them."""
+        return await self._do(self._core.retry(jobs, states, spread, tx))
+
+    async def history(self, job: JobLike) -> list[Event]:
+        """What has happened to the job, oldest first."""
+        return await self._do(self._core.read(None, views.history, job_id(job)))
+
+    async def report(self, job: JobLike) -> Report:
+        """The job's outcome, its attempts, and its time waiting and running."""
+        return await self._do(self._core.read(None, views.report, job_id(job)))
+
+    async def stats(self) -> Stats:
+        """Counts by state, queue and task."""
+        return await self._do(self._core.read(None, views.stats))
+
+    async def workers(self) -> list[WorkerInfo]:
+        """The live workers."""
+        return await self._do(self._core.read(None, fleet.workers))
+
+    async def pause(self, queue: str) -> None:
+        """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
+        await self._do(self._core.pause(queue, True))
+
+    async def resume(self, queue: str) -> None:
+        """Undo `pause`."""
+        await self._do(self._core.pause(queue, False))
+
+    async def close(self) -> None:
+        """Close its connections. Using it again reopens them."""
+        if backend := self._core.closable():
+            await backend.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"<AsyncClient {self._core}>"
+
+    async def _do(self, op: Op[R]) -> R:
+        return await adrive(op, _perform)
+
+    async def _each(self, fetch: Pager) -> AsyncIterator[Job]:
+        cursor = None
+        while True:
+            jobs, cursor = await self._do(fetch(cursor))
+            for job in jobs:
+                yield job
+            if cursor is None:
+                return
+
+
+def _perform(request: Any) -> Any:
+    if isinstance(request, tuple):
+        return request[0].run(request[1])
+    import asyncio  # here, so that a blocking program never pays for importing it
+
+    return asyncio.sleep(request)

@@ -1,0 +1,157 @@
+"""The blocking client."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter, job_ids
+from towline._client.core import Core, MetaSource, Pager
+from towline._drivers.contract import Op, drive
+from towline._model.call import Call, CallOptions, job_id
+from towline._model.clock import Duration
+from towline._model.events import Event, Listener
+from towline._model.job import Job, JobRef, Report, Stats, WorkerInfo
+from towline._ops import control, fleet, views
+
+R = TypeVar("R")
+
+
+class Client:
+    """Enqueues, reads and steers jobs. It connects on first use, and is safe across threads and forks.
+
+    `url` names the store, and defaults to `TOWLINE_URL`. `notify` is another server's URL for wake-ups, or False for
+    polling alone. `listeners` are given each event that this client causes. What the function `meta` returns is added
+    to every job. `max_payload` limits arguments and outputs, in bytes.
+
+    Where a method takes `tx`, your own connection or session, it acts inside that transaction.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        notify: str | bool | None = None,
+        listeners: Iterable[Listener] = (),
+        meta: MetaSource | None = None,
+        max_payload: int = 2**20,
+    ) -> None:
+        self._core = Core(url, notify, listeners, meta, max_payload, is_async=False)
+
+    def migrate(self) -> None:
+        """Create or upgrade the schema. It is safe to repeat and to race."""
+        self._do(self._core.migrate())
+
+    def enqueue(self, call: Call[R], *, tx: object = None, **options: Unpack[CallOptions]) -> JobRef[R]:
+        """Store a call as a job."""
+        return self._do(self._core.enqueue(call, tx, options))
+
+    def enqueue_many(self, calls: Iterable[Call[R]], *, tx: object = None) -> list[JobRef[R]]:
+        """Store all of these calls, or none."""
+        return self._do(self._core.enqueue_many(calls, tx))
+
+    def get(self, job: JobLike, *, tx: object = None, lock: bool = False) -> Job:
+        """The job as it is now. With `lock`, it stays so until `tx` ends."""
+        return self._do(self._core.get(job, tx, lock))
+
+    def jobs(
+        self,
+        *,
+        state: States | None = None,
+        task: TaskLike | None = None,
+        queue: str | None = None,
+        key: str | None = None,
+        error_type: str | type[BaseException] | None = None,
+        since: datetime | None = None,
+        contains: str | None = None,
+        limit: int | None = None,
+    ) -> Iterator[Job]:
+        """The jobs that match every filter given, newest first."""
+        return self._each(self._core.jobs(job_filter(state, task, queue, key, error_type, since), contains, limit))
+
+    def blockers(self, job: JobLike) -> Iterator[Job]:
+        """The blockers of the job's current step, in the order given."""
+        return self._each(self._core.blockers(job))
+
+    @overload
+    def wait(self, job: JobRef[R], *, timeout: Duration | None = None) -> R: ...
+    @overload
+    def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any: ...
+    def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any:
+        """The output of the job's last step. Raises `JobFailed`, `JobNotFound` or `WaitTimeout`."""
+        return self._do(self._core.wait(job, timeout))
+
+    def complete(
+        self, job: JobLike, result: object = None, *, expect: TaskLike | None = None, tx: object = None
+    ) -> None:
+        """Complete the job's current step without a worker. A call as `result` continues it, and needs `expect`."""
+        self._do(self._core.complete(job, result, expect, tx))
+
+    def cancel(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
+        """Cancel those that are unfinished, and count them. `cascade` adds the blockers enqueued with them."""
+        return self._do(self._core.write(tx, control.cancel, job_ids(jobs), cascade))
+
+    def delete(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
+        """Delete jobs in any state, and count them. Raises `JobInUse` if another unfinished job waits on one."""
+        return self._do(self._core.write(tx, control.delete, job_ids(jobs), cascade))
+
+    def retry(
+        self, jobs: Jobs, *, states: States = ("dead", "retrying"), spread: Duration = 0, tx: object = None
+    ) -> int:
+        """Run those in `states` again from their current step, with fresh attempts, and count them."""
+        return self._do(self._core.retry(jobs, states, spread, tx))
+
+    def history(self, job: JobLike) -> list[Event]:
+        """What has happened to the job, oldest first."""
+        return self._do(self._core.read(None, views.history, job_id(job)))
+
+    def report(self, job: JobLike) -> Report:
+        """The job's outcome, its attempts, and its time waiting and running."""
+        return self._do(self._core.read(None, views.report, job_id(job)))
+
+    def stats(self) -> Stats:
+        """Counts by state, queue and task."""
+        return self._do(self._core.read(None, views.stats))
+
+    def workers(self) -> list[WorkerInfo]:
+        """The live workers."""
+        return self._do(self._core.read(None, fleet.workers))
+
+    def pause(self, queue: str) -> None:
+        """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
+        self._do(self._core.pause(queue, True))
+
+    def resume(self, queue: str) -> None:
+        """Undo `pause`."""
+        self._do(self._core.pause(queue, False))
+
+    def close(self) -> None:
+        """Close its connections. Using it again reopens them."""
+        if backend := self._core.closable():
+            backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Client {self._core}>"
+
+    def _do(self, op: Op[R]) -> R:
+        return drive(op, _perform)
+
+    def _each(self, fetch: Pager) -> Iterator[Job]:
+        cursor = None
+        while True:
+            jobs, cursor = self._do(fetch(cursor))
+            yield from jobs
+            if cursor is None:
+                return
+
+
+def _perform(request: Any) -> Any:
+    return request[0].run(request[1]) if isinstance(request, tuple) else time.sleep(request)

@@ -1,0 +1,148 @@
+"""The rows that one operation has locked, what it did to them, and how that is saved and announced."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from itertools import compress
+from operator import ne
+from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+
+from msgspec.structs import astuple
+
+from towline._drivers.contract import Deadlock, Mode, Op, Work
+from towline._model.errors import Contended
+from towline._model.events import Entry, Event
+from towline._model.job import read_meta, write
+from towline._model.moves import Journal
+from towline._model.row import COLUMNS, NewRow, Row
+from towline._model.states import COMPLETED, FINISHED, RUNNING, WAITING
+from towline._notify.contract import Wake
+from towline._store.contract import Store, Unit
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_STATE: Final = COLUMNS.index("state")
+#: How long to go on repeating a unit that lost a race. A long wait for a lock is not repeated.
+_PERSISTENCE: Final = 2.0
+_QUICK: Final = 0.05
+#: A server takes a while to notice a deadlock, so those are repeated however slowly they came.
+_DEADLOCK_PERSISTENCE: Final = 30.0
+
+
+class Changes(Journal):
+    def __init__(self, unit: Unit) -> None:
+        super().__init__()
+        self.unit = unit
+        self.rows: dict[int, Row] = {}
+        self.added: list[tuple[int, NewRow]] = []
+        self.wake = Wake.NONE
+        #: Whether dependants were left marks, which a fold must pass on.
+        self.marked = False
+        #: Whether a wake-up for the jobs added has gone with them.
+        self.woke = False
+        self._saved: dict[int, tuple[Any, ...]] = {}
+
+    def clock(self) -> Op[int]:
+        if not self.now:
+            self.now = yield from self.unit.now()
+        return self.now
+
+    def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
+        """The rows that exist, in the order asked. Each job has one `Row` however often it is locked."""
+        if new := {job_id for job_id in ids if job_id not in self.rows}:
+            for row in (yield from self.unit.lock(new, skip=skip, payloads=payloads)):
+                self.rows[row.id], self._saved[row.id] = row, astuple(row)
+            yield from self.clock()
+        return [self.rows[job_id] for job_id in dict.fromkeys(ids) if job_id in self.rows]
+
+    def delete(self, rows: list[Row]) -> Op[None]:
+        if any(row.state == RUNNING for row in rows):
+            self.wake |= Wake.ABORT
+        for row in rows:
+            del self.rows[row.id]
+        yield from self.unit.delete(rows)
+        yield from self.unit.drop("progress", [str(row.id) for row in rows])
+
+    def save(self) -> Op[None]:
+        """Write the columns that changed, and tell the dependants of jobs that finished."""
+        batches: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+        completed: list[int] = []
+        failed: list[int] = []
+        for job_id, row in self.rows.items():
+            before, after = self._saved[job_id], astuple(row)
+            if before == after:
+                continue
+            self._saved[job_id] = after
+            batches[tuple(compress(COLUMNS, map(ne, before, after)))].append(row)
+            if row.watched and row.state in FINISHED and before[_STATE] not in FINISHED:
+                (completed if row.state == COMPLETED else failed).append(job_id)
+        for columns, rows in batches.items():
+            yield from self.unit.update(columns, rows)
+        if self.history:
+            yield from self.unit.append([(job_id, number, write(entry)) for job_id, number, entry in self.history])
+            self.history = []
+        if completed:
+            yield from self.unit.mark(completed, None, met=True)
+        if failed:
+            yield from self.unit.mark(failed, "run", met=True)
+            yield from self.unit.mark(failed, "cancel", met=False)
+        self.marked |= bool(completed or failed)
+
+    def wake_up(self) -> Wake:
+        """What workers should be told."""
+        wake = self.wake
+        if self.marked or (self.added and not self.woke):
+            wake |= Wake.WORK
+        for row, entry in self.happened:
+            if row.state in WAITING:
+                wake |= Wake.WORK
+            if entry.started_at is not None and row.token is None:
+                wake |= Wake.ABORT
+        return wake
+
+    def events(self) -> Iterator[Event]:
+        now = self.now or time.time_ns() // 1000  # a plain enqueue never reads the store's clock
+        for job_id, new in self.added:
+            yield Entry("job.enqueued", now, 1, new.task, new.queue, 0).event(job_id, read_meta(new.meta))
+        for row, entry in self.happened:
+            yield entry.event(row.id, read_meta(row.meta))
+
+
+def reading(store: Store, op: Callable[Concatenate[Unit, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> Work[T]:
+    """Run `op` as one unit. It is for operations that change no job through `Changes`."""
+
+    def work(mode: Mode) -> Op[T]:
+        began = time.monotonic()
+        while True:
+            unit, tried = store.unit(mode), time.monotonic()
+            try:
+                result = yield from op(unit, *args, **kwargs)
+                yield from unit.commit()
+            except Exception as error:
+                yield from unit.rollback()
+                now = time.monotonic()
+                raced = isinstance(error, Contended) and now - began <= _PERSISTENCE and now - tried <= _QUICK
+                if not (raced or (isinstance(error, Deadlock) and now - began < _DEADLOCK_PERSISTENCE)):
+                    raise
+            else:
+                return result
+
+    return work
+
+
+def writing(
+    store: Store, op: Callable[Concatenate[Changes, P], Op[T]], *args: P.args, **kwargs: P.kwargs
+) -> Work[tuple[T, Changes]]:
+    """Run `op` as one unit and save what it changed."""
+
+    def save(unit: Unit) -> Op[tuple[T, Changes]]:
+        changes = Changes(unit)
+        result = yield from op(changes, *args, **kwargs)
+        if changes.rows:
+            yield from changes.save()
+        return result, changes
+
+    return reading(store, save)

@@ -1,0 +1,182 @@
+"""Storing steps: new jobs and continuations, with their keys and their blockers.
+
+Whatever can refuse a step is checked before the first write, so a refusal leaves a caller's transaction as it was.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import cast
+
+from towline._drivers.contract import Op
+from towline._model import moves
+from towline._model.errors import InvalidJob, JobNotFound
+from towline._model.job import JobError, read_meta
+from towline._model.row import UNTIL_STARTED, NewRow, Row
+from towline._model.states import COMPLETED, FINISHED
+from towline._model.step import Step
+from towline._ops import blockers
+from towline._ops.changes import Changes
+from towline._store.contract import Carrier, Edge
+
+Meta = dict[str, str] | None
+#: A job's id, and whether it is new.
+Ref = tuple[int, bool]
+
+
+def enqueue(changes: Changes, steps: Sequence[Step], meta: Meta, rider: str | None = None) -> Op[list[Ref]]:
+    """`rider` is a wake-up that a lone, plain job may take along."""
+    if any(step.blockers or step.key is not None for step in steps):
+        yield from changes.unit.begin()
+        yield from _lock_blockers(changes, steps)
+        return (yield from _add(changes, steps, meta))
+    rows = yield from _rows(changes, steps, meta)
+    if rider and len(rows) == 1:
+        job_id, changes.woke = yield from cast("Carrier", changes.unit).insert_waking(rows[0], rider)
+        ids = [job_id]
+    else:
+        ids = cast("list[int]", (yield from changes.unit.insert(rows)))  # without keys, none is turned away
+    changes.added += zip(ids, rows, strict=True)
+    return [(job_id, True) for job_id in ids]
+
+
+def check_continuation(changes: Changes, row: Row, step: Step) -> Op[None]:
+    """Raises `JobNotFound` or `InvalidJob` if the step's blockers make it impossible."""
+    existing = yield from _lock_blockers(changes, [step])
+    if keyed := _keys(_tree([step])):
+        existing += [held.id for held in (yield from changes.unit.by_key(keyed)) if moves.holds_key(held, changes.now)]
+    if existing and (yield from blockers.reaches(changes, existing, row.id)):
+        raise InvalidJob(f"job {row.id} would wait on itself through the blockers of {step.task}; remove that blocker")
+
+
+def advance(changes: Changes, row: Row, step: Step, error: JobError | None = None) -> Op[None]:
+    """Continue a job with a step that has passed `check_continuation`."""
+    changes.advance(row, step, error)
+    if step.blockers:
+        yield from _block(changes, [(row, step)], read_meta(row.meta))
+
+
+def _tree(steps: Iterable[Step]) -> Iterator[int | Step]:
+    """Every blocker of these steps, and theirs in turn."""
+    stack = list(steps)
+    while stack:
+        for blocker in stack.pop().blockers:
+            yield blocker
+            if isinstance(blocker, Step):
+                stack.append(blocker)
+
+
+def _keys(blockers: Iterable[int | Step]) -> set[str]:
+    return {moves.key_hash(each.task, each.key) for each in blockers if isinstance(each, Step) and each.key is not None}
+
+
+def _refuse_keyed_cycles(steps: Sequence[Step]) -> None:
+    """Calls nest like a tree, but those that share a key become one job, which can close a loop."""
+    graph: TopologicalSorter[str] = TopologicalSorter()
+    for step in (*steps, *_tree(steps)):
+        if isinstance(step, Step) and step.blockers and step.key is not None:
+            graph.add(moves.key_hash(step.task, step.key), *_keys(_tree([step])))
+    try:
+        graph.prepare()
+    except CycleError:
+        raise InvalidJob("a job would wait on itself, through a blocker with its own task and key; remove it") from None
+
+
+def _lock_blockers(changes: Changes, steps: Sequence[Step]) -> Op[list[int]]:
+    _refuse_keyed_cycles(steps)
+    ids = [blocker for blocker in _tree(steps) if isinstance(blocker, int)]
+    yield from changes.lock(ids)
+    for job_id in ids:
+        if job_id not in changes.rows:
+            raise JobNotFound(job_id)
+    return ids
+
+
+def _rows(changes: Changes, steps: Sequence[Step], meta: Meta, watched: bool = False) -> Op[list[NewRow]]:
+    now = (yield from changes.clock()) if any(map(moves.needs_clock, steps)) else 0
+    return [moves.new_row(step, meta, now, watched=watched) for step in steps]
+
+
+def _add(changes: Changes, steps: Sequence[Step], meta: Meta, *, watched: bool = False) -> Op[list[Ref]]:
+    refs = yield from _insert(changes, steps, (yield from _rows(changes, steps, meta, watched)))
+    # Blockers go in after their dependant, so a duplicate brings none with it.
+    blocked = {ref[0]: step for step, ref in zip(steps, refs, strict=True) if step.blockers and ref[1]}
+    if blocked:
+        dependants = yield from changes.lock(blocked)
+        yield from _block(changes, [(row, blocked[row.id]) for row in dependants], meta)
+    return refs
+
+
+def _insert(changes: Changes, steps: Sequence[Step], rows: list[NewRow]) -> Op[list[Ref]]:
+    refs: list[Ref] = [(0, False)] * len(rows)
+    todo: Sequence[int] = range(len(rows))
+    while todo:
+        # Of several with one key the first is tried, and the rest then find the key taken.
+        firsts = {rows[index].key_hash or index: index for index in reversed(todo)}
+        trying = todo if len(firsts) == len(todo) else sorted(firsts.values())
+        ids = yield from changes.unit.insert([rows[index] for index in trying])
+        for index, job_id in zip(trying, ids, strict=True):
+            if job_id is not None:
+                refs[index] = job_id, True
+                changes.added.append((job_id, rows[index]))
+        if not (clashed := [index for index in todo if not refs[index][1]]):
+            break
+        holders = yield from _holders(changes, [rows[index] for index in clashed])
+        todo = []
+        for index in clashed:
+            holder = holders.get(rows[index].key_hash)
+            if holder and moves.holds_key(holder, changes.now):
+                refs[index] = holder.id, False
+                if steps[index].replace and moves.unstarted(holder):
+                    changes.replace(holder, steps[index])
+            else:
+                todo.append(index)
+                if holder:
+                    holder.key_hash = None
+        yield from changes.save()
+    return refs
+
+
+def _holders(changes: Changes, rows: Sequence[NewRow]) -> Op[dict[str | None, Row]]:
+    """The jobs that have these rows' keys, locked if they are to be changed, waited on, or see the caller's writes."""
+    found = yield from changes.unit.by_key({row.key_hash for row in rows if row.key_hash})
+    now = yield from changes.clock()
+    eager = {row.key_hash for row in rows if row.key_for == UNTIL_STARTED or row.watched}
+    current = [changes.rows.get(row.id, row) for row in found]
+    unsure = {
+        row.id
+        for row in current
+        if row.key_hash in eager or row.key_for == UNTIL_STARTED or not moves.holds_key(row, now)
+    }
+    locked = yield from changes.lock(unsure)
+    return {row.key_hash: row for row in (*(row for row in current if row.id not in unsure), *locked)}
+
+
+def _block(changes: Changes, dependants: Sequence[tuple[Row, Step]], meta: Meta) -> Op[None]:
+    """Enqueue the blockers that are calls, and tie each dependant to all of its own."""
+    calls = [blocker for _, step in dependants for blocker in step.blockers if isinstance(blocker, Step)]
+    refs = (yield from _add(changes, calls, meta, watched=True)) if calls else []
+    yield from changes.lock([job_id for job_id, created in refs if not created])
+    upcoming = iter(refs)
+    links: list[Edge] = []
+    for row, step in dependants:
+        owned: dict[int, bool] = {}
+        for blocker in step.blockers:
+            job_id, created = (blocker, False) if isinstance(blocker, int) else next(upcoming)
+            owned.setdefault(job_id, created)
+        edges, failed = [], None
+        for seq, (job_id, created) in enumerate(owned.items()):
+            met = False
+            if known := changes.rows.get(job_id):
+                known.watched += 1  # rewriting the row is what makes a completion in flight notice the edge
+                met = known.state == COMPLETED or (known.state in FINISHED and step.on_failure == "run")
+                if not met and known.state in FINISHED and step.on_failure == "cancel":
+                    failed = job_id
+            edges.append(Edge(row.id, row.step, seq, job_id, step.on_failure, int(created), int(met)))
+        links += edges
+        row.blockers, row.waiting = len(edges), sum(not edge.closed for edge in edges)
+        if row.waiting:  # a later call of the same batch may have replaced it before it had these
+            changes.wait(row, row.run_at)
+        blockers.reconsider(changes, row, failed)
+    yield from changes.unit.link(links)

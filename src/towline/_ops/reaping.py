@@ -1,0 +1,71 @@
+"""Recovering the jobs of workers that are lost.
+
+A job's lease ends at its start or its worker's last beat, whichever is later, plus its task's lease.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Final
+
+from towline._drivers.contract import Op
+from towline._model import clock
+from towline._model.job import JobError
+from towline._model.outcome import Ending, Outcome
+from towline._model.retry import Retry
+from towline._model.states import RUNNING
+from towline._ops.changes import Changes
+from towline._ops.fleet import Terms, last_beats, profiles
+from towline._ops.settle import apply
+
+_BATCH: Final = 1000
+
+
+def reap(changes: Changes, me: int, steady: int, terms: Mapping[str, Terms], retries: Mapping[str, Retry]) -> Op[int]:
+    """Recover other workers' jobs, of the tasks in `terms`, whose lease has ended or that have long overrun.
+
+    After an outage live workers look dead. `steady` is how long our own beats have been getting through, and a
+    worker is spared until it has had that chance too.
+    """
+    unit = changes.unit
+    holdings = [each for each in (yield from unit.holdings()) if each.holder != me and each.task in terms]
+    if not holdings:
+        return 0
+    now = yield from unit.now()
+    holders = {each.holder for each in holdings}
+    seen = yield from last_beats(unit, [str(holder) for holder in holders])
+    published = yield from profiles(unit, holders)
+
+    def overdue(holder: int, task: str, started_at: int) -> tuple[Ending, JobError] | None:
+        # The terms that count are those of the worker that made the claim.
+        profile = published.get(holder)
+        lease, timeout = (profile and profile.tasks.get(task)) or terms[task]
+        last = seen.get(holder)
+        if now > max(started_at, last.at if last else 0) + lease and (last is None or steady >= last.fresh_for):
+            return Ending.CRASHED, JobError("WorkerLost", f"its worker was silent for {lease / clock.SECOND:g} s")
+        if timeout is not None and now > started_at + timeout + lease:
+            return Ending.FAILED, timed_out(timeout / clock.SECOND)
+        return None
+
+    outcomes = []
+    for holder in {each.holder for each in holdings if overdue(each.holder, each.task, each.oldest)}:
+        for job_id, token, task, started_at in (yield from unit.claims(holder)):
+            if task in terms and (found := overdue(holder, task, started_at)):
+                outcomes.append(Outcome(job_id, token, found[0], error=found[1], retry=retries[task]))
+    return (yield from take_back(changes, outcomes[:_BATCH]))
+
+
+def take_back(changes: Changes, outcomes: Collection[Outcome]) -> Op[int]:
+    """End other workers' attempts. Unlike their own outcomes, these leave no token behind."""
+    yield from changes.lock([outcome.job_id for outcome in outcomes], skip=True)
+    count = 0
+    for outcome in outcomes:
+        if (row := changes.rows.get(outcome.job_id)) and row.state == RUNNING and row.token == outcome.token:
+            row.token = None
+            yield from apply(changes, row, outcome)
+            count += 1
+    return count
+
+
+def timed_out(timeout: float) -> JobError:
+    return JobError("TimeoutError", f"the attempt ran past its timeout of {timeout:g} s")

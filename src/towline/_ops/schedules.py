@@ -1,0 +1,149 @@
+"""Turning schedules into jobs. A schedule's record holds its last tick, and moves with the job that it enqueues."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+import msgspec
+
+from towline._drivers.contract import Op
+from towline._model import clock
+from towline._model.job import write
+from towline._model.schedule import Schedule
+from towline._model.states import FINISHED
+from towline._ops import fleet
+from towline._ops.changes import Changes
+from towline._ops.enqueue import enqueue
+from towline._store.contract import Unit
+
+#: Under missed="skip", a tick may be this late and still count as on time.
+_GRACE: Final = 10 * clock.SECOND
+#: How long the record of a schedule that no worker has any more is kept.
+_REMEMBERED: Final = 90 * clock.DAY
+_BATCH: Final = 100
+
+
+class Position(msgspec.Struct, kw_only=True):
+    """A schedule's stored record: how far it has got."""
+
+    task: str
+    spec: str
+    zone: str
+    done: int  # every tick up to here has been dealt with
+    next: int | None
+    last: int | None = None  # the last tick that made a job
+    job: int | None = None
+
+    @property
+    def version(self) -> str:
+        return version(self)
+
+
+def version(schedule: Schedule | Position) -> str:
+    """It changes when a deploy changes the schedule's timing."""
+    return f"{schedule.spec} {schedule.zone}"
+
+
+def positions(unit: Unit, names: Sequence[str] | None = None) -> Op[dict[str, Position]]:
+    records = yield from unit.records("schedule", names)
+    return {name: msgspec.json.decode(each.value, type=Position) for name, each in records.items() if each.value}
+
+
+class Timetable(NamedTuple):
+    name: str
+    position: Position
+    served: bool  # whether a live worker has it
+    state: str | None  # of its last job
+
+
+def timetables(unit: Unit) -> Op[list[Timetable]]:
+    """Every schedule that the store remembers, by name."""
+    found = yield from positions(unit)
+    live = yield from fleet.profiles(unit, (yield from fleet.beats(unit)))
+    served = {name for profile in live.values() for name in profile.schedules}
+    states = {row.id: row.state for row in (yield from unit.read([at.job for at in found.values() if at.job]))}
+    return [Timetable(name, at, name in served, states.get(at.job or 0)) for name, at in sorted(found.items())]
+
+
+def tick(changes: Changes, schedules: Sequence[Schedule], started_at: int) -> Op[int | None]:
+    """Enqueue what is due. Returns how long until the next tick: zero or less if one is held up."""
+    unit = changes.unit
+    known = yield from positions(unit, [schedule.name for schedule in schedules])
+    now = yield from changes.clock()
+    upcoming = []
+    for schedule in sorted(schedules, key=lambda each: each.name):
+        position = known.get(schedule.name)
+        if position and position.version != version(schedule):
+            if (yield from _defended(unit, schedule.name, position, started_at)):
+                upcoming.append(schedule.after(now))
+                continue
+        elif position and not (yield from _actionable(unit, schedule, position, now)):
+            upcoming.append(position.next)
+            continue
+        upcoming.append((yield from _advance(changes, schedule, now, position)))
+    return min((at - now for at in upcoming if at is not None), default=None)
+
+
+def _defended(unit: Unit, name: str, position: Position, started_at: int) -> Op[bool]:
+    """While old and new code overlap, the schedule belongs to whichever started last."""
+    rivals = yield from fleet.profiles(unit, (yield from fleet.beats(unit)))
+    return any(r.schedules.get(name) == position.version and r.started_at >= started_at for r in rivals.values())
+
+
+def _actionable(unit: Unit, schedule: Schedule, position: Position, now: int) -> Op[bool]:
+    if position.next is None or position.next > now:
+        return False
+    return schedule.missed == "skip" or not (yield from _overlaps(unit, schedule, position))
+
+
+def _overlaps(unit: Unit, schedule: Schedule, position: Position) -> Op[bool]:
+    if schedule.overlap or position.job is None:
+        return False
+    return any(row.state not in FINISHED for row in (yield from unit.read([position.job])))
+
+
+def _advance(changes: Changes, schedule: Schedule, now: int, seen: Position | None) -> Op[int | None]:
+    stored = yield from changes.unit.lock_record("schedule", schedule.name)
+    position = Position(task=schedule.step.task, spec=schedule.spec, zone=schedule.zone, done=now, next=None)
+    if stored:
+        old = msgspec.json.decode(stored, type=Position)
+        if old.version not in (position.version, seen and seen.version):  # other code took it since we looked
+            return now
+        position.last, position.job = old.last, old.job
+        position.done = max(old.done, _takes_over(schedule, old, now)) if old.version != position.version else old.done
+    ticks = _ticks(schedule, position.done, now)
+    if ticks and (yield from _overlaps(changes.unit, schedule, position)):
+        ticks = []
+    if ticks:
+        steps = [msgspec.structs.replace(schedule.step, tick=at, zone=schedule.zone) for at in ticks]
+        position.job = (yield from enqueue(changes, steps, None))[-1][0]
+        position.done = position.last = ticks[-1]
+    elif schedule.missed == "skip":
+        position.done = max(position.done, now)
+    position.next = schedule.after(position.done)
+    lifetime = max((position.next or now) - now, 0) + _REMEMBERED
+    yield from changes.unit.put("schedule", {schedule.name: write(position)}, lifetime)
+    return position.next
+
+
+def _takes_over(schedule: Schedule, old: Position, now: int) -> int:
+    """A changed schedule starts from now. If the old one was owed a tick, it starts early enough to make up for it."""
+    if old.next is None or old.next > now:
+        return now
+    return min(old.next, schedule.at_or_before(now) or now) - 1
+
+
+def _ticks(schedule: Schedule, done: int, now: int) -> list[int]:
+    """Those after `done` that deserve a job now."""
+    if schedule.missed == "all":
+        ticks: list[int] = []
+        most = _BATCH if schedule.overlap else 1
+        while len(ticks) < most and (at := schedule.after(ticks[-1] if ticks else done)) is not None and at <= now:
+            ticks.append(at)
+        return ticks
+    latest = schedule.at_or_before(now)
+    if latest is None or latest <= done:
+        return []
+    period = (schedule.after(latest) or clock.FOREVER) - latest
+    return [] if schedule.missed == "skip" and now - latest > min(_GRACE, period // 2) else [latest]

@@ -1,0 +1,28 @@
+"""Making sure that the store has a schema that this code can use."""
+
+from __future__ import annotations
+
+from towline._drivers.contract import Op
+from towline._model.errors import SchemaError
+from towline._store.contract import Schema, Store, Unit
+
+
+def check(unit: Unit, store: Store, *, migrate: bool = False) -> Op[Schema]:
+    schema = yield from unit.schema()
+    if (migrate or store.self_migrating) and (schema is None or schema.version < store.version):
+        yield from unit.migrate()
+        schema = yield from unit.schema()
+    if schema is None:
+        where = f"{store.address} has no Towline tables yet in the namespace {store.address.namespace}"
+        raise SchemaError(f"{where}; run `towline migrate`")
+    if schema.version < store.version:
+        raise SchemaError(
+            f"{store.address} has schema version {schema.version} and this Towline needs {store.version}; "
+            "run `towline migrate`"
+        )
+    if schema.oldest_reader > store.version:
+        raise SchemaError(
+            f"{store.address} has schema version {schema.version}, too new for this Towline, which knows "
+            f"{store.version}; upgrade Towline here"
+        )
+    return schema

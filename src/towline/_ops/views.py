@@ -1,0 +1,148 @@
+"""Reading jobs, their histories and the queue's counts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Final, NamedTuple
+
+import msgspec
+
+from towline._drivers.contract import Op
+from towline._model import clock, moves
+from towline._model.errors import JobNotFound
+from towline._model.events import Entry, Event
+from towline._model.job import Counts, Job, Progress, Report, Stats, read_error, read_meta, snapshot, write
+from towline._model.row import Claim, Row
+from towline._model.states import COMPLETED, RUNNING, State
+from towline._store.contract import PAUSED, Filter, Tally, Unit
+
+PAGE: Final = 200
+
+
+class _StoredProgress(msgspec.Struct):
+    step: int
+    progress: Progress
+
+
+def row(unit: Unit, job_id: int, *, lock: bool = False, payloads: bool = True) -> Op[Row]:
+    rows = yield from (unit.lock if lock else unit.read)([job_id], payloads=payloads)
+    if not rows:
+        raise JobNotFound(job_id)
+    return rows[0]
+
+
+def get(unit: Unit, job_id: int, lock: bool = False) -> Op[Job]:
+    return (yield from snapshots(unit, [(yield from row(unit, job_id, lock=lock))]))[0]
+
+
+def snapshots(unit: Unit, rows: Sequence[Row]) -> Op[list[Job]]:
+    records = yield from unit.records("progress", [str(row.id) for row in rows if row.started_at is not None])
+    stored = {int(name): msgspec.json.decode(record.value, type=_StoredProgress) for name, record in records.items()}
+    return [snapshot(row, at.progress if (at := stored.get(row.id)) and at.step == row.step else None) for row in rows]
+
+
+def put_progress(unit: Unit, reports: Mapping[int, tuple[Claim, Progress]]) -> Op[None]:
+    """Progress lives beside the row, so reporting it never waits for a handler's transaction."""
+    values = {
+        str(row.id): write(_StoredProgress(reports[row.id][0].step, reports[row.id][1]))
+        for row in (yield from unit.read(reports))
+        if row.token == reports[row.id][0].token
+    }
+    if values:
+        yield from unit.put("progress", values)
+
+
+class Page(NamedTuple):
+    jobs: list[Job]
+    cursor: int | None  # where the next page starts, if there may be one
+
+
+def page(unit: Unit, match: Filter, contains: str | None, size: int, before: int | None) -> Op[Page]:
+    """Reads `size` jobs, and keeps those that contain the text."""
+    rows = yield from unit.page(match, before, size)
+    cursor = rows[-1].id if len(rows) == size else None
+    if contains:
+        stored = write(contains)[1:-1]  # quotes and the like are escaped in JSON
+        rows = [row for row in rows if any(text in f"{row.args}\n{row.meta or ''}" for text in (contains, stored))]
+    return Page((yield from snapshots(unit, rows)), cursor)
+
+
+def blocker_rows(unit: Unit, job_id: int, step: int, after: int | None, size: int) -> Op[tuple[list[Row], int | None]]:
+    edges = yield from unit.edges(job_id, step, -1 if after is None else after, size)
+    rows = {row.id: row for row in (yield from unit.read([edge.blocker for edge in edges], payloads=True))}
+    return [rows[edge.blocker] for edge in edges if edge.blocker in rows], edges[-1].seq if len(edges) == size else None
+
+
+def blocker_page(unit: Unit, job_id: int, step: int, after: int | None) -> Op[Page]:
+    rows, cursor = yield from blocker_rows(unit, job_id, step, after, PAGE)
+    return Page((yield from snapshots(unit, rows)), cursor)
+
+
+def history(unit: Unit, job_id: int) -> Op[list[Event]]:
+    job = yield from row(unit, job_id, payloads=False)
+    entries = [msgspec.json.decode(text, type=Entry) for text in (yield from unit.history(job_id))]
+    while job.entries != (again := (yield from row(unit, job_id, payloads=False))).entries:  # it moved meanwhile
+        job, entries = again, [msgspec.json.decode(text, type=Entry) for text in (yield from unit.history(job_id))]
+    if job.state == COMPLETED:
+        entries.append(moves.completion(job))
+    elif job.state == RUNNING:
+        entries.append(
+            Entry("job.started", job.started_at or 0, job.step, job.task, job.queue, job.attempt, job.worker)
+        )
+    meta = read_meta(job.meta)
+    queue = entries[0].queue if entries else job.queue
+    events = [Entry("job.enqueued", job.created_at, 1, job.origin or job.task, queue, 0).event(job_id, meta)]
+    for entry in entries:
+        event = entry.event(job_id, meta)
+        if entry.started_at is not None:
+            at = clock.to_datetime(entry.started_at)
+            events.append(replace(event, name="job.started", at=at, duration=None, error=None))
+        events.append(event)
+    return events
+
+
+def report(unit: Unit, job_id: int) -> Op[Report]:
+    job = yield from row(unit, job_id, payloads=False)
+    end = job.finished_at or (yield from unit.now())
+    runs, ran = job.runs, job.ran
+    if job.state in (RUNNING, COMPLETED) and job.worker and job.started_at:  # the attempt that has no entry
+        runs, ran = runs + 1, ran + max(end - job.started_at, 0)
+    return Report(
+        job_id=job_id,
+        outcome=State(job.state),
+        steps=job.step,
+        attempts=runs,
+        waiting=max(end - job.created_at - ran, 0) / clock.SECOND,
+        running=ran / clock.SECOND,
+        error=read_error(job.error),
+    )
+
+
+def stats(unit: Unit) -> Op[Stats]:
+    tallies = yield from unit.tallies()
+    paused = yield from unit.records(PAUSED)
+    now = yield from unit.now()
+
+    def count(some: Iterable[Tally]) -> Counts:
+        states, oldest = dict.fromkeys(State, 0), []
+        for tally in some:
+            states[State(tally.state)] += tally.jobs
+            if tally.oldest is not None:
+                oldest.append(tally.oldest)
+        return Counts(states=states, oldest_pending=max(now - min(oldest), 0) / clock.SECOND if oldest else None)
+
+    queues: dict[str, list[Tally]] = defaultdict(list, {name: [] for name in paused})
+    tasks: dict[str, list[Tally]] = defaultdict(list)
+    for tally in tallies:
+        queues[tally.queue].append(tally)
+        tasks[tally.task].append(tally)
+    total = count(tallies)
+    return Stats(
+        states=total.states,
+        oldest_pending=total.oldest_pending,
+        queues={name: count(queues[name]) for name in sorted(queues)},
+        tasks={name: count(tasks[name]) for name in sorted(tasks)},
+        paused=tuple(sorted(paused)),
+    )
