@@ -1,0 +1,96 @@
+"""Towline: a job queue that lives in your application's own database."""
+
+from typing import TYPE_CHECKING
+
+from towline._client.async_client import AsyncClient
+from towline._client.client import Client
+from towline._drivers.executor import AsyncExecutor, Executor
+from towline._model.call import Call, call
+from towline._model.errors import (
+    Aborted,
+    Cancel,
+    ConfigError,
+    Fatal,
+    InvalidJob,
+    JobFailed,
+    JobFinished,
+    JobInUse,
+    JobNotFound,
+    Reschedule,
+    SchemaError,
+    StoreError,
+    TowlineError,
+    TransactionError,
+    WaitTimeout,
+    WrongStep,
+)
+from towline._model.events import Event
+from towline._model.flow import Limit, Rate
+from towline._model.job import Counts, Job, JobError, JobRef, Progress, Report, Stats, WorkerInfo
+from towline._model.middleware import Middleware
+from towline._model.registry import Registry, Resource
+from towline._model.retry import Retry
+from towline._model.states import State
+from towline._model.task import Task
+from towline._worker.context import AsyncContext, Context
+
+if TYPE_CHECKING:
+    from towline._worker.worker import Worker
+else:
+
+    def __getattr__(name: str) -> object:
+        # A program that only enqueues need not import asyncio.
+        if name == "Worker":
+            from towline._worker.worker import Worker
+
+            return Worker
+        raise AttributeError(f"module 'towline' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), "Worker"]
+
+
+__all__ = [
+    "Aborted",
+    "AsyncClient",
+    "AsyncContext",
+    "AsyncExecutor",
+    "Call",
+    "Cancel",
+    "Client",
+    "ConfigError",
+    "Context",
+    "Counts",
+    "Event",
+    "Executor",
+    "Fatal",
+    "InvalidJob",
+    "Job",
+    "JobError",
+    "JobFailed",
+    "JobFinished",
+    "JobInUse",
+    "JobNotFound",
+    "JobRef",
+    "Limit",
+    "Middleware",
+    "Progress",
+    "Rate",
+    "Registry",
+    "Report",
+    "Reschedule",
+    "Resource",
+    "Retry",
+    "SchemaError",
+    "State",
+    "Stats",
+    "StoreError",
+    "Task",
+    "TowlineError",
+    "TransactionError",
+    "WaitTimeout",
+    "Worker",
+    "WorkerInfo",
+    "WrongStep",
+    "call",
+]

@@ -1,0 +1,1 @@
+"""Worker processes as a fleet: starting, scaling, recycling and watching them."""

@@ -1,0 +1,173 @@
+"""One worker process under a manager."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import mmap
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+from towline._manager import messages, metrics
+from towline._manager.plan import Plan, build, listen
+from towline._model import clock
+from towline._model.errors import ConfigError, TowlineError
+from towline._model.events import Event
+from towline._model.retry import Retry
+from towline._worker import logs
+from towline._worker.loop import Until
+from towline._worker.processes.spawn import Parent
+
+REPORT_EVERY: Final = 0.5
+#: How long a worker whose manager has died has to hand its jobs back.
+_ORPHAN_LIFE: Final = 5.0
+
+
+def main(parent: Parent) -> None:
+    parent.signal_on_death(signal.SIGTERM)
+    boot = parent.receive(messages.Boot) or sys.exit(1)
+    managed = _Managed(parent, boot)
+    try:
+        managed.run()
+    except Exception as error:
+        if managed.started:
+            logs.logger.exception("the worker failed")
+        else:
+            unexpected = not isinstance(error, TowlineError)
+            text = traceback.format_exc() if unexpected else str(error)
+            parent.send(messages.Refused(text.encode(errors="backslashreplace").decode(), unexpected))
+        sys.exit(1)
+
+
+class _Managed:
+    """This process: it builds the worker, reports on it, and obeys the manager."""
+
+    def __init__(self, parent: Parent, boot: messages.Boot) -> None:
+        self._parent, self._number = parent, boot.number
+        self._plan: Plan = boot.plan
+        self.started = False
+        self._built = threading.Event()
+        self._stopping = self._leaving = self._has_worked = False
+        self._jobs = itertools.count(1)
+        self._reporting = threading.Lock()
+
+    def run(self) -> None:
+        threading.Thread(target=self._listen, name="towline-manager", daemon=True).start()
+        self._parent.prepare()
+        worker, self._meter = build(self._plan)
+        self._worker, config = worker, worker._config
+        # A worker that is only being retired interrupts nothing, so the deadline is kept here.
+        self._shutdown_timeout = config.shutdown_timeout
+        worker._config = replace(config, shutdown_timeout=math.inf, id=config.id and f"{config.id}-{self._number}")
+        if self._plan.max_memory:
+            self._memory()  # where it cannot be measured, fail now and not in a thread
+        if self._plan.max_jobs or self._plan.max_memory:
+            listen(worker, self._count)
+        self._built.set()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._signalled)
+        try:
+            worker._run_on_new_loop(Until.DRAINED if self._plan.burst else Until.STOPPED, self._introduce)
+        finally:
+            if self.started:
+                self._report()
+
+    def _introduce(self) -> None:
+        engine, config = self._worker._engine, self._worker._config
+        assert engine
+        self.started = True
+        hello = messages.Hello(
+            holder=engine.holder,
+            address=engine.backend.address,
+            notify=engine.backend.notify,
+            concurrency=config.concurrency,
+            queues=None if config.queues is None else list(config.queues),
+            shutdown_timeout=self._shutdown_timeout,
+            tasks={name: handler.definition for name, handler in engine.handlers.items()},
+            retries={name: _backoff(handler.settings.retry) for name, handler in engine.handlers.items()},
+        )
+        self._parent.send(hello)
+        threading.Thread(target=self._watch, name="towline-status", daemon=True).start()
+
+    def _listen(self) -> None:
+        while order := self._parent.receive(messages.Order):
+            if not self._built.is_set():  # it has claimed nothing, and the import may be slow or stuck
+                os._exit(0)
+            self._obey(order)
+        if self._built.is_set():
+            self._obey("hurry")
+            time.sleep(_ORPHAN_LIFE)
+        os._exit(1)
+
+    def _obey(self, order: messages.Order) -> None:
+        self._leaving = True
+        self._worker._stop(hurry=order == "hurry")
+        if order == "stop" and not self._stopping and self._shutdown_timeout < threading.TIMEOUT_MAX:
+            self._stopping = True
+            deadline = threading.Timer(self._shutdown_timeout, self._obey, ["hurry"])
+            deadline.daemon = True
+            deadline.start()
+
+    def _signalled(self, number: int, frame: object) -> None:
+        """A service manager may signal every process at once, so this is never taken for a second signal."""
+
+        def stop() -> None:
+            self._leave(f"was sent {signal.Signals(number).name}")
+            self._obey("stop")
+
+        threading.Thread(target=stop, daemon=True).start()  # the interrupted code may be in the middle of a message
+
+    def _leave(self, why: str) -> None:
+        if not self._leaving:
+            self._leaving = True
+            self._parent.send(messages.Leaving(why))
+            self._obey("retire")
+
+    def _count(self, event: Event) -> None:
+        if event.name == "job.started":
+            self._has_worked = True
+            if next(self._jobs) == self._plan.max_jobs:
+                self._leave(f"has started {self._plan.max_jobs} jobs")
+
+    def _watch(self) -> None:
+        while True:
+            self._report()
+            # One that has done no work would only be replaced by another of the same size.
+            if (limit := self._plan.max_memory) and self._has_worked and (used := self._memory()) > limit:
+                self._leave(f"uses {used / 2**20:.0f} MiB of memory")
+            time.sleep(REPORT_EVERY)
+
+    def _report(self) -> None:
+        with self._reporting:  # or an older reading could follow a newer one
+            readings = self._meter.read() if self._meter else []
+            self._parent.send(messages.Status(self._worker.healthy, metrics.running(self._worker), readings))
+
+    def _memory(self) -> int:
+        """Resident bytes, with those of its own children. Without /proc, its own at their peak."""
+        if sys.platform == "win32":
+            raise ConfigError("max_memory cannot be measured on Windows; use max_jobs instead")
+        if not Path("/proc/self/statm").exists():
+            import resource
+
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        pool = (engine := self._worker._engine) and engine.host.processes
+        return sum(map(_resident, [os.getpid(), *(each.process.pid for each in list(pool.children if pool else ()))]))
+
+
+def _resident(pid: int) -> int:
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return 0
+
+
+def _backoff(retry: Retry) -> messages.Backoff:
+    delay, longest = clock.seconds(retry.delay, "delay"), clock.seconds(retry.max_delay, "max_delay")
+    return messages.Backoff(delay, retry.multiplier, longest, retry.jitter, retry.max_crashes)

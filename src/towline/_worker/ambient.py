@@ -1,0 +1,16 @@
+"""What a framework asks of every worker in this process, whoever made the worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from towline._client.client import Client
+from towline._model.middleware import Hook
+
+#: Hooks that go around each attempt, outside its registry's middleware: for `async def` tasks, and for the others.
+around: Final[dict[bool, list[Hook]]] = {True: [], False: []}
+#: Modules that a child process imports before any of the application's.
+preload: Final[list[str]] = []
+#: Gives the framework's client, for commands that were named no store.
+client: Callable[[], Client] | None = None

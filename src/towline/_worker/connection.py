@@ -1,0 +1,36 @@
+"""One of the worker's own connections."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Concatenate, Final, ParamSpec, TypeVar
+
+from towline._client.backend import Backend
+from towline._drivers.contract import Op
+from towline._ops.changes import Changes, reading, writing
+from towline._store.contract import Unit
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+TIMEOUT: Final = 10.0
+#: A worker does not wait for others' locks; it does something else and comes back.
+LOCK_WAIT: Final = 0.1
+
+
+class Connection:
+    def __init__(
+        self, backend: Backend, timeout: float = TIMEOUT, lock_wait: float = LOCK_WAIT, *, size: int = 1
+    ) -> None:
+        self.store, self._pool = backend.dedicated(size, timeout, lock_wait)
+
+    async def read(self, op: Callable[Concatenate[Unit, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._pool.run(reading(self.store, op, *args, **kwargs))
+
+    async def write(
+        self, op: Callable[Concatenate[Changes, P], Op[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> tuple[T, Changes]:
+        return await self._pool.run(writing(self.store, op, *args, **kwargs))
+
+    async def close(self) -> None:
+        await self._pool.close()

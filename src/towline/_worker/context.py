@@ -1,0 +1,279 @@
+"""What a handler is given."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
+from datetime import UTC, datetime
+from hashlib import blake2b
+from typing import Any, TypeVar, overload
+
+from towline._client.arguments import task_names
+from towline._client.async_client import AsyncClient
+from towline._client.client import Client
+from towline._client.core import Core, output_of
+from towline._drivers.contract import Op
+from towline._model import clock, codec
+from towline._model.errors import Aborted, ConfigError, InvalidJob, TransactionError
+from towline._model.job import Job, JobError, Progress, read_error, read_meta
+from towline._model.middleware import Middleware
+from towline._model.registry import Resource
+from towline._model.states import COMPLETED
+from towline._model.task import ContextBase, Task
+from towline._model.text import brief, check_text
+from towline._ops import settle, views
+from towline._ops.changes import writing
+from towline._worker.attempt import Attempt
+from towline._worker.flavour import Steps, arun, run
+from towline._worker.signal import AsyncSignal, Signal
+from towline._worker.transactions import OpenTransaction, Source
+
+T = TypeVar("T")
+
+
+def _amount(value: object, name: str) -> int | float:
+    """As an exact int or float: a subclass, such as NumPy's, could not be stored."""
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not abs(value) <= sys.float_info.max:
+        raise InvalidJob(f"progress takes a finite number as {name}, not {brief(value)}")
+    return int(value) if isinstance(value, int) else float(value)
+
+
+class _Context(ContextBase):
+    __slots__ = ("_attempt",)
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+
+    @property
+    def job_id(self) -> int:
+        """The same in every step of the job."""
+        return self._attempt.claim.id
+
+    @property
+    def task(self) -> str:
+        """The name of this step's task."""
+        return self._attempt.handler.task.name
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """This step's arguments as they are stored: plain JSON."""
+        args: dict[str, Any] = codec.plain(self._attempt.claim.args)
+        return args
+
+    @property
+    def step(self) -> int:
+        """Which step of its job this is, from 1."""
+        return self._attempt.claim.step
+
+    @property
+    def attempt(self) -> int:
+        """1 plus this step's failures and crashes."""
+        return self._attempt.claim.attempt
+
+    @property
+    def worker(self) -> str:
+        """The id of the worker that runs it."""
+        return self._attempt.host.worker
+
+    @property
+    def meta(self) -> dict[str, str]:
+        """The job's `meta`, which its continuations and the jobs that it enqueues inherit."""
+        return read_meta(self._attempt.claim.meta)
+
+    @property
+    def error(self) -> JobError | None:
+        """The previous failure; in a fallback, the one that led to it."""
+        return read_error(self._attempt.claim.error)
+
+    @property
+    def tick(self) -> datetime | None:
+        """The scheduled instant, in its schedule's zone, if a schedule made this job."""
+        from zoneinfo import ZoneInfo
+
+        claim = self._attempt.claim
+        zone = UTC if not claim.zone or claim.zone == "UTC" else ZoneInfo(claim.zone)  # a slim image has no zone data
+        return None if claim.tick is None else clock.to_datetime(claim.tick).astimezone(zone)
+
+    @property
+    def idempotency_key(self) -> str:
+        """Unique in the world to this step, and the same in each of its attempts."""
+        claim = self._attempt.claim
+        # The creation time tells apart two jobs that got one id, as can happen after a failover.
+        facts = f"{self._attempt.host.installation} {claim.id} {claim.created_at} {claim.step}"
+        return blake2b(facts.encode(), digest_size=16).hexdigest()
+
+    def progress(self, done: float, total: float | None = None, note: str | None = None) -> None:
+        """Report how far it has got. This never blocks: the latest report is stored a moment later."""
+        report = Progress(
+            _amount(done, "done"),
+            None if total is None else _amount(total, "total"),
+            None if note is None else check_text(note, "a progress note", 1000),
+        )
+        if not self._attempt.reason:
+            self._attempt.host.report(self._attempt.claim, report)
+
+    def get(self, source: Resource[T] | Middleware[T], /) -> T:
+        """The value of a resource, or what a middleware's hook yielded."""
+        values = (self._attempt.values or {}) if isinstance(source, Middleware) else self._attempt.host.resources
+        if id(source) not in values:
+            raise ConfigError(
+                f"{brief(source)} is neither a resource of this worker nor a middleware whose hook has run"
+            )
+        value: T = values[id(source)]
+        return value
+
+    def _core(self) -> Core:
+        attempt = self._attempt
+
+        def guard() -> None:
+            if attempt.reason:
+                raise Aborted(attempt.reason)
+            if attempt.transaction and attempt.host.store.single_writer:
+                raise TransactionError(
+                    "this step's transaction holds SQLite's one write lock, so ctx.client would wait for it for ever; "
+                    "pass that transaction as tx="
+                )
+
+        return attempt.host.client(self.meta, guard, is_async=self._is_async)
+
+    def _begin(self, source: Source | None) -> Steps[Any]:
+        return OpenTransaction(self._attempt, final=True).open(self, source, self._attempt.handler.on_complete)
+
+    def _prepare(self, source: Source | None) -> tuple[Steps[Any], Callable[[BaseException | None], Steps[None]]]:
+        attempt = self._attempt
+        transaction = OpenTransaction(attempt, final=False)
+
+        def close(error: BaseException | None) -> Steps[None]:
+            error = yield from transaction.close(error, writing(attempt.host.store, settle.hold, attempt.claim))
+            if error is not None:
+                raise error
+
+        return transaction.open(self, source, attempt.handler.on_prepare), close
+
+    def _outputs(self, task: Task[..., Any] | str) -> Op[list[Any]]:
+        names, claim, core = task_names(task), self._attempt.claim, self._core()
+        outputs: list[Any] = []
+        cursor = None
+        while True:
+            rows, cursor = yield from core.read(None, views.blocker_rows, claim.id, claim.step, cursor, 2000)
+            completed = (row for row in rows if row.state == COMPLETED and (row.origin or row.task) in names)
+            outputs += (output_of(row, task if isinstance(task, Task) else None) for row in completed)
+            if cursor is None:
+                return outputs
+
+
+class Context(_Context):
+    """The context of a `def` handler."""
+
+    __slots__ = ()
+    _is_async = False
+
+    @property
+    def signal(self) -> Signal:
+        """Tells when this attempt should stop."""
+        return Signal(self._attempt)
+
+    @property
+    def client(self) -> Client:
+        """A client on the worker's store. The jobs that it enqueues inherit this one's `meta`."""
+        client = Client.__new__(Client)
+        client._core = self._core()
+        return client
+
+    @overload
+    def begin(self, source: None = None) -> Any: ...
+    @overload
+    def begin(self, source: Callable[[], AbstractContextManager[T]]) -> T: ...
+    def begin(self, source: Source | None = None) -> Any:
+        """Open the transaction that commits with this step's completion, when the handler returns."""
+        return run(self._begin(source))
+
+    @overload
+    def prepare(self, source: None = None) -> AbstractContextManager[Any]: ...
+    @overload
+    def prepare(self, source: Callable[[], AbstractContextManager[T]]) -> AbstractContextManager[T]: ...
+    def prepare(self, source: Source | None = None) -> AbstractContextManager[Any]:
+        """A short transaction that commits at the end of its block, if the job is still ours."""
+        return self._prepared(source)
+
+    @overload
+    def outputs(self, task: Task[..., T]) -> list[T]: ...
+    @overload
+    def outputs(self, task: str) -> list[Any]: ...
+    def outputs(self, task: Task[..., Any] | str) -> list[Any]:
+        """The outputs of the completed blockers that were enqueued as `task`, in the order given."""
+        return self.client._do(self._outputs(task))
+
+    def blockers(self) -> list[Job]:
+        """All of this step's blockers, in the order given."""
+        return list(self.client._each(self._core().blockers(self.job_id, self.step)))
+
+    @contextmanager
+    def _prepared(self, source: Source | None) -> Iterator[Any]:
+        opening, close = self._prepare(source)
+        connection = run(opening)
+        try:
+            yield connection
+        except BaseException as error:
+            run(close(error))
+        else:
+            run(close(None))
+
+
+class AsyncContext(_Context):
+    """The context of an `async def` handler: `Context`, with whatever waits awaited."""
+
+    __slots__ = ()
+    _is_async = True
+
+    @property
+    def signal(self) -> AsyncSignal:
+        """Tells when this attempt should stop."""
+        return AsyncSignal(self._attempt)
+
+    @property
+    def client(self) -> AsyncClient:
+        """A client on the worker's store. The jobs that it enqueues inherit this one's `meta`."""
+        client = AsyncClient.__new__(AsyncClient)
+        client._core = self._core()
+        return client
+
+    @overload
+    async def begin(self, source: None = None) -> Any: ...
+    @overload
+    async def begin(self, source: Callable[[], AbstractAsyncContextManager[T]]) -> T: ...
+    async def begin(self, source: Source | None = None) -> Any:
+        """Open the transaction that commits with this step's completion, when the handler returns."""
+        return await arun(self._begin(source))
+
+    @overload
+    def prepare(self, source: None = None) -> AbstractAsyncContextManager[Any]: ...
+    @overload
+    def prepare(self, source: Callable[[], AbstractAsyncContextManager[T]]) -> AbstractAsyncContextManager[T]: ...
+    def prepare(self, source: Source | None = None) -> AbstractAsyncContextManager[Any]:
+        """A short transaction that commits at the end of its block, if the job is still ours."""
+        return self._prepared(source)
+
+    @overload
+    async def outputs(self, task: Task[..., T]) -> list[T]: ...
+    @overload
+    async def outputs(self, task: str) -> list[Any]: ...
+    async def outputs(self, task: Task[..., Any] | str) -> list[Any]:
+        """The outputs of the completed blockers that were enqueued as `task`, in the order given."""
+        return await self.client._do(self._outputs(task))
+
+    async def blockers(self) -> list[Job]:
+        """All of this step's blockers, in the order given."""
+        return [job async for job in self.client._each(self._core().blockers(self.job_id, self.step))]
+
+    @asynccontextmanager
+    async def _prepared(self, source: Source | None) -> AsyncIterator[Any]:
+        opening, close = self._prepare(source)
+        connection = await arun(opening)
+        try:
+            yield connection
+        except BaseException as error:
+            await arun(close(error))
+        else:
+            await arun(close(None))

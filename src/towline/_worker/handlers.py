@@ -1,0 +1,103 @@
+"""The tasks that one worker can run, with every setting resolved and checked before it starts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from towline._model import clock
+from towline._model.errors import ConfigError
+from towline._model.flow import Flow, Limit, Rate
+from towline._model.middleware import Hook, Middleware, hooks
+from towline._model.registry import Registry
+from towline._model.schedule import Schedule
+from towline._model.settings import Settings
+from towline._model.task import Task
+from towline._ops.fleet import Definition, Terms
+from towline._worker import ambient
+
+
+@dataclass(frozen=True, slots=True)
+class Handler:
+    task: Task[..., Any]
+    settings: Settings
+    flow: Flow | None
+    around: Sequence[Hook]
+    on_prepare: Sequence[Hook]
+    on_complete: Sequence[Hook]
+
+    @property
+    def terms(self) -> Terms:
+        timeout = self.settings.timeout
+        return Terms(clock.micros(self.settings.lease), None if timeout is None else clock.micros(timeout))
+
+    @property
+    def definition(self) -> Definition:
+        settings = self.settings
+        return Definition(self.task.name, clock.micros(settings.keep), settings.limit, settings.rate, settings.fair_by)
+
+
+def handlers(
+    registries: Sequence[Registry], defaults: Mapping[str, Any], required: Sequence[Middleware[Any]]
+) -> dict[str, Handler]:
+    """By every name that a job may have, aliases included."""
+    table: dict[str, Handler] = {}
+    for registry in registries:
+        _check_required(registry, required)
+        around, on_prepare, on_complete = (
+            hooks(registry._middleware, name) for name in ("handler", "prepare", "complete")
+        )
+        for task in registry._tasks:
+            if not task._is_async and (
+                hook := next((h for h in (*around, *on_prepare, *on_complete) if h.is_async), None)
+            ):
+                raise ConfigError(
+                    f"{type(hook.owner).__name__} has an async hook, which cannot serve the plain task {task.name}; "
+                    "make the hook plain, or the task async"
+                )
+            outer = [*ambient.around[task._is_async], *around]
+            handler = Handler(task, task._settings(defaults), task._flow(defaults), outer, on_prepare, on_complete)
+            for name in (task.name, *task._aliases):
+                if name in table:
+                    raise ConfigError(
+                        f"two tasks are named {name}: {_where(table[name].task)} and {_where(task)}; "
+                        "give their registries names, or one task name=..."
+                    )
+                table[name] = handler
+    _check_groups(table)
+    return table
+
+
+def schedules(registries: Sequence[Registry]) -> list[Schedule]:
+    found: dict[str, Schedule] = {}
+    for schedule in (schedule for registry in registries for schedule in registry._schedules):
+        if found.setdefault(schedule.name, schedule) is not schedule:
+            raise ConfigError(f"two schedules are named {schedule.name}; give one of them name=...")
+    return list(found.values())
+
+
+def _where(task: Task[..., Any]) -> str:
+    return f"{task.__module__}.{task.__qualname__}"
+
+
+def _check_required(registry: Registry, required: Sequence[Middleware[Any]]) -> None:
+    rest = iter(registry._middleware)
+    if not all(any(each is wanted for each in rest) for wanted in required):
+        raise ConfigError(
+            f"the registry {registry.name or '(unnamed)'} must list this worker's required middleware, the same "
+            f"instances in this order: {', '.join(type(each).__name__ for each in required)}"
+        )
+
+
+def _check_groups(table: Mapping[str, Handler]) -> None:
+    groups: dict[tuple[type, str], tuple[Limit | Rate, str]] = {}
+    for name, handler in table.items():
+        for rule in (handler.settings.limit, handler.settings.rate):
+            if rule and rule.group:
+                first, owner = groups.setdefault((type(rule), rule.group), (rule, name))
+                if first != rule:
+                    raise ConfigError(
+                        f"the group {rule.group} has two definitions: {first!r} on {owner} and {rule!r} on {name}; "
+                        "define it once and share it"
+                    )

@@ -1,0 +1,137 @@
+"""The thread that renews a worker's leases. It has its own connection, so no handler can hold it up."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from functools import partial
+from hashlib import blake2b
+from typing import Final
+
+from towline._client.backend import Backend
+from towline._model import clock
+from towline._model.errors import Contended, StoreError
+from towline._model.job import JobError, write
+from towline._ops import fleet, schema
+from towline._worker import logs
+from towline._worker.announcer import Announcer
+from towline._worker.connection import Connection
+
+#: A loop that is stalled this long is logged, and this long loses its leases.
+_STALLED: Final = 2.0
+_HUNG: Final = 600.0
+
+
+class Heartbeat:
+    def __init__(
+        self, backend: Backend, holder: int, profile: fleet.Profile, interval: float, announcer: Announcer
+    ) -> None:
+        shortest = min((terms.lease for terms in profile.tasks.values()), default=clock.FOREVER) / clock.SECOND
+        self.interval = min(interval, shortest / 3)
+        self._timeout = max(self.interval, 2.0)
+        kind = blake2b(write([sorted(profile.tasks), profile.queues]).encode(), digest_size=8).hexdigest()
+        self.pulse = fleet.Beat(clock.micros(2 * self.interval + self._timeout), kind)
+        #: Our place among the live workers that can run the same jobs, and their number.
+        self.rank, self.peers = 0, 1
+        #: The worker's loop sets this whenever it gets a turn.
+        self.loop_seen = time.monotonic()
+        self._backend, self._holder, self._profile, self._announcer = backend, holder, profile, announcer
+        self._renewed = self._answered = self._steady_since = time.monotonic()
+        self._trying_since: float | None = None
+        self._stalled = False
+        self._watched = threading.get_ident()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def steady(self) -> float:
+        """For how many seconds our beats have been getting through on time."""
+        now = time.monotonic()
+        return now - self._steady_since if now - self._renewed < 1.5 * self.interval else 0
+
+    @property
+    def cut_off(self) -> float:
+        """For how many seconds the store has not answered. Being frozen ourselves is no sign of that."""
+        now, trying_since = time.monotonic(), self._trying_since
+        return now - self._answered if trying_since and now - trying_since > min(self.interval, 1) else 0
+
+    @property
+    def loop_stalled(self) -> float:
+        return max(time.monotonic() - self.loop_seen - self.tick, 0)
+
+    @property
+    def tick(self) -> float:
+        """How often the worker's loop should set `loop_seen`."""
+        return min(self.interval / 2, 1.0)
+
+    def start(self) -> None:
+        self.loop_seen = self._renewed = self._answered = self._steady_since = time.monotonic()
+        self._loop = asyncio.new_event_loop()
+        self._task = self._loop.create_task(self._beat())
+        threading.Thread(target=self._run, args=(self._loop, self._task), name="towline-heartbeat", daemon=True).start()
+
+    async def stop(self) -> None:
+        """Once this returns, no beat is on its way."""
+        if self._loop and self._task:
+            loop, stopped = asyncio.get_running_loop(), asyncio.Event()
+
+            def cancel(task: asyncio.Task[None]) -> None:
+                task.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(stopped.set))
+                task.cancel()
+
+            self._loop.call_soon_threadsafe(cancel, self._task)
+            self._loop = None
+            await stopped.wait()
+
+    @staticmethod
+    def _run(loop: asyncio.AbstractEventLoop, task: asyncio.Task[None]) -> None:
+        with suppress(asyncio.CancelledError):
+            loop.run_until_complete(task)
+        loop.close()
+
+    async def _beat(self) -> None:
+        connection = Connection(self._backend, self._timeout, self._timeout * 0.9)
+        try:
+            due = self._renewed + self.interval
+            while True:
+                await asyncio.sleep(min(max(due - time.monotonic(), 0), 1))
+                self._watch_loop()
+                if (began := time.monotonic()) >= due:
+                    renewed = self.loop_stalled > _HUNG or await self._renew(connection, began)
+                    due = began + (self.interval if renewed else min(self.interval / 2, 0.5))
+        finally:
+            await connection.close()
+
+    async def _renew(self, connection: Connection, began: float) -> bool:
+        self._trying_since = self._trying_since or began
+        try:
+            if not self.steady:  # the store may have been swapped or upgraded while we could not see it
+                await connection.read(schema.check, connection.store)
+            live = await connection.read(fleet.beat, self._holder, self._profile, self.pulse)
+        except Contended:  # the store is there, and its lock keeps reapers out as it does us
+            self._answered, self._trying_since = time.monotonic(), None
+            return False
+        except Exception as error:  # whatever it is, a worker whose beats end loses every job
+            if not isinstance(error, StoreError):
+                logs.logger.error("a heartbeat failed", exc_info=error)
+            return False
+        if not self.steady:
+            self._steady_since = time.monotonic()
+        self._renewed = self._answered = began
+        self._trying_since = None
+        peers = sorted(holder for holder, pulse in live.items() if pulse.kind == self.pulse.kind)
+        self.rank, self.peers = peers.index(self._holder), len(peers)
+        return True
+
+    def _watch_loop(self) -> None:
+        was, self._stalled = self._stalled, self.loop_stalled > min(_STALLED, 3 * self.interval)
+        if self._stalled and not was and (frame := sys._current_frames().get(self._watched)):
+            why = f"its event loop has been blocked for {self.loop_stalled:.1f} s; move blocking work to a `def` task"
+            error = JobError("Stalled", why, "".join(traceback.format_stack(frame, 12)))
+            # Not from this thread: a listener or a log handler may be just what the loop is stuck in.
+            tell = partial(self._announcer.of_worker, "worker.stalled", error=error)
+            threading.Thread(target=tell, name="towline-stalled", daemon=True).start()

@@ -1,0 +1,1 @@
+"""Running attempts in child processes: `pool` is the worker's side, and `child` the other."""

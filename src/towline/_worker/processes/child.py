@@ -1,0 +1,222 @@
+"""A child process that runs a worker's attempts, one at a time, just as the worker itself would."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from towline._client.backend import Backend
+from towline._client.client import Client
+from towline._client.core import Core
+from towline._model.events import Event
+from towline._model.job import Progress, describe, write
+from towline._model.outcome import Ending, Outcome
+from towline._model.registry import Registry
+from towline._model.row import Claim
+from towline._worker import handlers, logs
+from towline._worker.attempt import Attempt
+from towline._worker.execution import execute
+from towline._worker.flavour import arun
+from towline._worker.host import Host
+from towline._worker.processes import messages, pool
+from towline._worker.processes.lookup import Place
+from towline._worker.processes.spawn import Parent
+from towline._worker.threads import Threads
+from towline._worker.worker import Worker
+
+
+def main(parent: Parent) -> None:
+    parent.signal_on_death(getattr(signal, "SIGKILL", signal.SIGTERM))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # A service manager may signal every process, and the drain is the worker's to run. Not SIG_IGN, which the
+        # programs that handlers start would inherit.
+        signal.signal(number, lambda *_: None)
+    boot = parent.receive(messages.Boot) or sys.exit(1)
+    try:
+        runner = _Runner(parent, boot)
+        runner.loop.run_until_complete(runner.serve())
+    except BaseException as error:
+        parent.send(messages.Broken(describe(error)))
+        sys.exit(1)
+
+
+class _Attempt(Attempt):
+    """The worker must hear of a commit beforehand, or it would take the claim's end for a loss."""
+
+    parent: Parent
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "committing" and value:
+            self.parent.send(messages.Committing())
+
+
+class _Reports:
+    """Only the latest progress report is sent, and by another thread, so that making one never blocks."""
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
+        self._latest: deque[Progress] = deque(maxlen=1)
+        self._ready, self._sending = threading.Event(), threading.Lock()
+        threading.Thread(target=self._send, name="towline-progress", daemon=True).start()
+
+    def add(self, claim: Claim, report: Progress) -> None:
+        self._latest.append(report)
+        self._ready.set()
+
+    def flush(self) -> None:
+        with self._sending:
+            if self._latest:
+                self._parent.send(messages.Progressed(write(self._latest.pop())))
+
+    def _send(self) -> None:
+        while self._ready.wait():
+            self._ready.clear()
+            self.flush()
+            time.sleep(0.1)
+
+
+class _Runner:
+    def __init__(self, parent: Parent, boot: messages.Boot) -> None:
+        self._parent, self._boot = parent, boot
+        self.loop = asyncio.new_event_loop()
+        self._orders: asyncio.Queue[messages.Run | messages.Quit] = asyncio.Queue()
+        self._attempt: Attempt | None = None
+        threading.Thread(target=self._listen, name="towline-parent", daemon=True).start()
+        self._registries = self._import()
+        self._handlers = handlers.handlers(self._registries, {}, ())
+        _forward_logs(parent, boot.log_levels)
+        self._progress = _Reports(parent)
+        self._host = self._make_host()
+
+    async def serve(self) -> None:
+        self._threads = Threads(self._ended)
+        try:
+            await self._host.open(self._registries)
+            self._parent.send(messages.Ready(set(self._handlers)))
+            while isinstance(order := await self._orders.get(), messages.Run):
+                attempt = _Attempt(order.claim, self._handlers[order.claim.task], self._host, time.monotonic())
+                attempt.parent, self._attempt = self._parent, attempt
+                if attempt.handler.task._is_async:
+                    self._task = self.loop.create_task(self._run(attempt))
+                else:
+                    self._threads.start(attempt)
+        finally:
+            await self._host.close()
+            await self._host.backend.aclose()
+
+    def _import(self) -> list[Registry]:
+        pool.importing = True
+        self._parent.prepare()
+        if self._boot.script:
+            self._boot.script.run()
+        for module in self._boot.modules:
+            importlib.import_module(module)
+        found = [_fetch(place) for place in self._boot.registries]
+        pool.importing = False
+        return [each for each in found if isinstance(each, Registry)]
+
+    def _make_host(self) -> Host:
+        boot, send = self._boot, self._parent.send
+
+        def forward(event: Event) -> None:
+            send(messages.Happened(replace(event, exception=None)))
+
+        backend = Backend(boot.address, boot.notify)
+        backend.schema = boot.schema
+        listeners = [forward] if boot.listening else []
+        core = Core(None, None, listeners, _fetch(boot.meta) if boot.meta else None, boot.max_payload, is_async=False)
+        config = replace(Worker(Client(), Registry(), concurrency=1)._config, client=core)
+        host = Host(config, backend, boot.worker, self._progress.add)
+        host.isolated = True
+        return host
+
+    def _listen(self) -> None:
+        while order := self._parent.receive(messages.Order):
+            with suppress(RuntimeError):  # the loop has closed
+                self.loop.call_soon_threadsafe(self._obey, order)
+            if isinstance(order, messages.Drain) and hasattr(self, "_host"):
+                self._host.draining = True  # even while an async handler blocks the loop
+        os._exit(1)
+
+    def _obey(self, order: messages.Order) -> None:
+        if isinstance(order, messages.Drain):
+            self._host.draining = True
+        elif not isinstance(order, messages.Abort):
+            self._orders.put_nowait(order)
+        elif self._attempt:
+            self._attempt.abort(order.reason)
+
+    async def _run(self, attempt: Attempt) -> None:
+        attempt.interrupt = self._task.cancel
+        await arun(execute(attempt))
+        attempt.interrupt = None
+        self._ended(attempt)
+
+    def _ended(self, attempt: Attempt) -> None:
+        self._attempt, attempt.reported = None, True
+        self._progress.flush()
+        for stream in (sys.stdout, sys.stderr):  # an idle child may be killed
+            with suppress(Exception):
+                stream.flush()
+        if attempt.receipt:
+            return self._parent.send(messages.Committed(attempt.receipt.events, attempt.receipt.wake.value))
+        end = attempt.outcome or Outcome(0, 0, Ending.RELEASED)
+        raised = [messages.class_name(kind) for kind in type(attempt.exception).__mro__]
+        attempt.exception = None
+        self._parent.send(
+            messages.Ended(end.ending, end.output, end.step, end.error, end.delay, end.run_at, raised, attempt.reason)
+        )
+
+
+def _fetch(place: Place) -> Any:
+    """None for a global that importing its module does not set."""
+    try:
+        return place.fetch()
+    except (AttributeError, IndexError):
+        return None
+
+
+def _forward_logs(parent: Parent, levels: dict[str, int]) -> None:
+    """Records go to the worker's handlers, in place of any that importing the application set up here."""
+    for logger in (logging.root, *logging.root.manager.loggerDict.values()):
+        if isinstance(logger, logging.Logger):
+            logger.handlers.clear()
+            logger.propagate = True
+    for name, level in levels.items():
+        logging.getLogger(name).setLevel(level)
+    logging.root.addHandler(_Forwarder(parent))
+    logs.stamp_records()
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, parent: Parent) -> None:
+        super().__init__()
+        self._parent, self._pid = parent, os.getpid()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            if os.getpid() != self._pid:  # a handler's fork would garble our messages with its own
+                print(self.format(record), file=sys.stderr)
+                return
+            trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else record.exc_text
+            fields = {**vars(record), "msg": record.getMessage(), "args": None, "exc_info": None, "exc_text": trace}
+            self._parent.send(messages.Logged({name: _plain(value) for name, value in fields.items()}))
+        except Exception:
+            self.handleError(record)
+
+
+def _plain(value: object) -> object:
+    if value is None or type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63):
+        return value
+    return str(value).encode(errors="backslashreplace").decode()
