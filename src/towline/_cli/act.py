@@ -1,0 +1,70 @@
+"""`towline complete`, `towline pause` and `towline resume`."""
+
+from __future__ import annotations
+
+import click
+
+from towline._cli import documents, filters, options, output, reads
+from towline._cli.enqueue import arguments
+from towline._client.client import Client
+from towline._model import wire
+from towline._model.call import call
+from towline._model.text import suggest
+from towline._store.contract import PAUSED
+
+
+@click.command()
+@click.argument("job_id", metavar="ID", type=filters.JOB_ID)
+@click.argument("value", metavar="[JSON]", required=False)
+@click.option("--then", metavar="TASK", help="Continue the job with this task. JSON is then its arguments.")
+@click.option("--queue", metavar="NAME", help="The queue of that next step.  [default: default]")
+@click.option("--expect", metavar="TASK", help="Refuse unless the job is at this task.")
+@options.json
+@options.connected
+def complete(
+    client: Client,
+    job_id: int,
+    value: str | None,
+    then: str | None,
+    queue: str | None,
+    expect: str | None,
+    as_json: bool,
+) -> None:
+    """Complete a job's current step without a worker.
+
+    JSON is the step's output.
+    """
+    if then is not None:
+        if expect is None:
+            raise click.UsageError("--then needs --expect, the task that the job is at, so it cannot happen twice.")
+        client.complete(job_id, call(then, arguments(value), queue=queue), expect=expect)
+    elif queue is not None:
+        raise click.UsageError("--queue needs --then.")
+    else:
+        client.complete(job_id, None if value is None else documents.value(value, """'"yes"'"""), expect=expect)
+    if as_json:
+        output.print_json(wire.job(client.get(job_id)))
+    else:
+        output.say(f"Job {job_id} continues with {then}." if then else f"Completed job {job_id}.")
+
+
+@click.command()
+@click.argument("queue")
+@options.creating
+def pause(client: Client, queue: str) -> None:
+    """Start no more jobs from a queue."""
+    client.pause(queue)
+    output.say(f"Paused {queue}. Its running jobs will finish, and no others start until it is resumed.")
+    counts = client.stats().queues
+    if not any(counts[queue].states.values()):
+        output.say(f"It has no jobs.{suggest(queue, counts.keys() - {queue})}", err=True)
+
+
+@click.command()
+@click.argument("queue")
+@options.connected
+def resume(client: Client, queue: str) -> None:
+    """Let a paused queue run again."""
+    paused = reads.read(client, lambda unit: unit.records(PAUSED))
+    client.resume(queue)
+    output.say(f"Resumed {queue}." if queue in paused else f"{queue} was not paused.{suggest(queue, paused)}")

@@ -1,0 +1,246 @@
+"""`towline retry`, `towline cancel` and `towline delete`: choose the jobs first, then change them in batches."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple
+
+import click
+
+from towline._cli import filters, options, output, reads
+from towline._client.client import Client
+from towline._drivers.contract import Op
+from towline._model import clock
+from towline._model.errors import JobNotFound, TowlineError
+from towline._model.row import Row
+from towline._model.states import DEAD, FINISHED, MOVES, RETRYING, UNFINISHED
+from towline._model.text import plural
+from towline._ops import blockers, control
+from towline._ops.changes import Changes
+from towline._store.contract import Unit
+
+BATCH = 500
+
+
+class _Action(NamedTuple):
+    verb: str
+    past: str
+    possible: Collection[str]  # the states that it can change
+    named: Collection[str]  # those that it changes among ids, unless --state says otherwise
+    matched: Collection[str]  # the same, among jobs that filters found
+
+
+_RETRY: Final = _Action("retry", "Retried", MOVES["job.retried"].sources, (DEAD, RETRYING), (DEAD, RETRYING))
+_CANCEL: Final = _Action("cancel", "Cancelled", UNFINISHED, UNFINISHED, UNFINISHED)
+_DELETE: Final = _Action("delete", "Deleted", UNFINISHED | FINISHED, UNFINISHED | FINISHED, FINISHED)
+
+
+@dataclass
+class _Plan:
+    """The jobs that a command has chosen, before it changes any."""
+
+    action: _Action
+    states: Collection[str]
+    ids: list[int] = field(default_factory=list)  # oldest first
+    cascaded: list[int] = field(default_factory=list)
+    tally: Counter[tuple[str, str]] = field(default_factory=Counter)  # by task and state
+
+
+def _choosing(command: options.Command) -> options.Command:
+    for decorate in (
+        options.connected,
+        options.json,
+        click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing."),
+        click.option("--all", "everything", is_flag=True, help="Every job that it applies to."),
+        click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the newest N that match."),
+        filters.filtered,
+        click.argument("ids", metavar="[ID]...", nargs=-1, type=filters.JOB_ID),
+    ):
+        command = decorate(command)
+    return command
+
+
+_cascade: Final = click.option("--cascade", is_flag=True, help="Also the blockers that were enqueued with them.")
+
+
+@click.command()
+@_choosing
+@click.option("--spread", type=options.DURATION, default=0, help="Stagger them evenly over this long: 90, 15m, 2h.")
+def retry(client: Client, spread: float, dry_run: bool, as_json: bool, **choice: Any) -> None:
+    """Run dead or retrying jobs again, with fresh attempts.
+
+    With --state, also cancelled, completed or scheduled ones.
+    """
+    plan = _choose(client, _RETRY, **choice)
+    start, over = reads.read(client, lambda unit: unit.now()), clock.micros(spread)
+
+    def change(offset: int, ids: Sequence[int]) -> int:
+        due = {job: start + over * index // len(plan.ids) for index, job in enumerate(ids, offset)}
+        return client._do(client._core.write(None, _retry, due, plan.states))
+
+    _carry_out(plan, change, dry_run, as_json, f", spread over {output.lasting(spread)}" if spread else "")
+
+
+@click.command()
+@_choosing
+@_cascade
+def cancel(client: Client, cascade: bool, dry_run: bool, as_json: bool, **choice: Any) -> None:
+    """Cancel unfinished jobs. Running ones are told to stop."""
+    plan = _choose(client, _CANCEL, cascade=cascade, **choice)
+
+    def change(offset: int, ids: Sequence[int]) -> int:
+        return client._do(client._core.write(None, _if_still, control.cancel, ids, plan.states, cascade))
+
+    _carry_out(plan, change, dry_run, as_json)
+
+
+@click.command()
+@_choosing
+@_cascade
+def delete(client: Client, cascade: bool, dry_run: bool, as_json: bool, **choice: Any) -> None:
+    """Delete jobs and their history for good.
+
+    Filters and --all take only finished jobs, unless --state names others.
+    """
+    plan = _choose(client, _DELETE, cascade=cascade, **choice)
+    doomed = {*plan.ids, *plan.cascaded}
+    entangled: set[int] = set()
+    for ids in _batches(sorted(doomed)):
+        for job, blocker in reads.read(client, _waiters, ids):
+            if job not in doomed:
+                raise control.in_use(job, blocker)
+            entangled.update((job, blocker))
+    # A job and those that it waits on can only go together, so they share the first batch.
+    plan.ids.sort(key=lambda job: job not in entangled)
+    together = len(entangled.intersection(plan.ids))
+
+    def change(offset: int, ids: Sequence[int]) -> int:
+        ids = plan.ids[: max(together, len(ids))] if offset == 0 else ids[max(together - offset, 0) :]
+        return client._do(client._core.write(None, _if_still, control.delete, ids, plan.states, cascade))
+
+    _carry_out(plan, change, dry_run, as_json)
+
+
+def _choose(
+    client: Client,
+    action: _Action,
+    ids: Sequence[int],
+    match: dict[str, Any],
+    limit: int | None,
+    everything: bool,
+    cascade: bool = False,
+) -> _Plan:
+    if ids and (match.keys() - {"state"} or limit or everything):
+        raise click.UsageError("Give ids or filters, not both.")
+    if not (ids or match or everything):
+        raise click.UsageError(f"Say which jobs to {action.verb}: give ids, a filter such as --task, or --all.")
+    plan = _Plan(action, match.get("state") or (action.named if ids else action.matched))
+    if impossible := [state for state in plan.states if state not in action.possible]:
+        raise click.UsageError(f"Cannot {action.verb} a job that is {impossible[0]}.")
+    if ids:
+        _add_named(client, plan, sorted(set(ids)))
+    else:
+        match["state"] = plan.states
+        with output.progress("Finding jobs") as advance:
+            for job in client.jobs(**match, limit=limit):
+                plan.ids.append(job.id)
+                plan.tally[job.task, job.state.value] += 1
+                advance(1)
+        plan.ids.reverse()
+    if cascade:
+        _add_blockers(client, plan)
+    return plan
+
+
+def _add_named(client: Client, plan: _Plan, ids: Sequence[int]) -> None:
+    rows = {row.id: row for row in _rows(client, ids)}
+    if missing := [job for job in ids if job not in rows]:
+        raise JobNotFound(missing[0])
+    for row in (rows[job] for job in ids):
+        if row.state in plan.states:
+            plan.ids.append(row.id)
+            plan.tally[row.task, row.state] += 1
+        else:
+            hint = f"; add --state {row.state} to include it" if row.state in plan.action.possible else ""
+            output.say(f"Skipped job {row.id}, which is {row.state}{hint}.", err=True)
+    if not plan.ids:
+        raise click.ClickException(f"there is nothing to {plan.action.verb}")
+
+
+def _add_blockers(client: Client, plan: _Plan) -> None:
+    seen, generation = set(plan.ids), plan.ids
+    while generation:
+        owned = {job for ids in _batches(generation) for job in reads.read(client, _owned, ids)}
+        generation = sorted(owned - seen)
+        seen |= owned
+        for row in _rows(client, generation):
+            if row.state in plan.action.possible:
+                plan.cascaded.append(row.id)
+                plan.tally[row.task, row.state] += 1
+
+
+def _carry_out(
+    plan: _Plan, change: Callable[[int, Sequence[int]], int], dry_run: bool, as_json: bool, how: str = ""
+) -> None:
+    action, matched, changed = plan.action, plan.tally.total(), 0
+    if not dry_run:
+        try:
+            with output.progress(action.verb.capitalize(), len(plan.ids)) as advance:
+                for number, ids in enumerate(_batches(plan.ids)):
+                    changed += change(number * BATCH, ids)
+                    advance(len(ids))
+        except (TowlineError, KeyboardInterrupt):
+            output.say(f"{action.past} at least {changed:,} of {plural(matched, 'job')} before stopping.", err=True)
+            raise
+    if as_json:
+        ids = sorted(plan.ids + plan.cascaded)
+        output.print_json({"dry_run": dry_run, "matched": matched, "changed": changed, "ids": ids})
+    elif not matched:
+        output.say(f"Nothing to {action.verb}: no job matches that is {' or '.join(sorted(plan.states))}.")
+    elif dry_run:
+        rows = [(task, output.state(state), count) for (task, state), count in sorted(plan.tally.items())]
+        summary = output.text(f"Would {action.verb} {plural(matched, 'job')}{how}.")
+        output.show(output.table(("Task", "State", "Jobs"), rows, right=["Jobs"]), summary)
+    else:
+        moved = f" {matched - changed:,} had moved on meanwhile." if changed < matched else ""
+        output.say(f"{action.past} {plural(changed, 'job')}{how}.{moved}")
+
+
+def _batches(ids: Sequence[int]) -> Iterator[Sequence[int]]:
+    return (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
+
+
+def _rows(client: Client, ids: Sequence[int]) -> Iterator[Row]:
+    for some in _batches(ids):
+        yield from reads.read(client, lambda unit, some: unit.read(some), some)
+
+
+def _owned(unit: Unit, ids: Sequence[int]) -> Op[list[int]]:
+    return unit.owned(ids)
+
+
+def _waiters(unit: Unit, ids: Sequence[int]) -> Op[list[tuple[int, int]]]:
+    edges = yield from blockers.awaited(unit, (yield from unit.read(ids)), UNFINISHED)
+    return [(edge.job, edge.blocker) for edge in edges]
+
+
+def _retry(changes: Changes, due: Mapping[int, int], states: Collection[str]) -> Op[int]:
+    """Each job has its own instant, so that the spread is even however long the batches take."""
+    rows = [row for row in (yield from changes.lock(list(due))) if row.state in states]
+    for row in rows:
+        changes.retry(row, max(due[row.id] - changes.now, 0))
+    return len(rows)
+
+
+def _if_still(
+    changes: Changes,
+    op: Callable[[Changes, Collection[int], bool], Op[int]],
+    ids: Sequence[int],
+    states: Collection[str],
+    cascade: bool,
+) -> Op[int]:
+    """Leave alone those that have left the chosen states since they were found."""
+    still = [row.id for row in (yield from changes.unit.lock(ids)) if row.state in states] if ids else []
+    return (yield from op(changes, still, cascade)) if still else 0

@@ -1,0 +1,188 @@
+"""The command line's settings: from flags, then TOWLINE_* variables, then towline.toml, then pyproject.toml."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Final, NamedTuple
+
+from towline._cli import files, values
+from towline._model.errors import ConfigError, TowlineError
+from towline._model.text import brief, suggest
+
+
+class Setting(NamedTuple):
+    section: str
+    key: str  # unique across sections
+    read: values.Reader
+    default: Any
+    metavar: str
+    help: str
+    secret: bool = False
+
+    @property
+    def flag(self) -> str:
+        return "--queue" if self.key == "queues" else f"--{self.key.replace('_', '-')}"
+
+    @property
+    def variable(self) -> str:
+        return "TOWLINE_WORKER_ID" if self.key == "id" else f"TOWLINE_{self.key.upper()}"
+
+
+_PORT: Final = values.whole(0, 65_535)
+_LEVEL: Final = values.one_of("debug", "info", "warning", "error")
+_TABLE: Final = (
+    Setting("store", "url", values.url, None, "URL", "The store, such as sqlite:///jobs.db.", secret=True),
+    Setting("store", "notify", values.notifier, None, "URL", "Where wake-ups go, or false to poll.", secret=True),
+    Setting("store", "max_payload", values.size(4), 2**20, "SIZE", "The largest arguments or output."),
+    Setting("worker", "concurrency", values.whole(1), 10, "N", "How many jobs a process runs at once."),
+    Setting("worker", "queues", values.names, None, "NAME", "Serve only these queues."),
+    Setting("worker", "poll_interval", values.interval, None, "TIME", "How often to look for unannounced jobs."),
+    Setting("worker", "lease", values.interval, 30.0, "TIME", "How long a silent worker keeps its jobs."),
+    Setting("worker", "heartbeat_interval", values.interval, 5.0, "TIME", "How often to renew leases."),
+    Setting("worker", "reap", values.switch, True, "", "Whether to recover lost workers' jobs."),
+    Setting("worker", "reap_interval", values.interval, 5.0, "TIME", "How often to look for lost workers."),
+    Setting("worker", "shutdown_timeout", values.duration, 25.0, "TIME", "How long jobs get to finish on a stop."),
+    Setting("worker", "id", values.name, None, "NAME", "The worker's name."),
+    Setting("worker", "log_format", values.one_of("text", "json"), "text", "text|json", "How to write the log."),
+    Setting("worker", "log_level", _LEVEL, "info", "LEVEL", "debug, info, warning or error."),
+    Setting("worker", "health_port", _PORT, None, "PORT", "Answer health checks over HTTP on this port."),
+    Setting("worker", "health_host", values.text, "127.0.0.1", "HOST", "The address of the health port."),
+    Setting("manager", "processes", values.processes, None, "N|MIN..MAX|auto", "How many worker processes to run."),
+    Setting("manager", "scale_interval", values.interval, 1.0, "TIME", "How often to reconsider their number."),
+    Setting("manager", "scale_down_after", values.duration, 10.0, "TIME", "How long to be quiet before shrinking."),
+    Setting("manager", "max_memory", values.size(2**20), None, "SIZE", "Replace a process that grows past this."),
+    Setting("manager", "max_jobs", values.whole(1), None, "N", "Replace a process after this many jobs."),
+    Setting("server", "host", values.text, "127.0.0.1", "HOST", "The address to listen on."),
+    Setting("server", "port", _PORT, 8000, "PORT", "The port to listen on."),
+    Setting("server", "token", values.text, None, "TOKEN", "The secret that callers must present.", secret=True),
+    Setting("server", "read_only", values.switch, False, "", "Whether to refuse every change."),
+)
+SETTINGS: Final = {setting.key: setting for setting in _TABLE}
+_SECTIONS: Final = tuple(dict.fromkeys(setting.section for setting in _TABLE))
+
+
+class _Given(NamedTuple):
+    setting: Setting
+    value: object
+    source: str  # a flag, a variable or a file
+    label: str  # how an error names it
+
+
+class Settings:
+    """The value of every setting, by key."""
+
+    def __init__(self, given: Mapping[str, Any], sources: Mapping[str, str]) -> None:
+        self._given = dict(given)
+        #: Where each one that was set came from.
+        self.sources = dict(sources)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._given.get(key, SETTINGS[key].default)
+
+    def given(self, section: str) -> dict[str, Any]:
+        """Those of a section that were set, without the defaults."""
+        return {key: value for key, value in self._given.items() if SETTINGS[key].section == section}
+
+
+def load(flags: Mapping[str, object] | None = None, path: str | None = None) -> Settings:
+    """A flag that is None was not given. `path` takes the place of towline.toml."""
+    path = path or os.environ.get("TOWLINE_CONFIG") or ("towline.toml" if os.path.exists("towline.toml") else None)
+    layers = [_flags(flags or {}), _variables()]
+    if path:
+        layers.append(_file(path))
+    if os.path.isfile("pyproject.toml"):
+        layers.append(_file("pyproject.toml"))
+    found: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    for layer in layers:
+        for given in layer:
+            if (key := given.setting.key) not in found:
+                found[key], sources[key] = _read(given), given.source
+    return Settings(found, sources)
+
+
+def _read(given: _Given) -> Any:
+    try:
+        return given.setting.read(given.value)
+    except TowlineError as error:
+        raise ConfigError(f"{given.label}: {error}") from None
+    except ValueError as error:
+        quoted = "" if given.setting.secret else f", not {brief(given.value)}"
+        raise ConfigError(f"{given.label} {error}{quoted}") from None
+
+
+def _flags(flags: Mapping[str, object]) -> Iterator[_Given]:
+    for key, value in flags.items():
+        if value is not None and value != ():
+            setting = SETTINGS[key]
+            yield _Given(setting, ",".join(value) if isinstance(value, tuple) else value, setting.flag, setting.flag)
+
+
+def _variables() -> Iterator[_Given]:
+    for setting in _TABLE:
+        value = os.environ.get(setting.variable, "")
+        # Kubernetes sets TOWLINE_PORT=tcp://... by itself wherever a service is named towline.
+        if value.strip() and not (setting.read is _PORT and value.startswith("tcp://")):
+            yield _Given(setting, value, setting.variable, setting.variable)
+
+
+def _file(path: str) -> Iterator[_Given]:
+    import tomllib
+
+    text = files.read(path)
+    shared = os.path.basename(path) == "pyproject.toml"
+    if shared and "towline" not in text:
+        return
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    prefix = ""
+    if shared or (list(document) == ["tool"] and "towline" in _table(document["tool"], path, "tool")):
+        prefix = "tool.towline."
+        document = _table(_table(document.get("tool", {}), path, "tool").get("towline", {}), path, "tool.towline")
+    for section, table in document.items():
+        if section not in _SECTIONS:
+            hint = _home(section, prefix) or suggest(section.lower(), _SECTIONS)
+            sections = f" The sections are {', '.join(_SECTIONS)}."
+            raise ConfigError(f"{path}: {prefix}{section} is not a section.{hint or sections}")
+        seen = set()
+        for written, value in _table(table, path, prefix + section).items():
+            label, key = f"{path}: {prefix}{section}.{written}", written.replace("-", "_")
+            if key not in SETTINGS or SETTINGS[key].section != section:
+                keys = [setting.key for setting in _TABLE if setting.section == section]
+                hint = _home(key, prefix) or suggest(key.lower(), keys) or f" [{section}] has {', '.join(keys)}."
+                raise ConfigError(f"{label} is not a setting.{hint}")
+            if key in seen:
+                raise ConfigError(f"{label} is set twice; remove one")
+            seen.add(key)
+            yield _Given(SETTINGS[key], value, path, label)
+
+
+def _table(value: object, path: str, name: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ConfigError(f"{path}: {name} must be a table, written [{name}]")
+    return value
+
+
+def _home(key: str, prefix: str) -> str:
+    return f" Put {key} under [{prefix}{SETTINGS[key].section}]." if key in SETTINGS else ""
+
+
+def masked(key: str, value: Any) -> Any:
+    """A value without its secrets."""
+    if not SETTINGS[key].secret or not isinstance(value, str):
+        return value
+    if key == "token":
+        return "***"
+    scheme, _, rest = value.partition("://")
+    rest = re.sub(r"(?i)(?<=[?&])([^=&]*(?:pass|secret|token)[^=&]*)=[^&]*", r"\1=***", rest)
+    login, at, place = rest.rpartition("@")
+    if not at or scheme.startswith("sqlite"):
+        return f"{scheme}://{rest}"
+    user, colon, _ = login.partition(":")
+    if colon:
+        return f"{scheme}://{user}:***@{place}"
+    return f"{scheme}://{'***' if scheme.lower() in ('nats', 'tls') else user}@{place}"  # to NATS, a token

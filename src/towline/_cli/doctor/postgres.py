@@ -1,0 +1,72 @@
+"""What can be wrong with PostgreSQL."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Final
+
+from towline._cli.doctor.findings import Finding, ok, problem, server, warning
+from towline._cli.output import lasting
+from towline._drivers.contract import Op, Statement
+from towline._store.contract import Store, Unit
+
+#: By the setting that must not be off.
+_WHEN_OFF: Final = {
+    "fsync": (problem, "durability", "a crash of the machine can corrupt the database"),
+    "full_page_writes": (warning, "durability", "on most file systems a crash can corrupt the database"),
+    "synchronous_commit": (warning, "durability", "a crash can lose jobs that were just committed"),
+    "autovacuum": (problem, "vacuum", "finished jobs' rows pile up, and claims slow down"),
+    "track_counts": (problem, "vacuum", "autovacuum never starts, and claims slow down"),
+}
+#: An age in transactions. It stands in for the time where that is unknown, or hidden from our role.
+_OLD: Final = 100_000
+_HARM: Final = "Until it ends, vacuum cannot clear finished jobs' rows."
+
+# A session's query is not read: it may hold a password.
+_SESSIONS: Final = f"""
+    SELECT pid, usename::text, application_name, state, date_part('epoch', statement_timestamp() - xact_start)
+    FROM pg_stat_activity
+    WHERE pid <> pg_backend_pid() AND usename IS NOT NULL
+        AND (backend_xid IS NOT NULL
+            OR backend_xmin IS NOT NULL AND (datname = current_database() OR datname IS NULL))
+        AND (xact_start < statement_timestamp() - ?::bigint * interval '1 millisecond'
+            OR xact_start IS NULL AND greatest(age(backend_xmin), age(backend_xid)) > {_OLD})
+    ORDER BY xact_start LIMIT 10"""
+_PREPARED: Final = """
+    SELECT gid, date_part('epoch', statement_timestamp() - prepared) FROM pg_prepared_xacts
+    WHERE prepared < statement_timestamp() - ?::bigint * interval '1 millisecond' ORDER BY prepared LIMIT 10"""
+_SLOTS: Final = f"SELECT slot_name::text, age(xmin) FROM pg_replication_slots WHERE age(xmin) > {_OLD}"
+
+
+def settings(unit: Unit, store: Store) -> Op[list[Finding]]:
+    names = ("server_version", "transaction_read_only", *_WHEN_OFF)
+    [row] = yield Statement("SELECT " + ", ".join(f"current_setting('{name}')" for name in names))
+    return judge(dict(zip(names, row, strict=True)))
+
+
+def judge(values: Mapping[str, str]) -> list[Finding]:
+    found = [server("PostgreSQL", values["server_version"].split()[0], "13")]
+    if values["transaction_read_only"] == "on":
+        found.append(problem("server", "The connection is read-only.", "Point the URL at the primary."))
+    for name, (level, check, harm) in _WHEN_OFF.items():
+        if values[name] == "off":
+            found.append(level(check, f"{name} is off: {harm}.", f"Set {name} = on."))
+    if not any(each.check == "durability" for each in found):
+        found.append(ok("durability", "Every commit is synced to disk."))
+    return found
+
+
+def transactions(unit: Unit, longer_than: float) -> Op[list[Finding]]:
+    found, threshold = [], [round(longer_than * 1000)]
+    for pid, user, application, state, seconds in (yield Statement(_SESSIONS, threshold)):
+        who = ", ".join(filter(None, [f"user {user}", application and f"application {application}", state]))
+        held = "holds an old snapshot" if seconds is None else f"has had a transaction open for {lasting(seconds)}"
+        fix = f"Have it commit, or end it with SELECT pg_terminate_backend({pid})."
+        found.append(warning("transactions", f"Session {pid} ({who}) {held}. {_HARM}", fix))
+    for name, seconds in (yield Statement(_PREPARED, threshold)):
+        message = f"The transaction {name} was prepared {lasting(seconds)} ago. {_HARM}"
+        found.append(warning("transactions", message, "End it with COMMIT PREPARED or ROLLBACK PREPARED."))
+    for name, age in (yield Statement(_SLOTS)):
+        message = f"The replication slot {name} holds a snapshot that is {age:,} transactions old. {_HARM}"
+        found.append(warning("transactions", message, "Let its standby catch up, or drop the slot."))
+    return found or [ok("transactions", f"None has held a snapshot for over {lasting(longer_than)}.")]

@@ -1,0 +1,147 @@
+"""`towline enqueue`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+import click
+
+from towline._cli import documents, files, options, output, values
+from towline._client.arguments import sized
+from towline._client.client import Client
+from towline._model import wire
+from towline._model.call import Call, CallOptions, call
+from towline._model.errors import InvalidJob, JobFailed, TowlineError, WaitTimeout
+from towline._model.job import JobRef
+from towline._model.text import brief, check_name, plural, suggest
+
+_FIELDS: Final = ("task", "args", *sorted(CallOptions.__optional_keys__))
+_TIMED_OUT: Final = 3
+
+
+@click.command()
+@click.argument("task", required=False)
+@click.argument("args", metavar="[JSON]", required=False)
+@click.option("--file", "path", metavar="FILE", help="A job for each of its JSON Lines or array items; - is stdin.")
+@click.option("--delay", type=options.DURATION, help="Not before this long from now: 90, 15m, 2h.")
+@click.option("--queue", metavar="NAME", help="The queue.  [default: default]")
+@click.option("--priority", type=click.IntRange(-100, 100), metavar="N", help="Higher runs first.")
+@click.option("--key", help="If an unfinished job of this task has the key, print its id instead.")
+@click.option("--wait", is_flag=True, help="Wait for the job to finish, and print its output too.")
+@click.option("--timeout", type=options.DURATION, help="Wait no longer than this.")
+@options.json
+@options.creating
+def enqueue(
+    client: Client,
+    task: str | None,
+    args: str | None,
+    path: str | None,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+    **shared: Any,
+) -> None:
+    """Enqueue a job by its task's name, and print its id.
+
+    JSON is its arguments by name, as in '{"order_id": 7}'. With TASK, each record of --file is one job's arguments.
+    Without it, each is {"task": ..., "args": ...} and any options. One bad record, and nothing is enqueued.
+    """
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout needs --wait.")
+    if task is not None and check_name(task, "a task's name").lstrip().startswith(("{", "[")):
+        raise click.UsageError("Name the task before its arguments.")
+    if path is None:
+        if task is None:
+            raise click.UsageError("Name a task, or give --file.")
+        calls = [call(task, arguments(args), **shared)]
+    elif args is not None:
+        raise click.UsageError("Give the arguments as JSON or in --file, not both.")
+    elif shared["key"] is not None:
+        raise click.UsageError("One --key would make the whole file one job; give each record its own key.")
+    else:
+        calls = _read(path, task, shared, client._core.max_payload)
+
+    refs = client.enqueue_many(calls)
+    if not as_json:
+        if refs:
+            click.echo("\n".join(str(ref.id) for ref in refs))
+        else:
+            output.say("The file has no records, so nothing was enqueued.", err=True)
+        if known := sum(not ref.created for ref in refs):
+            output.say(f"{plural(known, 'job')} already existed with the same key.", err=True)
+    status = _wait(client, refs, timeout, quiet=as_json) if wait else 0
+    if as_json:
+        results = ((wire.job(client.get(ref)) if wait else {}) | wire.ref(ref) for ref in refs)
+        output.print_json(next(results)) if path is None else output.print_json_list(results)
+    if status:
+        click.get_current_context().exit(status)
+
+
+def arguments(text: str | None) -> dict[str, Any]:
+    """A call's arguments, from the command line."""
+    return {} if text is None else _object(documents.value(text, """'{"order_id": 7}'"""), "the arguments")
+
+
+def _object(value: object, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InvalidJob(f'{what} must be a JSON object, such as {{"name": "value"}}, not {brief(value)}')
+    return value
+
+
+def _read(path: str, task: str | None, shared: Mapping[str, Any], max_payload: int) -> list[Call[Any]]:
+    name = "standard input" if path == "-" else path
+    calls = []
+    try:
+        text = files.decode(sys.stdin.buffer.read(), name) if path == "-" else files.read(path)
+        for where, record in documents.records(text, name):
+            try:
+                fields = _object(record, "each record")
+                calls.append(_described(fields, shared) if task is None else call(task, fields, **shared))
+                sized(calls[-1]._step, max_payload)
+            except (TowlineError, ValueError) as error:
+                raise InvalidJob(f"{where}: {error}") from None
+    except TowlineError as error:
+        sentence = str(error) if str(error).endswith(("?", ".")) else f"{error}."
+        raise InvalidJob(f"{sentence} Nothing was enqueued.") from None
+    return calls
+
+
+def _described(record: dict[str, Any], shared: Mapping[str, Any]) -> Call[Any]:
+    """The call of a record that names its own task. Its options outrank the flags."""
+    if "task" not in record:
+        raise InvalidJob('it has no "task"; if the records are arguments, name the task on the command line')
+    if (unknown := next((field for field in record if field not in _FIELDS), None)) is not None:
+        raise InvalidJob(
+            f"{brief(unknown)} is not a field." + (suggest(unknown, _FIELDS) or ' Put arguments inside "args".')
+        )
+    own = {name: value for name, value in record.items() if value is not None and name not in ("task", "args")}
+    for name, read in (("delay", values.duration), ("run_at", values.moment)):
+        if isinstance(own.get(name), str):
+            try:
+                own[name] = read(own[name])
+            except ValueError as error:
+                raise InvalidJob(f"{name} {error}, not {brief(own[name])}") from None
+    if "run_at" in own:
+        own.setdefault("delay", None)
+    return call(record["task"], record.get("args"), **{**shared, **own})
+
+
+def _wait(client: Client, refs: Sequence[JobRef[Any]], timeout: float | None, *, quiet: bool) -> int:
+    """Returns the exit status."""
+    status, began = 0, time.monotonic()
+    for ref in refs:
+        try:
+            result = client.wait(ref, timeout=timeout and max(timeout - (time.monotonic() - began), 0))
+        except JobFailed as error:
+            output.say(f"Error: {error}", err=True)
+            status = 1
+        except WaitTimeout:
+            output.say(f"Error: job {ref.id} has not finished in time; `towline show {ref.id}` says why", err=True)
+            return _TIMED_OUT
+        else:
+            if not quiet:
+                output.print_json(result)
+    return status

@@ -1,0 +1,131 @@
+"""`towline jobs` and `towline show`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Final
+
+import click
+
+from towline._cli import filters, options, output, reads
+from towline._cli.output import Cell, clip, compact, lasting, relative, stamp, text
+from towline._client.client import Client
+from towline._model import wire
+from towline._model.events import Event
+from towline._model.job import Job, Progress, Report
+from towline._model.states import State
+from towline._ops import explain
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_ROWS: Final = 500  # in one table, so that a long list streams
+_BLOCKERS: Final = 20
+_VALUE: Final = 2000
+
+
+@click.command()
+@filters.filtered
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True, metavar="N", help="At most this many.")
+@click.option("--all", "unlimited", is_flag=True, help="However many there are.")
+@options.json
+@options.connected
+def jobs(client: Client, match: dict[str, Any], limit: int, unlimited: bool, as_json: bool) -> None:
+    """List jobs, newest first."""
+    found = client.jobs(**match, limit=None if unlimited else limit + 1)
+    wanted = islice(found, None if unlimited else limit)
+    if as_json:
+        output.print_json_list(map(wire.job, wanted))
+    else:
+        now, first = reads.now(client), True
+        while some := list(islice(wanted, _ROWS)):
+            output.show(_listing(some, now, header=first))
+            first = False
+        if first:
+            output.say("No jobs match." if match else "There are no jobs.")
+    if next(found, None):
+        output.say(f"These are the newest {limit:,}; --limit N or --all shows more.", err=True)
+
+
+def _listing(some: Sequence[Job], now: datetime, *, header: bool = True) -> RenderableType:
+    rows = [
+        (str(job.id), output.state(job.state), job.task, job.queue, relative(job.created_at, now), _gist(job, now))
+        for job in some
+    ]
+    headings = ("ID", "State", "Task", "Queue", "Created", "Details")
+    return output.table(headings, rows, right=["ID"], whole=["State", "Created"], header=header)
+
+
+def _gist(job: Job, now: datetime) -> str:
+    notes = [clip(compact(job.args), 60)] if job.args else []
+    if job.state in (State.SCHEDULED, State.RETRYING):
+        notes.append(f"due {relative(job.run_at, now)}" if job.run_at else "waits to be completed")
+    if job.state in (State.RUNNING, State.BLOCKED) and job.progress:
+        notes.append(clip(_progress(job.progress), 60))
+    if job.state != State.COMPLETED and job.error:
+        notes.append(clip(str(job.error), 80))
+    return "; ".join(notes)
+
+
+def _progress(progress: Progress) -> str:
+    total = "" if progress.total is None else f" of {progress.total:,}"
+    return f"{progress.done:,}{total} done" + (f": {progress.note}" if progress.note else "")
+
+
+@click.command()
+@click.argument("job_id", metavar="ID", type=filters.JOB_ID)
+@options.json
+@options.connected
+def show(client: Client, job_id: int, as_json: bool) -> None:
+    """Show one job, its history, and why it is not running."""
+    job = client.get(job_id)
+    why = reads.read(client, explain.why, job_id)
+    history, report = client.history(job_id), client.report(job_id)
+    if as_json:
+        output.print_json(
+            wire.job(job)
+            | {
+                "why": why,
+                "report": wire.report(report),
+                "history": [wire.event(event) for event in history],
+                "blockers": [wire.job(each) for each in client.blockers(job_id)],
+            }
+        )
+        return
+    now = reads.now(client)
+    title = text(f"Job {job.id}  {job.task}  ", "bold") + output.state(job.state) + "\n" + text(why, "not bold")
+    parts: list[RenderableType] = [title, output.table(["name", ""], _facts(job, report), whole=["name"], header=False)]
+    if blockers := list(islice(client.blockers(job_id), _BLOCKERS + 1)):
+        more = f" (the first {_BLOCKERS}; --json lists all)" if len(blockers) > _BLOCKERS else ""
+        parts += text(f"Blockers{more}", "bold"), _listing(blockers[:_BLOCKERS], now)
+    headings = ("When", "Event", "Step", "Attempt", "Worker", "Details")
+    parts.append(output.table(headings, map(_entry, history), right=["Attempt"], whole=["When", "Event"]))
+    if job.error and job.error.traceback:
+        parts.append(text(job.error.traceback.rstrip(), "red", lines=True))
+    output.show(*parts)
+
+
+def _facts(job: Job, report: Report) -> Iterator[tuple[Cell, Cell]]:
+    facts = {
+        "Arguments": clip(compact(job.args), _VALUE),
+        "Output": job.state == State.COMPLETED and clip(compact(job.output), _VALUE),
+        "Error": job.error and str(job.error),
+        "Progress": job.progress and _progress(job.progress),
+        "Step": job.step > 1 and f"{job.step}, of a job enqueued as {job.origin}",
+        "Queue": job.queue + (f", priority {job.priority}" if job.priority else ""),
+        "Key": job.key,
+        "Meta": job.meta and compact(job.meta),
+        "Worker": job.worker,
+        "Attempts": f"{report.attempts:,}; ran {lasting(report.running)}, waited {lasting(report.waiting)}",
+    }
+    return ((text(name, "dim"), str(value)) for name, value in facts.items() if value)
+
+
+def _entry(event: Event) -> Sequence[Cell]:
+    notes = [] if event.duration is None else [f"ran {lasting(event.duration)}"]
+    if event.error:
+        notes.append(clip(str(event.error), 120))
+    name, step = event.name.removeprefix("job."), f"{event.step} {event.task}"
+    return stamp(event.at), name, step, event.attempt or None, event.worker, "; ".join(notes)

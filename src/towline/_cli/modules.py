@@ -1,0 +1,44 @@
+"""Finding an application's tasks from the names on a command line."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from towline._model.errors import ConfigError
+from towline._model.registry import Registry
+from towline._worker.worker import Worker
+
+
+def find(targets: Sequence[str]) -> list[Registry] | Worker:
+    """For each `MODULE`, its registries; for `MODULE:NAME`, that registry or worker."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    found: list[object] = []
+    for target in targets:
+        path, _, name = target.partition(":")
+        if not path or path.startswith("."):  # import_module would take it for a relative import
+            raise ConfigError(f"{target} is not a module's name; name it as Python would import it, as in shop.jobs")
+        try:
+            module = import_module(path)
+        except ModuleNotFoundError as error:
+            if not f"{path}.".startswith(f"{error.name}."):
+                raise
+            dotted = path.removesuffix(".py").replace(os.sep, ".")
+            hint = f", as in {dotted}" if dotted != path else ""
+            raise ConfigError(f"there is no module {path}; name it as Python would import it from here{hint}") from None
+        if name:
+            found.append(getattr(module, name, None))
+            if not isinstance(found[-1], Registry | Worker):
+                raise ConfigError(f"{target} is not a Registry or a Worker")
+        elif registries := [value for value in vars(module).values() if isinstance(value, Registry)]:
+            found += registries
+        else:
+            raise ConfigError(f"the module {path} has no Registry; make one with tasks = towline.Registry()")
+    if isinstance(found[0], Worker) and len(found) == 1:
+        return found[0]
+    if any(isinstance(each, Worker) for each in found):
+        raise ConfigError("a Worker brings its own registries, so name it alone")
+    return list(dict.fromkeys(each for each in found if isinstance(each, Registry)))

@@ -1,0 +1,165 @@
+"""`towline stats`, `towline workers` and `towline schedules`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from typing import TYPE_CHECKING
+
+import click
+
+from towline._cli import options, output, reads, values
+from towline._cli.output import Cell, clip, relative, text
+from towline._client.client import Client
+from towline._model import clock, wire
+from towline._model.errors import StoreError
+from towline._model.job import Counts, Stats
+from towline._model.states import State
+from towline._ops.schedules import Timetable, timetables
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+@click.command()
+@click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C. With --json, print a line each time.")
+@click.option("--interval", type=options.Value("time", values.interval), default="2s", help="How often.  [default: 2s]")
+@options.json
+@options.connected
+def stats(client: Client, watch: bool, interval: float, as_json: bool) -> None:
+    """Count jobs by state, queue and task."""
+
+    def once(found: Stats) -> None:
+        output.print_json(wire.stats(found)) if as_json else output.show(_counts(found))
+
+    first = client.stats()
+    if not watch:
+        return once(first)
+    with suppress(KeyboardInterrupt):
+        if as_json or not output.console().is_terminal:
+            return _watch(client, interval, first, once, lambda line: output.say(line, err=True))
+        from rich.live import Live
+
+        with Live(console=output.console(), auto_refresh=False) as live:
+            _watch(
+                client,
+                interval,
+                first,
+                lambda found: live.update(_counts(found), refresh=True),
+                lambda line: live.update(text(line, "red"), refresh=True),
+            )
+
+
+def _watch(
+    client: Client, interval: float, first: Stats, draw: Callable[[Stats], None], complain: Callable[[str], None]
+) -> None:
+    draw(first)
+    while True:
+        time.sleep(min(interval, 86_400))
+        try:
+            draw(client.stats())
+        except StoreError as error:  # an outage is when people are watching
+            complain(f"Still trying: {error}")
+
+
+def _counts(found: Stats) -> RenderableType:
+    if not found.queues:
+        return text("There are no jobs.")
+    # Empty columns are left out, so that the table fits a terminal.
+    states = [state for state in State if found[state] or state in (State.PENDING, State.RUNNING)]
+    headings = [*(state.capitalize() for state in states), "Oldest pending"]
+
+    def row(name: Cell, counts: Counts) -> Sequence[Cell]:
+        numbers = (text(counts[state], output.STATE_STYLES[state] if counts[state] else "dim") for state in states)
+        return name, *numbers, None if counts.oldest_pending is None else output.lasting(counts.oldest_pending)
+
+    def rows() -> Iterator[Sequence[Cell]]:
+        for name, counts in found.queues.items():
+            yield row(text(f"{name} (paused)", "yellow") if name in found.paused else name, counts)
+        if len(found.queues) > 1:
+            yield row(text("All queues", "bold"), found)
+        if found.tasks:
+            yield ()
+            yield [text(heading, "bold") for heading in ("Task", *headings)]
+            yield from (row(name, counts) for name, counts in found.tasks.items())
+
+    return output.table(["Queue", *headings], rows(), right=headings)
+
+
+@click.command()
+@options.json
+@options.connected
+def workers(client: Client, as_json: bool) -> None:
+    """List the live workers."""
+    live = client.workers()
+    if as_json:
+        return output.print_json_list(map(wire.worker, live))
+    if not live:
+        return output.say("No worker is running. Start one with `towline worker MODULE`.")
+    now = reads.now(client)
+    rows = [
+        (
+            each.id,
+            f"{each.host}, pid {each.pid}",
+            f"{each.running}/{each.concurrency}",
+            "(all)" if each.queues is None else ", ".join(each.queues),
+            clip(", ".join(each.tasks), 60),
+            relative(each.started_at, now),
+            relative(each.last_seen, now),
+        )
+        for each in live
+    ]
+    output.show(output.table(("Worker", "Process", "Busy", "Queues", "Tasks", "Started", "Seen"), rows, right=["Busy"]))
+
+
+@click.command()
+@options.json
+@options.connected
+def schedules(client: Client, as_json: bool) -> None:
+    """List schedules with their last and next tick."""
+    found = reads.read(client, timetables)
+    if as_json:
+        return output.print_json_list(map(_schedule, found))
+    if not found:
+        return output.say("There are no schedules. One appears when a worker that has it starts.")
+    now = reads.now(client)
+    rows = [
+        (
+            name,
+            each.task,
+            each.spec,
+            each.zone,
+            _tick(each.last, each.zone, now),
+            None if each.job is None else str(each.job),
+            _tick(each.next, each.zone, now) + ("" if served else "; no live worker has it"),
+        )
+        for name, each, served, _ in found
+    ]
+    output.show(output.table(("Schedule", "Task", "When", "Zone", "Last tick", "Job", "Next tick"), rows))
+
+
+def _schedule(timetable: Timetable) -> wire.Json:
+    name, position, served, _ = timetable
+    return {
+        "name": name,
+        "task": position.task,
+        "spec": position.spec,
+        "tz": position.zone,
+        "last_tick": wire.instant(clock.maybe_datetime(position.last)),
+        "last_job": position.job,
+        "next_tick": wire.instant(clock.maybe_datetime(position.next)),
+        "active": served,
+    }
+
+
+def _tick(micros: int | None, zone_name: str, now: datetime) -> str:
+    from zoneinfo import ZoneInfo
+
+    if (at := clock.maybe_datetime(micros)) is None:
+        return "never"
+    zone: tzinfo = UTC
+    with suppress(KeyError, ValueError):  # this machine may lack a zone that the worker's has
+        zone = ZoneInfo(zone_name)
+    return f"{output.stamp(at.astimezone(zone))} ({relative(at, now)})"

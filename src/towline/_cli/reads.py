@@ -1,0 +1,24 @@
+"""Reads that the client has no method for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Concatenate, ParamSpec, TypeVar
+
+from towline._client.client import Client
+from towline._drivers.contract import Op
+from towline._model import clock
+from towline._store.contract import Unit
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def read(client: Client, op: Callable[Concatenate[Unit, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    return client._do(client._core.read(None, op, *args, **kwargs))
+
+
+def now(client: Client) -> datetime:
+    """By the store's clock, which is the one that stamped the jobs."""
+    return clock.to_datetime(read(client, lambda unit: unit.now()))

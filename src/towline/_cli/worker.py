@@ -1,0 +1,71 @@
+"""`towline worker`."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import ExitStack
+from typing import Final
+
+import click
+
+from towline._cli import config, options
+
+_FLAGS: Final = (
+    "concurrency queues processes max_memory max_jobs scale_interval scale_down_after shutdown_timeout id lease "
+    "poll_interval heartbeat_interval reap reap_interval notify log_format log_level health_port health_host"
+)
+
+
+@click.command()
+@click.argument("targets", metavar="MODULE[:NAME]...", nargs=-1, required=True)
+@click.option("--burst", is_flag=True, help="Stop once there is nothing left to run.")
+@click.option("--reload", is_flag=True, help="Restart when a Python file changes, for development.")
+@options.configured(*_FLAGS.split())
+def worker(settings: config.Settings, targets: tuple[str, ...], burst: bool, reload: bool) -> None:
+    """Run the tasks of these modules.
+
+    MODULE stands for all of its registries, and MODULE:NAME for one registry or Worker.
+    """
+    from towline._manager import health, logformat, metrics
+    from towline._manager.manager import Manager, Policy
+    from towline._manager.plan import Plan, build
+    from towline._manager.scaling import Range
+
+    if burst and reload:
+        raise click.UsageError("--reload waits for changes and --burst does not; choose one")
+    given, port = settings.given("worker"), settings["health_port"]
+    plan = Plan(
+        finder="towline._cli.modules:find",
+        targets=list(targets),
+        client=settings.given("store"),
+        flagged=[key for key, source in settings.sources.items() if source.startswith("--")],
+        worker={key: value for key, value in given.items() if not key.startswith(("log_", "health_"))},
+        burst=burst,
+        log_format=given.get("log_format"),
+        log_level=given.get("log_level"),
+        metrics=port is not None and metrics.available(),
+        max_jobs=settings["max_jobs"],
+        max_memory=settings["max_memory"],
+    )
+    with ExitStack() as stack:
+
+        def watch(verdict: health.Judge, read: metrics.Reader | None) -> None:
+            if port is not None:
+                url = stack.enter_context(health.serving(settings["health_host"], port, verdict, read))
+                logging.getLogger("towline").info("health checks are at %s", url)
+
+        if reload or settings["processes"] or plan.max_jobs or plan.max_memory:
+            logformat.configure(plan.log_format, plan.log_level)
+            policy = Policy(
+                size=settings["processes"] or Range(1, 1),
+                scale_interval=settings["scale_interval"],
+                scale_down_after=settings["scale_down_after"],
+                reload=reload,
+            )
+            manager = Manager(plan, policy)
+            watch(manager.verdict, manager.readings if plan.metrics else None)
+            manager.run()
+        else:
+            alone, meter = build(plan)
+            watch(lambda: (alone.healthy, {"running": metrics.running(alone)}), meter.read if meter else None)
+            alone.run(burst=burst)

@@ -1,0 +1,140 @@
+"""What the dashboard's forms do. Each goes back to the page that it came from, with a notice."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import Annotated, Final, Literal
+from urllib.parse import parse_qsl, quote
+
+import msgspec
+from fastapi import APIRouter, Depends, Request, Response
+from starlette.datastructures import FormData
+from starlette.responses import RedirectResponse
+
+from towline._client.arguments import job_ids
+from towline._model.errors import InvalidJob
+from towline._model.states import CANCELLED, DEAD, RETRYING, SCHEDULED
+from towline._model.text import check_name, plural
+from towline._ops import control
+from towline.web import _reads
+from towline.web._access import SESSION_COOKIE, SESSION_SECONDS
+from towline.web._render import NOTICE_COOKIE, link, page
+from towline.web._source import Store
+from towline.web._words import duration
+
+router = APIRouter(include_in_schema=False)
+
+#: A job that someone has picked out is retried from any of these.
+RETRIABLE: Final = (DEAD, RETRYING, CANCELLED, SCHEDULED)
+_BATCH: Final = 1000
+
+
+async def _form(request: Request) -> FormData:
+    return FormData([*parse_qsl((await request.body()).decode(errors="replace"))])
+
+
+Form = Annotated[FormData, Depends(_form)]
+
+
+@router.post("/jobs/complete")
+async def complete(request: Request, store: Store, form: Form) -> Response:
+    try:
+        result = msgspec.json.decode(_text(form, "result").strip() or "null")
+    except (ValueError, RecursionError) as error:
+        raise InvalidJob(f'the output must be JSON, as in {{"ok": true}} or "text": {error}') from None
+    number = _whole(_text(form, "id"), "id")
+    await store.do(store.core.complete(number, result, _text(form, "expect") or None, None))
+    return _back(request, store, form, f"Completed job {number}.")
+
+
+@router.post("/jobs/{verb}")
+async def change(request: Request, store: Store, form: Form, verb: Literal["retry", "cancel", "delete"]) -> Response:
+    ids = job_ids(_whole(str(each), "id") for each in form.getlist("id"))
+    if verb == "retry":
+        done, count = "Retried", await store.do(store.core.retry(ids, RETRIABLE, 0, None))
+    elif verb == "cancel":
+        done, count = "Cancelled", await store.do(store.core.write(None, control.cancel, ids, False))
+    else:
+        done, count = "Deleted", await store.do(store.core.write(None, control.delete, ids, False))
+    left = f" Left {len(ids) - count:,} that had gone or had the wrong state." if count < len(ids) else ""
+    return _back(request, store, form, f"{done} {plural(count, 'job')}.{left}" if ids else "No job was selected.")
+
+
+@router.post("/failures/retry")
+async def retry_all(request: Request, store: Store, form: Form) -> Response:
+    state = RETRYING if _text(form, "state") == RETRYING else DEAD
+    task, error_type = check_name(_text(form, "task"), "task"), _text(form, "error_type")
+    spread = _whole(_text(form, "spread") or "0", "spread")
+    ids: list[int] = []
+    before: int | None = _whole(_text(form, "newest"), "newest") + 1  # jobs newer than those shown are left alone
+    while before:
+        more, before = await store.read(_reads.matching, state, task, error_type, before)
+        ids += more
+    ids.reverse()
+    # Every batch is a transaction of its own, and spans the whole spread.
+    batches, count = -(-len(ids) // _BATCH), 0
+    for first in range(batches):
+        count += await store.do(store.core.retry(ids[first::batches], state, spread, None))
+    over = f", spread over {duration(spread)}" if spread else ""
+    return _back(request, store, form, f"Retried {plural(count, 'job')} of {task}{over}.")
+
+
+@router.post("/queues/{verb}")
+async def pause(request: Request, store: Store, form: Form, verb: Literal["pause", "resume"]) -> Response:
+    queue = _text(form, "queue")
+    await store.do(store.core.pause(queue, verb == "pause"))
+    notice = f"Paused {queue}. Running jobs will finish." if verb == "pause" else f"Resumed {queue}."
+    return _back(request, store, form, notice)
+
+
+@router.get("/sign-in")
+async def sign_in_page(request: Request, back: str = "/") -> Response:
+    if request.app.state.rules.token is None:
+        return _redirect(request, "/")
+    return page(request, "sign_in", back=back, wrong=False)
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request, form: Form) -> Response:
+    rules = request.app.state.rules
+    if not rules.is_token(_text(form, "token").strip()):
+        return page(request, "sign_in", 403, back=_text(form, "back"), wrong=True)
+    response = _redirect(request, _text(form, "back"))
+    _set(request, response, SESSION_COOKIE, rules.session(int(time.time()) + SESSION_SECONDS), SESSION_SECONDS)
+    return response
+
+
+@router.post("/sign-out")
+async def sign_out(request: Request) -> Response:
+    response = _redirect(request, "/sign-in")
+    _set(request, response, SESSION_COOKIE, "", 0)
+    return response
+
+
+def _text(form: FormData, name: str) -> str:
+    return str(form.get(name, ""))
+
+
+def _whole(text: str, name: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise InvalidJob(f"{name} must be a whole number")
+    return int(text)
+
+
+def _redirect(request: Request, path: str) -> Response:
+    """Only ever to one of our own pages."""
+    return RedirectResponse(link(request, path if re.fullmatch(r"/([a-z?][!-~]*)?", path) else "/"), 303)
+
+
+def _back(request: Request, store: Store, form: FormData, notice: str) -> Response:
+    store.changed()
+    response = _redirect(request, _text(form, "back"))
+    _set(request, response, NOTICE_COOKIE, quote(notice), 30)
+    return response
+
+
+def _set(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
+    # Lax, so that a link in an alert opens signed in. Changes from other sites are refused before cookies count.
+    secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(name, value, seconds, path=link(request, "") or "/", secure=secure, httponly=True)

@@ -1,0 +1,53 @@
+"""Putting the application together, and turning errors into answers."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from towline._client.async_client import AsyncClient
+from towline._client.client import Client
+from towline._model import errors
+from towline.web import _actions, _api, _openapi, _pages
+from towline.web._access import Guard, Rules
+from towline.web._render import compile_templates, refusal
+from towline.web._source import Source
+
+#: The call options, of which `meta` is the largest, come on top of a job's arguments.
+_ENVELOPE: Final = 16 * 1024
+
+_STATUSES: Final = {
+    errors.JobNotFound: 404,
+    errors.JobFinished: 409,
+    errors.WrongStep: 409,
+    errors.JobInUse: 409,
+    errors.InvalidJob: 422,
+    errors.StoreError: 503,
+    errors.ConfigError: 503,
+}
+
+
+def build(client: Client | AsyncClient, rules: Rules) -> FastAPI:
+    source = Source(client)
+    # FastAPI's own documentation pages load scripts from elsewhere.
+    app = FastAPI(title="Towline", openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.state.source, app.state.rules = source, rules
+    for router in (_api.router, _openapi.router, _pages.router, _actions.router):
+        app.include_router(router)
+    for kind in (errors.TowlineError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _answer)
+    app.add_middleware(Guard, rules=rules, max_body=source.core.max_payload + _ENVELOPE)
+    compile_templates()
+    return app
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return refusal(request, error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        return refusal(request, 422, "; ".join(f"{each['loc'][1]}: {each['msg']}" for each in error.errors()))
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    return refusal(request, status, str(error))

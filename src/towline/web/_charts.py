@@ -1,0 +1,133 @@
+"""The geometry of the overview's charts and of a job's timeline. Templates draw it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Final, NamedTuple
+
+from towline._model import clock
+from towline._model.events import Event
+from towline._ops.activity import MINUTE, Activity
+from towline.web._words import duration, number
+
+#: For each period, how many bars it has and how many minutes each covers.
+PERIODS: Final = {"hour": (60, 1), "day": (72, 20)}
+
+
+class Bar(NamedTuple):
+    height: float  # out of 100
+    label: str
+
+
+class Chart(NamedTuple):
+    name: str
+    title: str
+    figure: str
+    caption: str
+    top: str
+    bars: list[Bar]
+
+
+def charts(minutes: Mapping[int, Activity], now: datetime, period: str) -> list[Chart]:
+    count, width = PERIODS[period]
+    span = width * MINUTE
+    first = clock.instant(now, "now") // span - count + 1
+    buckets = [Activity() for _ in range(count)]
+    for at, activity in minutes.items():
+        if 0 <= (index := at // span - first) < count:
+            buckets[index] += activity
+    total = sum(buckets, Activity())
+    times = [f"{clock.to_datetime((first + index) * span):%H:%M} UTC" for index in range(count)]
+    each = "a minute" if width == 1 else f"in {width} min"
+
+    def draw(values: Sequence[float], show: Callable[[float], str], least: float) -> tuple[str, list[Bar]]:
+        top = _round_up(max(*values, least))
+        return show(top), [
+            Bar(round(max(100 * value / top, 1.5), 1) if value else 0, f"{time}: {show(value)}")
+            for time, value in zip(times, values, strict=True)
+        ]
+
+    def counted(value: float) -> str:
+        return f"{number(value)} {each}"
+
+    ended = total.succeeded + total.failed
+    return [
+        Chart(
+            "throughput",
+            "Throughput",
+            number(total.succeeded),
+            "steps succeeded",
+            *draw([bucket.succeeded for bucket in buckets], counted, 10),
+        ),
+        Chart(
+            "failures",
+            "Failures",
+            number(total.failed),
+            f"failed, {total.failed / ended:.1%} of attempts" if total.failed else "attempts failed",
+            *draw([bucket.failed for bucket in buckets], counted, 10),
+        ),
+        Chart(
+            "waiting",
+            "Waiting time",
+            duration(_mean_wait(total)) if total.started else "0",
+            "on average, from due to started" if total.started else "jobs started",
+            *draw([_mean_wait(bucket) for bucket in buckets], duration, 0.01),
+        ),
+    ]
+
+
+def _mean_wait(activity: Activity) -> float:
+    return activity.waited / activity.started / clock.SECOND if activity.started else 0
+
+
+def _round_up(value: float) -> float:
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(step * power for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10) if step * power >= value)
+
+
+class Moment(NamedTuple):
+    """A line of the timeline: an attempt, or something else that happened."""
+
+    event: Event
+    words: str
+    tone: str  # the state whose colour it has
+    seconds: float | None  # how long the attempt ran
+    left: float  # where it lies in the job's life, out of 100
+    width: float
+
+
+_EVENTS: Final = {
+    "job.enqueued": ("Enqueued", "pending"),
+    "job.replaced": ("Replaced by a newer call", "pending"),
+    "job.unblocked": ("Unblocked", "pending"),
+    "job.started": ("Running", "running"),
+    "job.completed": ("Completed", "completed"),
+    "job.continued": ("Continued", "completed"),
+    "job.fell_back": ("Fell back", "dead"),
+    "job.failed": ("Failed", "retrying"),
+    "job.reaped": ("Lost its worker", "retrying"),
+    "job.rescheduled": ("Rescheduled", "scheduled"),
+    "job.released": ("Interrupted by shutdown", "cancelled"),
+    "job.dead": ("Died", "dead"),
+    "job.cancelled": ("Cancelled", "cancelled"),
+    "job.retried": ("Retried by request", "pending"),
+}
+
+
+def timeline(history: Sequence[Event], end: datetime) -> list[Moment]:
+    start = history[0].at
+    life = max((max(end, history[-1].at) - start).total_seconds(), 1e-6)
+    moments = []
+    for event in history:
+        seconds, until = event.duration, event.at
+        if event.name == "job.started":
+            if event is not history[-1]:
+                continue  # the event that ended the attempt stands for all of it
+            seconds, until = max((end - event.at).total_seconds(), 0), end
+        width = min(max(100 * (seconds or 0) / life, 1), 100)
+        left = min(max(100 * (until - start).total_seconds() / life - width, 0), 100 - width)
+        words, tone = _EVENTS.get(event.name, (event.name, "pending"))
+        moments.append(Moment(event, words, tone, seconds, round(left, 2), round(width, 2)))
+    return moments

@@ -1,0 +1,114 @@
+"""Making answers: pages, JSON and refusals, and links that hold wherever the application is mounted."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from functools import cache, partial
+from http import HTTPStatus
+from importlib.resources import files
+from typing import Any, Final
+from urllib.parse import quote, unquote, urlencode
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from towline._model.states import State
+from towline._model.text import printable
+from towline.web import _words
+
+NOTICE_COOKIE: Final = "towline_notice"
+ASSETS: Final = {"app.css": "text/css", "app.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+def local_path(request: Request) -> str:
+    """The path below the mount point, as the router will see it."""
+    path: str = request.scope["path"]
+    root = request.scope.get("root_path", "")
+    return path[len(root) :] if f"{path}/".startswith(f"{root}/") else path
+
+
+def here(request: Request) -> str:
+    query = request.scope["query_string"].decode("latin-1")
+    return quote(local_path(request)) + (f"?{query}" if query else "")
+
+
+def link(request: Request, path: str, /, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "", [])}
+    root = quote(request.scope.get("root_path", "").rstrip("/"))
+    return root + path + (f"?{urlencode(given, doseq=True)}" if given else "")
+
+
+def wants_json(request: Request) -> bool:
+    return local_path(request).startswith(("/api/", "/health", "/metrics", "/openapi.json"))
+
+
+def json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+def page(request: Request, template: str, status: int = 200, /, **context: object) -> Response:
+    # A page that refreshes itself must not use up the notice that another tab is about to show.
+    notice = "" if "x-towline-live" in request.headers else unquote(request.cookies.get(NOTICE_COOKIE, ""))
+    rules = request.app.state.rules
+    html = _templates.get_template(f"{template}.html").render(
+        link=partial(link, request),
+        here=here(request),
+        section=local_path(request).strip("/").partition("/")[0],
+        notice=notice,
+        can_act=not rules.read_only,
+        signed_in=rules.signed_in(request),
+        **context,
+    )
+    response = HTMLResponse(html, status)
+    if notice:
+        response.delete_cookie(NOTICE_COOKIE, link(request, "") or "/")
+    return response
+
+
+def refusal(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    if wants_json(request):
+        return json({"error": printable(message)}, status, headers)
+    response = page(
+        request,
+        "error",
+        status,
+        title=HTTPStatus(status).phrase,
+        message=message,
+        code=status,
+        can_refresh=request.method == "GET",
+    )
+    response.headers.update(headers or {})
+    return response
+
+
+@cache
+def asset(name: str) -> bytes:
+    return files(__package__).joinpath("static", name).read_bytes()
+
+
+def _finalize(value: Any) -> Any:
+    """Markup is dealt with by autoescape. This shows control characters, which could disguise a text."""
+    return printable(value, lines=True) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    finalize=_finalize,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters.update(_words.FILTERS)
+_templates.globals.update(states=list(State), fingerprint=cache(lambda name: f"{zlib.crc32(asset(name)):x}"))
+
+
+def compile_templates() -> None:
+    """Now, so that the first visitor to each page does not wait for it."""
+    for name in _templates.list_templates(["html"]):
+        _templates.get_template(name)

@@ -1,0 +1,69 @@
+"""Listing jobs a page at a time, at a cost that a filter with no index cannot raise."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from towline._drivers.contract import Op
+from towline._model import clock, moves
+from towline._model.job import Job
+from towline._model.row import Row
+from towline._model.states import CANCELLED, DEAD, RETRYING, State
+from towline._ops import fleet, views
+from towline._store.contract import Filter, Unit
+
+#: One search looks at no more jobs than this, and for no longer.
+SCAN_JOBS: Final = 2000
+_SCAN_SECONDS: Final = 0.1
+
+
+class Found(NamedTuple):
+    jobs: list[Job]
+    cursor: int | None
+    cut_short: bool  # the search stopped before it had a page full, and there is more to look at
+
+
+def search(unit: Unit, match: Filter, contains: str | None, size: int, before: int | None) -> Op[Found]:
+    """A page of jobs. What no index serves is tested here, over a bounded stretch."""
+    tests: list[Callable[[Job], bool]] = []
+    indexed = match._replace(key=None, since=None)
+    since = None if match.since is None else clock.to_datetime(match.since)
+    if since:
+        tests.append(lambda job: job.created_at >= since)
+    if match.key is not None:
+        tests.append(lambda job: job.key == match.key)
+    if match.error_type and not set(match.states or State) <= {DEAD, RETRYING, CANCELLED}:
+        indexed = indexed._replace(error_type=None)
+        tests.append(lambda job: job.error is not None and job.error.type == match.error_type)
+    stride = views.PAGE if tests or contains else size + 1
+    jobs: list[Job] = []
+    cursor, deadline = before, time.monotonic() + _SCAN_SECONDS
+    for _ in range(SCAN_JOBS // views.PAGE):
+        page, cursor = yield from views.page(unit, indexed, contains, stride, cursor)
+        jobs += (job for job in page if all(test(job) for test in tests))
+        if since and page and all(job.created_at < since for job in page):
+            cursor = None
+        if len(jobs) > size:
+            return Found(jobs[:size], jobs[size - 1].id, False)
+        if cursor is None or time.monotonic() > deadline:
+            break
+    return Found(jobs, cursor, cursor is not None)
+
+
+def key_holders(unit: Unit, key: str, task: str | None) -> Op[list[Row]]:
+    """The latest job of each known task to have this key, however old it is."""
+    tasks = [task] if task else (yield from fleet.definitions(unit))
+    return (yield from unit.by_key([moves.key_hash(name, key) for name in tasks])) if tasks else []
+
+
+def at_offset(unit: Unit, match: Filter, offset: int, limit: int) -> Op[list[Job]]:
+    """A page for those who count instead of keeping a cursor. Its cost grows with `offset`."""
+    before = None
+    while offset:
+        rows = yield from unit.page(match, before, min(offset, 1000))
+        if not rows:
+            return []
+        before, offset = rows[-1].id, offset - len(rows)
+    return (yield from views.page(unit, match, None, limit, before)).jobs

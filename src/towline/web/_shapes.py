@@ -1,0 +1,111 @@
+"""The bodies of the API's requests and answers."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from towline._model.job import Job, JobError, Report, WorkerInfo
+from towline._model.states import State
+
+__all__ = ["Job", "Report"]
+
+
+class NewJob(Struct, forbid_unknown_fields=True):
+    """A call by name. Durations are seconds; a `delay` of "forever" waits to be completed from outside."""
+
+    task: str
+    args: dict[str, Any] = field(default_factory=dict)
+    delay: float | Literal["forever"] | None = None
+    run_at: datetime | None = None
+    queue: str | None = None
+    priority: int | None = None
+    key: str | None = None
+    key_until: Literal["finished", "started"] | float | None = None
+    replace: bool | None = None
+    meta: dict[str, str] | None = None
+
+
+class Completion(Struct, forbid_unknown_fields=True):
+    result: Any = None
+    expect: str | None = None
+
+
+class Error(Struct):
+    error: str
+
+
+class Health(Struct):
+    status: str = "ok"
+
+
+class Enqueued(Struct):
+    id: int
+    created: bool
+
+
+class Deleted(Struct):
+    deleted: int
+
+
+class Paused(Struct):
+    queue: str
+    paused: bool
+
+
+class Counts(Struct):
+    blocked: int
+    scheduled: int
+    pending: int
+    running: int
+    retrying: int
+    completed: int
+    dead: int
+    cancelled: int
+    states: dict[State, int]
+    oldest_pending: float | None
+
+
+class Stats(Counts):
+    """`age` is how many seconds ago the jobs were counted: zero, unless the store is large."""
+
+    queues: dict[str, Counts]
+    tasks: dict[str, Counts]
+    paused: list[str]
+    age: float
+
+
+class Workers(Struct):
+    workers: list[WorkerInfo]
+    total: int
+
+
+class Jobs(Struct):
+    jobs: list[Job]
+    cursor: int | None
+
+
+class DeadJobs(Struct):
+    jobs: list[Job]
+    total: int
+
+
+class Event(Struct):
+    name: str
+    at: datetime
+    job_id: int
+    task: str
+    queue: str
+    step: int
+    attempt: int
+    worker: str | None
+    waited: float | None
+    duration: float | None
+    reason: str | None
+    error: JobError | None
+
+
+class History(Struct):
+    events: list[Event]

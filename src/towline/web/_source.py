@@ -1,0 +1,115 @@
+"""The store as the application sees it: through either kind of client, with the costly counts shared."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from typing import Annotated, Concatenate, Final, Generic, NamedTuple, ParamSpec, TypeVar
+
+import anyio.to_thread
+from fastapi import Depends, Request
+
+from towline._client.async_client import AsyncClient
+from towline._client.client import Client
+from towline._drivers.contract import Op
+from towline._model.errors import ConfigError
+from towline._model.text import brief
+from towline._ops import views
+from towline._store.contract import Unit
+from towline.web import _reads
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+#: A store with up to this many jobs is counted afresh for every request.
+SMALL: Final = 50_000
+#: A larger one rests between counts for this many seconds, or for ten times as long as a count takes.
+_REST: Final = 5
+#: How long a page waits for a large store's count when it has no recent one to show.
+_PATIENCE: Final = 0.08
+_RECENT: Final = 60
+
+
+class Source:
+    def __init__(self, client: Client | AsyncClient) -> None:
+        if not isinstance(client, Client | AsyncClient):
+            raise ConfigError(f"create_app takes a towline.Client or AsyncClient, not a {brief(type(client).__name__)}")
+        self._client, self.core = client, client._core
+        self.stats = Census(self, views.stats, lambda stats: sum(stats.states.values()))
+        # Grouping a failure reads its row and not just an index, which costs as much as counting five jobs.
+        self.failures = Census(self, _reads.failures, lambda groups: 5 * sum(each.jobs for each in groups))
+
+    async def do(self, op: Op[T]) -> T:
+        if isinstance(self._client, AsyncClient):
+            return await self._client._do(op)
+        return await anyio.to_thread.run_sync(self._client._do, op, abandon_on_cancel=True)
+
+    async def read(self, op: Callable[Concatenate[Unit, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.do(self.core.read(None, op, *args, **kwargs))
+
+    def changed(self) -> None:
+        """Someone acted, and will look for the effect."""
+        self.stats.expire()
+        self.failures.expire()
+
+
+class Counted(NamedTuple, Generic[T]):
+    value: T
+    age: float  # seconds since the count began; zero if it was made for this request
+
+
+class Census(Generic[T]):
+    """A read whose cost grows with the store. On a large one it runs in the background, once for all who ask."""
+
+    def __init__(self, source: Source, op: Callable[[Unit], Op[T]], size: Callable[[T], int]) -> None:
+        self._source, self._op, self._size = source, op, size
+        self._value: T | None = None
+        self._began = self._due = -math.inf
+        self._absent = 0  # ids that the last count showed to be no part of it
+        self._task: asyncio.Task[T] | None = None
+
+    def expire(self) -> None:
+        self._due = -math.inf
+
+    async def glance(self) -> Counted[T] | None:
+        """For a page: whatever there is. None while a large store is counted for the first time."""
+        return await self._get(_PATIENCE)
+
+    async def recent(self) -> Counted[T]:
+        """For a program: never more than about a minute old."""
+        counted = await self._get(None)
+        assert counted is not None
+        return counted
+
+    async def _get(self, patience: float | None) -> Counted[T] | None:
+        # Ids only rise, so the newest bounds how much there can be to count.
+        newest = await self._source.read(_reads.newest_id)
+        if newest - self._absent <= SMALL:
+            return Counted(await self._count(newest), 0)
+        task = self._task
+        if time.monotonic() >= self._due and (task is None or task.done()):
+            task = self._task = asyncio.create_task(self._count(newest))
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())  # raised below, if it matters
+        if task and time.monotonic() - self._began > _RECENT:
+            await asyncio.wait([task], timeout=patience)
+            if task.done():
+                task.result()
+        return None if self._value is None else Counted(self._value, time.monotonic() - self._began)
+
+    async def _count(self, newest: int) -> T:
+        began = time.monotonic()
+        value = await self._source.read(self._op)
+        ended = time.monotonic()
+        self._value, self._began, self._absent = value, began, max(newest - self._size(value), 0)
+        self._due = ended + min(max(_REST, 10 * (ended - began)), _RECENT / 2)
+        return value
+
+
+async def _source(request: Request) -> Source:
+    source: Source = request.app.state.source
+    return source
+
+
+Store = Annotated[Source, Depends(_source)]

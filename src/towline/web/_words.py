@@ -1,0 +1,64 @@
+"""Numbers, times and payloads as people read them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import Any, Final
+
+import msgspec
+
+from towline._model import clock
+from towline._model.text import plural
+
+#: A page shows this many characters of a payload. The API has the rest.
+_SHOWN: Final = 20_000
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value == int(value) else f"{value:,.1f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    whole = round(seconds)
+    for size, unit, part, small in ((86_400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s")):
+        if whole >= size:
+            count, rest = whole // size, whole % size // part
+            return f"{count:,} {unit} {rest} {small}" if rest and count < 10 else f"{count:,} {unit}"
+    return f"{whole} s"
+
+
+def relative(at: datetime, now: datetime) -> str:
+    seconds = (now - at).total_seconds()
+    if abs(seconds) < 1:
+        return "just now"
+    size = f"{abs(seconds):.0f} s" if abs(seconds) < 10 else duration(abs(seconds))
+    return f"{size} ago" if seconds > 0 else f"in {size}"
+
+
+def pretty(value: object) -> str:
+    return _cut(msgspec.json.format(msgspec.json.encode(value), indent=2).decode(), _SHOWN)
+
+
+def summary(args: Mapping[str, object]) -> str:
+    pairs = (f"{name[:40]}={_cut(msgspec.json.encode(value).decode(), 60)}" for name, value in islice(args.items(), 8))
+    return _cut(" ".join(pairs), 160)
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "?")))
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+FILTERS: Final[dict[str, Callable[..., Any]]] = {
+    "instant": clock.to_datetime,
+    **{each.__name__: each for each in (number, plural, duration, relative, pretty, summary, sentence)},
+}
