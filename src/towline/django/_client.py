@@ -1,0 +1,145 @@
+"""The project's client, which works on Django's connection and opens none of its own to the store."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+
+from asgiref.sync import sync_to_async
+from django.apps import apps
+from django.db import connections
+from django.utils.module_loading import import_string
+
+from towline._client.async_client import AsyncClient
+from towline._client.backend import Backend
+from towline._client.client import Client
+from towline._client.core import Core
+from towline._drivers.address import MEMORY
+from towline._drivers.contract import Op, drive
+from towline._model.errors import ConfigError, SchemaError
+from towline._ops import schema
+from towline._ops.changes import Changes, reading
+from towline._store.contract import Unit
+from towline.django import _settings
+from towline.django._connections import Link
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class DjangoBackend(Backend):
+    @property
+    def pool(self) -> Link:
+        return Link(self.address, atomic=True)
+
+    def twin(self) -> Backend:
+        """A worker's, which has connections of its own."""
+        if self.address.database == MEMORY:
+            raise ConfigError(
+                "a worker cannot reach a SQLite database that is in memory: use towline.django.TestCase, "
+                "or give the database a file (for tests, in its TEST['NAME'])"
+            )
+        return super().twin()
+
+
+class _Core(Core):
+    _database: object = None
+
+    def configure(self) -> None:
+        given = _settings.read()
+        listeners = [_imported(each) for each in given["LISTENERS"]]
+        self.let_go()
+        checked = Core(None, given["NOTIFY"], listeners, _imported(given["META"]), given["MAX_PAYLOAD"], is_async=False)
+        self.notify, self.listeners = checked.notify, checked.listeners
+        self.meta, self.max_payload = checked.meta, checked.max_payload
+
+    def let_go(self) -> None:
+        if backend := self.closable():
+            backend.close()
+
+    @property
+    def backend(self) -> Backend:
+        backend = self.opened
+        if backend and self.lent:
+            return backend
+        database = connections[_settings.alias()].settings_dict["NAME"]
+        if backend is None or database != self._database:  # the test runner changes it
+            if not apps.is_installed("towline.django"):
+                raise ConfigError('add "towline.django" to INSTALLED_APPS')
+            self.let_go()
+            # A connection for wake-ups would keep the test database from being dropped.
+            notify = False if _settings.under_test() and self.notify is None else self.notify
+            backend = self.opened = DjangoBackend(_settings.address(), notify)
+            self._database = database
+        return backend
+
+    def read(self, tx: object, op: Callable[Concatenate[Unit, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> Op[T]:
+        if tx is not None:
+            return (yield from super().read(tx, op, *args, **kwargs))
+        backend = self.backend
+        work = reading(backend.store, op, *args, **kwargs)
+        result: T = yield from self.run(backend, Link(backend.address, atomic=False), work, borrowed=False)
+        return result
+
+    def write(
+        self, tx: object, op: Callable[Concatenate[Changes, P], Op[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Op[T]:
+        return (yield from super().write(_transaction(tx), op, *args, **kwargs))
+
+    def get(self, job: Any, tx: object, lock: bool) -> Op[Any]:
+        return (yield from super().get(job, _transaction(tx) if lock else tx, lock))
+
+    def _check_schema(self, backend: Backend, borrowed: Any) -> Op[None]:
+        store = backend.store
+        store.self_migrating = False  # not even on SQLite: the tables are the migration's to make
+        try:
+            backend.schema = yield Link(backend.address, atomic=False), reading(store, schema.check, store)
+        except SchemaError as error:
+            raise SchemaError(str(error).replace("`towline migrate`", "`manage.py migrate`")) from None
+
+
+def _transaction(tx: object) -> object:
+    """The caller's, or else Django's if one is open."""
+    if tx is not None:
+        return tx
+    connection = connections[_settings.alias()]
+    return connection if connection.in_atomic_block or not connection.get_autocommit() else None
+
+
+def _imported(value: Any) -> Any:
+    return import_string(value) if isinstance(value, str) else value
+
+
+class _Pause(BaseException):
+    """Leaves `drive` with the operation suspended, so that it does not sleep in Django's thread."""
+
+
+def _perform(request: Any) -> Any:
+    if isinstance(request, tuple):
+        return request[0].run(request[1])
+    raise _Pause(request)
+
+
+def _advance(op: Op[T]) -> T | _Pause:
+    try:
+        return drive(op, _perform)
+    except _Pause as pause:
+        return pause
+
+
+class _AsyncClient(AsyncClient):
+    """Async code reaches the ORM through Django's thread, so that is where its transaction is."""
+
+    async def _do(self, op: Op[T]) -> T:
+        while isinstance(result := await sync_to_async(_advance)(op), _Pause):
+            await asyncio.sleep(result.args[0])
+        return result  # type: ignore[return-value, unused-ignore]
+
+
+core: Final = _Core(None, None, (), None, 2**20, is_async=False)
+#: A `Client` on Django's connection: what it writes inside an `atomic()` commits with that block.
+client: Final[Client] = Client()
+#: The same as an `AsyncClient`.
+async_client: Final[AsyncClient] = _AsyncClient()
+client._core = async_client._core = core

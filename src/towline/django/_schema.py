@@ -1,0 +1,60 @@
+"""The store's schema as Django migrations: one for each of its versions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.db import migrations, router
+
+from towline._drivers.contract import Op
+from towline._ops.changes import reading
+from towline._store import open_store
+from towline._store.contract import Unit
+from towline._store.sql.schema import TABLES
+from towline.django import _settings
+from towline.django._client import core
+from towline.django._connections import Link
+
+
+def to_version(version: int) -> Any:
+    """The operation. Going back keeps a newer schema, which older code can use, until the tables are dropped."""
+    undo = _uninstall if version == 1 else migrations.RunPython.noop
+    return migrations.RunPython(partial(_migrate, version), undo, atomic=False)
+
+
+def after_migrate(using: str, **details: Any) -> None:
+    """For the two ways in which tests set a database up without running migrations."""
+    if using != _settings.alias() or not router.allow_migrate(using, "towline"):
+        return
+    if "plan" in details:
+        if settings.MIGRATION_MODULES.get("towline", "") is None:
+            _run(lambda unit: unit.migrate())
+    elif _settings.under_test():  # a flush, which has just deleted what the jobs are about
+        _run(_empty)
+
+
+def _migrate(version: int, _apps: object, editor: Any) -> None:
+    if editor.connection.alias == _settings.alias():
+        _run(lambda unit: unit.migrate(), version)
+
+
+def _uninstall(_apps: object, editor: Any) -> None:
+    if editor.connection.alias == _settings.alias():
+        _run(lambda unit: unit.uninstall())
+
+
+def _empty(unit: Unit) -> Op[None]:
+    if (yield from unit.schema()):
+        sql: Any = unit
+        for table in TABLES:
+            yield from sql.write(f"DELETE FROM {{{table}}}" + " WHERE kind <> 'schema'" * (table == "records"))
+
+
+def _run(op: Callable[[Unit], Op[None]], version: int | None = None) -> None:
+    store: Any = open_store(_settings.address(options={}))  # on Django's connection, options do not matter
+    store.migrations = store.migrations[:version]
+    Link(store.address, atomic=True).run(reading(store, op))
+    core.let_go()

@@ -1,0 +1,66 @@
+"""The TOWLINE setting, and the store that it and DATABASES describe."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any, Final
+
+from django.conf import settings
+from django.db import connections
+
+from towline._drivers import driver_for
+from towline._drivers.address import Address, parse, with_namespace
+from towline._model.errors import ConfigError
+from towline.django._urls import url_for
+
+_DEFAULTS: Final[Mapping[str, Any]] = {
+    "DATABASE": "default",
+    "NAMESPACE": "towline",
+    "OPTIONS": None,
+    "NOTIFY": None,
+    "LISTENERS": (),
+    "META": None,
+    "MAX_PAYLOAD": 2**20,
+    "MODULES": (),
+}
+
+
+def read() -> dict[str, Any]:
+    given = getattr(settings, "TOWLINE", {})
+    if not isinstance(given, Mapping):
+        raise ConfigError('the TOWLINE setting must be a dict, such as {"DATABASE": "default"}')
+    for name, value in given.items():
+        if name not in _DEFAULTS:
+            raise ConfigError(f"TOWLINE has no key {name!r}; its keys are {', '.join(_DEFAULTS)}")
+        if _DEFAULTS[name] == () and not isinstance(value, list | tuple):
+            raise ConfigError(f"TOWLINE[{name!r}] must be a list")
+    return {**_DEFAULTS, **given}
+
+
+def alias() -> str:
+    name: str = getattr(settings, "TOWLINE", {}).get("DATABASE", "default")
+    if name not in connections:
+        raise ConfigError(f"TOWLINE['DATABASE'] is {name!r}, which is not in DATABASES")
+    return name
+
+
+def address(options: Mapping[str, Any] | None = None) -> Address:
+    """Read from the connection, whose settings the test runner points at the test database."""
+    given, connection = read(), connections[alias()]
+    if options is None:
+        options = connection.settings_dict["OPTIONS"] if given["OPTIONS"] is None else given["OPTIONS"]
+    url = with_namespace(url_for(connection, options), given["NAMESPACE"])
+    try:
+        driver_for(found := parse(url))
+    except ConfigError as error:
+        raise ConfigError(
+            f"Towline cannot connect as DATABASES[{connection.alias!r}] does: {error}. "
+            "To give its own connections other options than Django's, set TOWLINE['OPTIONS']"
+        ) from None
+    return found
+
+
+def under_test() -> bool:
+    """Whether Django's test environment is set up, which is the only time that there is an outbox."""
+    return hasattr(sys.modules.get("django.core.mail"), "outbox")

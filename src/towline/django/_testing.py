@@ -1,0 +1,133 @@
+"""A sandbox inside a Django test's own transaction.
+
+That transaction belongs to the test's thread. So the worker's loop runs in another one, and sends both `def` handlers
+and its own operations back through `sync_to_async`, the way that Django's async ORM does.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from typing import Any, ClassVar, TypeVar
+
+from asgiref.sync import async_to_sync, sync_to_async
+from django import db, test
+from django.db import connections, transaction
+
+from towline._client.backend import Backend
+from towline._drivers.contract import AsyncPool, Work
+from towline._model.errors import ConfigError
+from towline._model.registry import Registry
+from towline._store.contract import Store
+from towline._worker import logs
+from towline._worker.attempt import Attempt
+from towline._worker.engine import Engine
+from towline._worker.execution import execute
+from towline._worker.flavour import run
+from towline.django import _discovery, _settings
+from towline.django._client import DjangoBackend, async_client, client
+from towline.django._connections import Link, atomic
+from towline.testing import Sandbox
+
+T = TypeVar("T")
+
+
+class TestCase(test.TestCase):  # type: ignore[misc]
+    """Django's TestCase, with a `Sandbox` as `self.towline` whose handlers run inside the test's transaction."""
+
+    towline: Sandbox
+    #: The registries whose tasks it runs. By default, those that `manage.py towline worker` finds.
+    towline_registries: ClassVar[Sequence[Registry] | None] = None
+    #: Where its clock starts. By default, now.
+    towline_now: ClassVar[datetime | None] = None
+
+    def _callSetUp(self) -> None:  # not setUp, which subclasses replace without calling it
+        registries = _discovery.registries() if self.towline_registries is None else self.towline_registries
+        self.towline = self.enterContext(_Sandbox(*registries, capture=[client], now=self.towline_now))
+        super()._callSetUp()
+
+
+class _Sandbox(Sandbox):
+    def drain(self, *, raise_errors: bool = True) -> None:
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            raise ConfigError("drain() blocks, and this test is async; use `await self.towline.adrain()`")
+        async_to_sync(self.adrain)(raise_errors=raise_errors)
+
+    def _open_backend(self, exits: ExitStack) -> Backend:
+        self.client, self.async_client = client, async_client
+        return _Backend(_settings.address(), False, lambda: self._now)
+
+    def _install(self, exits: ExitStack) -> None:
+        """The migration has."""
+
+    def _make_engine(self, backend: Backend) -> Engine:
+        engine = super()._make_engine(backend)
+        slots: Any = engine.loop.slots
+        slots._threads = _TestThread(slots._ended)
+        # A connection of the worker's could not see into the test's transaction.
+        engine.host.lender = lambda is_async: atomic  # type: ignore[method-assign, assignment, return-value]
+        return engine
+
+
+class _Backend(DjangoBackend):
+    def twin(self) -> Backend:
+        return _Backend(self.address, False, self.store.clock)
+
+    @property
+    def async_pool(self) -> AsyncPool:
+        return _Hop(self.pool)
+
+    def dedicated(self, size: int, timeout: float, lock_wait: float) -> tuple[Store, AsyncPool]:
+        return self.store, self.async_pool
+
+
+class _Hop:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def run(self, work: Work[T]) -> T:
+        result: T = await sync_to_async(self._link.run)(work)
+        return result
+
+    async def close(self) -> None:
+        """The connection is the test's."""
+
+
+class _TestThread:
+    """Stands in for the worker's threads."""
+
+    def __init__(self, ended: Callable[[Attempt], None]) -> None:
+        self._ended = ended
+        self._running: set[asyncio.Task[None]] = set()
+
+    def start(self, attempt: Attempt) -> None:
+        self._running.add(task := asyncio.create_task(self._run(attempt)))
+        task.add_done_callback(self._running.discard)
+
+    def close(self) -> None:
+        """The thread is the test's."""
+
+    async def _run(self, attempt: Attempt) -> None:
+        try:
+            await sync_to_async(_run_here)(attempt)
+        finally:
+            self._ended(attempt)
+
+
+def _run_here(attempt: Attempt) -> None:
+    connection = connections[_settings.alias()]
+    earlier = len(connection.run_on_commit)
+    # The savepoint keeps a handler's failed statement from spoiling the rest of the test.
+    with suppress(db.DatabaseError), transaction.atomic(using=connection.alias):
+        run(execute(attempt))
+    if connection.vendor == "postgresql":  # a step's commit has a deadline, which here would outlast the step
+        with connection.cursor() as cursor:
+            cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+    while len(connection.run_on_commit) > earlier:  # outside a test, these would have run by now
+        try:
+            connection.run_on_commit.pop(earlier)[1]()
+        except Exception:
+            logs.logger.exception("An on_commit callback failed after its step had committed")

@@ -1,0 +1,153 @@
+"""A private store, a fake clock, and a worker that runs only when told."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Self
+
+from towline._client.arguments import TaskLike, task_names
+from towline._client.async_client import AsyncClient
+from towline._client.backend import Backend, backend_for
+from towline._client.client import Client
+from towline._drivers.address import with_namespace
+from towline._model import clock
+from towline._model.errors import Cancel, ConfigError
+from towline._model.events import Event
+from towline._model.job import Job
+from towline._model.registry import Registry
+from towline._ops import schedules
+from towline._worker import handlers
+from towline._worker.engine import Engine
+from towline._worker.loop import Until
+from towline._worker.worker import Worker
+
+
+class Sandbox:
+    """Runs the tasks of `registries` on a private SQLite store, or in a private namespace at `url`.
+
+    The clients in `capture` point at it until the `with` block ends. The clock starts at `now` and moves only by
+    `advance`. Jobs run one at a time and retries have no jitter, so a test goes the same way every time.
+    """
+
+    def __init__(
+        self,
+        *registries: Registry,
+        url: str | None = None,
+        capture: Iterable[Client | AsyncClient] = (),
+        now: datetime | None = None,
+    ) -> None:
+        # Outside the block they must not fall back on TOWLINE_URL, which may name a real store.
+        self.client = Client("sqlite:///:memory:", notify=False)
+        self.async_client = AsyncClient("sqlite:///:memory:", notify=False)
+        captured = list(capture) if isinstance(capture, Iterable) else [capture]
+        if not all(isinstance(each, Client | AsyncClient) for each in captured):
+            raise ConfigError("capture takes a list of Client and AsyncClient objects")
+        self._clients = [self.client, self.async_client, *captured]
+        self._url = url
+        self._now = time.time_ns() // 1000 if now is None else clock.instant(now, "now")
+        self._raised: list[BaseException] = []
+        self._engine: Engine | None = None
+        self._raise_errors = True
+        # Like the application's own worker, ours takes its settings from the application's client.
+        model = captured[0] if captured else self.client
+        worker = Worker(model, *(registries or [Registry()]), concurrency=1, id="sandbox", listeners=[self._notice])
+        self._config = worker._config
+        self._backend: Backend | None = None
+        self._exits = ExitStack()
+
+    @property
+    def now(self) -> datetime:
+        """The time on its clock."""
+        return clock.to_datetime(self._now)
+
+    def advance(self, seconds: clock.Duration) -> None:
+        """Move the clock. Nothing runs until the next drain."""
+        if (later := self._now + clock.micros(clock.seconds(seconds, "advance"))) >= clock.FOREVER:
+            raise ConfigError("the clock can only be advanced by a finite time")
+        self._now = later
+
+    def drain(self, *, raise_errors: bool = True) -> None:
+        """Run every job that can run now, and those that they lead to.
+
+        The first exception from a handler is stored as usual, then ends the drain and is raised here.
+        """
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            raise ConfigError("drain() blocks, and this thread has an event loop; use `await box.adrain()`")
+        asyncio.run(self.adrain(raise_errors=raise_errors))
+
+    async def adrain(self, *, raise_errors: bool = True) -> None:
+        """`drain` on the caller's loop."""
+        self._raise_errors = raise_errors
+        engine = self._engine = self._make_engine(self._check_open())
+        try:
+            await engine.open()
+            await engine.chores.tick(self._now)
+            await engine.loop.run(Until.IDLE)
+            while not self._raised and (await engine.chores.tick(self._now))[0]:  # ticks that waited for the last job
+                await engine.loop.run(Until.IDLE)
+            await engine.chores.tidy()
+        finally:
+            self._engine = None
+            await engine.close()
+        if self._raised:
+            raised, self._raised = self._raised, []
+            raise raised[0]
+
+    def enqueued(self, task: TaskLike | None = None) -> list[Job]:
+        """The jobs that were enqueued as `task`, or all jobs, in any state, oldest first."""
+        self._check_open()
+        names = task and task_names(task)
+        return [job for job in self.client.jobs() if not names or job.origin in names][::-1]
+
+    def __enter__(self) -> Self:
+        with ExitStack() as exits:
+            backend = self._backend = self._open_backend(exits)
+            exits.callback(setattr, self, "_backend", None)
+            for core in (client._core for client in self._clients):
+                exits.callback(vars(core).update, opened=core.opened, lent=core.lent)
+                core.opened, core.lent = backend, True
+            self._install(exits)
+            # Schedules count from now, as they would from a worker's start.
+            timetable = handlers.schedules(self._config.registries)
+            self.client._do(self.client._core.write(None, schedules.tick, timetable, self._now))
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._exits.close()
+
+    def _open_backend(self, exits: ExitStack) -> Backend:
+        url = with_namespace(self._url, f"sandbox_{secrets.token_hex(6)}") if self._url else "sqlite:///:memory:"
+        backend = backend_for(url, False)
+        backend.store.clock = lambda: self._now
+        exits.callback(backend.close)
+        return backend
+
+    def _install(self, exits: ExitStack) -> None:
+        self.client.migrate()
+        if self._url:
+            exits.callback(lambda: self.client._do(self.client._core.read(None, lambda unit: unit.uninstall())))
+
+    def _make_engine(self, backend: Backend) -> Engine:
+        engine = Engine(self._config, backend.twin())
+        for name, handler in engine.handlers.items():
+            settings = replace(handler.settings, retry=replace(handler.settings.retry, jitter=0))
+            engine.handlers[name] = replace(handler, settings=settings)
+        return engine
+
+    def _check_open(self) -> Backend:
+        if self._backend is None:
+            raise ConfigError("a Sandbox works only inside its `with` block")
+        return self._backend
+
+    def _notice(self, event: Event) -> None:
+        if self._raise_errors and event.exception and not isinstance(event.exception, Cancel) and self._engine:
+            self._raised.append(event.exception)
+            self._engine.stop()
