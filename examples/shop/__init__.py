@@ -1,0 +1,1 @@
+"""A shop on FastAPI and SQLAlchemy. The README tells how to run it."""
