@@ -1,0 +1,142 @@
+"""Fixtures for every test. One that uses `store`, `url`, `client` or `async_client` runs once on each store.
+
+Servers come from TOWLINE_TEST_POSTGRES, _MARIADB, _MYSQL, _REDIS and _NATS, or are started when first needed. They are
+shared, so a test that stops or reconfigures a server starts its own from `tests.support.servers`.
+"""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import processes, servers
+from tests.support.needs import missing
+from tests.support.proxy import Proxy
+from tests.support.stores import private_namespace
+
+STORES = ["sqlite", "postgres", "mariadb", "mysql", "redis"]
+
+# "pgbouncer" is PostgreSQL behind a pooler in transaction mode. It runs PostgreSQL's tests, and only when asked for.
+_KNOWN_STORES = ["sqlite", "postgres", "mariadb", "mysql", "redis", "pgbouncer"]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store", action="append", choices=_KNOWN_STORES, help="run per-store tests on this store only (repeatable)"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "stores(*names): run a per-store test on these stores only")
+    config.addinivalue_line("markers", "long: MariaDB stands for MySQL too, unless TOWLINE_TEST_MATRIX=full")
+    # A developer's own settings must not lead a test to their real database.
+    for name in list(os.environ):
+        if name.startswith("TOWLINE_") and not name.startswith("TOWLINE_TEST_"):
+            del os.environ[name]
+
+
+def pytest_generate_tests(metafunc):
+    if "store" not in metafunc.fixturenames:
+        return
+    brief = metafunc.definition.get_closest_marker("long") and os.environ.get("TOWLINE_TEST_MATRIX") != "full"
+    stores = metafunc.config.getoption("store") or [store for store in STORES if not (brief and store == "mysql")]
+    for marker in metafunc.definition.iter_markers("stores"):
+        if not marker.args or not set(marker.args) <= set(_KNOWN_STORES):
+            pytest.fail(f"stores{marker.args} must name some of {_KNOWN_STORES}", pytrace=False)
+        stores = [store for store in stores if _kind(store) in marker.args]
+    none = pytest.param("none", marks=pytest.mark.skip(reason="it is for a store that is not in this run"))
+    metafunc.parametrize("store", stores or [none], indirect=True)
+
+
+def _kind(store):
+    return "postgres" if store == "pgbouncer" else store
+
+
+def _shared(server_class, variable):
+    if url := os.environ.get(variable):
+        try:
+            server_class.ping(url)
+        except Exception as error:
+            missing(f"the server in {variable} does not answer: {error}")
+        yield url
+    else:
+        with server_class() as server:
+            yield server.url
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    yield from _shared(servers.Postgres, "TOWLINE_TEST_POSTGRES")
+
+
+@pytest.fixture(scope="session")
+def mariadb_url():
+    yield from _shared(servers.MariaDB, "TOWLINE_TEST_MARIADB")
+
+
+@pytest.fixture(scope="session")
+def mysql_url():
+    yield from _shared(servers.MySQL, "TOWLINE_TEST_MYSQL")
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    yield from _shared(servers.Redis, "TOWLINE_TEST_REDIS")
+
+
+@pytest.fixture(scope="session")
+def nats_url():
+    yield from _shared(servers.Nats, "TOWLINE_TEST_NATS")
+
+
+@pytest.fixture
+def store(request):
+    """The name of the kind of store that this run of the test is on."""
+    return _kind(request.param)
+
+
+@pytest.fixture
+def url(request, store, tmp_path):
+    """An empty, unmigrated store that is this test's alone."""
+    if store == "sqlite":
+        yield f"sqlite:///{tmp_path / 'jobs.db'}"
+    else:
+        with private_namespace(request.getfixturevalue(f"{store}_url")) as url, ExitStack() as stack:
+            if request.node.callspec.params["store"] == "pgbouncer":
+                # One for each test, so that what it sets in a session cannot reach the next.
+                url = stack.enter_context(servers.PgBouncer(url)).url
+            yield url
+
+
+@pytest.fixture
+def client(url):
+    import towline
+
+    with towline.Client(url) as client:
+        client.migrate()
+        yield client
+
+
+@pytest.fixture
+async def async_client(url):
+    import towline
+
+    async with towline.AsyncClient(url) as client:
+        await client.migrate()
+        yield client
+
+
+@pytest.fixture
+def proxy(store, url):
+    """A `Proxy` in front of `url`."""
+    if store == "sqlite":
+        pytest.skip("SQLite has no network to break")
+    with Proxy(url) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def start_worker(url):
+    """`start_worker("tests.some.jobs", "--burst")` runs a worker process on `url`, until the test ends at most."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(processes.worker(*arguments, **{"url": url, **options}))

@@ -1,0 +1,90 @@
+import math
+import threading
+from datetime import UTC, datetime
+
+from django.db import DatabaseError, connection, transaction
+
+import towline
+from shop import jobs
+from shop.models import Note
+from towline.django import TestCase, async_client, client
+
+
+def notes():
+    return sorted(Note.objects.values_list("text", flat=True))
+
+
+class SandboxTests(TestCase):
+    towline_now = datetime(2028, 2, 29, tzinfo=UTC)
+
+    def setUp(self):  # without super(), on purpose
+        jobs.committed.clear()
+        self.assertEqual(self.towline.enqueued(), [])
+
+    def test_a_step_commits_with_its_writes_and_its_jobs(self):
+        job = client.enqueue(jobs.write.bind("a"))
+        self.towline.drain()
+        self.assertEqual((client.wait(job), notes(), jobs.committed), ("a", ["a"], ["a"]))
+        self.assertEqual([each.output for each in self.towline.enqueued(jobs.echo)], ["a"])
+
+    def test_a_failed_step_leaves_nothing(self):
+        for then, error, message in [
+            ("raise", ValueError, "a"),
+            ("mark", towline.TransactionError, "marked for rollback"),
+            ("swallow", towline.TransactionError, "marked for rollback"),
+        ]:
+            with self.subTest(then):
+                job = client.enqueue(jobs.write.bind("a", then))
+                with self.assertRaisesMessage(error, message):
+                    self.towline.drain()
+                self.assertEqual(client.get(job).state, "dead")
+                self.assertEqual((notes(), jobs.committed, self.towline.enqueued(jobs.echo)), ([], [], []))
+
+    def test_what_was_prepared_stays(self):
+        client.enqueue(jobs.staged.bind())
+        self.towline.drain(raise_errors=False)
+        self.assertEqual(notes(), ["prepared"])
+
+    def test_a_failed_statement_does_not_spoil_the_test(self):
+        Note.objects.create(text="kept")
+        job = client.enqueue(jobs.bad_sql.bind())
+        with self.assertRaises(DatabaseError):
+            self.towline.drain()
+        self.assertEqual((client.get(job).state, notes()), ("dead", ["kept"]))
+
+    def test_handlers_run_on_the_tests_thread_even_process_tasks(self):
+        job = client.enqueue(jobs.thread.bind())
+        client.enqueue(jobs.in_child.bind("child"))
+        self.towline.drain()
+        self.assertEqual((client.wait(job), notes()), (threading.get_ident(), ["child"]))
+
+    def test_the_clock_moves_delays_and_schedules(self):
+        job = client.enqueue(jobs.echo.bind("later"), delay=4 * 3600)
+        self.towline.advance(3 * 3600)
+        self.towline.drain()
+        self.assertEqual([each.state for each in self.towline.enqueued()], ["scheduled", "completed"])
+        self.towline.advance(3600)
+        self.towline.drain()
+        self.assertEqual(client.wait(job, timeout=0), "later")
+
+    def test_an_async_task_is_refused_atomic(self):
+        client.enqueue(jobs.begin_async.bind())
+        with self.assertRaisesMessage(towline.TransactionError, "make the task a plain `def`"):
+            self.towline.drain()
+
+    async def test_an_async_test_with_an_async_task(self):
+        await async_client.enqueue(jobs.write_async.bind("a"))
+        await self.towline.adrain()
+        self.assertEqual(await Note.objects.acount(), 1)
+        self.assertEqual([job.state async for job in async_client.jobs()], ["completed", "completed"])
+
+    def test_a_refusal_leaves_the_transaction_usable(self):
+        job = client.enqueue(jobs.echo.bind("a"), delay=math.inf)
+        with transaction.atomic():
+            with self.assertRaises(towline.WrongStep):
+                client.complete(job, expect=jobs.write)
+            with self.assertRaises(towline.JobNotFound):
+                client.get(job.id + 1000)
+            self.assertFalse(connection.needs_rollback)
+            client.complete(client.get(job, lock=True), "b")
+        self.assertEqual(client.wait(job), "b")

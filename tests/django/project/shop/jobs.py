@@ -1,0 +1,92 @@
+import os
+import threading
+from contextlib import suppress
+
+from asgiref.sync import sync_to_async
+from django.db import IntegrityError, connection, transaction
+
+import towline
+from shop.models import Note
+from towline.django import async_client, atomic, client
+
+tasks = towline.Registry(retry=towline.Retry(max_attempts=1))
+committed = []
+
+
+@tasks.task
+def write(ctx: towline.Context, text: str, then: str = "return") -> str:
+    ctx.begin(atomic)
+    Note.objects.create(text=text)
+    client.enqueue(echo.bind(text))
+    transaction.on_commit(lambda: committed.append(text))
+    if then == "raise":
+        raise ValueError(text)
+    if then == "mark":
+        transaction.set_rollback(True)
+    if then == "swallow":
+        with suppress(IntegrityError):
+            Note.objects.create(text=text)
+    return text
+
+
+@tasks.task
+def staged(ctx: towline.Context) -> None:
+    with ctx.prepare(atomic):
+        Note.objects.create(text="prepared")
+    ctx.begin(atomic)
+    Note.objects.create(text="begun")
+    raise ValueError("late")
+
+
+@tasks.task
+def echo(text: str) -> str:
+    return text
+
+
+@tasks.task
+def bad_sql() -> None:
+    connection.cursor().execute("SELECT * FROM nowhere")
+
+
+@tasks.task
+def thread() -> int:
+    return threading.get_ident()
+
+
+@tasks.task(process=True)
+def in_child(ctx: towline.Context, text: str) -> tuple[int, bool]:
+    fresh = connection.connection is None
+    ctx.begin(atomic)
+    Note.objects.create(text=text)
+    return os.getpid(), fresh
+
+
+@tasks.task
+def break_connection() -> int:
+    count = Note.objects.count()
+    connection.connection.close()
+    return count
+
+
+@tasks.task
+async def break_connection_async() -> int:
+    return await sync_to_async(break_connection)()
+
+
+@tasks.task
+async def write_async(text: str) -> None:
+    await Note.objects.acreate(text=text)
+    await async_client.enqueue(echo.bind(text))
+
+
+@tasks.task
+async def begin_async(ctx: towline.AsyncContext) -> None:
+    await ctx.begin(atomic)
+
+
+@tasks.task
+def nightly() -> None:
+    pass
+
+
+tasks.cron("0 3 29 2 *", nightly.bind())

@@ -1,0 +1,123 @@
+"""Runs the cases in project/shop/ and the gallery's tests under Django's own test runner."""
+
+import json
+import os
+import secrets
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from tests.support.needs import need_module
+from tests.support.processes import ROOT, Process
+from towline._drivers.address import parse
+from towline._store import open_store
+
+PROJECT = Path(__file__).parent / "project"
+SQLITE = "django.db.backends.sqlite3"
+
+
+def run(*arguments, databases, python=sys.executable, status=0, **settings):
+    env = {
+        "DJANGO_SETTINGS_MODULE": "settings",
+        "DATABASES": json.dumps(databases),
+        "SETTINGS": json.dumps(settings),
+        "PYTHONPATH": os.pathsep.join([str(PROJECT), str(ROOT / "src")]),
+    }
+    become = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
+    with Process("-c", become, python, *arguments, env=env, cwd=PROJECT) as process:
+        assert process.wait(150) == status, process.output
+        return process.output
+
+
+def manage(*arguments, **options):
+    return run("-m", "django", *arguments, **options)
+
+
+def database(request, store, tmp_path):
+    if store == "sqlite":
+        return {"ENGINE": SQLITE, "NAME": str(tmp_path / "real.db"), "TEST": {"NAME": str(tmp_path / "a test?.db")}}
+    if store != "postgres":
+        need_module("MySQLdb")
+    url = urlsplit(request.getfixturevalue(f"{store}_url"))
+    return {
+        "ENGINE": f"django.db.backends.{'postgresql' if store == 'postgres' else 'mysql'}",
+        "NAME": url.path[1:],
+        "USER": unquote(url.username or ""),
+        "PASSWORD": unquote(url.password or ""),
+        "HOST": url.hostname,
+        "PORT": url.port or "",
+        "TEST": {"NAME": f"t_{secrets.token_hex(5)}"},
+    }
+
+
+def cases(entry, *labels, **options):
+    output = manage(
+        "test", "--noinput", "-v2", "--pattern", "cases_*.py", *labels, databases={"default": entry}, **options
+    )
+    assert "SandboxTests" in output
+    return output
+
+
+def tables(file):
+    with closing(sqlite3.connect(file)) as connection:
+        return {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+
+
+@pytest.mark.stores("sqlite", "postgres", "mariadb", "mysql")
+def test_a_project(request, store, tmp_path):
+    cases(database(request, store, tmp_path))
+    assert "towline_jobs" not in tables(tmp_path / "real.db")
+
+
+@pytest.mark.stores("postgres")
+def test_a_project_on_django_6(request, store, tmp_path, django6_python):
+    assert "BackendTests" in cases(database(request, store, tmp_path), python=django6_python)
+
+
+def test_a_database_in_memory_on_django_6(django6_python):
+    assert "BackendTests" in cases({"ENGINE": SQLITE, "NAME": ":memory:"}, python=django6_python)
+
+
+def test_a_test_database_that_skips_migrations():
+    cases({"ENGINE": SQLITE, "NAME": ":memory:", "TEST": {"MIGRATE": False}}, "shop.cases_sandbox")
+
+
+def test_the_gallery():
+    env = {"DJANGO_SETTINGS_MODULE": "config.settings"}
+    with Process("manage.py", "test", cwd=ROOT / "examples" / "gallery", env=env) as process:
+        assert process.wait(120) == 0
+        assert "Ran 0 tests" not in process.output
+
+
+@pytest.mark.parametrize("routers", [[], ["shop.hooks.NoJobs"]])
+def test_the_schema_goes_to_its_database_if_the_routers_agree(tmp_path, routers):
+    databases = {name: {"ENGINE": SQLITE, "NAME": str(tmp_path / name)} for name in ("default", "jobs")}
+    script = """
+import django, sys
+from django.core.management import call_command
+django.setup()
+assert "django.test" not in sys.modules
+call_command("migrate")
+call_command("migrate", database="jobs")
+"""
+    run("-c", script, databases=databases, TOWLINE={"DATABASE": "jobs", "NAMESPACE": "q"}, DATABASE_ROUTERS=routers)
+    assert ("q_jobs" in tables(tmp_path / "jobs")) == (not routers)
+    assert "q_jobs" not in tables(tmp_path / "default")
+
+
+def test_an_option_that_cannot_be_carried_over_is_named():
+    entry = {"ENGINE": "django.db.backends.postgresql", "NAME": "shop", "PASSWORD": "hush", "OPTIONS": {"tea": 1}}
+    output = manage("check", databases={"default": entry}, status=1)
+    assert "towline.E001" in output and "'tea'" in output and "hush" not in output
+    manage("check", databases={"default": entry}, TOWLINE={"OPTIONS": {}})
+
+
+@pytest.mark.parametrize("url", ["sqlite:///jobs.db", "postgresql:///jobs", "mysql://localhost/jobs"])
+def test_each_version_of_the_schema_has_its_migration(url):
+    files = sorted(ROOT.glob("src/towline/django/migrations/0*.py"))
+    assert len(files) == open_store(parse(url)).version
+    assert all(f"to_version({number})" in file.read_text() for number, file in enumerate(files, 1))

@@ -1,0 +1,50 @@
+from types import SimpleNamespace
+
+import pytest
+
+from towline import ConfigError
+from towline._drivers import driver_for
+from towline._drivers.address import parse
+from towline.django._urls import url_for
+
+
+def address(vendor, options, **parts):
+    settings = dict.fromkeys(("USER", "PASSWORD", "HOST", "PORT"), "") | {"NAME": "shop"} | parts
+    entry = SimpleNamespace(vendor=vendor, display_name=vendor, alias="default", settings_dict=settings)
+    entry.is_in_memory_db = lambda: False
+    driver_for(found := parse(url_for(entry, options)))
+    return found
+
+
+@pytest.mark.parametrize("vendor", ["postgresql", "mysql"])
+def test_any_character_survives(vendor):
+    odd = "a@b:/?#%+ é"
+    found = address(vendor, {}, USER=odd, PASSWORD=odd, NAME=odd, HOST="::1", PORT=99)
+    assert (found.user, found.password, found.database, found.hosts) == (odd, odd, odd, (("::1", 99),))
+
+
+def test_postgres_options():
+    options = {"sslmode": "require", "pool": True, "assume_role": "a b", "options": "-c search_path=x+y"}
+    found = address("postgresql", options, HOST="/run/postgresql")
+    assert found.hosts == (("/run/postgresql", None),)
+    assert dict(found.options) == {"sslmode": "require", "options": r"-c search_path=x+y -c role=a\ b"}
+    assert dict(address("postgresql", {}, HOST="a,b", PORT="1,2").options) == {"host": "a,b", "port": "1,2"}
+
+
+def test_mysql_options():
+    found = address("mysql", {"ssl": {"ca": "/ca.pem"}, "passwd": "x", "sql_mode": "ANSI"}, HOST="/run/my.sock")
+    assert (found.password, dict(found.options)) == ("x", {"unix_socket": "/run/my.sock", "ssl_ca": "/ca.pem"})
+
+
+@pytest.mark.parametrize(
+    ("vendor", "options", "name", "named"),
+    [
+        ("mysql", {"read_default_file": "/my.cnf"}, "shop", "read_default_file"),
+        ("mysql", {"ssl": {"cipher": "x"}}, "shop", "ssl_cipher"),
+        ("sqlite", {}, "file:shop.db?mode=ro", "mode=ro"),
+        ("oracle", {}, "shop", "is oracle"),
+    ],
+)
+def test_what_cannot_be_carried_over_is_named(vendor, options, name, named):
+    with pytest.raises(ConfigError, match=named):
+        address(vendor, options, NAME=name)

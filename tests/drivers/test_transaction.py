@@ -1,0 +1,281 @@
+import asyncio
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
+
+import pytest
+
+from tests.drivers.libraries import SOURCES, SQL, Way, django_alias, done, each, entered, execute
+from tests.drivers.notes import report_mode, statements
+from tests.support.needs import need_module
+from tests.support.stores import connect, driver_url, query
+from towline._drivers import driver_for
+from towline._drivers.address import parse
+from towline._model.errors import TransactionError
+
+pytestmark = pytest.mark.stores(*SQL)
+
+
+def lent(awaits):
+    @asynccontextmanager
+    async def setup(url):
+        driver = driver_for(parse(url))
+        lender = driver.async_lender(1) if awaits else driver.lender(1)
+        try:
+            yield lender
+        finally:
+            await done(lender.close())
+
+    return Way("lent-async" if awaits else "lent", SQL, awaits, setup)
+
+
+LENT = [lent(False), lent(True)]
+ALL = [*LENT, *SOURCES]
+
+
+@asynccontextmanager
+async def step(driver, way, source):
+    async with entered(source()) as db:
+        transaction = driver.async_transaction(db) if way.awaits else driver.transaction(db)
+        await done(transaction.begin())
+        try:
+            yield db, transaction
+        finally:
+            await done(transaction.rollback())
+
+
+@each([way for way in ALL if way.awaits])
+async def test_a_handler_cancelled_in_a_statement_commits_nothing(way, url, store, driver, notes):
+    slow = {
+        "sqlite": "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 300000) SELECT max(i) FROM n",
+        "postgres": "SELECT pg_sleep(0.2)",
+    }.get(store, "SELECT sleep(0.2)")
+    async with way.open(url) as source:
+        with pytest.raises(TimeoutError):
+            async with step(driver, way, source) as (db, _):
+                await execute(db, notes.insert(1))
+                async with asyncio.timeout(0.01):
+                    while True:
+                        await execute(db, slow)
+        async with step(driver, way, source) as (db, transaction):
+            await execute(db, notes.insert(2))
+            await transaction.commit()
+    assert notes.ids() == [2]
+
+
+@pytest.mark.stores("postgres")
+@each([way for way in ALL if way.name.startswith(("lent", "asyncpg", "psycopg-"))])
+async def test_a_handler_can_nest_a_transaction(way, url, driver, notes):
+    async with way.open(url) as source, step(driver, way, source) as (db, transaction):
+        async with entered(db.transaction()):
+            await done(execute(db, notes.insert(1)))
+        with pytest.raises(Exception, match="duplicate key"):
+            async with entered(db.transaction()):
+                await done(execute(db, notes.insert(2)))
+                await done(execute(db, notes.insert(1)))
+        assert notes.ids() == []
+        await done(transaction.run(report_mode))
+        await done(transaction.commit())
+    assert notes.ids() == [1]
+
+
+@pytest.mark.stores("postgres")
+@each(LENT)
+async def test_a_step_costs_no_extra_round_trip(way, proxy, driver, notes):
+    async with way.open(proxy.url) as source:
+        for id in range(2):
+            before = proxy.requests
+            async with step(driver, way, source) as (_, transaction):
+                await done(transaction.run(statements(notes.insert(id))))
+                await done(transaction.commit())
+        assert proxy.requests - before == 3
+
+
+@each(LENT)
+async def test_a_lender_hands_on_only_sound_connections(way, url, notes):
+    async with way.open(url) as source:
+        async with entered(source()) as first:
+            pass
+        async with entered(source()) as db:
+            assert db is first
+            await done(execute(db, "BEGIN"))
+            await done(execute(db, notes.insert(1)))
+        async with entered(source()) as db:
+            assert db is not first
+            await done(db.close())
+        async with entered(source()) as db:
+            await done(execute(db, "SELECT 1"))
+    assert notes.ids() == []
+
+
+async def test_handlers_queue_for_connections(driver, store, notes):
+    lender, out, most = driver.async_lender(2), set(), 0
+
+    async def handler(id):
+        nonlocal most
+        async with step(driver, LENT[1], lender) as (db, transaction):
+            out.add(id)
+            most = max(most, len(out))
+            await execute(db, notes.insert(id))
+            await transaction.commit()
+            out.remove(id)
+
+    await asyncio.gather(*map(handler, range(10)))
+    await lender.close()
+    assert notes.ids() == list(range(10))
+    assert most <= (1 if store == "sqlite" else 2)
+
+
+@pytest.mark.stores("sqlite")
+def test_an_orms_pending_writes_are_flushed(url, driver, notes):
+    sqlalchemy, orm = need_module("sqlalchemy"), need_module("sqlalchemy.orm")
+
+    class Note(orm.declarative_base()):
+        __tablename__ = notes.table
+        id = sqlalchemy.Column(sqlalchemy.BigInteger, primary_key=True)
+
+    with orm.Session(sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)) as session:
+        transaction = driver.transaction(session)
+        transaction.begin()
+        session.add(Note(id=7))
+        assert transaction.run(statements(f"SELECT id FROM {notes.table}")) == [(7,)]
+        transaction.commit()
+
+        transaction = driver.transaction(session)
+        transaction.begin()
+        session.add(Note(id=7))
+        with pytest.raises(sqlalchemy.exc.IntegrityError):
+            session.flush()
+        with pytest.raises(TransactionError, match="a statement failed"):
+            transaction.commit()
+    assert notes.ids() == [7]
+
+
+@pytest.mark.stores("sqlite")
+@each([*LENT, *(way for way in SOURCES if way.name.endswith(("Session.begin", "django")))])
+async def test_begin_outwaits_the_busy_timeout(way, url, driver, notes):
+    with closing(sqlite3.connect(driver.address.database, check_same_thread=False)) as application:
+        application.execute(notes.insert(1))
+        timer = threading.Timer(0.7, application.commit)
+        timer.start()
+        async with way.open(url) as source, step(driver, way, source) as (_, transaction):
+            assert await done(transaction.run(statements(f"SELECT id FROM {notes.table}"))) == [(1,)]
+        timer.join()
+
+
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize("doing", ["nothing", "reading", "a long statement"])
+def test_an_interrupt_frees_sqlite_and_ends_the_handlers_writes(driver, notes, doing):
+    lender = driver.lender(1)
+    with lender() as db, ThreadPoolExecutor() as threads:
+        transaction = driver.transaction(db)
+        transaction.begin()
+        db.execute(notes.insert(1))
+        endless = "WITH RECURSIVE n (i) AS (SELECT {} UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
+        if doing == "reading":
+            cursor = db.execute(endless.format(1, "i"))
+            assert cursor.fetchone() == (1,)
+        if doing == "a long statement":
+            started = threading.Event()
+            db.create_function("started", 0, lambda: started.set() or 1)
+            running = threads.submit(db.execute, endless.format("started()", "max(i)"))
+            assert started.wait(30)
+        transaction.interrupt()
+        if doing == "a long statement":
+            assert "interrupted" in str(running.exception(30))
+        query(notes.url, "BEGIN IMMEDIATE")  # It waits for the lock.
+        with pytest.raises(sqlite3.OperationalError, match="readonly"):
+            db.execute(notes.insert(2))
+        with pytest.raises(TransactionError, match="aborted"):
+            transaction.commit()
+        cursor = None
+    with lender() as db:
+        db.execute(notes.insert(3))
+        db.commit()
+    lender.close()
+    assert notes.ids() == [3]
+
+
+@pytest.mark.stores("sqlite")
+def test_an_interrupt_ends_the_wait_for_the_lock(url, driver, notes):
+    lender = driver.lender(1)
+    with closing(connect(url)) as application, lender() as db, ThreadPoolExecutor() as threads:
+        application.execute("BEGIN IMMEDIATE")
+        transaction = driver.transaction(db)
+        waiting = threads.submit(transaction.begin)
+        transaction.interrupt()
+        assert isinstance(waiting.exception(30), TransactionError)
+    lender.close()
+
+
+@pytest.mark.stores("sqlite")
+def test_an_interrupt_between_two_tries_for_the_lock_is_reported_as_one(url, driver, notes):
+    lender = driver.lender(1)
+    with closing(connect(url)) as application, lender() as db:
+        application.execute("BEGIN IMMEDIATE")
+        transaction = driver.transaction(db)
+        assert not transaction.try_begin()
+        transaction.interrupt()
+        for thread in threading.enumerate():
+            if thread.name == "towline-interrupt":
+                thread.join(30)
+        with pytest.raises(TransactionError, match="aborted"):
+            transaction.try_begin()
+    lender.close()
+
+
+@pytest.mark.stores("sqlite")
+def test_a_lent_sqlite_connection_refuses_hidden_commits(driver):
+    lender = driver.lender(1)
+    with lender() as db:
+        with pytest.raises(TransactionError, match="would commit"), db:
+            pass
+        with pytest.raises(TransactionError, match="would commit"):
+            db.executescript("SELECT 1")
+    lender.close()
+
+
+@pytest.fixture
+def django(url):
+    with django_alias(driver_url(url)) as alias:
+        yield need_module("django.db").connections[alias]
+
+
+def begun(driver, connection):
+    transaction = driver.transaction(connection)
+    transaction.begin()
+    return transaction
+
+
+def test_django_marked_for_rollback(driver, django, notes):
+    transaction = begun(driver, django)
+    execute(django, notes.insert(1))
+    django.set_rollback(True)
+    with pytest.raises(TransactionError, match="marked for rollback"):
+        transaction.run(report_mode)
+    transaction.rollback()
+    assert not django.in_atomic_block
+    assert notes.ids() == []
+
+
+def test_django_callbacks_follow_the_commit_and_cannot_fail_it(driver, django, notes, caplog):
+    seen = []
+    transaction = begun(driver, django)
+    execute(django, notes.insert(1))
+    django.on_commit(lambda: seen.append(notes.ids()))
+    django.on_commit(lambda: 1 / 0)
+    transaction.commit()
+    assert seen == [[1]]
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_django_inside_a_test_cases_transaction(driver, django, notes):
+    with need_module("django.db.transaction").atomic(using=django.alias):
+        for id, ending in [(1, "commit"), (2, "rollback"), (3, "commit")]:
+            transaction = begun(driver, django)
+            transaction.run(statements(notes.insert(id)))
+            getattr(transaction, ending)()
+        assert driver.borrow(django).run(statements(f"SELECT id FROM {notes.table} ORDER BY id")) == [(1,), (3,)]
+        django.set_rollback(True)
+    assert notes.ids() == []

@@ -1,0 +1,79 @@
+"""Each store call of a scenario fails in turn, before it takes effect and after, and no promise is broken."""
+
+import itertools
+import logging
+import os
+
+import pytest
+
+import towline
+from tests.faults import sweep_scenarios as scenarios
+from tests.faults.saboteur import AFTER, BEFORE, RESENT, Saboteur
+from tests.support.network import with_options
+
+pytestmark = pytest.mark.long
+
+SCENARIOS = ["enqueues", "chain", "fan_out", "fan_in", "limit", "retry", "backlog", "tick", "rescue", "shift"]
+
+
+@pytest.fixture
+def shop(store, url, monkeypatch):
+    # A worker rests for many times as long as a look at the store took, which only makes a slow machine slower.
+    monkeypatch.setattr("towline._worker.budget.Budget.spend", lambda *args, **kwargs: None)
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # PyMySQL reads them all for each connection
+    with scenarios.Shop(with_options(url, synchronous="OFF") if store == "sqlite" else url) as shop:
+        yield shop
+
+
+def sweep(scenario, shop, saboteur):
+    """Run it until it makes no call that has not been failed in an earlier run."""
+    scenario(shop, 100)  # connections are opened, and Redis learns its scripts
+    shop.check()
+    for n in itertools.count(200, 100):
+        try:
+            with saboteur.run():
+                scenario(shop, n)
+            shop.check()
+        except Exception as error:
+            error.add_note(f"in the run from {n}, this call failed {saboteur.when} taking effect: {saboteur.victim}")
+            raise
+        if not saboteur.victim:
+            return
+
+
+def check_every_call(name, when, shop, store, monkeypatch, caplog):
+    caplog.set_level(logging.ERROR, "towline")
+    saboteur = Saboteur(store, when, monkeypatch)
+    sweep(getattr(scenarios, name), shop, saboteur)
+    print(f"swept {store} {name} {when}: {len(saboteur.failed)} calls")  # `pytest -s` gives the manual its figures
+    # The last run went to its end unharmed, and each call of it had been made to raise in an earlier one.
+    assert len(saboteur.calls) >= (5 if when == BEFORE else 2) and set(saboteur.calls) <= set(saboteur.failed)
+    assert saboteur.raised == len(saboteur.failed)
+    assert caplog.messages == []  # no job died, and no error was a surprise to the worker
+
+
+@pytest.mark.parametrize("when", [BEFORE, AFTER])
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_no_failed_call_breaks_a_promise(name, when, shop, store, monkeypatch, caplog):
+    check_every_call(name, when, shop, store, monkeypatch, caplog)
+
+
+@pytest.mark.stores("redis")
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_nor_does_a_call_that_redis_gets_twice(name, shop, store, monkeypatch, caplog):
+    check_every_call(name, RESENT, shop, store, monkeypatch, caplog)
+
+
+@pytest.mark.parametrize("when", [BEFORE, AFTER])
+def test_the_sweep_finds_the_one_call_at_which_a_careless_application_goes_wrong(when, shop, store, monkeypatch):
+    def careless(shop, n):
+        """It takes an error to mean that the job is there, or that it is not, when it can mean either."""
+        post = towline.call("post", {"n": n})
+        try:
+            shop.promise(shop.client.enqueue(post), n, n)
+        except towline.StoreError:
+            shop.entries += [n] if when == BEFORE else []
+        shop.work()
+
+    with pytest.raises(AssertionError, match="the ledger"):
+        sweep(careless, shop, Saboteur(store, when, monkeypatch))

@@ -1,0 +1,1 @@
+"""Real servers, processes and broken networks for the tests. Nothing here imports Towline."""

@@ -1,0 +1,75 @@
+"""MySQL and MariaDB."""
+
+import os
+import subprocess
+
+from tests.support.needs import missing, need_binary
+from tests.support.network import HOST
+from tests.support.servers.base import Server
+from tests.support.stores import query
+
+
+class _MySQLFamily(Server):
+    scheme = None
+    defaults = None
+
+    @property
+    def url(self):
+        return f"{self.scheme}://root@{HOST}:{self.port}/test"
+
+    @staticmethod
+    def ping(url):
+        query(url, "SELECT 1")
+
+    def _options(self, **settings):
+        settings = {"datadir": self.data, "innodb_buffer_pool_size": "64M", **self.defaults, **settings}
+        if os.geteuid() == 0:
+            settings["user"] = "root"
+        return ["--no-defaults", *(f"--{name}={value}" for name, value in settings.items())]
+
+    def _arguments(self):
+        init_file = self.directory / "init.sql"
+        init_file.write_text("CREATE DATABASE IF NOT EXISTS test;\n")
+        settings = {
+            "bind_address": HOST,
+            "port": self.port,
+            "socket": self.directory / "socket",
+            "pid_file": self.directory / "pid",
+            "tmpdir": self.directory,
+            "init_file": init_file,
+            "max_connections": 300,
+            "innodb_flush_log_at_trx_commit": 1 if self.durable else 2,
+        }
+        return self._options(**settings | self.settings)
+
+
+class MariaDB(_MySQLFamily):
+    program = "mariadbd"
+    scheme = "mariadb"
+
+    @property
+    def defaults(self):
+        return {"innodb_log_file_size": "16M"}
+
+    def _create_data(self):
+        options = [*self._options(tmpdir=self.directory), "--auth-root-authentication-method=normal"]
+        self._copy_or_initialise(need_binary("mariadb-install-db"), *options, "--skip-test-db")
+
+
+class MySQL(_MySQLFamily):
+    program = "mysqld"
+    scheme = "mysql"
+
+    @property
+    def defaults(self):
+        # Without TLS, a proxy in front can read the requests.
+        return {"innodb_redo_log_capacity": "16M", "mysqlx": "OFF", "skip_log_bin": "ON", "tls_version": ""}
+
+    def _find_binary(self):
+        binary = super()._find_binary()
+        if "MariaDB" in subprocess.check_output([binary, "--version"], text=True):
+            missing(f"MySQL is not installed ({binary} is MariaDB); .ci/run shows how to get it")
+        return binary
+
+    def _create_data(self):
+        self._copy_or_initialise(self.binary, *self._options(tmpdir=self.directory), "--initialize-insecure")
