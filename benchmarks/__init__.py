@@ -1,0 +1,1 @@
+"""Towline's benchmark. Run it with scripts/bench."""

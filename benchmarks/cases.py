@@ -1,0 +1,195 @@
+"""Every case: which scenario measures which contestant on which store, at what size."""
+
+from dataclasses import dataclass, replace
+
+MILLION = 1_000_000
+QUICK_DIVISORS = {
+    **dict.fromkeys(("samples", "seconds"), 5),
+    **dict.fromkeys(("jobs", "chunk", "partitions", "workers"), 10),
+    "minutes": 50,
+    "crowd": 100,
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    suite: str
+    group: str
+    label: str
+    scenario: str
+    store: str | None
+    contestant: str
+    settings: dict
+
+    @property
+    def name(self):
+        return f"{self.group}/{self.label}"
+
+    def shrunk(self):
+        smaller = {}
+        for key, divisor in QUICK_DIVISORS.items():
+            if value := self.settings.get(key):
+                smaller[key] = value // divisor if value % divisor == 0 else value / divisor
+        return replace(self, settings=self.settings | smaller)
+
+
+CASES = []
+TITLES = {}
+
+
+def group(suite, name, title, scenario, store, members, **shared):
+    """Add cases that are compared with each other. A member's label is `contestant` or `contestant+variant`."""
+    TITLES[name] = title
+    for label, settings in members.items():
+        contestant = f"bare.{store.partition('-')[0]}" if label.startswith("bare") else label.partition("+")[0]
+        CASES.append(Case(suite, name, label, scenario, store, contestant, shared | settings))
+
+
+def jobs(count, **settings):
+    return {"jobs": count, **settings}
+
+
+def each(*labels):
+    return {label: {} for label in labels}
+
+
+POSTGRES_PEERS = ("pgqueuer", "oban", "procrastinate", "graphile")
+SQL_STORES = {"pg": ("postgres", "PostgreSQL"), "sqlite": ("sqlite", "SQLite")}
+
+# fmt: off
+group("core", "pg-drain-100", "PostgreSQL drain, concurrency 100", "basic.drain", "postgres", {
+    "towline": jobs(60_000),
+    "towline+def": jobs(30_000, task="blocking"),
+    "bare": jobs(60_000),
+    "pgqueuer": jobs(20_000),
+    "pgqueuer+uncapped": jobs(20_000, uncapped=True),
+    "oban": jobs(5_000, analyze=False),  # Oban is faster before PostgreSQL has statistics for its table
+    "procrastinate": jobs(1_000),
+}, concurrency=100)
+group("core", "pg-drain-10", "PostgreSQL drain, concurrency 10", "basic.drain", "postgres", {
+    "towline": jobs(20_000),
+    "bare": jobs(20_000),
+    "pgqueuer": jobs(4_000),
+    "oban": jobs(4_000, analyze=False),
+    "procrastinate": jobs(1_000),
+}, concurrency=10)
+group("core", "pg-drain-1000", "PostgreSQL drain, up to 1,000 jobs in flight", "basic.drain", "postgres", {
+    "towline": jobs(60_000),
+    "bare": jobs(60_000),
+    "graphile+batch500": jobs(60_000, concurrency=24, batch=500),
+    "graphile+batch1000": jobs(60_000, concurrency=24, batch=1_000),
+    "pgqueuer": jobs(15_000),
+}, concurrency=1_000)
+group("core", "pg-enqueue", "PostgreSQL enqueue, one at a time", "basic.enqueue", "postgres",
+      each("towline", "bare", *POSTGRES_PEERS), mode="single", seconds=2)
+group("core", "pg-enqueue-tx", "PostgreSQL enqueue in callers' transactions, 16 connections", "basic.enqueue",
+      "postgres", each("towline", "bare", "pgqueuer"), mode="transactions", connections=16, seconds=2)
+group("core", "pg-bulk", "PostgreSQL bulk enqueue, 1,000 jobs a call", "basic.enqueue", "postgres", {
+    "towline": jobs(100_000),
+    "bare": jobs(100_000),
+    "pgqueuer": jobs(50_000),
+    "oban": jobs(5_000),
+    "procrastinate": jobs(15_000),
+    "graphile": jobs(40_000),
+}, mode="bulk")
+group("core", "pg-latency", "PostgreSQL, enqueue to start on an idle worker", "basic.latency", "postgres",
+      each("towline", "bare", *POSTGRES_PEERS), concurrency=10, samples=150)
+group("core", "sqlite-drain", "SQLite drain, concurrency 100, synchronous=FULL", "basic.drain", "sqlite", {
+    "towline": jobs(60_000),
+    "bare": jobs(80_000),
+    "huey": jobs(4_000),
+    "huey+1thread": jobs(4_000, concurrency=1),
+}, concurrency=100)
+group("core", "sqlite-enqueue", "SQLite enqueue, one at a time", "basic.enqueue", "sqlite",
+      each("towline", "bare", "huey"), mode="single", seconds=2)
+group("core", "sqlite-bulk", "SQLite bulk enqueue, 1,000 jobs a call", "basic.enqueue", "sqlite",
+      {"towline": jobs(100_000), "bare": jobs(200_000), "huey": jobs(4_000)}, mode="bulk")
+group("core", "sqlite-latency", "SQLite, enqueue to start across processes", "basic.latency", "sqlite",
+      {"towline": {"concurrency": 10}, "huey": {"concurrency": 1}}, samples=150)
+
+group("transactions", "pg-steps", "Steps that write a row in their own transaction, 10 connections", "basic.drain",
+      "postgres", {
+    "towline": jobs(5_000),
+    "bare": jobs(5_000),
+    "bare+prefetch": jobs(5_000, prefetch=100),
+    "dbos": jobs(300),
+}, task="write", concurrency=10)
+group("transactions", "pg-fan-in", "Fan-in on PostgreSQL", "basic.drain", "postgres", {
+    "towline+plain": jobs(30_000),
+    "towline+10k": jobs(10_000, chunk=10_000, task="child"),
+    "towline+100k": jobs(100_000, chunk=100_000, task="child"),
+}, concurrency=100)
+
+for key, (store, title) in SQL_STORES.items():
+    group("flow", f"{key}-fair", f"A second tenant behind 100,000 jobs, {title}", "flow.fairness", store,
+          each("towline"), task="fair", jobs=100_000, concurrency=10, samples=20, duration=0.02)
+    group("flow", f"{key}-limits", f"The cost of limits, {title}", "scale.crowded", store, {
+        "towline+unlimited": {},
+        "towline+partitions": {"task": "limited", "partitions": 10_000},
+        "towline+beside-limits": {"kind": "throttled", "crowd": 10_000, "also": ["throttled", "limited", "fair"]},
+    }, jobs=30_000, concurrency=100)
+
+for key, (store, title) in SQL_STORES.items():
+    group("scale", f"{key}-crowd", f"Drain beside a million other jobs, {title}", "scale.crowded", store, {
+        "towline+alone": {},
+        "towline+completed": {"kind": "completed", "crowd": MILLION},
+        "towline+scheduled": {"kind": "scheduled", "crowd": MILLION, "also": ["filler"]},
+        "towline+blocked": {"kind": "blocked", "crowd": MILLION, "also": ["filler"]},
+        "towline+throttled": {"kind": "throttled", "crowd": MILLION, "also": ["throttled"]},
+        "towline+unknown": {"kind": "unknown", "crowd": MILLION},
+        "towline+pending": {"kind": "pending", "crowd": MILLION, "also": ["filler"]},
+        "towline+200-tasks": {"task": "varied"},
+        **({"towline+snapshot": jobs(200_000, snapshot=True)} if key == "pg" else {}),
+    }, jobs=40_000, concurrency=100)
+    group("scale", f"{key}-sleepers", f"10,000 sleeping async jobs, {title}", "scale.sleepers", store,
+          each("towline"), task="sleeper", jobs=10_000, seconds=2)
+    group("scale", f"{key}-enqueue-many", f"One enqueue_many call, {title}", "basic.enqueue", store, {
+        "towline+100k": jobs(100_000, chunk=100_000),
+        "towline+1m": jobs(MILLION, chunk=MILLION),
+    }, mode="bulk")
+    group("scale", f"{key}-idle", f"50 idle workers, {title}", "idle.fleet", store,
+          each("towline"), workers=50, seconds=10)
+    group("scale", f"{key}-stats", f"stats() over five million jobs, {title}", "reads.stats", store,
+          each("towline"), crowd=5 * MILLION)
+group("scale", "import", "import towline", "basic.import_time", None, each("towline"))
+
+for key, (store, title) in SQL_STORES.items():
+    group("soak", f"{key}-soak", f"Ten minutes at full speed, {title}", "soak.soak", store,
+          each("towline"), task="fleeting", concurrency=100, minutes=10, once=True)
+
+for sync in ("always", "everysec"):
+    group("stores", f"redis-{sync}", f"Redis drain, concurrency 100, appendfsync {sync}", "basic.drain",
+          f"redis-{sync}", {
+        "towline": jobs(40_000),
+        "bare": jobs(50_000),
+        "taskiq": jobs(6_000),
+        "dramatiq": jobs(4_000),
+        "celery": jobs(1_500),
+        "bullmq": jobs(15_000),
+    }, concurrency=100)
+group("stores", "mariadb-drain", "MariaDB drain, concurrency 100", "basic.drain", "mariadb",
+      {"towline": jobs(30_000), "bare": jobs(30_000), "django_tasks": jobs(500)}, concurrency=100)
+
+group("processes", "cpu", "CPU-bound jobs in two processes, PostgreSQL", "processes.crunch", "postgres",
+      each("towline", "pool"), task="crunch", jobs=200, concurrency=2, report_every=1)
+
+group("pages", "pages", "Dashboard pages over two million jobs, PostgreSQL", "reads.pages", "postgres",
+      each("towline"), crowd=2 * MILLION)
+# fmt: on
+
+SUITES = list(dict.fromkeys(case.suite for case in CASES))
+
+PAGES = {
+    "overview": "/",
+    "jobs": "/jobs",
+    "jobs_by_state": "/jobs?state=dead",
+    "jobs_by_task": "/jobs?task=doomed",
+    "jobs_by_absent_task": "/jobs?task=absent",  # so every state's index is asked
+    "jobs_search": "/jobs?contains=needle",  # in no job, so the scan goes as far as it may
+    "one_job": "/jobs/{id}",
+    "failures": "/failures",
+    "workers": "/workers",
+    "queues": "/queues",
+    "schedules": "/schedules",
+    "limits": "/limits",
+}

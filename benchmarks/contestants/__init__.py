@@ -1,0 +1,1 @@
+"""One adapter per queue, each run in its own process and environment. See protocol.py."""

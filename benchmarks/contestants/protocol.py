@@ -1,0 +1,44 @@
+"""What every adapter shares: the case's settings, and the body of every handler.
+
+An adapter is a module with these, of which `__main__.py` runs one per process:
+
+    async setup()           optional; creates the schema
+    async producer()        a generator that yields (enqueue one job, enqueue n jobs), each plain or async
+    async on(connection)    optional; returns a function that enqueues one job on that asyncpg connection
+    worker()                plain or async; runs until it is killed
+
+A job carries one number: when it was enqueued if its wait is being measured, and otherwise 0.
+Times are CLOCK_MONOTONIC, which all processes share.
+"""
+
+import itertools
+import json
+import os
+import time
+from types import SimpleNamespace
+
+settings = SimpleNamespace(**json.loads(os.environ.get("BENCH_SETTINGS", "{}")))
+_pipe = os.open(settings.pipe, os.O_WRONLY) if vars(settings) else None  # the runner imports tasks but runs none
+_starts = itertools.count(1)
+
+
+def say(kind, *numbers):
+    os.write(_pipe, f"{kind} {' '.join(map(str, numbers))}\n".encode())
+
+
+def hit(sent):
+    """Count a handler's start. The runner is told of few, so that it sleeps while the worker works."""
+    number = next(_starts)
+    if sent:
+        say("waited", time.monotonic() - sent)
+    if number == 1 or number == settings.expected or number % settings.report_every == 0:
+        say("start", number, time.monotonic())
+    if number > settings.expected > 0:
+        say("extra", number)
+    return number
+
+
+def burn(sent):
+    """The CPU-bound job: some tens of milliseconds of plain Python."""
+    hit(sent)
+    return sum(number * number % 7 for number in range(250_000))

@@ -1,0 +1,43 @@
+"""Towline with its defaults, through its public API and its own command line."""
+
+import os
+import sys
+from pathlib import Path
+
+import towline
+
+from . import towline_tasks as tasks
+from .protocol import settings
+
+client = towline.AsyncClient(settings.url)
+
+
+async def setup():
+    async with client:
+        await client.migrate()
+
+
+async def producer():
+    make = tasks.maker(settings)
+
+    def many(count):
+        if settings.task == "child":  # the parent is one of the jobs
+            return client.enqueue(tasks.parent.bind(0).after(*map(make, range(count - 1))))
+        if hasattr(settings, "distinct"):  # Towline sends equal arguments only once, which would flatter it
+            return client.enqueue_many([task.bind(number) for number in range(count)])
+        return client.enqueue_many([make(number) for number in range(count)])
+
+    task = getattr(tasks, settings.task)
+    async with client:
+        yield lambda sent: client.enqueue(task.bind(sent)), many
+
+
+async def on(connection):
+    return lambda sent: client.enqueue(tasks.noop.bind(sent), tx=connection)
+
+
+def worker():
+    program = Path(sys.executable).with_name("towline")
+    registries = [f"{tasks.__name__}:{name}_tasks" for name in (settings.task, *settings.also)]
+    options = ["--url", settings.url, "--concurrency", str(settings.concurrency)]
+    os.execv(program, [program, "worker", *registries, *options, *(["--burst"] if hasattr(settings, "burst") else [])])

@@ -1,0 +1,1 @@
+"""Environments, servers, processes and results: all that is common to every measurement."""

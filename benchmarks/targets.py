@@ -1,0 +1,96 @@
+"""What Towline should reach.
+
+A target reads one metric of a case. With `against`, it is divided by the best of those cases in the same round.
+The verdict goes by the median over rounds.
+"""
+
+from dataclasses import dataclass
+
+from .cases import PAGES, SQL_STORES
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    case: str
+    metric: str
+    against: tuple = ()  # labels in the case's own group
+    at_least: float | None = None
+    at_most: float | None = None
+    against_metric: str | None = None
+
+    @property
+    def rivals(self):
+        return [f"{self.case.partition('/')[0]}/{label}" for label in self.against]
+
+
+PYTHON_PEERS = ("pgqueuer", "oban", "procrastinate")
+HUEY = ("huey", "huey+1thread")
+
+# fmt: off
+TARGETS = [
+    Target("PostgreSQL drain at 100, to PgQueuer", "pg-drain-100/towline", "rate", ("pgqueuer",), at_least=2.2),
+    Target("PostgreSQL drain at 100, to the bare driver", "pg-drain-100/towline", "rate", ("bare",), at_least=0.75),
+    Target("PostgreSQL drain at 10, to the best Python peer", "pg-drain-10/towline", "rate", PYTHON_PEERS,
+           at_least=3.5),
+    Target("PostgreSQL drain at 1,000, to Graphile Worker", "pg-drain-1000/towline", "rate",
+           ("graphile+batch500", "graphile+batch1000"), at_least=1),
+    Target("def handlers, to async ones", "pg-drain-100/towline+def", "rate", ("towline",), at_least=0.6),
+    Target("Single enqueue, to PgQueuer", "pg-enqueue/towline", "rate", ("pgqueuer",), at_least=1.4),
+    Target("Enqueue in 16 transactions, to the bare driver", "pg-enqueue-tx/towline", "rate", ("bare",), at_least=0.8),
+    Target("Bulk enqueue, to PgQueuer", "pg-bulk/towline", "rate", ("pgqueuer",), at_least=1.8),
+    Target("PostgreSQL latency, to the best peer", "pg-latency/towline", "p50_ms", (*PYTHON_PEERS, "graphile"),
+           at_most=0.7),
+    Target("SQLite drain, to Huey", "sqlite-drain/towline", "rate", HUEY, at_least=10),
+    Target("SQLite latency, to Huey", "sqlite-latency/towline", "p50_ms", ("huey",), at_most=0.2),
+    Target("Worker memory on PostgreSQL, MB", "pg-drain-100/towline", "rss_mb", at_most=60),
+    Target("Worker memory on SQLite, MB", "sqlite-drain/towline", "rss_mb", at_most=60),
+
+    Target("Transactional steps, to the bare driver", "pg-steps/towline", "rate", ("bare",), at_least=0.7),
+    Target("Transactional steps, to the bare driver claiming 100 ahead", "pg-steps/towline", "rate",
+           ("bare+prefetch",), at_least=0.7),
+    Target("Transactional steps, to DBOS", "pg-steps/towline", "rate", ("dbos",), at_least=3),
+    Target("Fan-in of 10,000, to a plain drain", "pg-fan-in/towline+10k", "rate", ("towline+plain",), at_least=0.5),
+    Target("Time for 100,000 children, to 10,000", "pg-fan-in/towline+100k", "total_s", ("towline+10k",), at_most=12),
+
+    Target("Held snapshot: last tenth, to the usual rate", "pg-crowd/towline+snapshot", "last_tenth",
+           ("towline+alone",), against_metric="rate", at_least=0.7),
+    Target("50 idle workers: PostgreSQL's CPU, % of a core", "pg-idle/towline", "store_cpu_pct", at_most=2),
+    Target("50 idle workers: statements per enqueue", "pg-idle/towline", "statements_per_job", at_most=25),
+    Target("import towline, ms", "import/towline", "ms", at_most=100),
+
+    Target("MariaDB drain, to the bare driver", "mariadb-drain/towline", "rate", ("bare",), at_least=0.7),
+    Target("CPU-bound jobs, to a plain process pool", "cpu/towline", "rate", ("pool",), at_least=0.85),
+    *(Target(f"Page {path}, ms", "pages/towline", f"{page}_ms", at_most=300) for page, path in PAGES.items()),
+]
+
+for sync in ("always", "everysec"):
+    TARGETS += [
+        Target(f"Redis ({sync}) drain, to the best Python peer", f"redis-{sync}/towline", "rate",
+               ("taskiq", "dramatiq", "celery"), at_least=4),
+        Target(f"Redis ({sync}) drain, to BullMQ", f"redis-{sync}/towline", "rate", ("bullmq",), at_least=1.5),
+    ]
+
+for key, (_, store) in SQL_STORES.items():
+    TARGETS += [
+        Target(f"{store}: a second tenant's worst wait, in job durations", f"{key}-fair/towline", "worst_durations",
+               at_most=5),
+        Target(f"{store}: 10,000 partitions, to no limit", f"{key}-limits/towline+partitions", "rate",
+               ("towline+unlimited",), at_least=0.4),
+        Target(f"{store}: plain jobs beside limited ones, to alone", f"{key}-limits/towline+beside-limits", "rate",
+               ("towline+unlimited",), at_least=0.95),
+        *(Target(f"{store}: beside a million {kind} jobs, to alone", f"{key}-crowd/towline+{kind}", "rate",
+                 ("towline+alone",), at_least=0.8)
+          for kind in ("completed", "scheduled", "blocked", "throttled", "unknown", "pending")),
+        Target(f"{store}: 200 tasks over 20 queues, to one", f"{key}-crowd/towline+200-tasks", "rate",
+               ("towline+alone",), at_least=0.8),
+        Target(f"{store}: 10,000 sleeping jobs, MB", f"{key}-sleepers/towline", "rss_mb", at_most=150),
+        Target(f"{store}: 10,000 sleeping jobs, connections", f"{key}-sleepers/towline", "connections", at_most=5),
+        Target(f"{store}: time to enqueue a million, to 100,000", f"{key}-enqueue-many/towline+1m", "total_s",
+               ("towline+100k",), at_most=12),
+        Target(f"{store}: stats() over five million jobs, ms", f"{key}-stats/towline", "ms", at_most=1_000),
+        Target(f"{store} soak: throughput, last third to middle", f"{key}-soak/towline", "rate_trend", at_least=0.9),
+        Target(f"{store} soak: store size, last third to middle", f"{key}-soak/towline", "size_trend", at_most=1.1),
+        Target(f"{store} soak: memory, last third to middle", f"{key}-soak/towline", "rss_trend", at_most=1.1),
+    ]
+# fmt: on
