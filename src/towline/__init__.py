@@ -26,11 +26,13 @@ from towline._model.errors import (
 )
 from towline._model.events import Event
 from towline._model.flow import Limit, Rate
-from towline._model.job import Counts, Job, JobError, JobRef, Progress, Report, Stats, WorkerInfo
+from towline._model.job import Job, JobRef, Progress, Report
+from towline._model.job_error import JobError
 from towline._model.middleware import Middleware
 from towline._model.registry import Registry, Resource
 from towline._model.retry import Retry
 from towline._model.states import State
+from towline._model.stats import Counts, Stats, WorkerInfo
 from towline._model.task import Task
 from towline._worker.context import AsyncContext, Context
 

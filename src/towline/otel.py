@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from towline._drivers.extras import require
 from towline._model.events import Event
-from towline._model.job import read_meta
+from towline._model.stored import read_meta
 from towline._worker import logs
 
 if not TYPE_CHECKING:

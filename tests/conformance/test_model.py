@@ -22,7 +22,7 @@ from tests.conformance import model
 from tests.conformance.model import FINISHED, Model, Spec
 from towline import Limit, Rate
 from towline._model.clock import SECOND
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.outcome import Ending, Outcome, Verdict
 from towline._ops import admission, blockers, reaping, retention, settle
 from towline._store.contract import Claimant, Done, Want

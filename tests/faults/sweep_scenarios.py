@@ -14,7 +14,7 @@ from tests.faults.books import ledger_on
 from tests.faults.saboteur import unwatched
 from tests.support.waiting import async_until, until
 from towline import AsyncContext, Context, Limit, Registry, Retry, StoreError, Worker
-from towline._model.job import write
+from towline._model.stored import write
 from towline._ops import schedules
 from towline._store.contract import Claimant, Want
 

@@ -9,7 +9,7 @@ import towline
 from tests.manager import jobs
 from tests.manager.gates import JOBS, Gates, alive
 from tests.support.waiting import until
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.outcome import Ending, Outcome
 from towline._ops import reaping
 from towline._store.contract import Claimant, Want

@@ -16,7 +16,7 @@ from tests.release.stored import dumps
 from tests.support.processes import Process
 from tests.support.steps import on_sql, on_sql_servers
 from tests.support.stores import driver_url, family, query
-from towline._model.job import write
+from towline._model.stored import write
 from towline._store.sql.dialect import Dialect
 
 tasks = towline.Registry()

@@ -15,7 +15,7 @@ from tests.support.proxy import Proxy
 from tests.support.stores import connect, private_namespace
 from tests.support.waiting import until
 from towline._drivers.redis import session as redis_session
-from towline._ops.changes import reading
+from towline._ops.units import reading
 from towline._store.contract import Claimant, Done, Want
 from towline._store.redis import scripts
 from towline.testing import Sandbox

@@ -2,7 +2,7 @@
 
 from towline._drivers.address import parse
 from towline._model.row import NewRow
-from towline._ops.changes import reading
+from towline._ops.units import reading
 from towline._store import open_store
 from towline._store.contract import Claimant
 

@@ -15,8 +15,8 @@ from towline._cli.output import Cell, clip, relative, text
 from towline._client.client import Client
 from towline._model import clock, wire
 from towline._model.errors import StoreError
-from towline._model.job import Counts, Stats
 from towline._model.states import State
+from towline._model.stats import Counts, Stats
 from towline._ops.schedules import Timetable, timetables
 
 if TYPE_CHECKING:

@@ -13,7 +13,8 @@ from towline._drivers.contract import Op, drive
 from towline._model.call import Call, CallOptions, job_id
 from towline._model.clock import Duration
 from towline._model.events import Event, Listener
-from towline._model.job import Job, JobRef, Report, Stats, WorkerInfo
+from towline._model.job import Job, JobRef, Report
+from towline._model.stats import Stats, WorkerInfo
 from towline._ops import control, fleet, views
 
 R = TypeVar("R")

@@ -38,8 +38,9 @@ from towline._model.task import Task
 from towline._model.text import check_name
 from towline._notify.contract import Wake
 from towline._ops import blockers, control, schema, views
-from towline._ops.changes import Changes, reading, writing
+from towline._ops.changes import Changes
 from towline._ops.enqueue import enqueue
+from towline._ops.units import reading, writing
 from towline._store.contract import Filter, Unit
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from towline._manager import health, messages, metrics, reload, scaling
 from towline._manager.plan import Plan
 from towline._manager.store import StoreLink
 from towline._model.errors import ConfigError, StoreError
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.retry import Retry, backoff
 from towline._worker import logs
 from towline._worker.processes.spawn import Child, describe_exit

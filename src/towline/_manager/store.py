@@ -11,7 +11,7 @@ from towline._drivers.contract import Op
 from towline._manager.depth import depth
 from towline._manager.messages import Hello
 from towline._model.events import Event
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.outcome import Ending, Outcome
 from towline._model.retry import Retry
 from towline._ops import fleet, reaping

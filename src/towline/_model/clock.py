@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TypeAlias
 
 from towline._model.errors import ConfigError, InvalidJob, TowlineError
@@ -55,6 +55,14 @@ def due(delay: object, run_at: object) -> tuple[int, int | None]:
 
 def to_datetime(at: int) -> datetime:
     return _EPOCH + timedelta(microseconds=min(at, _LAST))
+
+
+def zone(name: str | None) -> tzinfo:
+    if not name or name == "UTC":  # a slim image has no zone data
+        return UTC
+    from zoneinfo import ZoneInfo
+
+    return ZoneInfo(name)
 
 
 def maybe_datetime(at: int | None) -> datetime | None:

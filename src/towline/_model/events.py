@@ -11,7 +11,7 @@ import msgspec
 
 from towline._model import clock
 from towline._model.errors import ConfigError
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 
 EventName: TypeAlias = Literal[
     "job.enqueued",

@@ -1,17 +1,16 @@
-"""What users are shown: snapshots of jobs, of workers and of the whole queue."""
+"""A job as users are shown it."""
 
 from __future__ import annotations
 
-import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
-import msgspec
-
-from towline._model import clock, codec, text
+from towline._model import clock, codec
+from towline._model.job_error import JobError
 from towline._model.row import Row
 from towline._model.states import State
+from towline._model.stored import read_error, read_meta
 from towline._model.text import no_attribute
 
 if TYPE_CHECKING:
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 
 R_co = TypeVar("R_co", covariant=True)
 
-#: How we came to call a handler is of no interest in its traceback.
-_CALLERS = ("towline._worker.", "towline._model.task")
 #: What Celery and Dramatiq have on a result.
 _INSTEAD = {
     **dict.fromkeys(("get", "get_result", "result", "wait"), "client.wait(job)"),
@@ -58,47 +55,6 @@ class JobRef(Generic[R_co]):
 
         def __getattr__(self, name: str) -> NoReturn:
             raise no_attribute(self, name, _INSTEAD)
-
-
-@dataclass(frozen=True, slots=True)
-class JobError:
-    """Why an attempt failed. `type` is the name of the exception's class. Long texts are cut in the middle."""
-
-    type: str
-    message: str
-    traceback: str | None = field(default=None, repr=False)
-
-    def __str__(self) -> str:
-        return f"{self.type}: {self.message}" if self.message else self.type
-
-
-def describe(exception: BaseException) -> JobError:
-    """This cannot fail, however odd the exception, and its result is small enough to store."""
-    try:
-        message = str(exception)
-    except BaseException:
-        message = "(its message cannot be printed)"
-    try:
-        frames = exception.__traceback__
-        while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith(_CALLERS):
-            frames = frames.tb_next
-        lines = "".join(traceback.format_exception(type(exception), exception, frames))
-    except BaseException:
-        lines = "(its traceback cannot be printed)"
-    return JobError(text.scrub(type(exception).__name__, 128), text.scrub(message, 2_000), text.scrub(lines, 16_000))
-
-
-def read_error(stored: str | None) -> JobError | None:
-    return None if stored is None else msgspec.json.decode(stored, type=JobError)
-
-
-def read_meta(stored: str | None) -> dict[str, str]:
-    return {} if stored is None else msgspec.json.decode(stored, type=dict[str, str])
-
-
-def write(value: object) -> str:
-    """JSON for values that we made or checked ourselves."""
-    return msgspec.json.encode(value).decode()
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,43 +141,3 @@ class Report:
     waiting: float
     running: float
     error: JobError | None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Counts:
-    """How many jobs are in each state: `counts["dead"]`, or all of them in `states`.
-
-    `oldest_pending` is for how many seconds the oldest pending job has been due, or None if none is pending.
-    """
-
-    states: dict[State, int]
-    oldest_pending: float | None
-
-    def __getitem__(self, state: State | str) -> int:
-        return self.states[State(state)]
-
-    __iter__ = None  # or `in` and `for` would try the numbers from 0 as states
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Stats(Counts):
-    """`Counts` for the whole store, the same by queue and by task, and the names of the queues that are `paused`."""
-
-    queues: dict[str, Counts]
-    tasks: dict[str, Counts]
-    paused: tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class WorkerInfo:
-    """A live worker. `running` of its `concurrency` slots are busy, and `queues` is None when it serves them all."""
-
-    id: str
-    host: str
-    pid: int
-    concurrency: int
-    tasks: tuple[str, ...]
-    queues: tuple[str, ...] | None
-    running: int
-    started_at: datetime
-    last_seen: datetime

@@ -10,7 +10,7 @@ import msgspec
 
 from towline._model import clock
 from towline._model.events import Entry, EventName
-from towline._model.job import JobError, read_meta, write
+from towline._model.job_error import JobError
 from towline._model.outcome import Ending, Outcome
 from towline._model.retry import Retry, backoff
 from towline._model.row import HOLDS_LINE, HOLDS_SLOT, UNTIL_STARTED, NewRow, Row
@@ -27,6 +27,7 @@ from towline._model.states import (
     SCHEDULED,
 )
 from towline._model.step import Step
+from towline._model.stored import read_meta, write
 
 # These can be read off the row itself, so a job that succeeds first time has no stored history.
 _DERIVED = frozenset({"job.started", "job.completed", "job.replaced"})

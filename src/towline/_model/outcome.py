@@ -6,7 +6,7 @@ import enum
 
 import msgspec
 
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.retry import Retry
 from towline._model.step import Step
 

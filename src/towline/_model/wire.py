@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from towline._model.events import Event
-from towline._model.job import Counts, Job, JobError, JobRef, Report, Stats, WorkerInfo
+from towline._model.job import Job, JobRef, Report
+from towline._model.job_error import JobError
+from towline._model.stats import Counts, Stats, WorkerInfo
 
 Json: TypeAlias = dict[str, Any]
 

@@ -8,7 +8,7 @@ import msgspec
 
 from towline._drivers.contract import Op
 from towline._model import clock
-from towline._model.job import write
+from towline._model.stored import write
 from towline._store.contract import Unit
 
 MINUTE: Final = 60 * clock.SECOND

@@ -15,9 +15,9 @@ from typing import Final, NamedTuple
 
 from towline._drivers.contract import Op
 from towline._model.flow import Flow, Gates, Rate
-from towline._model.job import write
 from towline._model.row import CLAIM_COLUMNS, HOLDS_LINE, Claim
 from towline._model.states import PENDING
+from towline._model.stored import write
 from towline._ops import rates
 from towline._ops.changes import Changes
 from towline._store.contract import PAUSED, Claimant, Head, Unit, Want

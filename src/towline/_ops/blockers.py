@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Final
 
 from towline._drivers.contract import Op
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.row import Row
 from towline._model.states import BLOCKED, COMPLETED
 from towline._ops.changes import Changes

@@ -4,32 +4,23 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from itertools import compress
 from operator import ne
-from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+from typing import Any, Final
 
 from msgspec.structs import astuple
 
-from towline._drivers.contract import Deadlock, Mode, Op, Work
-from towline._model.errors import Contended
+from towline._drivers.contract import Op
 from towline._model.events import Entry, Event
-from towline._model.job import read_meta, write
 from towline._model.moves import Journal
 from towline._model.row import COLUMNS, NewRow, Row
 from towline._model.states import COMPLETED, FINISHED, RUNNING, WAITING
+from towline._model.stored import read_meta, write
 from towline._notify.contract import Wake
-from towline._store.contract import Store, Unit
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from towline._store.contract import Unit
 
 _STATE: Final = COLUMNS.index("state")
-#: How long to go on repeating a unit that lost a race. A long wait for a lock is not repeated.
-_PERSISTENCE: Final = 2.0
-_QUICK: Final = 0.05
-#: A server takes a while to notice a deadlock, so those are repeated however slowly they came.
-_DEADLOCK_PERSISTENCE: Final = 30.0
 
 
 class Changes(Journal):
@@ -109,40 +100,3 @@ class Changes(Journal):
             yield Entry("job.enqueued", now, 1, new.task, new.queue, 0).event(job_id, read_meta(new.meta))
         for row, entry in self.happened:
             yield entry.event(row.id, read_meta(row.meta))
-
-
-def reading(store: Store, op: Callable[Concatenate[Unit, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> Work[T]:
-    """Run `op` as one unit. It is for operations that change no job through `Changes`."""
-
-    def work(mode: Mode) -> Op[T]:
-        began = time.monotonic()
-        while True:
-            unit, tried = store.unit(mode), time.monotonic()
-            try:
-                result = yield from op(unit, *args, **kwargs)
-                yield from unit.commit()
-            except Exception as error:
-                yield from unit.rollback()
-                now = time.monotonic()
-                raced = isinstance(error, Contended) and now - began <= _PERSISTENCE and now - tried <= _QUICK
-                if not (raced or (isinstance(error, Deadlock) and now - began < _DEADLOCK_PERSISTENCE)):
-                    raise
-            else:
-                return result
-
-    return work
-
-
-def writing(
-    store: Store, op: Callable[Concatenate[Changes, P], Op[T]], *args: P.args, **kwargs: P.kwargs
-) -> Work[tuple[T, Changes]]:
-    """Run `op` as one unit and save what it changed."""
-
-    def save(unit: Unit) -> Op[tuple[T, Changes]]:
-        changes = Changes(unit)
-        result = yield from op(changes, *args, **kwargs)
-        if changes.rows:
-            yield from changes.save()
-        return result, changes
-
-    return reading(store, save)

@@ -12,10 +12,11 @@ from typing import cast
 from towline._drivers.contract import Op
 from towline._model import moves
 from towline._model.errors import InvalidJob, JobNotFound
-from towline._model.job import JobError, read_meta
+from towline._model.job_error import JobError
 from towline._model.row import UNTIL_STARTED, NewRow, Row
 from towline._model.states import COMPLETED, FINISHED
 from towline._model.step import Step
+from towline._model.stored import read_meta
 from towline._ops import blockers
 from towline._ops.changes import Changes
 from towline._store.contract import Carrier, Edge

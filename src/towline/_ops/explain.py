@@ -7,9 +7,9 @@ from typing import Final
 from towline._drivers.contract import Op
 from towline._model import clock
 from towline._model.flow import Flow
-from towline._model.job import read_error
 from towline._model.row import Row
 from towline._model.states import BLOCKED, COMPLETED, FINISHED, RETRYING, RUNNING
+from towline._model.stored import read_error
 from towline._ops import fleet, rates, views
 from towline._store.contract import PAUSED, Unit
 

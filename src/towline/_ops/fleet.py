@@ -13,7 +13,8 @@ import msgspec
 from towline._drivers.contract import Op
 from towline._model import clock
 from towline._model.flow import Flow, Limit, Rate
-from towline._model.job import WorkerInfo, write
+from towline._model.stats import WorkerInfo
+from towline._model.stored import write
 from towline._store.contract import Unit
 
 

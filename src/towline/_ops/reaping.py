@@ -10,7 +10,7 @@ from typing import Final
 
 from towline._drivers.contract import Op
 from towline._model import clock
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.outcome import Ending, Outcome
 from towline._model.retry import Retry
 from towline._model.states import RUNNING

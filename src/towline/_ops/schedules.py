@@ -9,9 +9,9 @@ import msgspec
 
 from towline._drivers.contract import Op
 from towline._model import clock
-from towline._model.job import write
 from towline._model.schedule import Schedule
 from towline._model.states import FINISHED
+from towline._model.stored import write
 from towline._ops import fleet
 from towline._ops.changes import Changes
 from towline._ops.enqueue import enqueue

@@ -10,7 +10,7 @@ from towline._drivers.contract import Op
 from towline._model import moves
 from towline._model.errors import Aborted, InvalidJob, JobNotFound
 from towline._model.events import Entry
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.outcome import Ending, Outcome, Verdict
 from towline._model.row import Claim, Row
 from towline._model.states import CANCELLED, RUNNING

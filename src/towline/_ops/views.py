@@ -13,9 +13,11 @@ from towline._drivers.contract import Op
 from towline._model import clock, moves
 from towline._model.errors import JobNotFound
 from towline._model.events import Entry, Event
-from towline._model.job import Counts, Job, Progress, Report, Stats, read_error, read_meta, snapshot, write
+from towline._model.job import Job, Progress, Report, snapshot
 from towline._model.row import Claim, Row
 from towline._model.states import COMPLETED, RUNNING, State
+from towline._model.stats import Counts, Stats
+from towline._model.stored import read_error, read_meta, write
 from towline._store.contract import PAUSED, Filter, Tally, Unit
 
 PAGE: Final = 200

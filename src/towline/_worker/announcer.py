@@ -11,7 +11,7 @@ from typing import Any
 
 from towline._model import clock
 from towline._model.events import Event, EventName, Listener, deliver
-from towline._model.job import read_meta
+from towline._model.stored import read_meta
 from towline._ops.changes import Changes
 from towline._worker import logs
 from towline._worker.attempt import Attempt

@@ -7,7 +7,8 @@ from typing import Concatenate, Final, ParamSpec, TypeVar
 
 from towline._client.backend import Backend
 from towline._drivers.contract import Op
-from towline._ops.changes import Changes, reading, writing
+from towline._ops.changes import Changes
+from towline._ops.units import reading, writing
 from towline._store.contract import Unit
 
 P = ParamSpec("P")

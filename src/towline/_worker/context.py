@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from hashlib import blake2b
 from typing import Any, TypeVar, overload
 
@@ -16,14 +16,16 @@ from towline._client.core import Core, output_of
 from towline._drivers.contract import Op
 from towline._model import clock, codec
 from towline._model.errors import Aborted, ConfigError, InvalidJob, TransactionError
-from towline._model.job import Job, JobError, Progress, read_error, read_meta
+from towline._model.job import Job, Progress
+from towline._model.job_error import JobError
 from towline._model.middleware import Middleware
 from towline._model.registry import Resource
 from towline._model.states import COMPLETED
+from towline._model.stored import read_error, read_meta
 from towline._model.task import ContextBase, Task
 from towline._model.text import brief, check_text
 from towline._ops import settle, views
-from towline._ops.changes import writing
+from towline._ops.units import writing
 from towline._worker.attempt import Attempt
 from towline._worker.flavour import Steps, arun, run
 from towline._worker.signal import AsyncSignal, Signal
@@ -89,11 +91,8 @@ class _Context(ContextBase):
     @property
     def tick(self) -> datetime | None:
         """The scheduled instant, in its schedule's zone, if a schedule made this job."""
-        from zoneinfo import ZoneInfo
-
         claim = self._attempt.claim
-        zone = UTC if not claim.zone or claim.zone == "UTC" else ZoneInfo(claim.zone)  # a slim image has no zone data
-        return None if claim.tick is None else clock.to_datetime(claim.tick).astimezone(zone)
+        return None if claim.tick is None else clock.to_datetime(claim.tick).astimezone(clock.zone(claim.zone))
 
     @property
     def idempotency_key(self) -> str:

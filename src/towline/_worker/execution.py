@@ -7,12 +7,12 @@ from types import CoroutineType
 from towline._client import arguments
 from towline._model import clock
 from towline._model.errors import Aborted, Cancel, Fatal, InvalidJob, JobNotFound, Reschedule, TransactionError
-from towline._model.job import describe
+from towline._model.job_error import describe
 from towline._model.outcome import Ending, Outcome
 from towline._model.step import Step
 from towline._notify.contract import Wake
 from towline._ops import settle
-from towline._ops.changes import writing
+from towline._ops.units import writing
 from towline._worker import logs
 from towline._worker.attempt import Attempt, Receipt
 from towline._worker.context import AsyncContext, Context

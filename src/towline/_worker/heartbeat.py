@@ -15,7 +15,8 @@ from typing import Final
 from towline._client.backend import Backend
 from towline._model import clock
 from towline._model.errors import Contended, StoreError
-from towline._model.job import JobError, write
+from towline._model.job_error import JobError
+from towline._model.stored import write
 from towline._ops import fleet, schema
 from towline._worker import logs
 from towline._worker.announcer import Announcer

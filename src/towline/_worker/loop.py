@@ -18,7 +18,7 @@ from typing import Final
 
 from towline._model import clock
 from towline._model.errors import Contended, StoreError
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.outcome import Ending, Outcome
 from towline._model.retry import backoff
 from towline._model.row import Claim

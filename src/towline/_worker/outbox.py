@@ -10,7 +10,7 @@ from typing import Final
 
 from towline._drivers.contract import DiskFull
 from towline._model.errors import Contended
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.outcome import Ending, Outcome, Verdict
 from towline._ops import settle
 from towline._ops.changes import Changes

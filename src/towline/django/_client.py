@@ -19,7 +19,8 @@ from towline._drivers.address import MEMORY
 from towline._drivers.contract import Op, drive
 from towline._model.errors import ConfigError, SchemaError
 from towline._ops import schema
-from towline._ops.changes import Changes, reading
+from towline._ops.changes import Changes
+from towline._ops.units import reading
 from towline._store.contract import Unit
 from towline.django import _settings
 from towline.django._connections import Link

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db import migrations, router
 
 from towline._drivers.contract import Op
-from towline._ops.changes import reading
+from towline._ops.units import reading
 from towline._store import open_store
 from towline._store.contract import Unit
 from towline._store.sql.schema import TABLES

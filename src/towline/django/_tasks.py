@@ -16,7 +16,8 @@ from asgiref.sync import sync_to_async
 
 from towline._model.errors import Cancel, ConfigError, Fatal, InvalidJob, JobNotFound, Reschedule
 from towline._model.events import Event
-from towline._model.job import Job, JobError, describe
+from towline._model.job import Job
+from towline._model.job_error import JobError, describe
 from towline._model.registry import Registry
 from towline._model.retry import Retry
 from towline._model.task import Task

@@ -15,8 +15,8 @@ from towline._drivers.contract import Op
 from towline._model import wire
 from towline._model.call import call, job_id
 from towline._model.errors import InvalidJob, TowlineError
-from towline._model.job import Counts
 from towline._model.states import DEAD, FINISHED, MOVES, UNFINISHED, State
+from towline._model.stats import Counts
 from towline._model.text import brief, suggest
 from towline._ops import control, fleet, views
 from towline._ops.changes import Changes

@@ -10,8 +10,8 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from towline._client.arguments import job_filter
 from towline._model.call import job_id
 from towline._model.errors import InvalidJob
-from towline._model.job import Counts, Stats
 from towline._model.states import DEAD, PENDING, RETRYING
+from towline._model.stats import Counts, Stats
 from towline._model.text import plural
 from towline._ops import activity
 from towline._ops.schedules import timetables

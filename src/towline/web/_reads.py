@@ -11,9 +11,12 @@ from towline._drivers.contract import Op
 from towline._model import clock
 from towline._model.events import Event
 from towline._model.flow import Limit, Rate
-from towline._model.job import Job, JobError, Report, WorkerInfo, read_error
+from towline._model.job import Job, Report
+from towline._model.job_error import JobError
 from towline._model.row import Row
 from towline._model.states import CANCELLED, COMPLETED, DEAD
+from towline._model.stats import WorkerInfo
+from towline._model.stored import read_error
 from towline._ops import explain, fleet, rates, views
 from towline._store.contract import PAUSED, Filter, Unit
 

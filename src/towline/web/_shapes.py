@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from towline._model.job import Job, JobError, Report, WorkerInfo
+from towline._model.job import Job, Report
+from towline._model.job_error import JobError
 from towline._model.states import State
+from towline._model.stats import WorkerInfo
 
 __all__ = ["Job", "Report"]
 

@@ -24,7 +24,7 @@ from towline._model.errors import SchemaError, StoreError
 from towline._model.text import plural
 from towline._notify.choice import probe
 from towline._ops import schema
-from towline._ops.changes import reading
+from towline._ops.units import reading
 from towline._store.contract import Unit
 
 _SKEW: Final = 2.0

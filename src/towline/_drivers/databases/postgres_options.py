@@ -32,7 +32,15 @@ _LIBPQ_ONLY = {
 }
 _SAFEGUARDS = {
     name: f"PG{name.replace('_', '').upper()}"
-    for name in ("channel_binding", "gssencmode", "sslcertmode", "require_auth", "requirepeer", "sslcrldir")
+    for name in (
+        "channel_binding",
+        "gssencmode",
+        "sslcertmode",
+        "require_auth",
+        "requirepeer",
+        "sslcrldir",
+        "sslrootcert",
+    )
 }
 _WITH_SYSTEM_CAS = {"sslmode", "sslrootcert", "sslnegotiation"}
 _ALIASES = {"ssl": "sslmode", "database": "dbname"}  # as SQLAlchemy's asyncpg URLs have them
@@ -101,7 +109,7 @@ def _tls(shared: dict[str, str], *, binding: bool) -> tuple[dict[str, str], dict
     Channel binding keeps a man in the middle out, and asyncpg has none. So where it is required, the server must
     prove itself the other way: by a certificate for its name, from `sslrootcert` or else one of the system's CAs.
     """
-    roots = shared.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
+    roots = shared.get("sslrootcert")
     if not (binding or roots == "system"):
         return shared, {}
     if shared.get("sslmode") == "disable":

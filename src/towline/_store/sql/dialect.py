@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 from towline._drivers import driver_for
 from towline._drivers.address import Address
-from towline._drivers.contract import PoolSettings, Statement
+from towline._drivers.contract import Driver, PoolSettings, Statement
 from towline._store.contract import Clock
 from towline._store.sql.schema import INDEXES, TABLES
 
@@ -38,11 +38,14 @@ class Dialect:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.driver = driver_for(address)
         self.clock: Clock | None = None
         self.version = len(self.migrations)
         self.prefix = f"{address.namespace}_"
+        self.driver = self.new_driver()
         self.qualify("")
+
+    def new_driver(self) -> Driver:
+        return driver_for(self.address)
 
     def qualify(self, qualifier: str) -> None:
         """Put this before each table's name, so that a caller's connection finds the tables that ours do."""

@@ -7,10 +7,9 @@ from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
-from towline._drivers.address import Address
 from towline._drivers.contract import Mode, Op, Statement
 from towline._drivers.databases.sqlite import SqliteDriver
-from towline._model.job import write
+from towline._model.stored import write
 from towline._store.sql.dialect import Dialect
 from towline._store.sql.schema import INDEXES, TABLES, first_migration
 from towline._store.sql.writes import Writes, insertion
@@ -98,9 +97,8 @@ class Store(Dialect):
     self_migrating = True
     single_writer = True
 
-    def __init__(self, address: Address) -> None:
-        super().__init__(address)
-        self.driver = SqliteDriver(address, unmeasured=[self.prefix + table for table in self.tables])
+    def new_driver(self) -> SqliteDriver:
+        return SqliteDriver(self.address, unmeasured=[self.prefix + table for table in self.tables])
 
     def scan(self, table: str, index: str) -> str:
         return f"{table} INDEXED BY {self.prefix}{index} WHERE {INDEXES[index].where}"

@@ -8,7 +8,7 @@ import msgspec
 
 from towline._drivers.address import Address
 from towline._model.events import Event
-from towline._model.job import JobError
+from towline._model.job_error import JobError
 from towline._model.outcome import Ending
 from towline._model.row import Claim
 from towline._model.step import Step

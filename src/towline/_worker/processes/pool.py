@@ -13,7 +13,8 @@ import msgspec
 
 from towline._model.errors import Aborted, ConfigError
 from towline._model.events import deliver
-from towline._model.job import JobError, Progress
+from towline._model.job import Progress
+from towline._model.job_error import JobError
 from towline._model.outcome import Ending, Outcome
 from towline._notify.contract import Wake
 from towline._worker import logs

@@ -1,0 +1,20 @@
+"""The JSON that Towline itself keeps in a store. Users' values go through `codec`."""
+
+from __future__ import annotations
+
+import msgspec
+
+from towline._model.job_error import JobError
+
+
+def read_error(stored: str | None) -> JobError | None:
+    return None if stored is None else msgspec.json.decode(stored, type=JobError)
+
+
+def read_meta(stored: str | None) -> dict[str, str]:
+    return {} if stored is None else msgspec.json.decode(stored, type=dict[str, str])
+
+
+def write(value: object) -> str:
+    """JSON for values that we made or checked ourselves."""
+    return msgspec.json.encode(value).decode()
