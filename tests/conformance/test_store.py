@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tests.support.steps import on_sql_servers, transaction
 from tests.support.units import CLAIMANT, START, Bench, new
@@ -80,7 +80,7 @@ def test_an_inserted_row_comes_back_whole(bench, company):
     counters = dict.fromkeys(["attempt", "failures", "crashes", "blockers", "waiting", "entries", "runs", "ran"], 0)
     blank = dict.fromkeys(COLUMNS) | counters | {"created_at": START, "step": 1}
     for job_id, row in [(job, given), *((each, new(run_at=START + at, watched=0)) for at, each in enumerate(plain))]:
-        expected = blank | {name: value for name, value in row._asdict().items() if name != "delay"} | {"id": job_id}
+        expected = blank | {name: value for name, value in asdict(row).items() if name != "delay"} | {"id": job_id}
         assert {name: getattr(bench.row(job_id), name) for name in COLUMNS} == expected
     assert bench.read([job, job + 1000]) == [replace(bench.row(job), args=UNREAD, output=UNREAD)]
     assert bench.read([]) == []
@@ -220,7 +220,7 @@ def test_claims_go_by_priority_then_time_then_id(bench, lanes):
 def test_a_claim_takes_only_what_it_asked_for(bench):
     others = [new(task="T"), new(task="t "), new(queue="Q"), new(queue="q "), new(queue="paused")]
     unready = [new(queue="q", part="line"), *(new(state, queue="q") for state in ("scheduled", "blocked"))]
-    *_, ours = bench.insert([*(row._replace(queue="q") for row in others[:2]), *others[2:], *unready, new(queue="q")])
+    *_, ours = bench.insert([*(replace(row, queue="q") for row in others[:2]), *others[2:], *unready, new(queue="q")])
     bench.put(PAUSED, {"paused": ""})
 
     asked = want(queues=["q", "paused"])

@@ -22,6 +22,7 @@ tasks = Registry()
 TEXTS = ["", "a", "A", "a ", "é", "e\u0301", "🙂", "🙃", "'; -- %s ? :id {jobs} \\u0000 \"", "\n\t\uffff", "🙂" * 999]
 VALUES = [
     *TEXTS,
+    "".join(map(chr, range(32))),  # one of these separates the payloads of a batch
     *("\0", None, True, 0, -(2**63), 2**64, 10**300, 1.0, 0.1, -0.0, 5e-324, 1.7976931348623157e308),
     *([], {}, [[], {}], {"": None, "k": 1, "K": 2, "k ": 3, "\0": 4, "k" * 10_000: 5}),
     functools.reduce(lambda inner, _: [inner], range(90), []),
@@ -148,3 +149,12 @@ def test_ids_work_past_32_bits(client, store, url):
     assert [job.id for job in client.jobs(state="completed")] == [refs[4].id, refs[1].id, refs[0].id, small.id]
     assert (client.history(refs[2])[-1].name, client.get(refs[0]).progress.note) == ("job.dead", "n")
     assert client.delete(refs) == 5
+
+
+@pytest.mark.parametrize("nest", ["after", "otherwise"])
+def test_calls_nest_fifty_deep_and_no_deeper(client, nest):
+    nested = functools.reduce(lambda inner, n: getattr(echo.bind(n), nest)(inner), range(50), echo.bind(None))
+    with pytest.raises(towline.InvalidJob, match="nested more than 50 deep"):
+        client.enqueue(getattr(echo.bind(50), nest)(nested))
+    assert list(client.jobs()) == []
+    assert client.get(client.enqueue(nested)).args == {"value": 49}

@@ -1,5 +1,7 @@
 """A store with nothing above it, under a clock that stands still."""
 
+from msgspec.structs import replace
+
 from towline._drivers.address import parse
 from towline._model.row import NewRow
 from towline._ops.units import reading
@@ -11,7 +13,7 @@ CLAIMANT = Claimant(2**62 - 1, 2**61 + 1, "worker 'é'")
 
 
 def new(state="pending", **fields):
-    return NewRow(state, "t", "{}", "default", 0, "", 0)._replace(**fields)
+    return replace(NewRow(state, "t", "{}", "default", 0, "", 0), **fields)
 
 
 class Bench:

@@ -77,13 +77,14 @@ def sized(step: Step, max_payload: int, depth: int = 0) -> Step:
     """Check the arguments of a step and of every call that comes with it, each by itself."""
     if len(step.args) * 4 > max_payload:
         codec.check_size(step.args, max_payload, f"the arguments of {step.task}")
-    if depth > _DEPTH:
-        raise InvalidJob(
-            f"calls are nested more than {_DEPTH} deep; enqueue the inner ones first and wait on their jobs"
-        )
-    for inner in (*step.blockers, step.fallback) if step.blockers or step.fallback else ():
-        if isinstance(inner, Step):
-            sized(inner, max_payload, depth + 1)
+    if step.blockers or step.fallback:
+        for inner in (*step.blockers, step.fallback):
+            if isinstance(inner, Step):
+                if depth == _DEPTH:
+                    raise InvalidJob(
+                        f"calls are nested more than {_DEPTH} deep; enqueue the inner ones first and wait on their jobs"
+                    )
+                sized(inner, max_payload, depth + 1)
     return step
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -134,8 +134,8 @@ class AsyncClient:
     def __repr__(self) -> str:
         return f"<AsyncClient {self._core}>"
 
-    async def _do(self, op: Op[R]) -> R:
-        return await adrive(op, _perform)
+    def _do(self, op: Op[R]) -> Awaitable[R]:
+        return adrive(op, _perform)
 
     async def _each(self, fetch: Pager) -> AsyncIterator[Job]:
         cursor = None

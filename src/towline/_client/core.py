@@ -173,7 +173,12 @@ class Core:
         backend.schema = yield self.link(backend, None), work
 
     def enqueue(self, call: Call[T], tx: object, options: Mapping[str, Any]) -> Op[JobRef[T]]:
-        return (yield from self.enqueue_many([check_call(call, "what is enqueued").using(**options)], tx))[0]
+        if options or type(call) is not Call:
+            call = check_call(call, "what is enqueued").using(**options)
+        step = arguments.sized(call._step, self.max_payload)
+        rider = self.backend.notifier.rider() if tx is None else None
+        [(number, created)] = yield from self.write(tx, enqueue, [step], _meta(self.meta), rider)
+        return JobRef(number, created, call._task)
 
     def enqueue_many(self, calls: Iterable[Call[T]], tx: object) -> Op[list[JobRef[T]]]:
         if not isinstance(calls, Iterable):
@@ -182,9 +187,7 @@ class Core:
         steps = [arguments.sized(call._step, self.max_payload) for call in calls]
         if not steps:
             return []
-        meta = self.meta and self.meta()
-        rider = self.backend.notifier.rider() if tx is None else None
-        refs = yield from self.write(tx, enqueue, steps, check_meta(meta) if meta else None, rider)
+        refs = yield from self.write(tx, enqueue, steps, _meta(self.meta))
         return [JobRef(ref[0], ref[1], call._task) for ref, call in zip(refs, calls, strict=True)]
 
     def get(self, job: JobLike, tx: object, lock: bool) -> Op[Job]:
@@ -269,6 +272,11 @@ class Core:
     def pause(self, queue: str, paused: bool) -> Op[None]:
         yield from self.write(None, control.pause, check_name(queue, "queue"), paused)
         self.announce([Event(name="queue.paused" if paused else "queue.resumed", at=datetime.now(UTC), queue=queue)])
+
+
+def _meta(source: MetaSource | None) -> dict[str, str] | None:
+    meta = source() if source else None
+    return check_meta(meta) if meta else None
 
 
 def output_of(row: Row, task: Task[..., Any] | None) -> Any:

@@ -10,13 +10,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from hashlib import blake2b
 from typing import NamedTuple
 
 import msgspec
 
 from towline._model import clock
 from towline._model.errors import ConfigError
+from towline._model.stored import digest
 
 
 @dataclass(frozen=True)
@@ -153,4 +153,4 @@ def _word(value: object) -> str:
 
 
 def _digest(value: object, size: int) -> str:
-    return blake2b(msgspec.json.encode(value, order="deterministic"), digest_size=size).hexdigest()
+    return digest(msgspec.json.encode(value, order="deterministic"), size)

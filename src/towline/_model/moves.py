@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from hashlib import blake2b
 
 import msgspec
 
@@ -27,7 +26,7 @@ from towline._model.states import (
     SCHEDULED,
 )
 from towline._model.step import Step
-from towline._model.stored import read_meta, write
+from towline._model.stored import digest, read_meta, write
 
 # These can be read off the row itself, so a job that succeeds first time has no stored history.
 _DERIVED = frozenset({"job.started", "job.completed", "job.replaced"})
@@ -202,35 +201,27 @@ def needs_clock(step: Step) -> bool:
     return step.run_at is not None or step.gate is not None
 
 
-def new_row(step: Step, meta: dict[str, str] | None, now: int = 0, *, watched: bool = False) -> NewRow:
+def new_row(step: Step, meta: dict[str, str] | None, now: int = 0, watched: bool = False) -> NewRow:
     run_at = step.run_at or (now + step.delay if step.gate else None)
     state = BLOCKED if step.blockers else SCHEDULED if (run_at > now if run_at else step.delay) else PENDING
-    meta = meta | step.meta if meta and step.meta else meta or step.meta
-    key = step.key
-    return NewRow(
-        state,
-        step.task,
-        step.args,
-        step.queue,
-        step.priority,
-        step.part,
-        step.delay,
-        run_at,
-        write(meta) if meta else None,
-        write(step.fallback) if step.fallback else None,
-        step.tick,
-        step.zone,
-        key,
-        None if key is None else key_hash(step.task, key),
-        None if key is None else _key_for(step),
-        step.gate,
-        run_at if step.gate and not step.blockers else None,
-        1 if watched else None,
-    )
+    row = NewRow(state, step.task, step.args, step.queue, step.priority, step.part, step.delay, run_at)
+    if meta or step.meta:
+        row.meta = write((meta or {}) | (step.meta or {}))
+    if step.fallback:
+        row.fallback = write(step.fallback)
+    if step.tick is not None:
+        row.tick, row.zone = step.tick, step.zone
+    if step.key is not None:
+        row.job_key, row.key_hash, row.key_for = step.key, key_hash(step.task, step.key), _key_for(step)
+    if step.gate:
+        row.gate, row.place = step.gate, None if step.blockers else run_at
+    if watched:
+        row.watched = 1
+    return row
 
 
 def key_hash(task: str, key: str) -> str:
-    return blake2b(f"{task}\0{key}".encode(), digest_size=16).hexdigest()
+    return digest(f"{task}\0{key}".encode(), 16)
 
 
 def _key_for(step: Step) -> int | None:

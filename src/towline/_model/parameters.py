@@ -37,6 +37,8 @@ class Parameters:
         self._positional = tuple(name for name, each in self.named.items() if each.kind is not each.KEYWORD_ONLY)
         self._keywords = self.named.keys() - self.positional_only
         self._required = self.named.keys() - self.defaults
+        #: The numbers of positional arguments that make a whole call.
+        self._complete = {n for n in range(len(self._positional) + 1) if self._required.issubset(self._positional[:n])}
         self._reserved = {*self.positional_only, context}
 
     def collect(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
@@ -46,6 +48,8 @@ class Parameters:
             values.update(kwargs)
             if not (self._reserved.isdisjoint(kwargs) if self.rest else self._keywords.issuperset(kwargs)):
                 raise self._bad_call(args, kwargs)
+        elif len(args) in self._complete:
+            return values
         if len(values) != len(args) + len(kwargs) or not values.keys() >= self._required:
             raise self._bad_call(args, kwargs)
         return values

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Final, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Final
 
 import msgspec
+from msgspec.structs import astuple
 
 #: `args` and `output` of a row that was read without its payloads. No JSON is empty.
 UNREAD: Final = ""
@@ -69,7 +71,7 @@ class Row(msgspec.Struct, gc=False):
 COLUMNS: Final[tuple[str, ...]] = Row.__struct_fields__
 
 
-class NewRow(NamedTuple):
+class NewRow(msgspec.Struct, gc=False, omit_defaults=True):
     """What is needed to insert a row. It is due at `run_at`, or else `delay` after the store's own now."""
 
     state: str
@@ -90,6 +92,10 @@ class NewRow(NamedTuple):
     gate: str | None = None
     place: int | None = None
     watched: int | None = None
+
+
+def by_column(rows: Sequence[NewRow]) -> dict[str, Sequence[Any]]:
+    return dict(zip(NewRow.__struct_fields__, zip(*map(astuple, rows), strict=True), strict=bool(rows)))
 
 
 class Claim(msgspec.Struct, gc=False):

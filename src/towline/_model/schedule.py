@@ -11,7 +11,6 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
-from hashlib import blake2b
 from typing import Literal, TypeAlias, get_args
 
 import msgspec
@@ -20,6 +19,7 @@ from towline._model import clock, codec
 from towline._model.call import Call
 from towline._model.errors import ConfigError
 from towline._model.step import Step
+from towline._model.stored import digest
 from towline._model.text import brief, check_name, suggest
 
 Missed: TypeAlias = Literal["skip", "latest", "all"]
@@ -177,7 +177,7 @@ def _names_a_job(step: Step) -> bool:
 def _default_name(step: Step) -> str:
     """It leaves the timing out, so that a schedule whose expression changes in a deploy stays the same schedule."""
     args = codec.plain(step.args)
-    return f"{step.task}-{blake2b(_canonical(args), digest_size=4).hexdigest()}" if args else step.task
+    return f"{step.task}-{digest(_canonical(args), 4)}" if args else step.task
 
 
 def _canonical(value: object) -> bytes:

@@ -11,10 +11,11 @@ from towline._model.errors import InvalidJob, TowlineError
 NAME_BYTES = 128
 
 _CONTROLS = "\x00-\x1f\x7f-\x9f\ud800-\udfff"
-_NOT_IN_NAME = re.compile(f"[{_CONTROLS}]")
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# These are slow to compile, so that is left to their first use.
+_NOT_IN_NAME = f"[{_CONTROLS}]"
+_UNSTORABLE = "[\x00\ud800-\udfff]"
 # Line separators and direction overrides can also make a line read as something that it is not.
-_UNPRINTABLE = re.compile(f"[{_CONTROLS}\u2028-\u202e\u2066-\u2069]")
+_UNPRINTABLE = f"[{_CONTROLS}\u2028-\u202e\u2066-\u2069]"
 _CUT = " [...] "
 
 _repr = reprlib.Repr()
@@ -27,7 +28,7 @@ def check_name(value: object, what: str, error: type[TowlineError] = InvalidJob)
         return value
     if not isinstance(value, str) or not value:
         raise error(f"{what} must be a non-empty string, not {brief(value)}")
-    if _NOT_IN_NAME.search(value):
+    if re.search(_NOT_IN_NAME, value):
         raise error(f"{what} cannot hold control characters or lone surrogates: {brief(value)}")
     if len(value.encode()) > NAME_BYTES:
         raise error(f"{what} is longer than {NAME_BYTES} bytes: {brief(value)}")
@@ -40,14 +41,14 @@ def check_text(value: object, what: str, limit: int) -> str:
         raise InvalidJob(f"{what} must be a string, not {brief(value)}")
     if len(value) > limit:
         raise InvalidJob(f"{what} has {len(value):,} characters; the limit is {limit:,}")
-    if _UNSTORABLE.search(value):
+    if re.search(_UNSTORABLE, value):
         raise InvalidJob(f"{what} cannot hold NUL or lone surrogates: {brief(value)}")
     return str.__str__(value)
 
 
 def scrub(text: str, limit: int) -> str:
     """Make text storable in `limit` bytes of UTF-8. Both ends are kept: a traceback's are its useful parts."""
-    text = _UNSTORABLE.sub("\ufffd", text)
+    text = re.sub(_UNSTORABLE, "\ufffd", text)
     data = text.encode()
     if len(data) <= limit:
         return text
@@ -60,7 +61,7 @@ def scrub(text: str, limit: int) -> str:
 def printable(text: str, *, lines: bool = False) -> str:
     """Show as escapes whatever could steer a terminal or forge a log line. `lines` keeps newlines and tabs."""
     kept = "\n\t" if lines else ""
-    return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text)
+    return re.sub(_UNPRINTABLE, lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text)
 
 
 def brief(value: object) -> str:

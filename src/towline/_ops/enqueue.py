@@ -96,7 +96,7 @@ def _lock_blockers(changes: Changes, steps: Sequence[Step]) -> Op[list[int]]:
 
 def _rows(changes: Changes, steps: Sequence[Step], meta: Meta, watched: bool = False) -> Op[list[NewRow]]:
     now = (yield from changes.clock()) if any(map(moves.needs_clock, steps)) else 0
-    return [moves.new_row(step, meta, now, watched=watched) for step in steps]
+    return [moves.new_row(step, meta, now, watched) for step in steps]
 
 
 def _add(changes: Changes, steps: Sequence[Step], meta: Meta, *, watched: bool = False) -> Op[list[Ref]]:

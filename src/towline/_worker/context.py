@@ -6,7 +6,6 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
 from datetime import datetime
-from hashlib import blake2b
 from typing import Any, TypeVar, overload
 
 from towline._client.arguments import task_names
@@ -21,7 +20,7 @@ from towline._model.job_error import JobError
 from towline._model.middleware import Middleware
 from towline._model.registry import Resource
 from towline._model.states import COMPLETED
-from towline._model.stored import read_error, read_meta
+from towline._model.stored import digest, read_error, read_meta
 from towline._model.task import ContextBase, Task
 from towline._model.text import brief, check_text
 from towline._ops import settle, views
@@ -100,7 +99,7 @@ class _Context(ContextBase):
         claim = self._attempt.claim
         # The creation time tells apart two jobs that got one id, as can happen after a failover.
         facts = f"{self._attempt.host.installation} {claim.id} {claim.created_at} {claim.step}"
-        return blake2b(facts.encode(), digest_size=16).hexdigest()
+        return digest(facts.encode(), 16)
 
     def progress(self, done: float, total: float | None = None, note: str | None = None) -> None:
         """Report how far it has got. This never blocks: the latest report is stored a moment later."""

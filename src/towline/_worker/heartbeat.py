@@ -9,14 +9,13 @@ import time
 import traceback
 from contextlib import suppress
 from functools import partial
-from hashlib import blake2b
 from typing import Final
 
 from towline._client.backend import Backend
 from towline._model import clock
 from towline._model.errors import Contended, StoreError
 from towline._model.job_error import JobError
-from towline._model.stored import write
+from towline._model.stored import digest, write
 from towline._ops import fleet, schema
 from towline._worker import logs
 from towline._worker.announcer import Announcer
@@ -34,7 +33,7 @@ class Heartbeat:
         shortest = min((terms.lease for terms in profile.tasks.values()), default=clock.FOREVER) / clock.SECOND
         self.interval = min(interval, shortest / 3)
         self._timeout = max(self.interval, 2.0)
-        kind = blake2b(write([sorted(profile.tasks), profile.queues]).encode(), digest_size=8).hexdigest()
+        kind = digest(write([sorted(profile.tasks), profile.queues]).encode(), 8)
         self.pulse = fleet.Beat(clock.micros(2 * self.interval + self._timeout), kind)
         #: Our place among the live workers that can run the same jobs, and their number.
         self.rank, self.peers = 0, 1

@@ -10,13 +10,15 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from hashlib import blake2b
 from typing import Any, Final, Literal
+
+from msgspec.structs import astuple
 
 from towline._drivers.contract import Mode, Op
 from towline._model.errors import ConfigError, Contended, InvalidJob, StoreError
 from towline._model.events import HISTORY_LIMIT
-from towline._model.row import NewRow, Row
+from towline._model.row import NewRow, Row, by_column
+from towline._model.stored import digest
 from towline._store.contract import Edge, Mark
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal
 from towline._store.mysql.scans import Scans
@@ -57,7 +59,7 @@ class Unit(Scans):
         yield from ()
 
     def migrate(self) -> Op[None]:
-        name = "towline_" + blake2b(self.dialect.expand("{jobs}").encode(), digest_size=16).hexdigest()
+        name = "towline_" + digest(self.dialect.expand("{jobs}").encode(), 16)
         [(locked,)] = yield from self.query("SELECT GET_LOCK(:name, 20)", name=name)
         if not locked:
             raise Contended(f"another process is migrating {self.dialect.address}; try again when it has finished")
@@ -74,7 +76,7 @@ class Unit(Scans):
     def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
         for row in rows:  # before any is written; a character can take eight as hexadecimal UTF-8
             if (len(row.args) + len(row.fallback or "")) * 8 > STATEMENT_SIZE:
-                yield from self.check_size(len(listed(row)) + 1000, InvalidJob)
+                yield from self.check_size(len(listed(astuple(row))) + 1000, InvalidJob)
         hashes = [row.key_hash for row in rows if row.key_hash]
         if not hashes:
             return list((yield from self._add(rows)))
@@ -89,9 +91,7 @@ class Unit(Scans):
     def _add(self, rows: Sequence[NewRow]) -> Op[list[int]]:
         """An INSERT of listed values reserves all its ids at once, in every `innodb_autoinc_lock_mode`."""
         columns: dict[str, Sequence[Any]] = {
-            name: values
-            for name, values in zip(NewRow._fields, zip(*rows, strict=True), strict=False)
-            if values.count(None) < len(rows)
+            name: values for name, values in by_column(rows).items() if values.count(None) < len(rows)
         }
         if "watched" in columns:
             columns["watched"] = [value or 0 for value in columns["watched"]]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from hashlib import blake2b
 from itertools import pairwise
 from typing import Any, Final
 
 from towline._drivers.contract import Mode, Op, Rows, Statement
 from towline._model.row import CLAIM_COLUMNS, Claim, NewRow
+from towline._model.stored import digest
 from towline._store.contract import Claimant, Done, Head, Key, Tally, Want
 from towline._store.postgres.enqueue import DROP_ENQUEUE
 from towline._store.sql.dialect import Dialect
@@ -20,7 +20,11 @@ _TEXTS: Final = frozenset(
     """state task queue part worker origin gate key_hash zone error_type job_key meta error fallback args output
        policy entry kind name body""".split()  # noqa: SIM905
 )
+# Drivers are slow over each element of an array, so these go as one text. They are JSON, which escapes the separator.
+_JOINED: Final = ("args", "result")
+_SEPARATOR: Final = "\x1e"
 _FIRST: Final = -(2**62)
+_DONE: Final = ("id", "token", "result")
 _LANE: Final = ("task", "queue", "part")
 _SPAN: Final = ("urgency", "due", "past", "short_of")
 #: How long a worker may sit between its fenced completion and its commit before the server lets go of the job.
@@ -34,14 +38,21 @@ def _type(column: str) -> str:
     return "text" if column in _TEXTS else "bigint"
 
 
+def _array(column: str) -> str:
+    if column in _JOINED:
+        return f"string_to_array(:each_{column}, chr({ord(_SEPARATOR)}))"
+    return f":each_{column}::{_type(column)}[]"
+
+
 def _unnest(columns: Collection[str]) -> str:
     """Parallel arrays as the table `u`: any number of rows in a fixed number of parameters."""
-    arrays = ", ".join(f":each_{column}::{_type(column)}[]" for column in columns)
-    return f"unnest({arrays}) AS u({', '.join(columns)})"
+    return f"unnest({', '.join(map(_array, columns))}) AS u({', '.join(columns)})"
 
 
-def _arrays(columns: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
-    return {f"each_{name}": list(values) for name, values in columns.items()}
+def _arrays(columns: Mapping[str, Sequence[Any]]) -> dict[str, str | list[Any]]:
+    return {
+        f"each_{name}": _SEPARATOR.join(values) if name in _JOINED else list(values) for name, values in columns.items()
+    }
 
 
 class Unit(Writes):
@@ -74,7 +85,7 @@ class Unit(Writes):
         return bool(rows)
 
     def lock_schema(self) -> Op[None]:
-        key = int.from_bytes(blake2b(self.dialect.prefix.encode(), digest_size=7).digest())
+        key = int(digest(self.dialect.prefix.encode(), 7), 16)
         yield from self.write(f"SELECT pg_advisory_xact_lock({key})::text")
         # Taking a table lock is what makes this session notice tables made while it waited.
         yield from self.query("SELECT 1 FROM pg_namespace LIMIT 1")
@@ -112,6 +123,7 @@ class Unit(Writes):
         columns, expressions = insertion(
             {name: f":{name}::{_type(name)}" for name in same} | {name: f"u.{name}" for name in varying}
         )
+        expressions = expressions.replace(":now", "(SELECT :now)")  # once, and not for each row
         source = _unnest(varying) if varying else "generate_series(1, :count::int) AS u"
         params = {"count": count, **same, **_arrays(varying)}
         if "key_hash" not in varying and "key_hash" not in same:
@@ -150,7 +162,7 @@ class Unit(Writes):
             return [row[0] for row in rows], []
         params: dict[str, Any] = {"token": claimant.token, "holder": claimant.holder, "worker": claimant.worker}
         if done:
-            params["ids"], params["tokens"], params["outputs"] = map(list, zip(*done, strict=True))
+            params |= _arrays(dict(zip(_DONE, zip(*done, strict=True), strict=True)))
         if want:
             params |= _wanted_params(want)
         if watched and self.own:
@@ -161,7 +173,7 @@ class Unit(Writes):
         if done:
             # One more row, the last, lists the jobs that were left undone.
             undone = {int(job_id) for job_id in rows[-1][1].split()}
-            completed = set(params["ids"]) - undone if undone else params["ids"]
+            completed = set(params["each_id"]) - undone if undone else params["each_id"]
             rows = rows[:-1]
             if watched and completed:
                 self.begun = True
@@ -292,12 +304,11 @@ def _exchange(completes: bool, watched: bool, in_step: bool, source: str | None)
         results.append("SELECT * FROM claimed")
     if completes:
         parts.append(
-            f"""completed AS (UPDATE {{jobs}} AS job SET {COMPLETE}, output = u.output
-                FROM unnest(:ids::bigint[], :tokens::bigint[], :outputs::text[]) AS u(id, token, output)
+            f"""completed AS (UPDATE {{jobs}} AS job SET {COMPLETE}, output = u.result FROM {_unnest(_DONE)}
                 WHERE job.id = u.id AND job.token = u.token AND job.state = 'running'
                 {"" if watched else "AND job.watched = 0"} RETURNING job.id)"""
         )
-        undone = "array_to_string(ARRAY(SELECT unnest(:ids::bigint[]) EXCEPT SELECT id FROM completed), ' ')"
+        undone = f"array_to_string(ARRAY(SELECT unnest({_array('id')}) EXCEPT SELECT id FROM completed), ' ')"
         rest = [_COMMIT_WITHIN if in_step else "NULL", *["NULL"] * (len(CLAIM_COLUMNS) - 3)]
         results.append(f"SELECT NULL, {undone}, {', '.join(rest)}")
     return f"WITH {', '.join(parts)} {' UNION ALL '.join(results)}"

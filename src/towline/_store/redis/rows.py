@@ -11,6 +11,7 @@ from operator import attrgetter, itemgetter
 from typing import Any, Final, NamedTuple
 
 import msgspec
+from msgspec.structs import asdict
 
 from towline._model.row import CLAIM_COLUMNS, COLUMNS, UNREAD, Claim, NewRow, Row
 
@@ -97,7 +98,7 @@ def form(new: NewRow) -> dict[str, object]:
 
 
 def _row(new: NewRow, job_id: int, created_at: int, run_at: int) -> Row:
-    fields = _BLANK | new._asdict()
+    fields = _BLANK | asdict(new)
     del fields["delay"]
     fields.update(id=job_id, created_at=created_at, run_at=run_at, watched=new.watched or 0)
     return Row(**fields)

@@ -13,6 +13,7 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from hashlib import sha1
+from operator import attrgetter
 from typing import Any, Final
 
 from towline._drivers.contract import Mode, Op
@@ -27,6 +28,7 @@ from towline._store.redis.rows import pack, unpack
 
 VERSION: Final = 1
 _PAYLOADS: Final = ("args", "output")
+_SHAPE: Final = attrgetter(*(name for name in NewRow.__struct_fields__ if name != "args"))
 
 
 @dataclass(slots=True)
@@ -115,7 +117,7 @@ class Unit(Reads):
         if self._begun:
             return (yield from self._insert_later(rows))
         forms: dict[tuple[Any, ...], tuple[int, NewRow]] = {}
-        form_of = [forms.setdefault(row[:2] + row[3:], (len(forms) + 1, row))[0] for row in rows]
+        form_of = [forms.setdefault(_SHAPE(row), (len(forms) + 1, row))[0] for row in rows]
         body = {
             "forms": [layout.form(row) for _, row in forms.values()],
             "form_of": form_of,

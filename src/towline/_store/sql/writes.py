@@ -8,9 +8,11 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, Final
 
+import msgspec
+
 from towline._drivers.contract import Op, Rows, Statement
 from towline._model.events import HISTORY_LIMIT
-from towline._model.row import CLAIM_COLUMNS, Claim, NewRow, Row
+from towline._model.row import CLAIM_COLUMNS, Claim, NewRow, Row, by_column
 from towline._store.contract import Claimant, Done, Edge, Mark, Want
 from towline._store.sql.reads import LIGHT, WHOLE, Reads
 from towline._store.sql.session import split
@@ -55,7 +57,7 @@ class Writes(Reads):
         for chunk in _chunks(rows):
             if len(chunk) < len(rows):
                 yield from self.begin()
-            same, varying = split(dict(zip(NewRow._fields, zip(*chunk, strict=True), strict=True)))
+            same, varying = split(by_column(chunk))
             if "watched" in varying:
                 varying["watched"] = [value or 0 for value in varying["watched"]]
             ids += yield from self.insert_jobs(len(chunk), {k: v for k, v in same.items() if v is not None}, varying)
@@ -214,7 +216,9 @@ def insertion(values: Mapping[str, str]) -> tuple[str, str]:
 
 
 def in_use(row: NewRow) -> dict[str, Any]:
-    return {name: value for name, value in zip(NewRow._fields, row, strict=True) if value is not None}
+    """The fields that are not None."""
+    fields: dict[str, Any] = msgspec.to_builtins(row)
+    return fields
 
 
 @lru_cache
