@@ -108,6 +108,13 @@ def test_postgres_options_reach_both_drivers():
     assert arguments["server_settings"] == {"application_name": "towline", "options": "-c a=b"}
 
 
+def test_the_variable_for_root_certificates_does_not_outrank_a_service_file(monkeypatch):
+    monkeypatch.setenv("PGSSLROOTCERT", "ca.crt")
+    [arguments] = for_asyncpg(for_libpq(parse("postgres:///?service=shop&channel_binding=require")))
+    assert arguments["dsn"] == "postgresql://?service=shop&sslmode=verify-full"
+    assert "ssl" not in arguments  # which would mean the system's CAs
+
+
 @pytest.mark.parametrize(
     ("query", "says"),
     [

@@ -187,7 +187,8 @@ class Core:
         steps = [arguments.sized(call._step, self.max_payload) for call in calls]
         if not steps:
             return []
-        refs = yield from self.write(tx, enqueue, steps, _meta(self.meta))
+        rider = self.backend.notifier.rider() if tx is None and len(steps) == 1 else None
+        refs = yield from self.write(tx, enqueue, steps, _meta(self.meta), rider)
         return [JobRef(ref[0], ref[1], call._task) for ref, call in zip(refs, calls, strict=True)]
 
     def get(self, job: JobLike, tx: object, lock: bool) -> Op[Job]:

@@ -32,15 +32,7 @@ _LIBPQ_ONLY = {
 }
 _SAFEGUARDS = {
     name: f"PG{name.replace('_', '').upper()}"
-    for name in (
-        "channel_binding",
-        "gssencmode",
-        "sslcertmode",
-        "require_auth",
-        "requirepeer",
-        "sslcrldir",
-        "sslrootcert",
-    )
+    for name in ("channel_binding", "gssencmode", "sslcertmode", "require_auth", "requirepeer", "sslcrldir")
 }
 _WITH_SYSTEM_CAS = {"sslmode", "sslrootcert", "sslnegotiation"}
 _ALIASES = {"ssl": "sslmode", "database": "dbname"}  # as SQLAlchemy's asyncpg URLs have them
@@ -109,7 +101,8 @@ def _tls(shared: dict[str, str], *, binding: bool) -> tuple[dict[str, str], dict
     Channel binding keeps a man in the middle out, and asyncpg has none. So where it is required, the server must
     prove itself the other way: by a certificate for its name, from `sslrootcert` or else one of the system's CAs.
     """
-    roots = shared.get("sslrootcert")
+    # The variable stays out of the options, where it would outrank a service file.
+    roots = shared.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
     if not (binding or roots == "system"):
         return shared, {}
     if shared.get("sslmode") == "disable":
