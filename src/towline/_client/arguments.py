@@ -75,15 +75,15 @@ def count(value: object, name: str, least: int) -> int:
 
 def sized(step: Step, max_payload: int, depth: int = 0) -> Step:
     """Check the arguments of a step and of every call that comes with it, each by itself."""
+    if depth > _DEPTH:
+        raise InvalidJob(
+            f"calls are nested more than {_DEPTH} deep; enqueue the inner ones first and wait on their jobs"
+        )
     if len(step.args) * 4 > max_payload:
         codec.check_size(step.args, max_payload, f"the arguments of {step.task}")
     if step.blockers or step.fallback:
         for inner in (*step.blockers, step.fallback):
             if isinstance(inner, Step):
-                if depth == _DEPTH:
-                    raise InvalidJob(
-                        f"calls are nested more than {_DEPTH} deep; enqueue the inner ones first and wait on their jobs"
-                    )
                 sized(inner, max_payload, depth + 1)
     return step
 

@@ -39,7 +39,7 @@ from towline._model.text import check_name
 from towline._notify.contract import Wake
 from towline._ops import blockers, control, schema, views
 from towline._ops.changes import Changes
-from towline._ops.enqueue import enqueue
+from towline._ops.enqueue import Ref, enqueue
 from towline._ops.units import reading, writing
 from towline._store.contract import Filter, Unit
 
@@ -173,11 +173,8 @@ class Core:
         backend.schema = yield self.link(backend, None), work
 
     def enqueue(self, call: Call[T], tx: object, options: Mapping[str, Any]) -> Op[JobRef[T]]:
-        if options or type(call) is not Call:
-            call = check_call(call, "what is enqueued").using(**options)
-        step = arguments.sized(call._step, self.max_payload)
-        rider = self.backend.notifier.rider() if tx is None else None
-        [(number, created)] = yield from self.write(tx, enqueue, [step], _meta(self.meta), rider)
+        call = check_call(call, "what is enqueued").using(**options)
+        [(number, created)] = yield from self._add([arguments.sized(call._step, self.max_payload)], tx)
         return JobRef(number, created, call._task)
 
     def enqueue_many(self, calls: Iterable[Call[T]], tx: object) -> Op[list[JobRef[T]]]:
@@ -187,9 +184,13 @@ class Core:
         steps = [arguments.sized(call._step, self.max_payload) for call in calls]
         if not steps:
             return []
-        rider = self.backend.notifier.rider() if tx is None and len(steps) == 1 else None
-        refs = yield from self.write(tx, enqueue, steps, _meta(self.meta), rider)
+        refs = yield from self._add(steps, tx)
         return [JobRef(ref[0], ref[1], call._task) for ref, call in zip(refs, calls, strict=True)]
+
+    def _add(self, steps: list[Step], tx: object) -> Op[list[Ref]]:
+        meta = self.meta and self.meta()
+        rider = self.backend.notifier.rider() if tx is None and len(steps) == 1 else None
+        return self.write(tx, enqueue, steps, check_meta(meta) if meta else None, rider)
 
     def get(self, job: JobLike, tx: object, lock: bool) -> Op[Job]:
         if lock and tx is None:
@@ -273,11 +274,6 @@ class Core:
     def pause(self, queue: str, paused: bool) -> Op[None]:
         yield from self.write(None, control.pause, check_name(queue, "queue"), paused)
         self.announce([Event(name="queue.paused" if paused else "queue.resumed", at=datetime.now(UTC), queue=queue)])
-
-
-def _meta(source: MetaSource | None) -> dict[str, str] | None:
-    meta = source() if source else None
-    return check_meta(meta) if meta else None
 
 
 def output_of(row: Row, task: Task[..., Any] | None) -> Any:

@@ -78,26 +78,22 @@ class Dialect:
         return template.format_map(self._names)
 
     def statement(self, template: str, params: dict[str, Any]) -> Statement:
-        sql, names, lists = self._render(template, self.clock is None)
+        sql, names = self._render(template, self.clock is None)
         if self.clock or not self.now:
             params["now"] = self.clock() if self.clock else time.time_ns() // 1000
-        for packed, name in lists:
-            params[packed] = self.pack(params[name])
-        return Statement(sql, [*map(params.__getitem__, names)])
+        return Statement(sql, [self.pack(params[name]) if listed else params[name] for name, listed in names])
 
-    def _parse(self, template: str, real_time: bool) -> tuple[str, list[str], set[tuple[str, str]]]:
-        names, lists = [], set()
+    def _parse(self, template: str, real_time: bool) -> tuple[str, list[tuple[str, bool]]]:
+        names = []
 
         def placeholder(match: re.Match[str]) -> str:
             listed, name = match.groups()
             if name == "now" and real_time and self.now:
                 return self.now
-            names.append(match[0] if listed else name)
-            if listed:
-                lists.add((match[0], name))
+            names.append((name, bool(listed)))
             return self.among if listed else self.words["instant"] if name == "now" else "?"
 
-        return PARAMETER.sub(placeholder, self.expand(" ".join(template.split()))), names, lists
+        return PARAMETER.sub(placeholder, self.expand(" ".join(template.split()))), names
 
     def script(self) -> str:
         steps = [step for migration in self.migrations for step in migration]
