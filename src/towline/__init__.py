@@ -4,9 +4,7 @@ from typing import TYPE_CHECKING
 
 from towline._client.async_client import AsyncClient
 from towline._client.client import Client
-from towline._drivers.executor import AsyncExecutor, Executor
-from towline._model.call import Call, call
-from towline._model.errors import (
+from towline._common.errors import (
     Aborted,
     Cancel,
     ConfigError,
@@ -24,16 +22,18 @@ from towline._model.errors import (
     WaitTimeout,
     WrongStep,
 )
-from towline._model.events import Event
-from towline._model.flow import Limit, Rate
-from towline._model.job import Job, JobRef, Progress, Report
-from towline._model.job_error import JobError
-from towline._model.middleware import Middleware
-from towline._model.registry import Registry, Resource
-from towline._model.retry import Retry
-from towline._model.states import State
-from towline._model.stats import Counts, Stats, WorkerInfo
-from towline._model.task import Task
+from towline._db.executor import AsyncExecutor, Executor
+from towline._jobs.events import Event
+from towline._jobs.job import Job, JobRef, Progress, Report
+from towline._jobs.job_error import JobError
+from towline._jobs.states import State
+from towline._jobs.stats import Counts, Stats, WorkerInfo
+from towline._tasks.call import Call, call
+from towline._tasks.flow import Limit, Rate
+from towline._tasks.middleware import Middleware
+from towline._tasks.registry import Registry, Resource
+from towline._tasks.retry import Retry
+from towline._tasks.task import Task
 from towline._worker.context import AsyncContext, Context
 
 if TYPE_CHECKING:

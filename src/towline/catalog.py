@@ -16,12 +16,12 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Final
 
-from towline._model.call import Call, call
-from towline._model.errors import Cancel, ConfigError, Fatal
-from towline._model.registry import Registry
-from towline._model.retry import Retry
-from towline._model.states import State
-from towline._model.text import suggest
+from towline._common.errors import Cancel, ConfigError, Fatal
+from towline._common.text import suggest
+from towline._jobs.states import State
+from towline._tasks.call import Call, call
+from towline._tasks.registry import Registry
+from towline._tasks.retry import Retry
 from towline._worker.context import AsyncContext, Context
 
 __all__ = ["KINDS", "Kind", "mix", "tasks"]

@@ -6,9 +6,9 @@ import threading
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
-from towline._drivers.extras import require
-from towline._model.events import Event
-from towline._model.stored import read_meta
+from towline._common.stored import read_meta
+from towline._db.extras import require
+from towline._jobs.events import Event
 from towline._worker import logs
 
 if not TYPE_CHECKING:

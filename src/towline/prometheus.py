@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
-from towline._drivers.extras import require
-from towline._model.events import Event
+from towline._db.extras import require
+from towline._jobs.events import Event
 
 if not TYPE_CHECKING:
     require("prometheus_client", "prometheus")

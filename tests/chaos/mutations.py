@@ -14,7 +14,7 @@ from towline._ops import settle
 
 def no_token_check(commit_step, changes, claim, outcome):
     """Whatever token the job has now is taken for ours."""
-    [row] = yield from changes.unit.read([claim.id])
+    [row] = yield from changes.db.read([claim.id])
     result = yield from commit_step(changes, replace(claim, token=row.token or claim.token), outcome)
     if row.token != claim.token:
         (journal.directory() / "mutated").touch()

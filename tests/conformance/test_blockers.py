@@ -11,9 +11,9 @@ import towline
 from tests.support.steps import Gate, behind, names, on_sql, on_sql_servers, sandbox, states, transaction
 from tests.support.waiting import until
 from towline import AsyncContext, Context, Fatal, InvalidJob, JobInUse, JobNotFound, Progress, Worker
-from towline._model.outcome import Ending, Outcome
+from towline._jobs.outcome import Ending, Outcome
 from towline._ops import settle
-from towline._store.contract import Claimant, Want
+from towline._store.contract import Claimant, ClaimRequest
 
 tasks = towline.Registry(keep=60)
 ran = []
@@ -182,8 +182,8 @@ def test_a_blocker_that_runs_twice_counts_once(box):
     core = client._core
 
     def claim(token):
-        want = Want(1, ["part"], None)
-        client._do(core.read(None, lambda unit: unit.exchange([], want, Claimant(token, 1, "gone"))))
+        want = ClaimRequest(1, ["part"], None)
+        client._do(core.read(None, lambda db: db.complete_and_claim([], want, Claimant(token, 1, "gone"))))
 
     def report(token, ending, **details):
         client._do(core.write(None, settle.settle, [Outcome(crashing.id, token, ending, **details)]))
@@ -287,7 +287,7 @@ def test_the_blockers_of_a_deleted_or_cancelled_job_go_on_and_leave_nothing_behi
     client.cancel(cancelled)
     box.drain()
     assert ran == ["a", "b"]
-    assert not client._do(client._core.read(None, lambda unit: unit.outlook())).marked
+    assert not client._do(client._core.read(None, lambda db: db.next_due())).has_blocker_results
     client.retry(cancelled, states="cancelled")
     box.drain()
     assert client.wait(cancelled) == ["b"]

@@ -14,7 +14,7 @@ from tests.conformance.watching import count_operations, operate, reach
 from tests.support.waiting import until
 from towline import Registry, Worker, call
 from towline._ops import explain
-from towline._store.contract import Claimant, Want
+from towline._store.contract import Claimant, ClaimRequest
 from towline._worker import scope
 from towline.testing import Sandbox
 
@@ -44,9 +44,9 @@ def test_simultaneous_claims_never_share_a_job(client):
     together = threading.Barrier(4)
 
     def claim(holder):
-        want, claimant, taken = Want(5, ["note"], None), Claimant(holder, holder, "w"), []
+        want, claimant, taken = ClaimRequest(5, ["note"], None), Claimant(holder, holder, "w"), []
         together.wait(30)
-        while claims := operate(client, lambda unit: unit.exchange([], want, claimant))[1]:
+        while claims := operate(client, lambda db: db.complete_and_claim([], want, claimant))[1]:
             taken += (each.id for each in claims)
         return taken
 

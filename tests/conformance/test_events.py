@@ -10,7 +10,7 @@ import towline
 from tests.conformance.watching import Events, names
 from tests.support.processes import ROOT
 from towline import Registry, Retry, Worker
-from towline._model.events import EventName
+from towline._jobs.events import EventName
 from towline._worker import logs
 
 tasks = Registry(retry=Retry(max_attempts=2, delay=0))

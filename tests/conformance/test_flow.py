@@ -99,7 +99,7 @@ async def test_a_group_shares_one_limit_with_calls_by_name_and_continuations(gym
         named = await gym.client.enqueue(towline.call("old", {"name": "named"}))
 
         async def in_line():  # until a worker has labelled it, a later job may go first
-            return (await operate(gym.client, lambda unit: unit.read([named.id])))[0].part
+            return (await operate(gym.client, lambda db: db.read([named.id])))[0].part
 
         await async_until(in_line)
         await gym.client.enqueue(lead_in.bind())

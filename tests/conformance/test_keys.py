@@ -110,13 +110,15 @@ def test_a_job_that_returns_to_waiting_goes_on_without_a_key_that_was_taken(box)
 
 @pytest.mark.parametrize("ending", ["CRASHED", "RELEASED"], ids=str.lower)
 def test_so_does_one_that_is_reaped_or_handed_back(client, ending):
-    from towline._model.outcome import Ending, Outcome
+    from towline._jobs.outcome import Ending, Outcome
     from towline._ops import settle
-    from towline._store.contract import Claimant, Want
+    from towline._store.contract import Claimant, ClaimRequest
 
     call, core = note.bind().using(key="k", key_until="started"), client._core
     first = client.enqueue(call)
-    client._do(core.read(None, lambda unit: unit.exchange([], Want(1, ["note"], None), Claimant(1, 1, "gone"))))
+    client._do(
+        core.read(None, lambda db: db.complete_and_claim([], ClaimRequest(1, ["note"], None), Claimant(1, 1, "gone")))
+    )
     second = client.enqueue(call)
     outcome = Outcome(first.id, 1, Ending[ending], error=towline.JobError("WorkerLost", ""))
     client._do(core.write(None, settle.settle, [outcome]))

@@ -21,11 +21,11 @@ import towline
 from tests.conformance import model
 from tests.conformance.model import FINISHED, Model, Spec
 from towline import Limit, Rate
-from towline._model.clock import SECOND
-from towline._model.job_error import JobError
-from towline._model.outcome import Ending, Outcome, Verdict
+from towline._common.clock import SECOND
+from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Ending, Outcome, Verdict
 from towline._ops import admission, blockers, reaping, retention, settle
-from towline._store.contract import Claimant, Done, Want
+from towline._store.contract import Claimant, ClaimRequest, Completion
 from towline.testing import Sandbox
 
 tasks = towline.Registry()
@@ -148,20 +148,20 @@ class Machine(RuleBasedStateMachine):
     def advance(self, seconds):
         self.box.advance(seconds)
         self.model.advance(seconds)
-        self.read(lambda unit: unit.promote(1000))
+        self.read(lambda db: db.promote_due(1000))
 
     @rule(limit=st.integers(1, 4), by_lane=st.booleans())
     def claim(self, limit, by_lane):
-        want = Want(limit, ["plain"], None, [("plain", "default"), ("plain", "other")] if by_lane else None)
-        _, claims = self.read(lambda unit: unit.exchange([], want, Claimant(next(self.tokens), 1, "w")))
+        want = ClaimRequest(limit, ["plain"], None, [("plain", "default"), ("plain", "other")] if by_lane else None)
+        _, claims = self.read(lambda db: db.complete_and_claim([], want, Claimant(next(self.tokens), 1, "w")))
         assert [claim.id for claim in claims] == [job.id for job in self.model.pending("plain")[:limit]]
         self.started(claims)
 
     @rule(limit=st.integers(1, 4), wary=st.booleans())
     def admit(self, limit, wary):
         while limit:
-            rota = admission.Rota(FLOWS, {}, Want(limit, [], None), wary)
-            result = self.write(admission.admit, rota, Claimant(next(self.tokens), 1, "w"))
+            request = admission.AdmissionRequest(FLOWS, {}, ClaimRequest(limit, [], None), wary)
+            result = self.write(admission.admit, request, Claimant(next(self.tokens), 1, "w"))
             for claim in result.claims:
                 job = self.model.jobs[claim.id]
                 assert job in self.model.pending(*FLOWS)
@@ -191,8 +191,8 @@ class Machine(RuleBasedStateMachine):
         step = make(then)._step if ending is Ending.CONTINUED else None
         outcome = Outcome(claim.id, claim.token, ending, "7", step, ERROR, RETRY, 3 * SECOND)
         if ending is Ending.COMPLETED and fused:
-            done = [Done(claim.id, claim.token, "7")]
-            completed, _ = self.read(lambda unit: unit.exchange(done, None, Claimant(0, 1, "w"), watched=True))
+            done = [Completion(claim.id, claim.token, "7")]
+            completed, _ = self.read(lambda db: db.complete_and_claim(done, None, Claimant(0, 1, "w"), watched=True))
             assert bool(completed) == good
         elif ending is Ending.CRASHED:
             assert self.write(reaping.take_back, [outcome]) == good
@@ -276,8 +276,8 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def purge(self):
-        for shelf, keep in self.read(retention.overdue, dict.fromkeys(TASKS, model.KEEP * SECOND)):
-            self.write(retention.purge, shelf, keep)
+        for group, keep in self.read(retention.overdue, dict.fromkeys(TASKS, model.KEEP * SECOND)):
+            self.write(retention.purge, group, keep)
         left = {job.id for job in self.client.jobs()}
         kept = {job.id: self.model.must_keep(job) for job in self.model.jobs.values()}
         for job_id, needed in kept.items():
@@ -293,7 +293,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def agree(self):
-        while self.write(blockers.fold):
+        while self.write(blockers.apply_results):
             pass
         stored = {
             job.id: (job.state, job.task, job.args["n"], job.step, job.attempt, job.queue, job.priority, job.output)

@@ -48,12 +48,12 @@ def test_many_batches_go_in_one_sweep_with_their_history_and_progress(url, monke
     with Sandbox(registry, url=url) as box:
         refs = box.client.enqueue_many([gives_up.bind()] * 10)
         box.drain()
-        assert len(operate(box.client, lambda unit: unit.records("progress"))) == 10
+        assert len(operate(box.client, lambda db: db.records("progress"))) == 10
         box.advance(1)
         box.drain()
         assert list(box.client.jobs()) == []
-        assert operate(box.client, lambda unit: unit.records("progress")) == {}
-        assert operate(box.client, lambda unit: unit.history(refs[0].id)) == []
+        assert operate(box.client, lambda db: db.records("progress")) == {}
+        assert operate(box.client, lambda db: db.history(refs[0].id)) == []
 
 
 def test_a_running_worker_removes_jobs_by_the_keep_that_another_published(client):

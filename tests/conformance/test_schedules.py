@@ -7,7 +7,7 @@ import pytest
 
 import towline
 from tests.support.waiting import async_until
-from towline._model import clock
+from towline._common import clock
 from towline._ops import schedules
 from towline._worker import handlers
 from towline.testing import Sandbox
@@ -147,7 +147,7 @@ def test_a_changed_schedule_makes_up_only_for_the_time_that_the_old_one_was_owed
         box.advance(timedelta(days=6, hours=2, minutes=30))
         box.client._do(box.client._core.write(None, schedules.tick, handlers.schedules([new]), 0))
         ids = [job.id for job in box.enqueued()]
-        rows = box.client._do(box.client._core.read(None, lambda unit: unit.read(ids)))
+        rows = box.client._do(box.client._core.read(None, lambda db: db.read(ids)))
     assert sorted(clock.to_datetime(row.tick) for row in rows) == [sunday + timedelta(hours=hour) for hour in hours]
 
 

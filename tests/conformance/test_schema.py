@@ -75,16 +75,16 @@ def test_a_missing_or_older_schema_names_the_command(url):
     refused(url, "no Towline tables.*`towline migrate`")
     with towline.Client(url) as client:
         client.migrate()
-        operate(client, lambda unit: unit.put("schema", {"version": "0"}))
+        operate(client, lambda db: db.put("schema", {"version": "0"}))
     refused(url, "version 0 .* needs 1.*`towline migrate`")
 
 
 def test_a_newer_schema_is_used_for_as_long_as_it_allows(client, url):
-    operate(client, lambda unit: unit.put("schema", {"version": "99"}))
+    operate(client, lambda db: db.put("schema", {"version": "99"}))
     with towline.Client(url) as older:
         older.migrate()
         older.enqueue(call("job"))
-    operate(client, lambda unit: unit.put("schema", {"oldest_reader": "99"}))
+    operate(client, lambda db: db.put("schema", {"oldest_reader": "99"}))
     refused(url, "version 99, too new.*upgrade Towline")
 
 

@@ -14,7 +14,7 @@ from tests.support.steps import Gate, Ledger, on_sql, on_sql_servers, sandbox, s
 from tests.support.stores import connect, query
 from tests.support.waiting import until
 from towline import Aborted, AsyncContext, Context, InvalidJob, Progress, Retry, StoreError, Worker
-from towline._drivers.watchdog import watchdog
+from towline._db.watchdog import watchdog
 
 ONCE = Retry(max_attempts=1)
 
@@ -289,10 +289,10 @@ def test_a_timeout_ends_a_threads_wait_for_the_write_lock(url, client, tasks):
 async def test_a_lent_connection_that_stops_answering_is_given_up(proxy, monkeypatch, awaits, stage):
     from tests.drivers.libraries import done, entered
     from tests.drivers.notes import report_mode
-    from towline._drivers import driver_for
-    from towline._drivers.address import parse
+    from towline._db.address import parse
+    from towline._store import open_store
 
-    driver = driver_for(parse(proxy.url))
+    driver = open_store(parse(proxy.url)).driver
     lender = (driver.async_lender if awaits else driver.lender)(1)
     async with entered(lender()) as db:
         tx = (driver.async_transaction if awaits else driver.transaction)(db)
@@ -371,7 +371,7 @@ def test_progress_is_coalesced_checked_and_seen_during_a_transaction(store, clie
     from towline._ops import views
 
     gate, writes, put = Gate(), [], views.put_progress
-    monkeypatch.setattr(views, "put_progress", lambda unit, reports: writes.append(1) or put(unit, reports))
+    monkeypatch.setattr(views, "put_progress", lambda db, reports: writes.append(1) or put(db, reports))
 
     class Measured(float):
         pass

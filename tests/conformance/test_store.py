@@ -7,13 +7,25 @@ from contextlib import suppress
 import pytest
 from msgspec.structs import asdict, replace
 
+from tests.support.bare_store import CLAIMANT, START, Bench, new
 from tests.support.steps import on_sql_servers, transaction
-from tests.support.units import CLAIMANT, START, Bench, new
-from towline._model.errors import Contended
-from towline._model.events import HISTORY_LIMIT
-from towline._model.moves import Journal
-from towline._model.row import CLAIM_COLUMNS, COLUMNS, HOLDS_LINE, HOLDS_SLOT, UNREAD, Claim
-from towline._store.contract import PAUSED, Claimant, Done, Edge, Filter, Head, Holding, Record, Shelf, Tally, Want
+from towline._common.errors import Contended
+from towline._jobs.events import HISTORY_LIMIT
+from towline._jobs.row import CLAIM_COLUMNS, COLUMNS, HOLDS_LINE, HOLDS_SLOT, UNREAD, Claim
+from towline._jobs.transitions import Transitions
+from towline._store.contract import (
+    PAUSED,
+    Claimant,
+    ClaimRequest,
+    Completion,
+    Edge,
+    Filter,
+    FinishedGroup,
+    Head,
+    Record,
+    RunningGroup,
+    StateCount,
+)
 
 ODD = "'\"\\%s ? :now {jobs} é😀 "
 
@@ -29,7 +41,7 @@ def head(row):
 
 
 def want(limit=100, tasks=("t",), queues=None, **more):
-    return Want(limit, list(tasks), queues, **more)
+    return ClaimRequest(limit, list(tasks), queues, **more)
 
 
 def test_migrating_again_changes_nothing_and_uninstalling_removes_all(bench):
@@ -120,16 +132,16 @@ def test_a_unit_sees_its_own_writes_and_a_rollback_undoes_them(bench):
     [old] = bench.insert([new(key_hash="old")])
     before, added = bench.row(old), []
 
-    def op(unit):
-        yield from unit.begin()
-        added.extend((yield from unit.insert([new(key_hash="new")])))
-        [row] = yield from unit.lock([old])
+    def op(db):
+        yield from db.begin()
+        added.extend((yield from db.insert([new(key_hash="new")])))
+        [row] = yield from db.lock([old])
         row.priority, row.key_hash = 9, None
-        yield from unit.update(["priority", "key_hash"], [row])
-        yield from unit.append([(old, 0, "entry")])
-        yield from unit.put("kind", {"name": "value"})
-        assert [row.priority for row in (yield from unit.read([old]))] == [9]
-        assert [row.id for row in (yield from unit.by_key(["old", "new"]))] == added
+        yield from db.update(["priority", "key_hash"], [row])
+        yield from db.append([(old, 0, "entry")])
+        yield from db.put("kind", {"name": "value"})
+        assert [row.priority for row in (yield from db.read([old]))] == [9]
+        assert [row.id for row in (yield from db.by_key(["old", "new"]))] == added
         raise KeyError
 
     with pytest.raises(KeyError):
@@ -141,11 +153,11 @@ def test_a_unit_sees_its_own_writes_and_a_rollback_undoes_them(bench):
 def test_an_update_writes_each_rows_own_values_and_only_the_columns_named(bench):
     ids = bench.insert([new(meta="kept") for _ in range(600)])
 
-    def op(unit):
-        rows = sorted((yield from unit.lock(ids)), key=lambda row: row.id)
+    def op(db):
+        rows = sorted((yield from db.lock(ids)), key=lambda row: row.id)
         for index, row in enumerate(rows):
             row.token, row.error, row.queue, row.meta = 2**62 - index, ODD if index % 2 else None, "same", "lost"
-        yield from unit.update(["token", "error", "queue"], rows)
+        yield from db.update(["token", "error", "queue"], rows)
 
     bench.run(op)
     rows = sorted(bench.read(ids, payloads=True), key=lambda row: row.id)
@@ -157,7 +169,7 @@ def test_an_update_writes_each_rows_own_values_and_only_the_columns_named(bench)
 def test_an_exchange_leaves_rows_exactly_as_the_journal_would(bench):
     ids = bench.insert([new(meta=ODD, tick=5, zone="UTC", key_hash="k", job_key="k"), new(args='{"a":1}')])
     bench.change(ids[0], failures=2, crashes=1, attempt=3, step=4, error="{}", error_type="E", token=7, started_at=1)
-    rows, journal = [bench.row(job) for job in ids], Journal()
+    rows, journal = [bench.row(job) for job in ids], Transitions()
 
     journal.now = bench.time = START + 10
     for row in rows:
@@ -170,10 +182,12 @@ def test_an_exchange_leaves_rows_exactly_as_the_journal_would(bench):
     journal.now = bench.time = START + 20
     for row, output in zip(rows, [f'"{ODD}"', "null"], strict=True):
         journal.complete(row, output)
-    completed, claims = bench.exchange([Done(row.id, row.token, row.output) for row in rows], None, CLAIMANT)
+    completed, claims = bench.complete_and_claim(
+        [Completion(row.id, row.token, row.output) for row in rows], None, CLAIMANT
+    )
     assert (sorted(completed), claims) == (ids, [])
     assert [bench.row(job) for job in ids] == rows
-    assert (bench.history(ids[0]), bench.holdings(), bench.taken(["g"]).get("g", 0)) == ([], [], 0)
+    assert (bench.history(ids[0]), bench.running_groups(), bench.slots_in_use(["g"]).get("g", 0)) == ([], [], 0)
 
 
 def test_an_exchange_completes_only_claims_that_still_hold(bench):
@@ -181,10 +195,10 @@ def test_an_exchange_completes_only_claims_that_still_hold(bench):
     bench.claim(want(4))
     bench.change(stolen, token=1)
     bench.remove(deleted)
-    bench.exchange([Done(repeated, CLAIMANT.token, "1")], None, CLAIMANT)
+    bench.complete_and_claim([Completion(repeated, CLAIMANT.token, "1")], None, CLAIMANT)
 
-    done = [Done(job, CLAIMANT.token, "2") for job in (ours, stolen, deleted, repeated)]
-    completed, claims = bench.exchange(done, want(), Claimant(5, 6, "w"))
+    done = [Completion(job, CLAIMANT.token, "2") for job in (ours, stolen, deleted, repeated)]
+    completed, claims = bench.complete_and_claim(done, want(), Claimant(5, 6, "w"))
     assert set(completed) - {repeated} == {ours}
     assert [(claim.id, claim.token) for claim in claims] == [(waiting, 5)]
     assert [bench.row(job).output for job in (ours, stolen, repeated)] == ["2", None, "1"]
@@ -195,7 +209,7 @@ def test_an_exchange_never_completes_a_blocker_without_marking_its_dependants(be
     blocker, parent = bench.insert([new(watched=1), new("blocked")])
     bench.tie(Edge(parent, 1, 0, blocker, "wait", 1, 0))
     bench.claim(want())
-    completed, _ = bench.exchange([Done(blocker, CLAIMANT.token, "1")], None, CLAIMANT, watched=warned)
+    completed, _ = bench.complete_and_claim([Completion(blocker, CLAIMANT.token, "1")], None, CLAIMANT, watched=warned)
     assert bool(completed) == warned
     assert bench.row(blocker).state == ("completed" if completed else "running")
     assert bench.edges(parent, 1, -1, 9)[0].closed == len(completed) == sum(mark.met for mark in bench.marks(parent))
@@ -224,7 +238,7 @@ def test_a_claim_takes_only_what_it_asked_for(bench):
     bench.put(PAUSED, {"paused": ""})
 
     asked = want(queues=["q", "paused"])
-    assert (bench.foreign(asked), bench.foreign(asked._replace(limit=2))) == (5, 2)
+    assert (bench.count_unclaimable(asked), bench.count_unclaimable(asked._replace(limit=2))) == (5, 2)
     assert [key[2] for key in bench.peek(asked._replace(lanes=[("t", "q"), ("t", "paused")]))] == [ours]
     assert [claim.id for claim in bench.claim(asked)] == [ours]
     bench.drop(PAUSED, ["paused"])
@@ -256,15 +270,15 @@ def test_simultaneous_claims_share_no_job(bench):
 
 
 def test_promotion_takes_the_longest_due_first(bench):
-    assert bench.outlook() == (START, None, False)
+    assert bench.next_due() == (START, None, False)
     ids = bench.insert([*(new("scheduled", delay=delay) for delay in (30, 10, 20, 31)), new("blocked", delay=1)])
     bench.change(ids[1], state="retrying")
-    assert (bench.promote(9), bench.outlook().next_due) == (0, START + 10)
+    assert (bench.promote_due(9), bench.next_due().due_at) == (0, START + 10)
 
     bench.time += 30
-    assert bench.promote(2) == 2
+    assert bench.promote_due(2) == 2
     assert bench.peek(want()) == [(0, START + 10, ids[1]), (0, START + 20, ids[2])]
-    assert (bench.promote(9), bench.outlook()) == (1, (START + 30, START + 31, False))
+    assert (bench.promote_due(9), bench.next_due()) == (1, (START + 30, START + 31, False))
 
 
 def test_pages_are_newest_first_and_filtered(bench):
@@ -296,19 +310,19 @@ def test_counts(bench):
     running = bench.insert([new(task="r") for _ in range(3)])
     for claimant in (CLAIMANT, CLAIMANT, Claimant(1, 2, "other")):
         bench.time += 1
-        bench.exchange([], want(1, ["r"]), claimant)
+        bench.complete_and_claim([], want(1, ["r"]), claimant)
 
-    assert sorted(bench.tallies()) == [
-        Tally("dead", "t", "default", 2, None),
-        Tally("pending", "t", "default", 2, 3),
-        Tally("retrying", "t", "default", 1, None),
-        Tally("running", "r", "default", 3, None),
-        Tally("scheduled", "t", "q", 1, None),
+    assert sorted(bench.count_jobs()) == [
+        StateCount("dead", "t", "default", 2, None),
+        StateCount("pending", "t", "default", 2, 3),
+        StateCount("retrying", "t", "default", 1, None),
+        StateCount("running", "r", "default", 3, None),
+        StateCount("scheduled", "t", "q", 1, None),
     ]
     assert sorted(bench.failures()) == [("dead", "t", "E", 2, ids[4]), ("retrying", "t", "F", 1, ids[5])]
-    assert sorted(bench.holdings()) == [
-        Holding(2, "r", "default", 1, START + 3),
-        Holding(CLAIMANT.holder, "r", "default", 2, START + 1),
+    assert sorted(bench.running_groups()) == [
+        RunningGroup(2, "r", "default", 1, START + 3),
+        RunningGroup(CLAIMANT.holder, "r", "default", 2, START + 1),
     ]
     assert (bench.claims(2), bench.claims(3)) == ([(running[2], 1, "r", START + 3)], [])
 
@@ -324,28 +338,30 @@ def test_lanes_lines_and_fronts(bench):
     heads = [head(row) for row in bench.read(bench.insert([*rows, new("blocked", task="b")])) if row.state == "pending"]
     heads.sort(key=lambda each: (each.part, each.key))
     firsts = sorted(next(each for each in heads if each[:2] == lane) for lane in lanes)
-    assert sorted(bench.lanes(None)) == firsts
-    assert sorted(bench.lanes(["a", "b", ODD])) == [each for each in firsts if each.task in ("a", ODD)]
+    assert sorted(bench.lane_heads(None)) == firsts
+    assert sorted(bench.lane_heads(["a", "b", ODD])) == [each for each in firsts if each.task in ("a", ODD)]
 
     lines = [each for each in heads if each[:2] == ("a", "q") and each.part and each.priority == 1]
-    assert bench.lines("a", "q", "", 1000) == lines
-    assert bench.lines("a", "q", "p009", 7) == lines[10:17]
-    assert bench.lines("a", "q", "p129", 7) == []
+    assert bench.partition_heads("a", "q", "", 1000) == lines
+    assert bench.partition_heads("a", "q", "p009", 7) == lines[10:17]
+    assert bench.partition_heads("a", "q", "p129", 7) == []
 
     def front(line, depth):
         return [each for each in heads if each[:3] == line[:3]][:depth]
 
     asked = [(line, 1 + index % 4) for index, line in enumerate(lines)]
-    assert sorted(bench.fronts(asked)) == sorted(each for line, depth in asked for each in front(line, depth))
+    assert sorted(bench.first_in_partitions(asked)) == sorted(
+        each for line, depth in asked for each in front(line, depth)
+    )
 
 
 def test_gates(bench):
     places = [("g", 9), ("g", HOLDS_SLOT), ("g", HOLDS_LINE), ("h", 5), ("h", 4), ("h", 4), ("i", None)]
     ids = bench.insert([new(part="p", gate=gate, place=place) for gate, place in places])
-    assert {gate: count for gate, count in bench.taken(["g", "h", "i", "j"]).items() if count} == {"g": 2}
-    assert bench.firsts(["g", "h", "i", "j"]) == {"g": head(bench.row(ids[2])), "h": head(bench.row(ids[4]))}
+    assert {gate: count for gate, count in bench.slots_in_use(["g", "h", "i", "j"]).items() if count} == {"g": 2}
+    assert bench.first_at_gates(["g", "h", "i", "j"]) == {"g": head(bench.row(ids[2])), "h": head(bench.row(ids[4]))}
     bench.change(ids[2], gate=None, place=None)
-    assert (bench.taken(["g"]), bench.firsts(["g"])["g"].id) == ({"g": 1}, ids[1])
+    assert (bench.slots_in_use(["g"]), bench.first_at_gates(["g"])["g"].id) == ({"g": 1}, ids[1])
 
 
 def test_shelves(bench):
@@ -360,18 +376,22 @@ def test_shelves(bench):
     ]
     for job, (state, at) in zip(ids, finished, strict=True):
         bench.change(job, state=state, finished_at=at, kept_from=at)
-    shelf = Shelf("completed", "t", "default", 10)
-    assert sorted(bench.shelves()) == [Shelf("cancelled", "t", "default", 5), shelf, Shelf("completed", "t", "q", 2)]
-    assert (bench.shelved(shelf, 20, 9), bench.shelved(shelf, 99, 1)) == ([ids[1], ids[2]], [ids[1]])
+    group = FinishedGroup("completed", "t", "default", 10)
+    assert sorted(bench.finished_groups()) == [
+        FinishedGroup("cancelled", "t", "default", 5),
+        group,
+        FinishedGroup("completed", "t", "q", 2),
+    ]
+    assert (bench.finished_before(group, 20, 9), bench.finished_before(group, 99, 1)) == ([ids[1], ids[2]], [ids[1]])
     bench.change(ids[1], kept_from=40)
-    assert bench.shelved(shelf, 99, 9) == [ids[2], ids[0], ids[1]]
+    assert bench.finished_before(group, 99, 9) == [ids[2], ids[0], ids[1]]
 
 
 def test_a_history_keeps_its_latest_entries_and_goes_with_its_job(bench):
     job, other = bench.insert([new(), new()])
     for numbers in (range(HISTORY_LIMIT), range(HISTORY_LIMIT, HISTORY_LIMIT + 3)):
-        bench.under_lock([job], lambda unit, n=numbers: unit.append([(job, each, f"{each}{ODD}") for each in n]))
-    bench.under_lock([other], lambda unit: unit.append([(other, 0, "other")]))
+        bench.under_lock([job], lambda db, n=numbers: db.append([(job, each, f"{each}{ODD}") for each in n]))
+    bench.under_lock([other], lambda db: db.append([(other, 0, "other")]))
     assert bench.history(job) == [f"{each}{ODD}" for each in range(3, HISTORY_LIMIT + 3)]
     bench.change(job, entries=HISTORY_LIMIT + 3)
     bench.remove(job)
@@ -399,15 +419,19 @@ def test_marks_count_each_edge_once(bench):
     policies = {waits: "wait", runs: "run", cancels: "cancel"}
     bench.tie(*(Edge(job, 1, seq, each, policies[job], 0, 0) for job in policies for seq, each in enumerate([a, b])))
 
-    bench.under_lock([a], lambda unit: unit.mark([a], "run", met=True))
-    bench.under_lock([a], lambda unit: unit.mark([a], "cancel", met=False))
-    assert (bench.marked(0, 9), bench.marked(0, 1), bench.marked(runs, 9)) == ([runs, cancels], [runs], [cancels])
-    assert bench.outlook().marked
+    bench.under_lock([a], lambda db: db.add_blocker_results([a], "run", met=True))
+    bench.under_lock([a], lambda db: db.add_blocker_results([a], "cancel", met=False))
+    assert (
+        bench.with_blocker_results(0, 9),
+        bench.with_blocker_results(0, 1),
+        bench.with_blocker_results(runs, 9),
+    ) == ([runs, cancels], [runs], [cancels])
+    assert bench.next_due().has_blocker_results
     assert (bench.marks(runs), bench.marks(cancels)) == ([(runs, 1, 1, None)], [(cancels, 1, 0, a)])
-    assert not bench.outlook().marked
+    assert not bench.next_due().has_blocker_results
 
     for _ in range(2):
-        bench.under_lock([a, b], lambda unit: unit.mark([a, b], None, met=True))
+        bench.under_lock([a, b], lambda db: db.add_blocker_results([a, b], None, met=True))
     assert [sum(mark.met for mark in bench.marks(job)) for job in policies] == [2, 1, 2]
     assert all(edge.closed for edge in bench.dependants([a, b]))
 
@@ -439,14 +463,14 @@ def test_records_expire_unless_they_are_put_again(bench):
 def test_units_that_lock_one_thing_lose_no_update(bench, what):
     [job] = bench.insert([new()])
 
-    def count(unit):
+    def count(db):
         if what == "record":
-            value = yield from unit.lock_record("kind", "name")
-            yield from unit.put("kind", {"name": value + "x"})
+            value = yield from db.lock_record("kind", "name")
+            yield from db.put("kind", {"name": value + "x"})
         else:
-            [row] = yield from unit.lock([job])
+            [row] = yield from db.lock([job])
             row.runs += 1
-            yield from unit.update(["runs"], [row])
+            yield from db.update(["runs"], [row])
 
     def once(_):
         while True:
@@ -463,9 +487,9 @@ def test_batches_pass_over_rows_that_others_hold(bench, url):
     *held, free = bench.insert([new() for _ in range(101)])
     held_due, free_due = bench.insert([new("scheduled", task="s"), new("scheduled", task="s")])
     with transaction(url) as tx:
-        bench.run(lambda unit: unit.lock([*held, held_due]), tx)
+        bench.run(lambda db: db.lock([*held, held_due]), tx)
         assert [row.id for row in bench.lock([held[0], free], skip=True)] == [free]
-        assert (bench.promote(9), bench.row(free_due).state) == (1, "pending")
+        assert (bench.promote_due(9), bench.row(free_due).state) == (1, "pending")
         assert [claim.id for claim in bench.claim(want(2))] == [free]
     assert [claim.id for claim in bench.claim(want(2))] == held[:2]
 
@@ -475,6 +499,6 @@ def test_batches_pass_over_rows_that_others_hold(bench, url):
 def test_a_claim_locks_only_the_jobs_that_it_takes(bench, url, lanes):
     passed, taken, behind = bench.insert([new(task="u"), new(), new()])
     with transaction(url) as tx:
-        _, claims = bench.run(lambda unit: unit.exchange([], want(1, lanes=lanes), CLAIMANT), tx)
+        _, claims = bench.run(lambda db: db.complete_and_claim([], want(1, lanes=lanes), CLAIMANT), tx)
         assert [claim.id for claim in claims] == [taken]
         assert [claim.id for claim in bench.claim(want(tasks=["t", "u"]))] == [passed, behind]

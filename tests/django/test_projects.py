@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.needs import need_module
 from tests.support.processes import ROOT, Process
-from towline._drivers.address import parse
+from towline._db.address import parse
 from towline._store import open_store
 
 PROJECT = Path(__file__).parent / "project"

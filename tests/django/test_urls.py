@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from towline import ConfigError
-from towline._drivers import driver_for
-from towline._drivers.address import parse
+from towline._db.address import parse
+from towline._store import open_store
 from towline.django._urls import url_for
 
 
@@ -12,7 +12,7 @@ def address(vendor, options, **parts):
     settings = dict.fromkeys(("USER", "PASSWORD", "HOST", "PORT"), "") | {"NAME": "shop"} | parts
     entry = SimpleNamespace(vendor=vendor, display_name=vendor, alias="default", settings_dict=settings)
     entry.is_in_memory_db = lambda: False
-    driver_for(found := parse(url_for(entry, options)))
+    open_store(found := parse(url_for(entry, options)))
     return found
 
 

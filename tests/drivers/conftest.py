@@ -2,8 +2,8 @@ import pytest
 
 from tests.drivers.libraries import drop_mismatches
 from tests.drivers.notes import Notes
-from towline._drivers import driver_for
-from towline._drivers.address import parse
+from towline._db.address import parse
+from towline._store import open_store
 
 
 def pytest_collection_modifyitems(items):
@@ -12,7 +12,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def driver(url):
-    return driver_for(parse(url))
+    return open_store(parse(url)).driver
 
 
 @pytest.fixture

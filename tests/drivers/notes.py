@@ -1,8 +1,8 @@
 """A table, and small operations on it, to stand in for a store."""
 
 from tests.support.stores import family, query
-from towline._drivers.address import parse
-from towline._drivers.contract import Statement
+from towline._db.address import parse
+from towline._db.contract import Statement
 
 
 def statements(*requests):

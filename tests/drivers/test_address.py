@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from towline._drivers import driver_for
-from towline._drivers.address import parse, with_namespace
-from towline._drivers.databases.postgres_options import for_asyncpg, for_libpq
-from towline._drivers.extras import require
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
+from towline._db.address import parse, with_namespace
+from towline._db.extras import require
+from towline._store import open_store
+from towline._store.postgres.options import for_asyncpg, for_libpq
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_passwords_are_masked(url):
 )
 def test_refusals_name_the_cause_and_no_password(url, complaint):
     with pytest.raises(ConfigError, match=complaint) as refusal:
-        driver_for(parse(url))
+        open_store(parse(url))
     assert "hunter2" not in str(refusal.value)
 
 
@@ -136,10 +136,10 @@ def test_a_missing_library_names_its_extra():
 def test_no_library_is_imported_before_it_is_needed():
     program = """
 import sqlite3, sys
-from towline._drivers import driver_for
-from towline._drivers.address import parse
+from towline._store import open_store
+from towline._db.address import parse
 for url in ("postgres://host/shop", "mysql://host/shop", "sqlite:///:memory:"):
-    driver = driver_for(parse(url))
+    driver = open_store(parse(url)).driver
 driver.borrow(sqlite3.connect(":memory:"))
 print(sorted({"psycopg", "asyncpg", "pymysql", "asyncmy", "aiosqlite", "sqlalchemy", "django"} & set(sys.modules)))
 """

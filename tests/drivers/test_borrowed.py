@@ -8,7 +8,7 @@ from tests.drivers.libraries import HOLDERS, SOURCES, SQL, django_alias, done, e
 from tests.drivers.notes import IDS, report_mode, statements
 from tests.support.needs import need_module
 from tests.support.stores import connect, driver_url
-from towline._model.errors import TransactionError
+from towline._common.errors import TransactionError
 
 pytestmark = pytest.mark.stores(*SQL)
 

@@ -15,10 +15,10 @@ from tests.support import servers
 from tests.support.network import with_options, with_port
 from tests.support.stores import connect, query
 from tests.support.waiting import until
-from towline._drivers import driver_for
-from towline._drivers.address import parse
-from towline._drivers.contract import Mode, PoolSettings, Statement
-from towline._model.errors import Contended, SchemaError, StoreError
+from towline._common.errors import Contended, SchemaError, StoreError
+from towline._db.address import parse
+from towline._db.contract import Mode, PoolSettings, Statement
+from towline._store import open_store
 
 pytestmark = pytest.mark.stores(*SQL)
 on_servers = pytest.mark.stores(*POSTGRES, *MYSQL)
@@ -28,7 +28,7 @@ SETTINGS = PoolSettings(size=2, timeout=30, lock_wait=0.1)
 
 @asynccontextmanager
 async def opened(way, url, **settings):
-    driver = driver_for(parse(url))
+    driver = open_store(parse(url)).driver
     pool = (driver.async_pool if way.awaits else driver.pool)(SETTINGS._replace(**settings))
     try:
         yield lambda work: done(pool.run(work))
@@ -173,12 +173,12 @@ def test_an_async_pool_serves_loops_in_turn_and_at_once(driver, notes):
 FORKING = """
 import asyncio, os, sys
 from tests.drivers.notes import statements
-from towline._drivers import driver_for
-from towline._drivers.address import parse
-from towline._drivers.contract import PoolSettings
+from towline._store import open_store
+from towline._db.address import parse
+from towline._db.contract import PoolSettings
 
 url, table, identify = sys.argv[1:]
-driver, settings = driver_for(parse(url)), PoolSettings(2, 30, 30)
+driver, settings = open_store(parse(url)).driver, PoolSettings(2, 30, 30)
 pool, async_pool, loop = driver.pool(settings), driver.async_pool(settings), asyncio.new_event_loop()
 
 def use(id, run):
@@ -249,7 +249,7 @@ async def test_behind_a_pooler_nothing_is_left_in_the_session(way, url):
 @pytest.mark.stores("postgres")
 async def test_a_step_behind_a_pooler(url, notes):
     with servers.PgBouncer(url) as pooler:
-        driver = driver_for(parse(pooler.url))
+        driver = open_store(parse(pooler.url)).driver
         lender = driver.async_lender(1)
         for id in range(3):
             async with lender() as db:

@@ -7,8 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from towline._drivers.contract import Statement
-from towline._drivers.libraries.sqlite3 import Sqlite3
+from towline._db.adapters.sqlite3 import Sqlite3
+from towline._db.contract import Statement
 
 
 def test_collecting_a_failed_statement_does_not_deadlock_the_writer_with_a_waiter(tmp_path):

@@ -10,9 +10,9 @@ from tests.drivers.libraries import SOURCES, SQL, Way, django_alias, done, each,
 from tests.drivers.notes import report_mode, statements
 from tests.support.needs import need_module
 from tests.support.stores import connect, driver_url, query
-from towline._drivers import driver_for
-from towline._drivers.address import parse
-from towline._model.errors import TransactionError
+from towline._common.errors import TransactionError
+from towline._db.address import parse
+from towline._store import open_store
 
 pytestmark = pytest.mark.stores(*SQL)
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.stores(*SQL)
 def lent(awaits):
     @asynccontextmanager
     async def setup(url):
-        driver = driver_for(parse(url))
+        driver = open_store(parse(url)).driver
         lender = driver.async_lender(1) if awaits else driver.lender(1)
         try:
             yield lender

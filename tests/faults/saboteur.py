@@ -15,9 +15,9 @@ from collections import Counter
 from contextlib import contextmanager
 
 from tests.support.needs import need_module
-from towline._drivers import sockets
-from towline._drivers.redis.wire import AsyncWire, BlockingWire
+from towline._db import sockets
 from towline._store.redis import scripts
+from towline._store.redis.wire import AsyncWire, BlockingWire
 
 #: When the call fails. Redis's driver sends a request again by itself: that fails too, except under RESENT.
 BEFORE, AFTER, RESENT = "before", "after", "resent"
@@ -126,7 +126,7 @@ def _seams(store):
         return lambda link: sockets.shut_down(find(link).fileno())
 
     def library(name):
-        return need_module(f"towline._drivers.libraries.{name}")
+        return need_module(f"towline._db.adapters.{name}")
 
     transport = shut(lambda link: link.connection._transport.get_extra_info("socket"))
     match store:

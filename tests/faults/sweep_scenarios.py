@@ -14,9 +14,9 @@ from tests.faults.books import ledger_on
 from tests.faults.saboteur import unwatched
 from tests.support.waiting import async_until, until
 from towline import AsyncContext, Context, Limit, Registry, Retry, StoreError, Worker
-from towline._model.stored import write
+from towline._common.stored import write
 from towline._ops import schedules
-from towline._store.contract import Claimant, Want
+from towline._store.contract import Claimant, ClaimRequest
 
 #: One fault may cost a step one attempt, and no more.
 TWICE = Retry(max_attempts=2, delay=0.001, jitter=0)
@@ -236,7 +236,7 @@ def tick(shop, n):
     owed = schedules.Position(task="daily", spec=schedule.spec, zone=schedule.zone, done=0, next=schedule.after(0))
     shop.tick_entry = n
     shop.entries.append(n)
-    shop.operate(lambda unit: unit.put("schedule", {schedule.name: write(owed)}))
+    shop.operate(lambda db: db.put("schedule", {schedule.name: write(owed)}))
     shop.chore(lambda engine: engine.chores.tick(0))
     shop.work()
 
@@ -246,7 +246,9 @@ def rescue(shop, n):
 
     def claimed():  # unless the live worker is quicker
         shop.given((_call("plain", n), n))
-        return shop.operate(lambda unit: unit.exchange([], Want(1, ["plain"], None), Claimant(1, 1, "lost")))[1]
+        return shop.operate(
+            lambda db: db.complete_and_claim([], ClaimRequest(1, ["plain"], None), Claimant(1, 1, "lost"))
+        )[1]
 
     [claim] = until(claimed)
     with unwatched():

@@ -13,7 +13,7 @@ from tests.faults import lease_jobs
 from tests.faults.lease_jobs import freeze, hold, skew_clock, start
 from tests.support.waiting import until
 from towline import Limit, Rate, Registry, Retry, Worker, call
-from towline._model import clock
+from towline._common import clock
 from towline._ops import fleet, reaping
 
 LEASE = 0.6

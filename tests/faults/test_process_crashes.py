@@ -9,10 +9,10 @@ import towline
 from tests.manager import jobs
 from tests.manager.gates import JOBS, Gates, alive
 from tests.support.waiting import until
-from towline._model.job_error import JobError
-from towline._model.outcome import Ending, Outcome
+from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Ending, Outcome
 from towline._ops import reaping
-from towline._store.contract import Claimant, Want
+from towline._store.contract import Claimant, ClaimRequest
 
 
 @pytest.fixture
@@ -53,8 +53,8 @@ def test_a_child_that_dies_takes_no_other_job_with_it(client, gates):
 
 
 def _crash(changes, task):
-    yield from changes.unit.promote(10)
-    _, (claim,) = yield from changes.unit.exchange([], Want(1, [task], None), Claimant(1, 1, "lost"))
+    yield from changes.db.promote_due(10)
+    _, (claim,) = yield from changes.db.complete_and_claim([], ClaimRequest(1, [task], None), Claimant(1, 1, "lost"))
     lost = Outcome(claim.id, 1, Ending.CRASHED, error=JobError("WorkerLost", ""), retry=towline.Retry(delay=0))
     yield from reaping.take_back(changes, [lost])
 

@@ -65,13 +65,13 @@ def test_processes_share_the_file_and_wait_out_the_applications_lock(client, url
 @pytest.mark.stores("sqlite")
 def test_idle_polls_only_read(client, url, monkeypatch):
     client.enqueue_many([towline.call("unknown"), echo.bind(1).using(delay=3600)])
-    statements, configure = [], towline._drivers.databases.sqlite._Raw.configure
+    statements, configure = [], towline._store.sqlite.connect._Raw.configure
 
     def traced(self, *args):
         configure(self, *args)
         self.set_trace_callback(statements.append)
 
-    monkeypatch.setattr("towline._drivers.databases.sqlite._Raw.configure", traced)
+    monkeypatch.setattr("towline._store.sqlite.connect._Raw.configure", traced)
     with Worker(client, tasks, poll_interval=0.01, heartbeat_interval=3600, lease=20_000):
         statements.clear()
         counts = count_operations(monkeypatch)

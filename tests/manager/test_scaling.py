@@ -4,7 +4,7 @@ import towline
 from towline._manager.depth import depth
 from towline._manager.scaling import Range, scale, to_start
 from towline._ops.fleet import Definition
-from towline._store.contract import Claimant, Want
+from towline._store.contract import Claimant, ClaimRequest
 
 AUTO = Range(2, 8)
 
@@ -55,7 +55,7 @@ def test_depth_counts_only_what_could_run_now(client):
     client.enqueue_many([plain.bind()] * 5 + [limited.bind()] * 20)
     assert measure() == 5 + 2
     assert (measure(enough=3), measure(enough=6)) == (3, 6)
-    want = Want(3, ["plain"], ["default"])
-    client._do(client._core.read(None, lambda unit: unit.exchange([], want, Claimant(1, 1, "ours"))))
+    want = ClaimRequest(3, ["plain"], ["default"])
+    client._do(client._core.read(None, lambda db: db.complete_and_claim([], want, Claimant(1, 1, "ours"))))
     assert measure() == 7
     assert measure(holders=()) == 4

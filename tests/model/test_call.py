@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from towline._model import clock
-from towline._model.call import call, job_id
-from towline._model.errors import InvalidJob, JobNotFound
-from towline._model.step import Step
+from towline._common import clock
+from towline._common.errors import InvalidJob, JobNotFound
+from towline._tasks.call import call, job_id
+from towline._tasks.step import Step
 
 SHIP = call("ship", {"order": 7})
 SOON = datetime(2030, 1, 1, tzinfo=UTC)

@@ -16,9 +16,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towline._model.codec import MAX_DEPTH, MAX_DIGITS, check_size, encode, plain
-from towline._model.errors import InvalidJob
-from towline._model.registry import Registry
+from towline._common.errors import InvalidJob
+from towline._tasks.codec import MAX_DEPTH, MAX_DIGITS, check_size, encode, plain
+from towline._tasks.registry import Registry
 
 T = TypeVar("T")
 ID = UUID(int=7)

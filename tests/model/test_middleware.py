@@ -3,9 +3,9 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 
 import pytest
 
-from towline._model.errors import ConfigError
-from towline._model.middleware import Middleware, hooks
-from towline._model.registry import Registry
+from towline._common.errors import ConfigError
+from towline._tasks.middleware import Middleware, hooks
+from towline._tasks.registry import Registry
 
 
 def passed_on(fn):

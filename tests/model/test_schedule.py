@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towline._model import clock
-from towline._model.call import call
-from towline._model.clock import DAY, SECOND
-from towline._model.errors import ConfigError
-from towline._model.registry import Registry
+from towline._common import clock
+from towline._common.clock import DAY, SECOND
+from towline._common.errors import ConfigError
+from towline._tasks.call import call
+from towline._tasks.registry import Registry
 
 REPORT = call("report")
 HOUR = 3600 * SECOND

@@ -14,13 +14,13 @@ from uuid import UUID
 
 import pytest
 
-from towline._model.call import Call
-from towline._model.errors import ConfigError, InvalidJob
-from towline._model.flow import Limit, Rate
-from towline._model.registry import Registry
-from towline._model.retry import Retry
-from towline._model.settings import Settings
-from towline._model.task import ContextBase
+from towline._common.errors import ConfigError, InvalidJob
+from towline._tasks.call import Call
+from towline._tasks.flow import Limit, Rate
+from towline._tasks.registry import Registry
+from towline._tasks.retry import Retry
+from towline._tasks.settings import Settings
+from towline._tasks.task import ContextBase
 
 if TYPE_CHECKING:
     from decimal import Decimal

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towline._model.errors import ConfigError, InvalidJob
-from towline._model.text import check_name, check_text, printable, scrub, suggest
+from towline._common.errors import ConfigError, InvalidJob
+from towline._common.text import check_name, check_text, printable, scrub, suggest
 
 ANY_TEXT = st.text(st.characters(exclude_categories=()))
 

@@ -5,8 +5,8 @@ import secrets
 from contextlib import asynccontextmanager
 
 from tests.support.waiting import async_until
-from towline._drivers.address import parse
-from towline._notify.choice import notifier_for
+from towline._db.address import parse
+from towline._store.notifiers import notifier_for
 
 
 def new_namespace():

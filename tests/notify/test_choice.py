@@ -5,10 +5,10 @@ import pytest
 
 from tests.notify.listening import listening
 from tests.support.processes import Process
-from towline._drivers.address import parse
-from towline._model.errors import ConfigError
-from towline._notify.choice import notifier_for, probe
+from towline._common.errors import ConfigError
+from towline._db.address import parse
 from towline._notify.contract import Wake
+from towline._store.notifiers import notifier_for, probe
 
 MYSQL = "mysql://app@localhost/shop"  # Never connected to: on MySQL, wake-ups stay in the process.
 
@@ -71,8 +71,8 @@ def test_without_the_stores_own_library_sending_only_warns(monkeypatch, caplog):
 def test_choosing_imports_no_driver_and_starts_no_thread():
     program = """if True:
         import sys, threading
-        from towline._drivers.address import parse
-        from towline._notify.choice import notifier_for
+        from towline._db.address import parse
+        from towline._store.notifiers import notifier_for
         assert "asyncio" not in sys.modules
         for notify in (None, "redis://localhost", "nats://localhost", "postgresql://localhost"):
             notifier_for(parse("sqlite:///jobs.db"), notify).close()

@@ -9,9 +9,9 @@ from tests.support import servers
 from tests.support.network import Port
 from tests.support.proxy import Proxy
 from tests.support.stores import private_namespace
-from towline._drivers.address import parse
-from towline._drivers.redis.connect import async_connect, target_of
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
+from towline._db.address import parse
+from towline._store.redis.connect import async_connect, target_of
 
 
 async def use(url):

@@ -14,10 +14,11 @@ from tests.support.processes import Process
 from tests.support.proxy import Proxy
 from tests.support.stores import query
 from tests.support.waiting import async_until, until
-from towline._drivers.address import parse
-from towline._notify import courier, remote, transport
-from towline._notify.choice import notifier_for, probe
+from towline._db.address import parse
+from towline._notify import remote, transport
+from towline._notify import thread as courier
 from towline._notify.contract import Wake
+from towline._store.notifiers import notifier_for, probe
 
 SERVERS = {"postgres": servers.Postgres, "redis": servers.Redis, "nats": servers.Nats}
 

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 import towline
-from towline._drivers.address import parse
+from towline._db.address import parse
 from towline._notify import remote
 from towline._notify.contract import Wake
 from towline._notify.message import decode

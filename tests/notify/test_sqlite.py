@@ -10,10 +10,10 @@ import pytest
 from tests.notify.listening import listening
 from tests.support.processes import Process
 from tests.support.waiting import async_until
-from towline._drivers.address import parse
-from towline._notify.choice import notifier_for, probe
+from towline._db.address import parse
 from towline._notify.contract import Wake
-from towline._notify.sqlite import INTERVAL
+from towline._store.notifiers import notifier_for, probe
+from towline._store.sqlite.notify import INTERVAL
 
 CHANGED = Wake.WORK | Wake.ABORT | Wake.EVERYONE
 A_FEW_POLLS = 10 * INTERVAL
@@ -91,8 +91,8 @@ def test_a_forked_child_inherits_no_connection_and_its_commits_are_heard(path):
     program = """if True:
         import asyncio, os, sqlite3, sys, psutil
         from tests.notify.listening import listening
-        from towline._drivers.address import parse
-        from towline._notify.choice import notifier_for
+        from towline._db.address import parse
+        from towline._store.notifiers import notifier_for
         from towline._notify.contract import Wake
 
         async def main(path):

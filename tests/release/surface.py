@@ -155,9 +155,9 @@ def _value(value):
 
 
 def options():
-    from towline._model.call import CallOptions
-    from towline._model.decorator import Definition
-    from towline._model.settings import RunOptions, Settings, TaskOptions
+    from towline._tasks.call import CallOptions
+    from towline._tasks.decorator import Definition
+    from towline._tasks.settings import RunOptions, Settings, TaskOptions
     from towline.catalog import KINDS
 
     for keywords in (CallOptions, RunOptions, TaskOptions, Definition):
@@ -197,7 +197,7 @@ def _option(option):
 
 def settings():
     from towline._cli.config import SETTINGS
-    from towline._drivers.address import _KINDS
+    from towline._db.address import _KINDS
     from towline.django._settings import _DEFAULTS
 
     yield from sorted(f"[{each.section}] {each.key} = {each.default!r}, {each.variable}" for each in SETTINGS.values())
@@ -267,7 +267,7 @@ def _shape(schema):
 
 
 def events():
-    from towline._model.events import EventName
+    from towline._jobs.events import EventName
     from towline._worker.attempt import Reason
 
     yield from sorted(typing.get_args(EventName))

@@ -16,7 +16,7 @@ from tests.release.stored import dumps
 from tests.support.processes import Process
 from tests.support.steps import on_sql, on_sql_servers
 from tests.support.stores import driver_url, family, query
-from towline._model.stored import write
+from towline._common.stored import write
 from towline._store.sql.dialect import Dialect
 
 tasks = towline.Registry()
@@ -47,13 +47,13 @@ def next_release(url, steps=NEXT):
         if issubclass(store, Dialect):
             patch.setattr(store, "migrations", (*store.migrations, steps))
         else:
-            patch.setattr("towline._store.redis.unit.VERSION", store.version + 1)
+            patch.setattr("towline._store.redis.writes.VERSION", store.version + 1)
             patch.setattr(store, "version", store.version + 1)
         yield
 
 
 def schema(client):
-    return operate(client, lambda unit: unit.schema())
+    return operate(client, lambda db: db.schema())
 
 
 def migrate(url):
@@ -114,7 +114,7 @@ def test_a_migration_that_fails_leaves_the_old_version_working(client, url):
 def test_a_history_can_be_read_with_a_later_releases_line_in_it(client):
     job = client.enqueue(double.bind(1))
     line = {"name": "job.made_up", "at": 1, "step": 1, "task": "double", "queue": "default", "attempt": 0, "more": 1}
-    operate(client, lambda unit: unit.append([(job.id, 0, write(line))]))
+    operate(client, lambda db: db.append([(job.id, 0, write(line))]))
     assert [event.name for event in client.history(job)] == ["job.enqueued", "job.made_up"]
 
 

@@ -6,12 +6,12 @@ import pymysql
 import pytest
 
 import towline
+from tests.support.bare_store import CLAIMANT, START, Bench, new
 from tests.support.steps import Ledger, behind, sql, states, transaction
 from tests.support.stores import query
-from tests.support.units import CLAIMANT, START, Bench, new
 from towline import call
-from towline._store.contract import Filter, Want
-from towline._store.mysql.unit import check_version
+from towline._store.contract import ClaimRequest, Filter
+from towline._store.mysql.queries import check_version
 from towline.testing import Sandbox
 
 pytestmark = pytest.mark.stores("mariadb", "mysql")
@@ -200,37 +200,37 @@ def test_reads_along_a_backlog_touch_few_rows_in_few_round_trips(url):
         bench.insert([new("scheduled", delay=9, gate="g", place=9) for _ in range(2000)])
 
         def cost(op):
-            def rows_read(unit):
-                counters = yield from unit.query("SHOW SESSION STATUS LIKE 'Handler_read%'")
+            def rows_read(db):
+                counters = yield from db.query("SHOW SESSION STATUS LIKE 'Handler_read%'")
                 return sum(int(value) for _, value in counters)
 
-            def measured(unit):
-                before, running, reply, trips = (yield from rows_read(unit)), op(unit), None, 0
+            def measured(db):
+                before, running, reply, trips = (yield from rows_read(db)), op(db), None, 0
                 try:
                     while True:
                         reply = yield running.send(reply)
                         trips += 1
                 except StopIteration:
-                    return (yield from rows_read(unit)) - before, trips
+                    return (yield from rows_read(db)) - before, trips
 
             return bench.run(measured)
 
-        ten = Want(10, ["t"], None)
+        ten = ClaimRequest(10, ["t"], None)
         far = [(-1, START, ready[3995]), (0, START, ready[1900])]
         for index, (op, most_trips) in enumerate(
             [
-                (lambda unit: unit.exchange([], ten, CLAIMANT), 2),
-                (lambda unit: unit.exchange([], ten._replace(after=far), CLAIMANT), 2),
-                (lambda unit: unit.exchange([], ten._replace(lanes=[("t", "default")]), CLAIMANT), 2),
-                (lambda unit: unit.lanes(None), 3),
-                (lambda unit: unit.lines("lined", "default", "", 100), 5),
-                (lambda unit: unit.outlook(), 1),
-                (lambda unit: unit.promote(10), 1),
-                (lambda unit: unit.shelves(), 1),
-                (lambda unit: unit.holdings(), 1),
-                (lambda unit: unit.taken(["g"]), 1),
-                (lambda unit: unit.firsts(["g"]), 1),
-                (lambda unit: unit.page(Filter(), None, 10), 3),
+                (lambda db: db.complete_and_claim([], ten, CLAIMANT), 2),
+                (lambda db: db.complete_and_claim([], ten._replace(after=far), CLAIMANT), 2),
+                (lambda db: db.complete_and_claim([], ten._replace(lanes=[("t", "default")]), CLAIMANT), 2),
+                (lambda db: db.lane_heads(None), 3),
+                (lambda db: db.partition_heads("lined", "default", "", 100), 5),
+                (lambda db: db.next_due(), 1),
+                (lambda db: db.promote_due(10), 1),
+                (lambda db: db.finished_groups(), 1),
+                (lambda db: db.running_groups(), 1),
+                (lambda db: db.slots_in_use(["g"]), 1),
+                (lambda db: db.first_at_gates(["g"]), 1),
+                (lambda db: db.page(Filter(), None, 10), 3),
             ]
         ):
             rows, trips = cost(op)
@@ -243,8 +243,8 @@ def test_a_process_that_freezes_in_a_transaction_loses_its_locks(url):
         frozen = Bench(url)
         frozen.store.settings(1, 1, 1)
 
-        def freeze(unit):
-            yield from unit.lock([job])
+        def freeze(db):
+            yield from db.lock([job])
             assert [row.id for row in bench.lock([job])] == [job]
 
         with closing(frozen.pool), pytest.raises(towline.StoreError, match="lost the connection"):

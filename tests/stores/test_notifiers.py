@@ -13,7 +13,7 @@ from tests.support.processes import Process
 from tests.support.steps import Ledger, transaction
 from tests.support.stores import query
 from tests.support.waiting import until
-from towline._drivers.address import parse
+from towline._db.address import parse
 from towline._worker.wakeups import Wakeups
 
 NEVER = 3600

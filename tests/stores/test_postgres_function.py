@@ -9,15 +9,15 @@ import psycopg
 import pytest
 
 import towline
+from tests.support.bare_store import Bench
 from tests.support.steps import transaction
 from tests.support.stores import connect, query
-from tests.support.units import Bench
 from tests.support.waiting import until
-from towline._drivers.address import parse
-from towline._model.call import META_BYTES
-from towline._model.text import NAME_BYTES
+from towline._common.text import NAME_BYTES
+from towline._db.address import parse
 from towline._notify.contract import Wake
 from towline._notify.message import decode
+from towline._tasks.call import META_BYTES
 
 pytestmark = pytest.mark.stores("postgres")
 

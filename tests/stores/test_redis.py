@@ -14,10 +14,10 @@ from tests.support import servers
 from tests.support.proxy import Proxy
 from tests.support.stores import connect, private_namespace
 from tests.support.waiting import until
-from towline._drivers.redis import session as redis_session
-from towline._ops.units import reading
-from towline._store.contract import Claimant, Done, Want
+from towline._ops.transactions import transact
+from towline._store.contract import Claimant, ClaimRequest, Completion
 from towline._store.redis import scripts
+from towline._store.redis import session as redis_session
 from towline.testing import Sandbox
 
 QUICK = {"poll_interval": 0.05, "heartbeat_interval": 0.2, "recovery": towline.Retry(delay=0.05, max_delay=0.2)}
@@ -68,7 +68,7 @@ def states(client):
 def warnings(url):
     with towline.Client(url) as client:
         backend = client._core.backend
-        return backend.pool.run(reading(backend.store, backend.store.warnings))
+        return backend.pool.run(transact(backend.store, backend.store.warnings))
 
 
 def exercise(url):
@@ -359,10 +359,10 @@ def test_a_claim_sends_no_command_for_any_one_job():
             backend, claimant = client._core.backend, Claimant(1, 2, "w")
             server.command("SCRIPT", "LOAD", scripts.EXCHANGE.text)
             server.command("CONFIG", "RESETSTAT")
-            want = Want(count, ["double"], None)
-            _, claims = backend.pool.run(reading(backend.store, lambda unit: unit.exchange([], want, claimant)))
-            done = [Done(claim.id, claim.token, "0") for claim in claims]
-            ids, _ = backend.pool.run(reading(backend.store, lambda unit: unit.exchange(done, None, claimant)))
+            want = ClaimRequest(count, ["double"], None)
+            _, claims = backend.pool.run(transact(backend.store, lambda db: db.complete_and_claim([], want, claimant)))
+            done = [Completion(claim.id, claim.token, "0") for claim in claims]
+            ids, _ = backend.pool.run(transact(backend.store, lambda db: db.complete_and_claim(done, None, claimant)))
             assert len(ids) == count
             calls = server.command("INFO", "commandstats")
             return {name: each["calls"] for name, each in calls.items() if "client" not in name}

@@ -11,7 +11,7 @@ from tests.support import servers
 from tests.support.needs import need_module
 from tests.support.proxy import Proxy
 from tests.support.stores import connect
-from towline._drivers.redis.wire import BlockingWire
+from towline._store.redis.wire import BlockingWire
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ import pytest
 import towline
 from tests.support.steps import names
 from towline import Registry, Worker, WrongStep, call
-from towline._drivers.redis.wire import BlockingWire
-from towline._model.outcome import Ending, Outcome
+from towline._jobs.outcome import Ending, Outcome
 from towline._ops import settle
-from towline._store.contract import Claimant, Want
+from towline._store.contract import Claimant, ClaimRequest
+from towline._store.redis.wire import BlockingWire
 
 pytestmark = pytest.mark.stores("redis")
 
@@ -83,7 +83,11 @@ def test_a_blocker_is_completed_while_its_dependant_is_being_created(client, rac
 def test_a_worker_and_complete_race_on_one_step(client, races, order):
     def run(race):
         job, core, told = client.enqueue(call("decide")), client._core, []
-        client._do(core.read(None, lambda unit: unit.exchange([], Want(1, ["decide"], None), Claimant(1, 1, "w"))))
+        client._do(
+            core.read(
+                None, lambda db: db.complete_and_claim([], ClaimRequest(1, ["decide"], None), Claimant(1, 1, "w"))
+            )
+        )
 
         def by_the_worker():
             outcome = Outcome(job.id, 1, Ending.CONTINUED, step=call("worker")._step)

@@ -5,7 +5,7 @@ from contextlib import closing
 import towline
 from tests.support.steps import on_sql, sql
 from tests.support.stores import connect
-from towline._drivers.address import parse
+from towline._db.address import parse
 from towline._store import open_store
 
 tasks = towline.Registry()

@@ -83,7 +83,7 @@ def test_captured_clients_point_at_it_and_then_back(client, url):
     with private:
         private.migrate()
         assert list(private.jobs()) == []  # the namespace was removed
-        private._do(private._core.read(None, lambda unit: unit.uninstall()))
+        private._do(private._core.read(None, lambda db: db.uninstall()))
 
 
 def _namespace(box):

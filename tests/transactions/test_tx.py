@@ -10,8 +10,8 @@ from tests.drivers.libraries import HOLDERS, done, each, entered, execute
 from tests.drivers.notes import statements
 from tests.support.steps import Ledger, on_sql
 from towline import JobFinished, TowlineError, TransactionError, call
-from towline._drivers import driver_for
-from towline._drivers.address import parse
+from towline._db.address import parse
+from towline._store import open_store
 
 pytestmark = on_sql
 
@@ -88,7 +88,9 @@ async def check_misuse(way, driver, tx):
     def borrow(driver, awaits=way.awaits):
         return (driver.async_borrow if awaits else driver.borrow)(tx)
 
-    elsewhere = driver_for(parse("mysql://host/shop" if driver.address.kind != "mysql" else "postgres://host/shop"))
+    elsewhere = open_store(
+        parse("mysql://host/shop" if driver.address.kind != "mysql" else "postgres://host/shop")
+    ).driver
     with pytest.raises(TransactionError, match="store's own database"):  # refused before anything connects
         await done(borrow(elsewhere).run(statements("SELECT 1")))
     if way.name != "django":

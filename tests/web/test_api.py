@@ -73,7 +73,7 @@ async def test_a_filter_with_no_index_looks_at_a_bounded_stretch(local, visit, m
 
 async def test_a_search_by_date_stops_once_the_jobs_are_older(local, visit, monkeypatch):
     read, page = [], views.page
-    monkeypatch.setattr(views, "page", lambda unit, match, *rest: read.append(match.since) or page(unit, match, *rest))
+    monkeypatch.setattr(views, "page", lambda db, match, *rest: read.append(match.since) or page(db, match, *rest))
     local.enqueue_many([shop.echo.bind(1)] * 450)
     answer = await visit(create_app(local, unprotected=True)).get("/api/jobs?since=2999-01-01T00:00:00Z")
     assert answer.json() == {"jobs": [], "cursor": None}

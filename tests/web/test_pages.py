@@ -12,7 +12,7 @@ import pytest
 import towline
 from tests.support.waiting import async_until
 from tests.web import shop
-from towline._model import clock
+from towline._common import clock
 from towline._ops.activity import Activity
 from towline.web import _charts, _reads, _search, _source, create_app
 
@@ -71,15 +71,15 @@ async def test_retry_all_takes_the_group_that_was_shown_and_spreads_it(http, cli
 def cost(async_client, monkeypatch):
     """Counts the calls that the application makes on the real store, and the rows that they return."""
     store, cost = async_client._core.backend.store, Counter()
-    unit = store.unit
+    db = store.db
 
     class Counting:
         def __init__(self, mode):
-            self.unit = unit(mode)
+            self.db = db(mode)
 
         def __getattr__(self, name):
             def counted(*args, **kwargs):
-                result = yield from getattr(self.unit, name)(*args, **kwargs)
+                result = yield from getattr(self.db, name)(*args, **kwargs)
                 cost.update({name: 1, "calls": 1, "rows": len(result) if isinstance(result, list | dict) else 0})
                 return result
 

@@ -8,8 +8,8 @@ from typing import Any, Final
 
 import click
 
-from towline._model.errors import TowlineError
-from towline._model.text import printable
+from towline._common.errors import TowlineError
+from towline._common.text import printable
 
 #: Each command is the attribute of its own name in its module. `--help` lists them under these headings.
 _GROUPS: Final = {
@@ -41,7 +41,7 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _MODULES and not ctx.resilient_parsing:
-            from towline._model.text import brief, suggest
+            from towline._common.text import brief, suggest
 
             ctx.fail(f"No such command {brief(args[0])}.{suggest(args[0], _MODULES)}")
         return super().resolve_command(ctx, args)

@@ -7,10 +7,10 @@ import click
 from towline._cli import documents, filters, options, output, reads
 from towline._cli.enqueue import arguments
 from towline._client.client import Client
-from towline._model import wire
-from towline._model.call import call
-from towline._model.text import suggest
+from towline._common.text import suggest
+from towline._jobs import wire
 from towline._store.contract import PAUSED
+from towline._tasks.call import call
 
 
 @click.command()
@@ -65,6 +65,6 @@ def pause(client: Client, queue: str) -> None:
 @options.connected
 def resume(client: Client, queue: str) -> None:
     """Let a paused queue run again."""
-    paused = reads.read(client, lambda unit: unit.records(PAUSED))
+    paused = reads.read(client, lambda db: db.records(PAUSED))
     client.resume(queue)
     output.say(f"Resumed {queue}." if queue in paused else f"{queue} was not paused.{suggest(queue, paused)}")

@@ -11,15 +11,15 @@ import click
 
 from towline._cli import filters, options, output, reads
 from towline._client.client import Client
-from towline._drivers.contract import Op
-from towline._model import clock
-from towline._model.errors import JobNotFound, TowlineError
-from towline._model.row import Row
-from towline._model.states import DEAD, FINISHED, MOVES, RETRYING, UNFINISHED
-from towline._model.text import plural
+from towline._common import clock
+from towline._common.errors import JobNotFound, TowlineError
+from towline._common.text import plural
+from towline._db.contract import Op
+from towline._jobs.row import Row
+from towline._jobs.states import DEAD, FINISHED, RETRYING, TRANSITIONS, UNFINISHED
 from towline._ops import blockers, control
-from towline._ops.changes import Changes
-from towline._store.contract import Unit
+from towline._ops.locked_jobs import LockedJobs
+from towline._store.contract import StoreTransaction
 
 BATCH = 500
 
@@ -32,7 +32,7 @@ class _Action(NamedTuple):
     matched: Collection[str]  # the same, among jobs that filters found
 
 
-_RETRY: Final = _Action("retry", "Retried", MOVES["job.retried"].sources, (DEAD, RETRYING), (DEAD, RETRYING))
+_RETRY: Final = _Action("retry", "Retried", TRANSITIONS["job.retried"].sources, (DEAD, RETRYING), (DEAD, RETRYING))
 _CANCEL: Final = _Action("cancel", "Cancelled", UNFINISHED, UNFINISHED, UNFINISHED)
 _DELETE: Final = _Action("delete", "Deleted", UNFINISHED | FINISHED, UNFINISHED | FINISHED, FINISHED)
 
@@ -74,7 +74,7 @@ def retry(client: Client, spread: float, dry_run: bool, as_json: bool, **choice:
     With --state, also cancelled, completed or scheduled ones.
     """
     plan = _choose(client, _RETRY, **choice)
-    start, over = reads.read(client, lambda unit: unit.now()), clock.micros(spread)
+    start, over = reads.read(client, lambda db: db.now()), clock.micros(spread)
 
     def change(offset: int, ids: Sequence[int]) -> int:
         due = {job: start + over * index // len(plan.ids) for index, job in enumerate(ids, offset)}
@@ -214,19 +214,19 @@ def _batches(ids: Sequence[int]) -> Iterator[Sequence[int]]:
 
 def _rows(client: Client, ids: Sequence[int]) -> Iterator[Row]:
     for some in _batches(ids):
-        yield from reads.read(client, lambda unit, some: unit.read(some), some)
+        yield from reads.read(client, lambda db, some: db.read(some), some)
 
 
-def _owned(unit: Unit, ids: Sequence[int]) -> Op[list[int]]:
-    return unit.owned(ids)
+def _owned(db: StoreTransaction, ids: Sequence[int]) -> Op[list[int]]:
+    return db.owned(ids)
 
 
-def _waiters(unit: Unit, ids: Sequence[int]) -> Op[list[tuple[int, int]]]:
-    edges = yield from blockers.awaited(unit, (yield from unit.read(ids)), UNFINISHED)
+def _waiters(db: StoreTransaction, ids: Sequence[int]) -> Op[list[tuple[int, int]]]:
+    edges = yield from blockers.awaited(db, (yield from db.read(ids)), UNFINISHED)
     return [(edge.job, edge.blocker) for edge in edges]
 
 
-def _retry(changes: Changes, due: Mapping[int, int], states: Collection[str]) -> Op[int]:
+def _retry(changes: LockedJobs, due: Mapping[int, int], states: Collection[str]) -> Op[int]:
     """Each job has its own instant, so that the spread is even however long the batches take."""
     rows = [row for row in (yield from changes.lock(list(due))) if row.state in states]
     for row in rows:
@@ -235,12 +235,12 @@ def _retry(changes: Changes, due: Mapping[int, int], states: Collection[str]) ->
 
 
 def _if_still(
-    changes: Changes,
-    op: Callable[[Changes, Collection[int], bool], Op[int]],
+    changes: LockedJobs,
+    op: Callable[[LockedJobs, Collection[int], bool], Op[int]],
     ids: Sequence[int],
     states: Collection[str],
     cascade: bool,
 ) -> Op[int]:
     """Leave alone those that have left the chosen states since they were found."""
-    still = [row.id for row in (yield from changes.unit.lock(ids)) if row.state in states] if ids else []
+    still = [row.id for row in (yield from changes.db.lock(ids)) if row.state in states] if ids else []
     return (yield from op(changes, still, cascade)) if still else 0

@@ -11,14 +11,15 @@ import click
 from towline._cli import options, output, reads
 from towline._cli.config import Settings
 from towline._client.client import Client
-from towline._model import clock, moves
-from towline._model.errors import InvalidJob
-from towline._model.row import Row
-from towline._model.states import UNFINISHED
-from towline._model.step import Step
-from towline._model.task import Task
-from towline._model.text import plural, suggest
+from towline._common import clock
+from towline._common.errors import InvalidJob
+from towline._common.text import plural, suggest
+from towline._jobs import transitions
+from towline._jobs.row import Row
+from towline._jobs.states import UNFINISHED
 from towline._store.contract import Filter
+from towline._tasks.step import Step
+from towline._tasks.task import Task
 
 PAGE = 200
 _EXAMPLES: Final = 5
@@ -123,7 +124,7 @@ def _survey(
 def _unfinished(client: Client) -> Iterator[Row]:
     match, before = Filter(states=sorted(UNFINISHED)), None
     with output.progress("Checking jobs") as advance:
-        while rows := reads.read(client, lambda unit, before: unit.page(match, before, PAGE), before):
+        while rows := reads.read(client, lambda db, before: db.page(match, before, PAGE), before):
             yield from rows
             advance(len(rows))
             before = rows[-1].id
@@ -133,7 +134,7 @@ def _steps(row: Row) -> Iterator[Step]:
     """The current step, then each fallback."""
     if row.run_at >= clock.FOREVER:  # it waits to be completed from outside, so no worker ever runs it
         return
-    step: Step | None = Step(row.task, row.args, row.queue, fallback=moves.fallback(row))
+    step: Step | None = Step(row.task, row.args, row.queue, fallback=transitions.fallback(row))
     while step:
         yield step
         step = step.fallback

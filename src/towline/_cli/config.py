@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final, NamedTuple
 
 from towline._cli import files, values
-from towline._model.errors import ConfigError, TowlineError
-from towline._model.text import brief, suggest
+from towline._common.errors import ConfigError, TowlineError
+from towline._common.text import brief, suggest
 
 
 class Setting(NamedTuple):

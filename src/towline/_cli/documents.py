@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
-from towline._model.errors import InvalidJob
-from towline._model.text import brief
+from towline._common.errors import InvalidJob
+from towline._common.text import brief
 
 _SPACE: Final = re.compile(r"[ \t\n\r]*")
 

@@ -12,11 +12,11 @@ import click
 from towline._cli import documents, files, options, output, values
 from towline._client.arguments import sized
 from towline._client.client import Client
-from towline._model import wire
-from towline._model.call import Call, CallOptions, call
-from towline._model.errors import InvalidJob, JobFailed, TowlineError, WaitTimeout
-from towline._model.job import JobRef
-from towline._model.text import brief, check_name, plural, suggest
+from towline._common.errors import InvalidJob, JobFailed, TowlineError, WaitTimeout
+from towline._common.text import brief, check_name, plural, suggest
+from towline._jobs import wire
+from towline._jobs.job import JobRef
+from towline._tasks.call import Call, CallOptions, call
 
 _FIELDS: Final = ("task", "args", *sorted(CallOptions.__optional_keys__))
 _TIMED_OUT: Final = 3

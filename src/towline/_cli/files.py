@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
 
 # UTF-32's mark starts with UTF-16's, so it is tried first.
 _MARKS = (

@@ -8,8 +8,8 @@ from typing import Any, Final
 import click
 
 from towline._cli import options, values
-from towline._model.states import State
-from towline._model.text import suggest
+from towline._common.text import suggest
+from towline._jobs.states import State
 
 JOB_ID: Final = options.Value("id", values.whole(1))
 

@@ -12,10 +12,10 @@ import click
 from towline._cli import filters, options, output, reads
 from towline._cli.output import Cell, clip, compact, lasting, relative, stamp, text
 from towline._client.client import Client
-from towline._model import wire
-from towline._model.events import Event
-from towline._model.job import Job, Progress, Report
-from towline._model.states import State
+from towline._jobs import wire
+from towline._jobs.events import Event
+from towline._jobs.job import Job, Progress, Report
+from towline._jobs.states import State
 from towline._ops import explain
 
 if TYPE_CHECKING:

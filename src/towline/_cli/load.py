@@ -15,11 +15,11 @@ import msgspec
 from towline import catalog
 from towline._cli import options, reads
 from towline._client.client import Client
-from towline._model import clock
-from towline._model.call import Call
-from towline._model.row import Row
-from towline._model.states import FINISHED
-from towline._model.text import printable
+from towline._common import clock
+from towline._common.text import printable
+from towline._jobs.row import Row
+from towline._jobs.states import FINISHED
+from towline._tasks.call import Call
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -56,7 +56,7 @@ class _Run:
         ids = list(self.unfinished)
         for start in range(0, len(ids), _BATCH):
             page = ids[start : start + _BATCH]
-            rows = reads.read(self._client, lambda unit, ids: unit.read(ids), page)
+            rows = reads.read(self._client, lambda db, ids: db.read(ids), page)
             for job_id in set(page) - {row.id for row in rows}:
                 self.surprises.append(f"job {job_id} ({self.unfinished.pop(job_id).name}) was deleted")
             for row in rows:

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from towline._model.errors import ConfigError
-from towline._model.registry import Registry
+from towline._common.errors import ConfigError
+from towline._tasks.registry import Registry
 from towline._worker.worker import Worker
 
 

@@ -12,9 +12,9 @@ import click
 from towline._cli import config, values
 from towline._cli.config import SETTINGS, Setting, Settings
 from towline._client.client import Client
-from towline._drivers.address import MEMORY, parse
-from towline._model.errors import ConfigError
-from towline._model.text import brief
+from towline._common.errors import ConfigError
+from towline._common.text import brief
+from towline._db.address import MEMORY, parse
 
 Command: TypeAlias = Callable[..., Any]
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Final, TypeAlias
 
 import click
 
-from towline._model import clock
-from towline._model.text import printable
+from towline._common import clock
+from towline._common.text import printable
 from towline._ops.explain import span
 
 if TYPE_CHECKING:

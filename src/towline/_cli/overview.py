@@ -13,10 +13,11 @@ import click
 from towline._cli import options, output, reads, values
 from towline._cli.output import Cell, clip, relative, text
 from towline._client.client import Client
-from towline._model import clock, wire
-from towline._model.errors import StoreError
-from towline._model.states import State
-from towline._model.stats import Counts, Stats
+from towline._common import clock
+from towline._common.errors import StoreError
+from towline._jobs import wire
+from towline._jobs.states import State
+from towline._jobs.stats import Counts, Stats
 from towline._ops.schedules import Timetable, timetables
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ import click
 
 from towline._cli import options
 from towline._cli.config import Settings
-from towline._drivers.extras import require
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
+from towline._db.extras import require
 from towline.web import create_app
 
 

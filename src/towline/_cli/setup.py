@@ -10,8 +10,8 @@ import click
 from towline._cli import options, output
 from towline._cli.config import SETTINGS, Settings, masked
 from towline._client.client import Client
+from towline._common.text import suggest
 from towline._manager.scaling import Range
-from towline._model.text import suggest
 
 
 @click.command()

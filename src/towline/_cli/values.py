@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Final, TypeAlias
 
-from towline._drivers.address import parse
+from towline._common.text import check_name
+from towline._db.address import parse
 from towline._manager.scaling import Range
-from towline._model.text import check_name
 
 Reader: TypeAlias = Callable[[object], Any]
 

@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, TypeAlias
 
-from towline._model import clock, codec
-from towline._model.call import KEY_CHARACTERS, BadArguments, Call, HasId, job_id
-from towline._model.errors import InvalidJob, JobNotFound
-from towline._model.states import State
-from towline._model.step import Step
-from towline._model.task import Task
-from towline._model.text import brief, check_name, check_text
+from towline._common import clock
+from towline._common.errors import InvalidJob, JobNotFound
+from towline._common.text import brief, check_name, check_text
+from towline._jobs.states import State
 from towline._store.contract import Filter
+from towline._tasks import codec
+from towline._tasks.call import KEY_CHARACTERS, BadArguments, Call, HasId, job_id
+from towline._tasks.step import Step
+from towline._tasks.task import Task
 
 JobLike: TypeAlias = int | HasId
 Jobs: TypeAlias = JobLike | Iterable[JobLike]

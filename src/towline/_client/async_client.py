@@ -8,13 +8,13 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter, job_ids
 from towline._client.core import Core, MetaSource, Pager
-from towline._drivers.contract import Op, adrive
-from towline._model.call import Call, CallOptions, job_id
-from towline._model.clock import Duration
-from towline._model.events import Event, Listener
-from towline._model.job import Job, JobRef, Report
-from towline._model.stats import Stats, WorkerInfo
+from towline._common.clock import Duration
+from towline._db.contract import Op, adrive
+from towline._jobs.events import Event, Listener
+from towline._jobs.job import Job, JobRef, Report
+from towline._jobs.stats import Stats, WorkerInfo
 from towline._ops import control, fleet, views
+from towline._tasks.call import Call, CallOptions, job_id
 
 R = TypeVar("R")
 

@@ -8,12 +8,12 @@ from contextlib import closing
 from typing import Any, Final
 from urllib.parse import quote
 
-from towline._drivers.address import Address, parse
-from towline._drivers.contract import AsyncPool, Pool, Work
-from towline._model.errors import ConfigError
-from towline._notify.choice import notifier_for
+from towline._common.errors import ConfigError
+from towline._db.address import Address, parse
+from towline._db.contract import AsyncPool, Pool, Work
 from towline._store import open_store
 from towline._store.contract import Clock, Schema, Store
+from towline._store.notifiers import notifier_for
 
 _POOL_SIZE: Final = 10
 _TIMEOUT: Final = 30.0

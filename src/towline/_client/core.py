@@ -16,10 +16,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVa
 
 from towline._client import arguments
 from towline._client.arguments import JobLike, Jobs, States, TaskLike
-from towline._drivers.contract import Op
-from towline._model import clock, codec
-from towline._model.call import BadArguments, Call, check_call, check_meta, job_id
-from towline._model.errors import (
+from towline._common import clock
+from towline._common.errors import (
     ConfigError,
     Contended,
     InvalidJob,
@@ -29,19 +27,22 @@ from towline._model.errors import (
     TransactionError,
     WaitTimeout,
 )
-from towline._model.events import Event, Listener, check_listeners, deliver
-from towline._model.job import Job, JobRef
-from towline._model.row import Row
-from towline._model.states import COMPLETED, FINISHED, RUNNING
-from towline._model.step import Step
-from towline._model.task import Task
-from towline._model.text import check_name
+from towline._common.text import check_name
+from towline._db.contract import Op
+from towline._jobs.events import Event, Listener, check_listeners, deliver
+from towline._jobs.job import Job, JobRef
+from towline._jobs.row import Row
+from towline._jobs.states import COMPLETED, FINISHED, RUNNING
 from towline._notify.contract import Wake
 from towline._ops import blockers, control, schema, views
-from towline._ops.changes import Changes
 from towline._ops.enqueue import Ref, enqueue
-from towline._ops.units import reading, writing
-from towline._store.contract import Filter, Unit
+from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import change_jobs, transact
+from towline._store.contract import Filter, StoreTransaction
+from towline._tasks import codec
+from towline._tasks.call import BadArguments, Call, check_call, check_meta, job_id
+from towline._tasks.step import Step
+from towline._tasks.task import Task
 
 if TYPE_CHECKING:
     from towline._client.backend import Backend
@@ -118,30 +119,32 @@ class Core:
             backend.schema = None
             raise
 
-    def read(self, tx: object, op: Callable[Concatenate[Unit, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> Op[T]:
+    def read(
+        self, tx: object, op: Callable[Concatenate[StoreTransaction, P], Op[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Op[T]:
         backend = self.backend
-        work = reading(backend.store, op, *args, **kwargs)
+        work = transact(backend.store, op, *args, **kwargs)
         result: T = yield from self.run(backend, self.link(backend, tx), work, borrowed=tx is not None)
         return result
 
     def write(
-        self, tx: object, op: Callable[Concatenate[Changes, P], Op[T]], *args: P.args, **kwargs: P.kwargs
+        self, tx: object, op: Callable[Concatenate[LockedJobs, P], Op[T]], *args: P.args, **kwargs: P.kwargs
     ) -> Op[T]:
         backend = self.backend
         link = self.link(backend, tx)
-        folding = op is blockers.fold  # this follows a write that is stored, so it is too late to refuse
+        folding = op is blockers.apply_results  # this follows a write that is stored, so it is too late to refuse
         if tx is None and self.guard and not folding:
             self.guard()
         result: T
         result, changes = yield from self.run(
-            backend, link, writing(backend.store, op, *args, **kwargs), borrowed=tx is not None
+            backend, link, change_jobs(backend.store, op, *args, **kwargs), borrowed=tx is not None
         )
         if self.listeners:
             self.announce(changes.events(), provisional=tx is not None)
-        if tx is None and changes.marked and not folding:
+        if tx is None and changes.has_blocker_results and not folding:
             with suppress(StoreError):  # the change itself is stored, and any worker can do the rest
                 for _ in range(_FOLDS):
-                    if not (yield from self.write(None, blockers.fold)):
+                    if not (yield from self.write(None, blockers.apply_results)):
                         break
         if wake := changes.wake_up():
             if tx is None:
@@ -157,19 +160,19 @@ class Core:
     def _check_schema(self, backend: Backend, borrowed: Any) -> Op[None]:
         store = backend.store
         if not (borrowed and store.single_writer):
-            backend.schema = yield self.link(backend, None), reading(store, schema.check, store)
+            backend.schema = yield self.link(backend, None), transact(store, schema.check, store)
             return
         # The caller may hold the one lock, so our own connection must neither write nor wait.
         with suppress(Contended):
-            found = yield backend.glance(self.is_async), reading(store, lambda unit: unit.schema())
+            found = yield backend.glance(self.is_async), transact(store, lambda db: db.schema())
             if found and found.oldest_reader <= store.version <= found.version:
                 backend.schema = found
                 return
-        yield borrowed, reading(store, schema.check, store)  # tables made here go if its transaction does
+        yield borrowed, transact(store, schema.check, store)  # tables made here go if its transaction does
 
     def migrate(self) -> Op[None]:
         backend = self.backend
-        work = reading(backend.store, schema.check, backend.store, migrate=True)
+        work = transact(backend.store, schema.check, backend.store, migrate=True)
         backend.schema = yield self.link(backend, None), work
 
     def enqueue(self, call: Call[T], tx: object, options: Mapping[str, Any]) -> Op[JobRef[T]]:
@@ -189,8 +192,8 @@ class Core:
 
     def _add(self, steps: list[Step], tx: object) -> Op[list[Ref]]:
         meta = self.meta and self.meta()
-        rider = self.backend.notifier.rider() if tx is None and len(steps) == 1 else None
-        return self.write(tx, enqueue, steps, check_meta(meta) if meta else None, rider)
+        inline_notify = self.backend.notifier.inline_notify() if tx is None and len(steps) == 1 else None
+        return self.write(tx, enqueue, steps, check_meta(meta) if meta else None, inline_notify)
 
     def get(self, job: JobLike, tx: object, lock: bool) -> Op[Job]:
         if lock and tx is None:

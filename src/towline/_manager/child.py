@@ -15,12 +15,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
+from towline._common import clock
+from towline._common.errors import ConfigError, TowlineError
+from towline._jobs.events import Event
 from towline._manager import messages, metrics
 from towline._manager.plan import Plan, build, listen
-from towline._model import clock
-from towline._model.errors import ConfigError, TowlineError
-from towline._model.events import Event
-from towline._model.retry import Retry
+from towline._tasks.retry import Retry
 from towline._worker import logs
 from towline._worker.loop import Until
 from towline._worker.processes.spawn import Parent

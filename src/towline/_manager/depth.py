@@ -5,29 +5,35 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Final
 
-from towline._drivers.contract import Op
+from towline._db.contract import Op
 from towline._ops import admission
 from towline._ops.fleet import Definition
-from towline._store.contract import PAUSED, Unit, Want
+from towline._store.contract import PAUSED, ClaimRequest, StoreTransaction
 
 _LANES_AT_ONCE: Final = 8
 
 
 def depth(
-    unit: Unit, tasks: Mapping[str, Definition], queues: Sequence[str] | None, holders: Collection[int], enough: int
+    db: StoreTransaction,
+    tasks: Mapping[str, Definition],
+    queues: Sequence[str] | None,
+    holders: Collection[int],
+    enough: int,
 ) -> Op[int]:
     """The jobs that these workers are running, and those that they could start now. It stops counting at `enough`."""
     # Running jobs first, so that one which is claimed meanwhile is not counted twice.
-    count = sum(each.jobs for each in (yield from unit.holdings()) if each.holder in holders)
-    heads = (yield from unit.lanes(list(tasks))) if count < enough else []
-    paused = (yield from unit.records(PAUSED)) if heads else {}
+    count = sum(each.jobs for each in (yield from db.running_groups()) if each.holder in holders)
+    heads = (yield from db.lane_heads(list(tasks))) if count < enough else []
+    paused = (yield from db.records(PAUSED)) if heads else {}
     heads = [head for head in heads if head.queue not in paused and (queues is None or head.queue in queues)]
     flows = {name: flow for name, task in tasks.items() if (flow := task.flow)}
     plain = [(head.task, head.queue) for head in heads if head.task not in flows]
     for start in range(0, len(plain), _LANES_AT_ONCE):
         if count < enough:
             lanes = plain[start : start + _LANES_AT_ONCE]
-            count += len((yield from unit.peek(Want(enough - count, list({task for task, _ in lanes}), queues, lanes))))
+            count += len(
+                (yield from db.peek(ClaimRequest(enough - count, list({task for task, _ in lanes}), queues, lanes)))
+            )
     if count < enough and (lines := [head for head in heads if head.task in flows]):
-        count += yield from admission.startable(unit, flows, lines, enough - count)
+        count += yield from admission.startable(db, flows, lines, enough - count)
     return min(count, enough)

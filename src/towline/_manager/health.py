@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from typing import Any, TypeAlias
 
-from towline._drivers.extras import how_to_install
+from towline._common.errors import ConfigError
+from towline._db.extras import how_to_install
 from towline._manager.metrics import Reader, exposition
-from towline._model.errors import ConfigError
 from towline._worker import logs
 
 Verdict: TypeAlias = tuple[bool, dict[str, Any]]

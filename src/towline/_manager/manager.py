@@ -16,12 +16,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
+from towline._common.errors import ConfigError, StoreError
+from towline._jobs.job_error import JobError
 from towline._manager import health, messages, metrics, reload, scaling
 from towline._manager.plan import Plan
 from towline._manager.store import StoreLink
-from towline._model.errors import ConfigError, StoreError
-from towline._model.job_error import JobError
-from towline._model.retry import Retry, backoff
+from towline._tasks.retry import Retry, backoff
 from towline._worker import logs
 from towline._worker.processes.spawn import Child, describe_exit
 

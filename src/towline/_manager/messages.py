@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from towline._drivers.address import Address
+from towline._db.address import Address
 from towline._manager.metrics import Readings
 from towline._manager.plan import Plan
 from towline._ops.fleet import Definition

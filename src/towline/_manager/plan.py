@@ -12,10 +12,10 @@ import msgspec
 
 from towline._client.client import Client
 from towline._client.core import Core
+from towline._jobs.events import Listener
 from towline._manager import logformat
 from towline._manager.metrics import Meter
-from towline._model.events import Listener
-from towline._model.registry import Registry
+from towline._tasks.registry import Registry
 from towline._worker import ambient
 from towline._worker.worker import Worker
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from towline._drivers.extras import require
+from towline._db.extras import require
 
 
 @contextmanager

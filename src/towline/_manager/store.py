@@ -7,15 +7,15 @@ from collections.abc import Collection
 import msgspec
 
 from towline._client.backend import Backend
-from towline._drivers.contract import Op
+from towline._db.contract import Op
+from towline._jobs.events import Event
+from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Ending, Outcome
 from towline._manager.depth import depth
 from towline._manager.messages import Hello
-from towline._model.events import Event
-from towline._model.job_error import JobError
-from towline._model.outcome import Ending, Outcome
-from towline._model.retry import Retry
 from towline._ops import fleet, reaping
-from towline._ops.changes import Changes
+from towline._ops.locked_jobs import LockedJobs
+from towline._tasks.retry import Retry
 from towline._worker.connection import Connection
 
 
@@ -40,11 +40,11 @@ class StoreLink:
         await self._backend.aclose()
 
 
-def _release(changes: Changes, hello: Hello, error: JobError) -> Op[bool]:
+def _release(changes: LockedJobs, hello: Hello, error: JobError) -> Op[bool]:
     outcomes = [
         Outcome(job_id, token, Ending.CRASHED, error=error, retry=Retry(**msgspec.structs.asdict(hello.retries[task])))
-        for job_id, token, task, _ in (yield from changes.unit.claims(hello.holder))
+        for job_id, token, task, _ in (yield from changes.db.claims(hello.holder))
     ]
     count = yield from reaping.take_back(changes, outcomes)
-    yield from fleet.leave(changes.unit, hello.holder)
+    yield from fleet.leave(changes.db, hello.holder)
     return count == len(outcomes)

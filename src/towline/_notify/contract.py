@@ -35,7 +35,7 @@ class Notifier(Protocol):
     def send(self, wake: Wake) -> None:
         """Never blocks and never raises. Safe from any thread, and after a fork."""
 
-    def rider(self) -> str | None:
+    def inline_notify(self) -> str | None:
         """A message that the store, if it is a `Carrier`, may send with a commit in place of `send(Wake.WORK)`."""
 
     async def listen(self, receive: Receiver, connected: Callable[[bool], None]) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from towline._drivers.address import MEMORY, Address
-from towline._drivers.forks import ForkAware
+from towline._db.address import MEMORY, Address
+from towline._db.forks import ForkAware
 from towline._notify.contract import Receiver, Wake
 from towline._notify.message import new_draw, new_origin
 
@@ -101,7 +101,7 @@ class LocalNotifier:
         if self._hub.inboxes and (flags := wake._value_):
             self._hub.post(flags)
 
-    def rider(self) -> str | None:
+    def inline_notify(self) -> str | None:
         return None
 
     async def listen(self, receive: Receiver, connected: Callable[[bool], None]) -> None:
@@ -135,7 +135,7 @@ class Silent:
     def send(self, wake: Wake) -> None:
         pass
 
-    def rider(self) -> None:
+    def inline_notify(self) -> None:
         return None
 
     async def listen(self, receive: Receiver, connected: Callable[[bool], None]) -> None:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from towline._drivers.address import Address
-from towline._drivers.extras import require
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
+from towline._db.address import Address
+from towline._db.extras import require
 from towline._notify import transport
 from towline._notify.transport import Link
 

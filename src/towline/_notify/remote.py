@@ -9,8 +9,8 @@ from contextlib import suppress
 from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, NoReturn
 
-from towline._drivers.address import Address
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
+from towline._db.address import Address
 from towline._notify import transport as transports
 from towline._notify.contract import Wake
 from towline._notify.local import Inbox, LocalNotifier
@@ -43,7 +43,7 @@ class RemoteNotifier(LocalNotifier):
                 self._hub.post(flags)
             self._sender.send(flags)
 
-    def rider(self) -> str | None:
+    def inline_notify(self) -> str | None:
         """Only after a lull, since those that follow closely are better merged. Listeners here need `send`."""
         if not self._carried or self._hub.inboxes:
             return None

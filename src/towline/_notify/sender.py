@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from towline._drivers.extras import require
-from towline._drivers.forks import ForkAware, abandon
+from towline._db.extras import require
+from towline._db.forks import ForkAware, abandon
 from towline._notify.transport import Outage, Transport
 
 if TYPE_CHECKING:
-    from towline._notify.courier import Courier
     from towline._notify.local import Hub
+    from towline._notify.thread import NotifyThread
 
 _FLUSH_TIMEOUT = 1.0
 
@@ -28,7 +28,7 @@ class Sender(ForkAware):
 
     def _reset(self) -> None:
         self._lock = threading.RLock()  # A signal handler or a finaliser may come here, too.
-        self._courier: Courier | None = None
+        self._courier: NotifyThread | None = None
         self._unable = False
 
     def send(self, flags: int) -> None:
@@ -37,7 +37,7 @@ class Sender(ForkAware):
         if courier is None or (flags & ~courier.pending and not courier.post(flags)):
             self._start(flags)
 
-    def stop(self) -> Courier | None:
+    def stop(self) -> NotifyThread | None:
         """Let the thread end once it has sent what is waiting."""
         with self._lock:
             courier, self._courier, self._unable = self._courier, None, False
@@ -57,12 +57,12 @@ class Sender(ForkAware):
             return
         try:
             # Imported here and not in the thread, where a fork or the interpreter's exit could catch it half done.
-            from towline._notify.courier import Courier
+            from towline._notify.thread import NotifyThread
 
             require(self._transport.library, self._transport.extra)
             with self._lock:
                 if self._courier is None or not self._courier.post(flags):
-                    self._courier = Courier(self._transport, self._hub.origin, _couriers.running)
+                    self._courier = NotifyThread(self._transport, self._hub.origin, _couriers.running)
                     self._courier.post(flags)
         except Exception as error:  # The library is missing, or there is no thread to be had.
             self._unable = True
@@ -73,7 +73,7 @@ class _Couriers(ForkAware):
     """All of them, for one may outlive its client: a script can enqueue, drop the client and exit."""
 
     def __init__(self) -> None:
-        self.running: set[Courier] = set()
+        self.running: set[NotifyThread] = set()
         super().__init__()
 
     def after_fork_in_child(self) -> None:
@@ -82,7 +82,7 @@ class _Couriers(ForkAware):
         self.running = set()
 
 
-def _flush(couriers: Iterable[Courier]) -> None:
+def _flush(couriers: Iterable[NotifyThread]) -> None:
     deadline = monotonic() + _FLUSH_TIMEOUT
     couriers = list(couriers)
     for courier in couriers:

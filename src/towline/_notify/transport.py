@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from towline._drivers.address import Address
-from towline._drivers.connection import describe
+from towline._db.address import Address
+from towline._db.connection import describe
 from towline._notify.message import new_draw
 
 logger = logging.getLogger("towline")

@@ -6,10 +6,10 @@ from typing import Final
 
 import msgspec
 
-from towline._drivers.contract import Op
-from towline._model import clock
-from towline._model.stored import write
-from towline._store.contract import Unit
+from towline._common import clock
+from towline._common.stored import write
+from towline._db.contract import Op
+from towline._store.contract import StoreTransaction
 
 MINUTE: Final = 60 * clock.SECOND
 
@@ -24,14 +24,14 @@ class Activity(msgspec.Struct):
         return Activity(*map(sum, zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)))
 
 
-def record(unit: Unit, activity: Activity) -> Op[None]:
-    name = str((yield from unit.now()) // MINUTE)
-    if stored := (yield from unit.lock_record("minute", name)):
+def record(db: StoreTransaction, activity: Activity) -> Op[None]:
+    name = str((yield from db.now()) // MINUTE)
+    if stored := (yield from db.lock_record("minute", name)):
         activity += msgspec.json.decode(stored, type=Activity)
-    yield from unit.put("minute", {name: write(activity)}, clock.DAY + MINUTE)
+    yield from db.put("minute", {name: write(activity)}, clock.DAY + MINUTE)
 
 
-def minutes(unit: Unit) -> Op[dict[int, Activity]]:
+def minutes(db: StoreTransaction) -> Op[dict[int, Activity]]:
     """By the instant at which each began."""
-    records = yield from unit.records("minute")
+    records = yield from db.records("minute")
     return {int(name) * MINUTE: msgspec.json.decode(each.value, type=Activity) for name, each in records.items()}

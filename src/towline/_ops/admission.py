@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Final, NamedTuple
 
-from towline._drivers.contract import Op
-from towline._model.flow import Flow, Gates, Rate
-from towline._model.row import CLAIM_COLUMNS, HOLDS_LINE, Claim
-from towline._model.states import PENDING
-from towline._model.stored import write
+from towline._common.stored import write
+from towline._db.contract import Op
+from towline._jobs.row import CLAIM_COLUMNS, HOLDS_LINE, Claim
+from towline._jobs.states import PENDING
 from towline._ops import rates
-from towline._ops.changes import Changes
-from towline._store.contract import PAUSED, Claimant, Head, Unit, Want
+from towline._ops.locked_jobs import LockedJobs
+from towline._store.contract import PAUSED, Claimant, ClaimRequest, Head, StoreTransaction
+from towline._tasks.flow import Flow, Gates, Rate
 
 Lane = tuple[str, str]
 
@@ -29,12 +29,12 @@ _LABEL_BATCH: Final = 1000
 _CLAIMED: Final = attrgetter(*CLAIM_COLUMNS)
 
 
-class Rota(NamedTuple):
+class AdmissionRequest(NamedTuple):
     """What a worker brings to an admission."""
 
     flows: Mapping[str, Flow]
     cursors: Mapping[Lane, str]
-    ordinary: Want  # the jobs that compete for the same free slots
+    ordinary: ClaimRequest  # the jobs that compete for the same free slots
     wary: bool  # the last admission found nothing, so look before locking
 
 
@@ -62,32 +62,32 @@ class _Candidate(NamedTuple):
     gates: Gates
 
 
-def admit(changes: Changes, rota: Rota, claimant: Claimant) -> Op[Admission]:
+def admit(jobs: LockedJobs, request: AdmissionRequest, claimant: Claimant) -> Op[Admission]:
     """Start as many of the jobs in this worker's lines as their gates and its free slots allow."""
-    unit = changes.unit
-    lanes = yield from unit.lanes(list(rota.flows))
+    db = jobs.db
+    lanes = yield from db.lane_heads(list(request.flows))
     if not lanes:
         return Admission()
-    paused = yield from unit.records(PAUSED)
-    queues = rota.ordinary.queues
+    paused = yield from db.records(PAUSED)
+    queues = request.ordinary.queues
     lanes = [head for head in lanes if head.queue not in paused and (queues is None or head.queue in queues)]
-    if rota.wary or not lanes:
-        look = _Pass(unit, rota, lanes)
+    if request.wary or not lanes:
+        look = _Pass(db, request, lanes)
         if not (yield from look.choose()):
             return look.result
-    for name in sorted({name for head in lanes for name in _locks(rota.flows[head.task])}):
-        yield from unit.lock_record("lock", name)
-    this = _Pass(unit, rota, lanes)
+    for name in sorted({name for head in lanes for name in _locks(request.flows[head.task])}):
+        yield from db.lock_record("lock", name)
+    this = _Pass(db, request, lanes)
     if chosen := (yield from this.choose()):
-        changes.now = this.now
-        yield from this.start(changes, chosen, claimant)
+        jobs.now = this.now
+        yield from this.start(jobs, chosen, claimant)
     return this.result
 
 
-def startable(unit: Unit, flows: Mapping[str, Flow], lanes: list[Head], slots: int) -> Op[int]:
+def startable(db: StoreTransaction, flows: Mapping[str, Flow], lanes: list[Head], slots: int) -> Op[int]:
     """How many of these lanes' jobs an admission would start, if it had that many free slots."""
-    rota = Rota(flows, {}, Want(slots, (), None), wary=True)
-    return len((yield from _Pass(unit, rota, lanes).choose()))
+    request = AdmissionRequest(flows, {}, ClaimRequest(slots, (), None), wary=True)
+    return len((yield from _Pass(db, request, lanes).choose()))
 
 
 def _locks(flow: Flow) -> list[str]:
@@ -97,11 +97,11 @@ def _locks(flow: Flow) -> list[str]:
 class _Pass:
     """One look along the lines: `choose` only reads, and `start` claims what it chose."""
 
-    def __init__(self, unit: Unit, rota: Rota, lanes: list[Head]) -> None:
-        self.unit, self.rota, self.lanes = unit, rota, lanes
+    def __init__(self, db: StoreTransaction, request: AdmissionRequest, lanes: list[Head]) -> None:
+        self.db, self.request, self.lanes = db, request, lanes
         self.result = Admission(waiting=bool(lanes))
         self.now = 0
-        self.room: dict[str | None, int] = {None: rota.ordinary.limit}
+        self.room: dict[str | None, int] = {None: request.ordinary.limit}
         self.rates: dict[str, Rate] = {}
         self.starts: dict[str, rates.Starts] = {}
 
@@ -117,47 +117,51 @@ class _Pass:
         if not lines:
             return []
         self.result.passed_over = True
-        candidates = _in_turn((yield from self._deepen(lines)), self.rota.cursors)
+        candidates = _in_turn((yield from self._deepen(lines)), self.request.cursors)
         chosen = []
         for candidate in candidates:
             if self._room(candidate) > 0:
                 chosen.append(candidate)
                 for gate in {None, candidate.gates.limit, candidate.gates.rate}:
                     self.room[gate] -= 1
-        rivals = (yield from self.unit.peek(self.rota.ordinary)) if self.rota.ordinary.tasks else []
+        rivals = (yield from self.db.peek(self.request.ordinary)) if self.request.ordinary.tasks else []
         keys = sorted([(each.head.key, 1) for each in chosen] + [(key, 0) for key in rivals])
-        return chosen[: sum(ours for _, ours in keys[: self.rota.ordinary.limit])]
+        return chosen[: sum(ours for _, ours in keys[: self.request.ordinary.limit])]
 
-    def start(self, changes: Changes, chosen: list[_Candidate], claimant: Claimant) -> Op[None]:
-        yield from changes.lock([each.head.id for each in chosen], skip=True, payloads=True)
+    def start(self, jobs: LockedJobs, chosen: list[_Candidate], claimant: Claimant) -> Op[None]:
+        yield from jobs.lock([each.head.id for each in chosen], skip=True, payloads=True)
         started: Counter[str] = Counter()
         for head, flow, gates in chosen:
-            row = changes.rows.get(head.id)
+            row = jobs.rows.get(head.id)
             if row is None or (row.state, row.task, row.part) != (PENDING, head.task, head.part):
                 continue
-            changes.start(row, *claimant, gates.limit, ordered=flow.ordered)
+            jobs.start(row, *claimant, gates.limit, ordered=flow.ordered)
             self.result.claims.append(Claim(*_CLAIMED(row)))
             if gates.rate:
                 started[gates.rate] += 1
             if flow.fair_by:  # the next turn, in every lane that shares this one's gates, is the next value's
                 for lane in self.lanes:
-                    if (peer := self.rota.flows[lane.task]).fair_by and _locks(peer)[0] == _locks(flow)[0]:
+                    if (peer := self.request.flows[lane.task]).fair_by and _locks(peer)[0] == _locks(flow)[0]:
                         self.result.cursors[lane.task, lane.queue] = f"{peer.signature}.{gates.turn}~"
-        changes.happened.clear()  # each attempt announces its own start
+        jobs.happened.clear()  # each attempt announces its own start
         if started:
             values = {
                 gate: write(rates.add(self.rates[gate], self.starts.get(gate, []), self.now, count))
                 for gate, count in started.items()
             }
-            yield from self.unit.put("rate", values, max(self.rates[gate]._window for gate in started))
+            yield from self.db.put("rate", values, max(self.rates[gate]._window for gate in started))
 
     def _read_lines(self, first: Head) -> Op[list[Head]]:
-        lane, size = (first.task, first.queue), max(_PAGE, self.rota.ordinary.limit)
-        cursor = self.rota.cursors.get(lane, "")
-        page = yield from self.unit.lines(*lane, cursor, size)
+        lane, size = (first.task, first.queue), max(_PAGE, self.request.ordinary.limit)
+        cursor = self.request.cursors.get(lane, "")
+        page = yield from self.db.partition_heads(*lane, cursor, size)
         wrapped = len(page) < size
         if wrapped and cursor:
-            page += [head for head in (yield from self.unit.lines(*lane, "", size - len(page))) if head.part <= cursor]
+            page += [
+                head
+                for head in (yield from self.db.partition_heads(*lane, "", size - len(page)))
+                if head.part <= cursor
+            ]
         if len(page) == size:
             self.result.long[lane] = wrapped
             self.result.cursors[lane] = page[-1].part
@@ -166,7 +170,7 @@ class _Pass:
     def _labelled(self, heads: list[Head]) -> list[_Candidate]:
         lines = []
         for head in heads:
-            flow = self.rota.flows[head.task]
+            flow = self.request.flows[head.task]
             if flow.made(head.part):
                 lines.append(_Candidate(head, flow, flow.gates(head.part)))
             else:
@@ -180,10 +184,10 @@ class _Pass:
             return lines
         ours = {(lane.task, lane.queue) for lane in self.lanes}
         # A job with no label yet may turn out to be first.
-        doubt = min((h.run_at for h in self.result.unlabelled if self.rota.flows[h.task].ordered), default=None)
+        doubt = min((h.run_at for h in self.result.unlabelled if self.request.flows[h.task].ordered), default=None)
         firsts = [
             head
-            for head in (yield from self.unit.firsts(gates)).values()
+            for head in (yield from self.db.first_at_gates(gates)).values()
             if head.state == PENDING and (head.task, head.queue) in ours and (doubt is None or head.run_at < doubt)
         ]
         return [line for line in lines if not line.flow.ordered] + self._labelled(firsts)
@@ -191,10 +195,10 @@ class _Pass:
     def _measure(self, lines: list[_Candidate]) -> Op[None]:
         """Find how much room there is at each of these lines' gates."""
         counted = {line.gates.limit for line in lines if line.gates.limit and not line.flow.ordered}
-        taken = (yield from self.unit.taken(counted)) if counted else {}
+        taken = (yield from self.db.slots_in_use(counted)) if counted else {}
         self.rates = {line.gates.rate: line.flow.rate for line in lines if line.gates.rate and line.flow.rate}
-        self.starts = yield from rates.load(self.unit, self.rates)
-        self.now = yield from self.unit.now()
+        self.starts = yield from rates.load(self.db, self.rates)
+        self.now = yield from self.db.now()
         waits = []
         for gate, rate in self.rates.items():
             self.room[gate] = rates.room(rate, self.starts.get(gate, []), self.now)
@@ -217,12 +221,14 @@ class _Pass:
 
     def _deepen(self, lines: list[_Candidate]) -> Op[list[_Candidate]]:
         """Look behind the heads, where there are too few lines to fill the free slots."""
-        free = self.rota.ordinary.limit
+        free = self.request.ordinary.limit
         depth = 1 if len(lines) >= max(free, _PAGE) else max(4 * free // len(lines), 2)
         deep = {line.head[:3]: line for line in lines if depth > 1 and self._room(line) > 1}
         if not deep:
             return lines
-        fronts = yield from self.unit.fronts([(line.head, min(depth, self._room(line))) for line in deep.values()])
+        fronts = yield from self.db.first_in_partitions(
+            [(line.head, min(depth, self._room(line))) for line in deep.values()]
+        )
         return [line for line in lines if line.head[:3] not in deep] + [deep[h[:3]]._replace(head=h) for h in fronts]
 
 
@@ -243,11 +249,11 @@ def _in_turn(candidates: list[_Candidate], cursors: Mapping[Lane, str]) -> list[
     return [next(queues[_locks(each.flow)[0]])[1] if each.flow.fair_by else each for each in candidates]
 
 
-def label(changes: Changes, lines: Sequence[Head], flows: Mapping[str, Flow]) -> Op[int]:
+def label(jobs: LockedJobs, lines: Sequence[Head], flows: Mapping[str, Flow]) -> Op[int]:
     """Give a batch of these lines' jobs the label that this code gives them, or none if they have no flow control."""
-    heads = yield from changes.unit.fronts([(head, max(_LABEL_BATCH // len(lines), 1)) for head in lines])
+    heads = yield from jobs.db.first_in_partitions([(head, max(_LABEL_BATCH // len(lines), 1)) for head in lines])
     tasks = {head.id: head.task for head in heads}
-    rows = [row for row in (yield from changes.lock(tasks, skip=True, payloads=True)) if row.state == PENDING]
+    rows = [row for row in (yield from jobs.lock(tasks, skip=True, payloads=True)) if row.state == PENDING]
     for row in rows:
         if row.task == tasks[row.id]:
             part, gate = flows[row.task].label(row.args) if row.task in flows else ("", None)
@@ -257,7 +263,7 @@ def label(changes: Changes, lines: Sequence[Head], flows: Mapping[str, Flow]) ->
     return len(rows)
 
 
-def unlabel(changes: Changes, lane: Head) -> Op[int]:
+def unlabel(jobs: LockedJobs, lane: Head) -> Op[int]:
     """Return to the ordinary claim some jobs of a task that no longer has flow control."""
-    lines = yield from changes.unit.lines(lane.task, lane.queue, "", _LABEL_BATCH)
-    return (yield from label(changes, lines, {})) if lines else 0
+    lines = yield from jobs.db.partition_heads(lane.task, lane.queue, "", _LABEL_BATCH)
+    return (yield from label(jobs, lines, {})) if lines else 0

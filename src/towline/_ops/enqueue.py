@@ -9,53 +9,53 @@ from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import cast
 
-from towline._drivers.contract import Op
-from towline._model import moves
-from towline._model.errors import InvalidJob, JobNotFound
-from towline._model.job_error import JobError
-from towline._model.row import UNTIL_STARTED, NewRow, Row
-from towline._model.states import COMPLETED, FINISHED
-from towline._model.step import Step
-from towline._model.stored import read_meta
+from towline._common.errors import InvalidJob, JobNotFound
+from towline._common.stored import read_meta
+from towline._db.contract import Op
+from towline._jobs import transitions
+from towline._jobs.job_error import JobError
+from towline._jobs.row import UNTIL_STARTED, NewRow, Row
+from towline._jobs.states import COMPLETED, FINISHED
 from towline._ops import blockers
-from towline._ops.changes import Changes
+from towline._ops.locked_jobs import LockedJobs
 from towline._store.contract import Carrier, Edge
+from towline._tasks.step import Step
 
 Meta = dict[str, str] | None
 #: A job's id, and whether it is new.
 Ref = tuple[int, bool]
 
 
-def enqueue(changes: Changes, steps: Sequence[Step], meta: Meta, rider: str | None = None) -> Op[list[Ref]]:
+def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: str | None = None) -> Op[list[Ref]]:
     """`rider` is a wake-up that a lone, plain job may take along."""
     if any(step.blockers or step.key is not None for step in steps):
-        yield from changes.unit.begin()
-        yield from _lock_blockers(changes, steps)
-        return (yield from _add(changes, steps, meta))
-    rows = yield from _rows(changes, steps, meta)
-    if rider and len(rows) == 1:
-        job_id, changes.woke = yield from cast("Carrier", changes.unit).insert_waking(rows[0], rider)
+        yield from jobs.db.begin()
+        yield from _lock_blockers(jobs, steps)
+        return (yield from _add(jobs, steps, meta))
+    rows = yield from _rows(jobs, steps, meta)
+    if inline_notify and len(rows) == 1:
+        job_id, jobs.woke = yield from cast("Carrier", jobs.db).insert_waking(rows[0], inline_notify)
         ids = [job_id]
     else:
-        ids = cast("list[int]", (yield from changes.unit.insert(rows)))  # without keys, none is turned away
-    changes.added += zip(ids, rows, strict=True)
+        ids = cast("list[int]", (yield from jobs.db.insert(rows)))  # without keys, none is turned away
+    jobs.added += zip(ids, rows, strict=True)
     return [(job_id, True) for job_id in ids]
 
 
-def check_continuation(changes: Changes, row: Row, step: Step) -> Op[None]:
+def check_continuation(jobs: LockedJobs, row: Row, step: Step) -> Op[None]:
     """Raises `JobNotFound` or `InvalidJob` if the step's blockers make it impossible."""
-    existing = yield from _lock_blockers(changes, [step])
+    existing = yield from _lock_blockers(jobs, [step])
     if keyed := _keys(_tree([step])):
-        existing += [held.id for held in (yield from changes.unit.by_key(keyed)) if moves.holds_key(held, changes.now)]
-    if existing and (yield from blockers.reaches(changes, existing, row.id)):
+        existing += [held.id for held in (yield from jobs.db.by_key(keyed)) if transitions.holds_key(held, jobs.now)]
+    if existing and (yield from blockers.reaches(jobs, existing, row.id)):
         raise InvalidJob(f"job {row.id} would wait on itself through the blockers of {step.task}; remove that blocker")
 
 
-def advance(changes: Changes, row: Row, step: Step, error: JobError | None = None) -> Op[None]:
+def advance(jobs: LockedJobs, row: Row, step: Step, error: JobError | None = None) -> Op[None]:
     """Continue a job with a step that has passed `check_continuation`."""
-    changes.advance(row, step, error)
+    jobs.advance(row, step, error)
     if step.blockers:
-        yield from _block(changes, [(row, step)], read_meta(row.meta))
+        yield from _block(jobs, [(row, step)], read_meta(row.meta))
 
 
 def _tree(steps: Iterable[Step]) -> Iterator[int | Step]:
@@ -69,7 +69,11 @@ def _tree(steps: Iterable[Step]) -> Iterator[int | Step]:
 
 
 def _keys(blockers: Iterable[int | Step]) -> set[str]:
-    return {moves.key_hash(each.task, each.key) for each in blockers if isinstance(each, Step) and each.key is not None}
+    return {
+        transitions.key_hash(each.task, each.key)
+        for each in blockers
+        if isinstance(each, Step) and each.key is not None
+    }
 
 
 def _refuse_keyed_cycles(steps: Sequence[Step]) -> None:
@@ -77,88 +81,88 @@ def _refuse_keyed_cycles(steps: Sequence[Step]) -> None:
     graph: TopologicalSorter[str] = TopologicalSorter()
     for step in (*steps, *_tree(steps)):
         if isinstance(step, Step) and step.blockers and step.key is not None:
-            graph.add(moves.key_hash(step.task, step.key), *_keys(_tree([step])))
+            graph.add(transitions.key_hash(step.task, step.key), *_keys(_tree([step])))
     try:
         graph.prepare()
     except CycleError:
         raise InvalidJob("a job would wait on itself, through a blocker with its own task and key; remove it") from None
 
 
-def _lock_blockers(changes: Changes, steps: Sequence[Step]) -> Op[list[int]]:
+def _lock_blockers(jobs: LockedJobs, steps: Sequence[Step]) -> Op[list[int]]:
     _refuse_keyed_cycles(steps)
     ids = [blocker for blocker in _tree(steps) if isinstance(blocker, int)]
-    yield from changes.lock(ids)
+    yield from jobs.lock(ids)
     for job_id in ids:
-        if job_id not in changes.rows:
+        if job_id not in jobs.rows:
             raise JobNotFound(job_id)
     return ids
 
 
-def _rows(changes: Changes, steps: Sequence[Step], meta: Meta, watched: bool = False) -> Op[list[NewRow]]:
-    now = (yield from changes.clock()) if any(map(moves.needs_clock, steps)) else 0
-    return [moves.new_row(step, meta, now, watched) for step in steps]
+def _rows(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, watched: bool = False) -> Op[list[NewRow]]:
+    now = (yield from jobs.clock()) if any(map(transitions.needs_clock, steps)) else 0
+    return [transitions.new_row(step, meta, now, watched) for step in steps]
 
 
-def _add(changes: Changes, steps: Sequence[Step], meta: Meta, *, watched: bool = False) -> Op[list[Ref]]:
-    refs = yield from _insert(changes, steps, (yield from _rows(changes, steps, meta, watched)))
+def _add(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, *, watched: bool = False) -> Op[list[Ref]]:
+    refs = yield from _insert(jobs, steps, (yield from _rows(jobs, steps, meta, watched)))
     # Blockers go in after their dependant, so a duplicate brings none with it.
     blocked = {ref[0]: step for step, ref in zip(steps, refs, strict=True) if step.blockers and ref[1]}
     if blocked:
-        dependants = yield from changes.lock(blocked)
-        yield from _block(changes, [(row, blocked[row.id]) for row in dependants], meta)
+        dependants = yield from jobs.lock(blocked)
+        yield from _block(jobs, [(row, blocked[row.id]) for row in dependants], meta)
     return refs
 
 
-def _insert(changes: Changes, steps: Sequence[Step], rows: list[NewRow]) -> Op[list[Ref]]:
+def _insert(jobs: LockedJobs, steps: Sequence[Step], rows: list[NewRow]) -> Op[list[Ref]]:
     refs: list[Ref] = [(0, False)] * len(rows)
     todo: Sequence[int] = range(len(rows))
     while todo:
         # Of several with one key the first is tried, and the rest then find the key taken.
         firsts = {rows[index].key_hash or index: index for index in reversed(todo)}
         trying = todo if len(firsts) == len(todo) else sorted(firsts.values())
-        ids = yield from changes.unit.insert([rows[index] for index in trying])
+        ids = yield from jobs.db.insert([rows[index] for index in trying])
         for index, job_id in zip(trying, ids, strict=True):
             if job_id is not None:
                 refs[index] = job_id, True
-                changes.added.append((job_id, rows[index]))
+                jobs.added.append((job_id, rows[index]))
         if not (clashed := [index for index in todo if not refs[index][1]]):
             break
-        holders = yield from _holders(changes, [rows[index] for index in clashed])
+        holders = yield from _holders(jobs, [rows[index] for index in clashed])
         todo = []
         for index in clashed:
             holder = holders.get(rows[index].key_hash)
-            if holder and moves.holds_key(holder, changes.now):
+            if holder and transitions.holds_key(holder, jobs.now):
                 refs[index] = holder.id, False
-                if steps[index].replace and moves.unstarted(holder):
-                    changes.replace(holder, steps[index])
+                if steps[index].replace and transitions.unstarted(holder):
+                    jobs.replace(holder, steps[index])
             else:
                 todo.append(index)
                 if holder:
                     holder.key_hash = None
-        yield from changes.save()
+        yield from jobs.save()
     return refs
 
 
-def _holders(changes: Changes, rows: Sequence[NewRow]) -> Op[dict[str | None, Row]]:
+def _holders(jobs: LockedJobs, rows: Sequence[NewRow]) -> Op[dict[str | None, Row]]:
     """The jobs that have these rows' keys, locked if they are to be changed, waited on, or see the caller's writes."""
-    found = yield from changes.unit.by_key({row.key_hash for row in rows if row.key_hash})
-    now = yield from changes.clock()
+    found = yield from jobs.db.by_key({row.key_hash for row in rows if row.key_hash})
+    now = yield from jobs.clock()
     eager = {row.key_hash for row in rows if row.key_for == UNTIL_STARTED or row.watched}
-    current = [changes.rows.get(row.id, row) for row in found]
+    current = [jobs.rows.get(row.id, row) for row in found]
     unsure = {
         row.id
         for row in current
-        if row.key_hash in eager or row.key_for == UNTIL_STARTED or not moves.holds_key(row, now)
+        if row.key_hash in eager or row.key_for == UNTIL_STARTED or not transitions.holds_key(row, now)
     }
-    locked = yield from changes.lock(unsure)
+    locked = yield from jobs.lock(unsure)
     return {row.key_hash: row for row in (*(row for row in current if row.id not in unsure), *locked)}
 
 
-def _block(changes: Changes, dependants: Sequence[tuple[Row, Step]], meta: Meta) -> Op[None]:
+def _block(jobs: LockedJobs, dependants: Sequence[tuple[Row, Step]], meta: Meta) -> Op[None]:
     """Enqueue the blockers that are calls, and tie each dependant to all of its own."""
     calls = [blocker for _, step in dependants for blocker in step.blockers if isinstance(blocker, Step)]
-    refs = (yield from _add(changes, calls, meta, watched=True)) if calls else []
-    yield from changes.lock([job_id for job_id, created in refs if not created])
+    refs = (yield from _add(jobs, calls, meta, watched=True)) if calls else []
+    yield from jobs.lock([job_id for job_id, created in refs if not created])
     upcoming = iter(refs)
     links: list[Edge] = []
     for row, step in dependants:
@@ -169,7 +173,7 @@ def _block(changes: Changes, dependants: Sequence[tuple[Row, Step]], meta: Meta)
         edges, failed = [], None
         for seq, (job_id, created) in enumerate(owned.items()):
             met = False
-            if known := changes.rows.get(job_id):
+            if known := jobs.rows.get(job_id):
                 known.watched += 1  # rewriting the row is what makes a completion in flight notice the edge
                 met = known.state == COMPLETED or (known.state in FINISHED and step.on_failure == "run")
                 if not met and known.state in FINISHED and step.on_failure == "cancel":
@@ -178,6 +182,6 @@ def _block(changes: Changes, dependants: Sequence[tuple[Row, Step]], meta: Meta)
         links += edges
         row.blockers, row.waiting = len(edges), sum(not edge.closed for edge in edges)
         if row.waiting:  # a later call of the same batch may have replaced it before it had these
-            changes.wait(row, row.run_at)
-        blockers.reconsider(changes, row, failed)
-    yield from changes.unit.link(links)
+            jobs.wait(row, row.run_at)
+        blockers.reconsider(jobs, row, failed)
+    yield from jobs.db.link(links)

@@ -4,34 +4,34 @@ from __future__ import annotations
 
 from typing import Final
 
-from towline._drivers.contract import Op
-from towline._model import clock
-from towline._model.flow import Flow
-from towline._model.row import Row
-from towline._model.states import BLOCKED, COMPLETED, FINISHED, RETRYING, RUNNING
-from towline._model.stored import read_error
+from towline._common import clock
+from towline._db.contract import Op
+from towline._jobs.job_error import read_error
+from towline._jobs.row import Row
+from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, RETRYING, RUNNING
 from towline._ops import fleet, rates, views
-from towline._store.contract import PAUSED, Unit
+from towline._store.contract import PAUSED, StoreTransaction
+from towline._tasks.flow import Flow
 
 _NAMED_BLOCKERS: Final = 3
 _EDGE_PAGE: Final = 5000
 
 
-def why(unit: Unit, job_id: int) -> Op[str]:
+def why(db: StoreTransaction, job_id: int) -> Op[str]:
     """It holds users' text, so escape it for wherever it is shown."""
-    row = yield from views.row(unit, job_id)
-    now = yield from unit.now()
+    row = yield from views.row(db, job_id)
+    now = yield from db.now()
     if row.state in FINISHED:
         error = read_error(row.error)
         ending = {COMPLETED: "completed", "dead": "died"}.get(row.state, "was cancelled")
         cause = f" ({str(error).splitlines()[0]})" if error else ""
         return f"It {ending} {span(now - (row.finished_at or now))} ago{cause}."
     if row.state == RUNNING:
-        live = row.holder in (yield from fleet.beats(unit))
+        live = row.holder in (yield from fleet.beats(db))
         silent = "" if live else ", but that worker has gone silent, so another will recover it after its lease"
         return f"It has been running on {row.worker} for {span(now - (row.started_at or now))}{silent}."
     if row.state == BLOCKED:
-        return (yield from _blocked(unit, row))
+        return (yield from _blocked(db, row))
     if row.run_at >= clock.FOREVER:
         return "It is waiting to be completed from outside."
     if row.run_at > now:
@@ -39,7 +39,7 @@ def why(unit: Unit, job_id: int) -> Op[str]:
         return f"It is not due until {when}" + (
             f", after attempt {row.attempt} failed." if row.state == RETRYING else "."
         )
-    return (yield from _due(unit, row, now))
+    return (yield from _due(db, row, now))
 
 
 def span(micros: int) -> str:
@@ -50,35 +50,35 @@ def span(micros: int) -> str:
     return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
 
 
-def _blocked(unit: Unit, row: Row) -> Op[str]:
-    ids = [edge.blocker for edge in (yield from unit.edges(row.id, row.step, -1, _EDGE_PAGE)) if not edge.closed]
+def _blocked(db: StoreTransaction, row: Row) -> Op[str]:
+    ids = [edge.blocker for edge in (yield from db.edges(row.id, row.step, -1, _EDGE_PAGE)) if not edge.closed]
     partial = row.blockers > _EDGE_PAGE
     if partial and not ids:
         return f"It is blocked by {row.waiting:,} of its {row.blockers:,} blockers."
     if not ids:
-        if (yield from unit.marked(row.id - 1, 1)) == [row.id]:
+        if (yield from db.with_blocker_results(row.id - 1, 1)) == [row.id]:
             return "Its blockers are done, and the next worker to look will unblock it."
         return "It is blocked by a job that was deleted, so it can only be completed from outside or cancelled."
     # Those that will never finish by themselves are the ones worth naming.
-    blockers = sorted((yield from unit.read(ids[:1000])), key=lambda each: (each.state not in FINISHED, each.id))
+    blockers = sorted((yield from db.read(ids[:1000])), key=lambda each: (each.state not in FINISHED, each.id))
     named = ", ".join(f"{each.id} ({each.task}, {each.state})" for each in blockers[:_NAMED_BLOCKERS])
     count = max(row.waiting, len(ids)) if partial else len(ids)
     more = f" and {rest:,} more" if (rest := count - min(len(blockers), _NAMED_BLOCKERS)) else ""
     return f"It is blocked by job{'s' * (count > 1)} {named}{more}."
 
 
-def _due(unit: Unit, row: Row, now: int) -> Op[str]:
-    if (yield from unit.records(PAUSED, [row.queue])):
+def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
+    if (yield from db.records(PAUSED, [row.queue])):
         return f"Its queue, {row.queue}, is paused."
-    live = yield from fleet.workers(unit)
+    live = yield from fleet.workers(db)
     if not live:
         return "No worker is running."
     if not (knowing := [worker for worker in live if row.task in worker.tasks]):
         return f"No live worker knows the task {row.task}."
     if not (able := [worker for worker in knowing if worker.queues is None or row.queue in worker.queues]):
         return f"No live worker that knows {row.task} serves the queue {row.queue}."
-    definition = (yield from fleet.definitions(unit, [row.task])).get(row.task)
-    if definition and definition.flow and (throttled := (yield from _throttled(unit, row, definition.flow, now))):
+    definition = (yield from fleet.definitions(db, [row.task])).get(row.task)
+    if definition and definition.flow and (throttled := (yield from _throttled(db, row, definition.flow, now))):
         return throttled
     if all(worker.running >= worker.concurrency for worker in able):
         slots = sum(worker.concurrency for worker in able)
@@ -86,17 +86,17 @@ def _due(unit: Unit, row: Row, now: int) -> Op[str]:
     return "It is due, and a worker with a free slot should take it at any moment."
 
 
-def _throttled(unit: Unit, row: Row, flow: Flow, now: int) -> Op[str | None]:
+def _throttled(db: StoreTransaction, row: Row, flow: Flow, now: int) -> Op[str | None]:
     gates = flow.gates(row.part if flow.made(row.part) else flow.label(row.args)[0])
     if flow.limit and gates.limit:
         if flow.ordered:
-            first = (yield from unit.firsts([gates.limit])).get(gates.limit)
+            first = (yield from db.first_at_gates([gates.limit])).get(gates.limit)
             if first and first.id != row.id:
                 return f"It is throttled by its limit of {flow.limit}: job {first.id} ({first.state}) is first in line."
-        elif (yield from unit.taken([gates.limit])).get(gates.limit, 0) >= flow.limit.count:
+        elif (yield from db.slots_in_use([gates.limit])).get(gates.limit, 0) >= flow.limit.count:
             return f"It is throttled by its limit of {flow.limit}."
     if flow.rate and gates.rate:
-        starts = (yield from rates.load(unit, [gates.rate])).get(gates.rate, [])
+        starts = (yield from rates.load(db, [gates.rate])).get(gates.rate, [])
         if (opens := rates.opens_at(flow.rate, starts, now)) > now:
             return f"It is throttled by its rate of {flow.rate}, which has room again in {span(opens - now)}."
     return None

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from towline._drivers.contract import Op
-from towline._model import clock
-from towline._model.flow import Flow, Limit, Rate
-from towline._model.stats import WorkerInfo
-from towline._model.stored import write
-from towline._store.contract import Unit
+from towline._common import clock
+from towline._common.stored import write
+from towline._db.contract import Op
+from towline._jobs.stats import WorkerInfo
+from towline._store.contract import StoreTransaction
+from towline._tasks.flow import Flow, Limit, Rate
 
 
 class Terms(NamedTuple):
@@ -56,68 +56,68 @@ class Definition(msgspec.Struct, omit_defaults=True):
         return Flow(self.name, self.limit, self.rate, self.fair_by) if self.limit or self.rate or self.fair_by else None
 
 
-def join(unit: Unit, holder: int, profile: Profile, pulse: Beat, tasks: Mapping[str, Definition]) -> Op[None]:
-    profile.started_at = yield from unit.now()
-    yield from unit.lock_record("lock", "definitions")
-    known = yield from unit.records("task", tasks)
+def join(db: StoreTransaction, holder: int, profile: Profile, pulse: Beat, tasks: Mapping[str, Definition]) -> Op[None]:
+    profile.started_at = yield from db.now()
+    yield from db.lock_record("lock", "definitions")
+    known = yield from db.records("task", tasks)
     values = {name: write(task) for name, task in tasks.items()}
     if changed := {name: value for name, value in values.items() if name not in known or known[name].value != value}:
-        yield from unit.put("task", changed)
-    yield from beat(unit, holder, profile, pulse)
+        yield from db.put("task", changed)
+    yield from beat(db, holder, profile, pulse)
 
 
-def beat(unit: Unit, holder: int, profile: Profile, pulse: Beat) -> Op[dict[int, Beat]]:
+def beat(db: StoreTransaction, holder: int, profile: Profile, pulse: Beat) -> Op[dict[int, Beat]]:
     """Renew every lease of one worker. Returns the live workers' beats."""
     name = str(holder)
-    others = yield from beats(unit)
+    others = yield from beats(db)
     lifetime = max((terms.lease for terms in profile.tasks.values()), default=0) + clock.DAY // 24
-    yield from unit.put("beat", {name: write(pulse)}, lifetime)
+    yield from db.put("beat", {name: write(pulse)}, lifetime)
     if holder not in others:  # its first, or its first for a while
-        yield from unit.put("worker", {name: write(profile)})
+        yield from db.put("worker", {name: write(profile)})
     return others | {holder: pulse}
 
 
-def leave(unit: Unit, holder: int) -> Op[None]:
-    yield from unit.drop("beat", [str(holder)])
-    yield from unit.drop("worker", [str(holder)])
+def leave(db: StoreTransaction, holder: int) -> Op[None]:
+    yield from db.drop("beat", [str(holder)])
+    yield from db.drop("worker", [str(holder)])
 
 
-def forget(unit: Unit) -> Op[None]:
+def forget(db: StoreTransaction) -> Op[None]:
     """Drop the profiles of workers whose last beat has expired."""
-    names = (yield from unit.records("worker")).keys()
-    if gone := names - (yield from unit.records("beat", names)).keys():
-        yield from unit.drop("worker", gone)
+    names = (yield from db.records("worker")).keys()
+    if gone := names - (yield from db.records("beat", names)).keys():
+        yield from db.drop("worker", gone)
 
 
-def beats(unit: Unit) -> Op[dict[int, Beat]]:
+def beats(db: StoreTransaction) -> Op[dict[int, Beat]]:
     """Those of the live workers."""
-    last = yield from last_beats(unit, None)
-    now = yield from unit.now()
+    last = yield from last_beats(db, None)
+    now = yield from db.now()
     return {holder: pulse for holder, pulse in last.items() if now <= pulse.at + pulse.fresh_for}
 
 
-def last_beats(unit: Unit, names: Collection[str] | None) -> Op[dict[int, Beat]]:
+def last_beats(db: StoreTransaction, names: Collection[str] | None) -> Op[dict[int, Beat]]:
     return {
         int(name): msgspec.structs.replace(msgspec.json.decode(record.value, type=Beat), at=record.at)
-        for name, record in (yield from unit.records("beat", names)).items()
+        for name, record in (yield from db.records("beat", names)).items()
     }
 
 
-def profiles(unit: Unit, holders: Collection[int]) -> Op[dict[int, Profile]]:
-    records = yield from unit.records("worker", [str(holder) for holder in holders])
+def profiles(db: StoreTransaction, holders: Collection[int]) -> Op[dict[int, Profile]]:
+    records = yield from db.records("worker", [str(holder) for holder in holders])
     return {int(name): msgspec.json.decode(record.value, type=Profile) for name, record in records.items()}
 
 
-def definitions(unit: Unit, names: Collection[str] | None = None) -> Op[dict[str, Definition]]:
-    records = yield from unit.records("task", names)
+def definitions(db: StoreTransaction, names: Collection[str] | None = None) -> Op[dict[str, Definition]]:
+    records = yield from db.records("task", names)
     return {name: msgspec.json.decode(record.value, type=Definition) for name, record in records.items()}
 
 
-def workers(unit: Unit) -> Op[list[WorkerInfo]]:
-    live = yield from beats(unit)
-    found = yield from profiles(unit, live)
+def workers(db: StoreTransaction) -> Op[list[WorkerInfo]]:
+    live = yield from beats(db)
+    found = yield from profiles(db, live)
     running = dict.fromkeys(found, 0)
-    for holding in (yield from unit.holdings()) if found else ():
+    for holding in (yield from db.running_groups()) if found else ():
         if holding.holder in running:
             running[holding.holder] += holding.jobs
     infos = (

@@ -7,17 +7,17 @@ from typing import Final
 
 import msgspec
 
-from towline._drivers.contract import Op
-from towline._model.flow import Rate
-from towline._store.contract import Unit
+from towline._db.contract import Op
+from towline._store.contract import StoreTransaction
+from towline._tasks.flow import Rate
 
 Starts = list[tuple[int, int]]
 
 _DETAIL: Final = 200
 
 
-def load(unit: Unit, gates: Collection[str]) -> Op[dict[str, Starts]]:
-    records = yield from unit.records("rate", gates)
+def load(db: StoreTransaction, gates: Collection[str]) -> Op[dict[str, Starts]]:
+    records = yield from db.records("rate", gates)
     return {gate: msgspec.json.decode(record.value, type=Starts) for gate, record in records.items()}
 
 

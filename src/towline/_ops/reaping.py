@@ -8,33 +8,33 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Final
 
-from towline._drivers.contract import Op
-from towline._model import clock
-from towline._model.job_error import JobError
-from towline._model.outcome import Ending, Outcome
-from towline._model.retry import Retry
-from towline._model.states import RUNNING
-from towline._ops.changes import Changes
+from towline._common import clock
+from towline._db.contract import Op
+from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Ending, Outcome
+from towline._jobs.states import RUNNING
 from towline._ops.fleet import Terms, last_beats, profiles
+from towline._ops.locked_jobs import LockedJobs
 from towline._ops.settle import apply
+from towline._tasks.retry import Retry
 
 _BATCH: Final = 1000
 
 
-def reap(changes: Changes, me: int, steady: int, terms: Mapping[str, Terms], retries: Mapping[str, Retry]) -> Op[int]:
+def reap(jobs: LockedJobs, me: int, steady: int, terms: Mapping[str, Terms], retries: Mapping[str, Retry]) -> Op[int]:
     """Recover other workers' jobs, of the tasks in `terms`, whose lease has ended or that have long overrun.
 
     After an outage live workers look dead. `steady` is how long our own beats have been getting through, and a
     worker is spared until it has had that chance too.
     """
-    unit = changes.unit
-    holdings = [each for each in (yield from unit.holdings()) if each.holder != me and each.task in terms]
+    db = jobs.db
+    holdings = [each for each in (yield from db.running_groups()) if each.holder != me and each.task in terms]
     if not holdings:
         return 0
-    now = yield from unit.now()
+    now = yield from db.now()
     holders = {each.holder for each in holdings}
-    seen = yield from last_beats(unit, [str(holder) for holder in holders])
-    published = yield from profiles(unit, holders)
+    seen = yield from last_beats(db, [str(holder) for holder in holders])
+    published = yield from profiles(db, holders)
 
     def overdue(holder: int, task: str, started_at: int) -> tuple[Ending, JobError] | None:
         # The terms that count are those of the worker that made the claim.
@@ -49,20 +49,20 @@ def reap(changes: Changes, me: int, steady: int, terms: Mapping[str, Terms], ret
 
     outcomes = []
     for holder in {each.holder for each in holdings if overdue(each.holder, each.task, each.oldest)}:
-        for job_id, token, task, started_at in (yield from unit.claims(holder)):
+        for job_id, token, task, started_at in (yield from db.claims(holder)):
             if task in terms and (found := overdue(holder, task, started_at)):
                 outcomes.append(Outcome(job_id, token, found[0], error=found[1], retry=retries[task]))
-    return (yield from take_back(changes, outcomes[:_BATCH]))
+    return (yield from take_back(jobs, outcomes[:_BATCH]))
 
 
-def take_back(changes: Changes, outcomes: Collection[Outcome]) -> Op[int]:
+def take_back(jobs: LockedJobs, outcomes: Collection[Outcome]) -> Op[int]:
     """End other workers' attempts. Unlike their own outcomes, these leave no token behind."""
-    yield from changes.lock([outcome.job_id for outcome in outcomes], skip=True)
+    yield from jobs.lock([outcome.job_id for outcome in outcomes], skip=True)
     count = 0
     for outcome in outcomes:
-        if (row := changes.rows.get(outcome.job_id)) and row.state == RUNNING and row.token == outcome.token:
+        if (row := jobs.rows.get(outcome.job_id)) and row.state == RUNNING and row.token == outcome.token:
             row.token = None
-            yield from apply(changes, row, outcome)
+            yield from apply(jobs, row, outcome)
             count += 1
     return count
 

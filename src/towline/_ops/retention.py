@@ -5,45 +5,46 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final
 
-from towline._drivers.contract import Op
-from towline._model import clock, moves
-from towline._model.states import DEAD, UNFINISHED
+from towline._common import clock
+from towline._db.contract import Op
+from towline._jobs import transitions
+from towline._jobs.states import DEAD, UNFINISHED
 from towline._ops import blockers, fleet
-from towline._ops.changes import Changes
-from towline._store.contract import Shelf, Unit
+from towline._ops.locked_jobs import LockedJobs
+from towline._store.contract import FinishedGroup, StoreTransaction
 
 BATCH: Final = 1000
 _DEFAULT_KEEP: Final = 7 * clock.DAY
 
 
-def overdue(unit: Unit, keeps: Mapping[str, int]) -> Op[list[tuple[Shelf, int]]]:
+def overdue(db: StoreTransaction, keeps: Mapping[str, int]) -> Op[list[tuple[FinishedGroup, int]]]:
     """The shelves that have something to remove, each with its `keep`."""
-    shelves = yield from unit.shelves()
+    shelves = yield from db.finished_groups()
     if not shelves:
         return []
-    published = yield from fleet.definitions(unit, {shelf.task for shelf in shelves} - keeps.keys())
+    published = yield from fleet.definitions(db, {group.task for group in shelves} - keeps.keys())
     keeps = {**{name: task.keep for name, task in published.items()}, **keeps}
-    now = yield from unit.now()
-    return [(shelf, keep) for shelf in shelves if shelf.oldest + (keep := keeps.get(shelf.task, _DEFAULT_KEEP)) <= now]
+    now = yield from db.now()
+    return [(group, keep) for group in shelves if group.oldest + (keep := keeps.get(group.task, _DEFAULT_KEEP)) <= now]
 
 
-def purge(changes: Changes, shelf: Shelf, keep: int) -> Op[Shelf | None]:
+def purge(jobs: LockedJobs, group: FinishedGroup, keep: int) -> Op[FinishedGroup | None]:
     """Deal with one batch. Returns what is left of the shelf if there may be more."""
-    now = yield from changes.clock()
-    ids = yield from changes.unit.shelved(shelf, now - keep, BATCH)
-    locked = yield from changes.lock(ids, skip=True)
-    rows = [row for row in locked if row.state == shelf.state and (row.kept_from or 0) + keep <= now]
-    rest = shelf._replace(oldest=rows[-1].kept_from or 0) if rows and len(ids) == BATCH else None
+    now = yield from jobs.clock()
+    ids = yield from jobs.db.finished_before(group, now - keep, BATCH)
+    locked = yield from jobs.lock(ids, skip=True)
+    rows = [row for row in locked if row.state == group.state and (row.kept_from or 0) + keep <= now]
+    rest = group._replace(oldest=rows[-1].kept_from or 0) if rows and len(ids) == BATCH else None
     # A dead dependant may be retried, and would then read its blockers' outputs.
-    needed = {edge.blocker for edge in (yield from blockers.awaited(changes.unit, rows, UNFINISHED | {DEAD}))}
+    needed = {edge.blocker for edge in (yield from blockers.awaited(jobs.db, rows, UNFINISHED | {DEAD}))}
     spent = []
     for row in rows:
         if row.id in needed:  # look again, ever less often
             row.kept_from = now - keep + min(max(now - (row.finished_at or 0) - keep, clock.SECOND), clock.DAY)
-        elif row.key_for and moves.holds_key(row, now):
+        elif row.key_for and transitions.holds_key(row, now):
             row.kept_from = row.created_at + row.key_for - keep
         else:
             spent.append(row)
     if spent:
-        yield from changes.delete(spent)
+        yield from jobs.delete(spent)
     return rest

@@ -7,15 +7,15 @@ from typing import Final, NamedTuple
 
 import msgspec
 
-from towline._drivers.contract import Op
-from towline._model import clock
-from towline._model.schedule import Schedule
-from towline._model.states import FINISHED
-from towline._model.stored import write
+from towline._common import clock
+from towline._common.stored import write
+from towline._db.contract import Op
+from towline._jobs.states import FINISHED
 from towline._ops import fleet
-from towline._ops.changes import Changes
 from towline._ops.enqueue import enqueue
-from towline._store.contract import Unit
+from towline._ops.locked_jobs import LockedJobs
+from towline._store.contract import StoreTransaction
+from towline._tasks.schedule import Schedule
 
 #: Under missed="skip", a tick may be this late and still count as on time.
 _GRACE: Final = 10 * clock.SECOND
@@ -45,8 +45,8 @@ def version(schedule: Schedule | Position) -> str:
     return f"{schedule.spec} {schedule.zone}"
 
 
-def positions(unit: Unit, names: Sequence[str] | None = None) -> Op[dict[str, Position]]:
-    records = yield from unit.records("schedule", names)
+def positions(db: StoreTransaction, names: Sequence[str] | None = None) -> Op[dict[str, Position]]:
+    records = yield from db.records("schedule", names)
     return {name: msgspec.json.decode(each.value, type=Position) for name, each in records.items() if each.value}
 
 
@@ -57,54 +57,54 @@ class Timetable(NamedTuple):
     state: str | None  # of its last job
 
 
-def timetables(unit: Unit) -> Op[list[Timetable]]:
+def timetables(db: StoreTransaction) -> Op[list[Timetable]]:
     """Every schedule that the store remembers, by name."""
-    found = yield from positions(unit)
-    live = yield from fleet.profiles(unit, (yield from fleet.beats(unit)))
+    found = yield from positions(db)
+    live = yield from fleet.profiles(db, (yield from fleet.beats(db)))
     served = {name for profile in live.values() for name in profile.schedules}
-    states = {row.id: row.state for row in (yield from unit.read([at.job for at in found.values() if at.job]))}
+    states = {row.id: row.state for row in (yield from db.read([at.job for at in found.values() if at.job]))}
     return [Timetable(name, at, name in served, states.get(at.job or 0)) for name, at in sorted(found.items())]
 
 
-def tick(changes: Changes, schedules: Sequence[Schedule], started_at: int) -> Op[int | None]:
+def tick(jobs: LockedJobs, schedules: Sequence[Schedule], started_at: int) -> Op[int | None]:
     """Enqueue what is due. Returns how long until the next tick: zero or less if one is held up."""
-    unit = changes.unit
-    known = yield from positions(unit, [schedule.name for schedule in schedules])
-    now = yield from changes.clock()
+    db = jobs.db
+    known = yield from positions(db, [schedule.name for schedule in schedules])
+    now = yield from jobs.clock()
     upcoming = []
     for schedule in sorted(schedules, key=lambda each: each.name):
         position = known.get(schedule.name)
         if position and position.version != version(schedule):
-            if (yield from _defended(unit, schedule.name, position, started_at)):
+            if (yield from _defended(db, schedule.name, position, started_at)):
                 upcoming.append(schedule.after(now))
                 continue
-        elif position and not (yield from _actionable(unit, schedule, position, now)):
+        elif position and not (yield from _actionable(db, schedule, position, now)):
             upcoming.append(position.next)
             continue
-        upcoming.append((yield from _advance(changes, schedule, now, position)))
+        upcoming.append((yield from _advance(jobs, schedule, now, position)))
     return min((at - now for at in upcoming if at is not None), default=None)
 
 
-def _defended(unit: Unit, name: str, position: Position, started_at: int) -> Op[bool]:
+def _defended(db: StoreTransaction, name: str, position: Position, started_at: int) -> Op[bool]:
     """While old and new code overlap, the schedule belongs to whichever started last."""
-    rivals = yield from fleet.profiles(unit, (yield from fleet.beats(unit)))
+    rivals = yield from fleet.profiles(db, (yield from fleet.beats(db)))
     return any(r.schedules.get(name) == position.version and r.started_at >= started_at for r in rivals.values())
 
 
-def _actionable(unit: Unit, schedule: Schedule, position: Position, now: int) -> Op[bool]:
+def _actionable(db: StoreTransaction, schedule: Schedule, position: Position, now: int) -> Op[bool]:
     if position.next is None or position.next > now:
         return False
-    return schedule.missed == "skip" or not (yield from _overlaps(unit, schedule, position))
+    return schedule.missed == "skip" or not (yield from _overlaps(db, schedule, position))
 
 
-def _overlaps(unit: Unit, schedule: Schedule, position: Position) -> Op[bool]:
+def _overlaps(db: StoreTransaction, schedule: Schedule, position: Position) -> Op[bool]:
     if schedule.overlap or position.job is None:
         return False
-    return any(row.state not in FINISHED for row in (yield from unit.read([position.job])))
+    return any(row.state not in FINISHED for row in (yield from db.read([position.job])))
 
 
-def _advance(changes: Changes, schedule: Schedule, now: int, seen: Position | None) -> Op[int | None]:
-    stored = yield from changes.unit.lock_record("schedule", schedule.name)
+def _advance(jobs: LockedJobs, schedule: Schedule, now: int, seen: Position | None) -> Op[int | None]:
+    stored = yield from jobs.db.lock_record("schedule", schedule.name)
     position = Position(task=schedule.step.task, spec=schedule.spec, zone=schedule.zone, done=now, next=None)
     if stored:
         old = msgspec.json.decode(stored, type=Position)
@@ -113,17 +113,17 @@ def _advance(changes: Changes, schedule: Schedule, now: int, seen: Position | No
         position.last, position.job = old.last, old.job
         position.done = max(old.done, _takes_over(schedule, old, now)) if old.version != position.version else old.done
     ticks = _ticks(schedule, position.done, now)
-    if ticks and (yield from _overlaps(changes.unit, schedule, position)):
+    if ticks and (yield from _overlaps(jobs.db, schedule, position)):
         ticks = []
     if ticks:
         steps = [msgspec.structs.replace(schedule.step, tick=at, zone=schedule.zone) for at in ticks]
-        position.job = (yield from enqueue(changes, steps, None))[-1][0]
+        position.job = (yield from enqueue(jobs, steps, None))[-1][0]
         position.done = position.last = ticks[-1]
     elif schedule.missed == "skip":
         position.done = max(position.done, now)
     position.next = schedule.after(position.done)
     lifetime = max((position.next or now) - now, 0) + _REMEMBERED
-    yield from changes.unit.put("schedule", {schedule.name: write(position)}, lifetime)
+    yield from jobs.db.put("schedule", {schedule.name: write(position)}, lifetime)
     return position.next
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from towline._drivers.contract import Op
-from towline._model.errors import SchemaError
-from towline._store.contract import Schema, Store, Unit
+from towline._common.errors import SchemaError
+from towline._db.contract import Op
+from towline._store.contract import Schema, Store, StoreTransaction
 
 
-def check(unit: Unit, store: Store, *, migrate: bool = False) -> Op[Schema]:
-    schema = yield from unit.schema()
+def check(db: StoreTransaction, store: Store, *, migrate: bool = False) -> Op[Schema]:
+    schema = yield from db.schema()
     if (migrate or store.self_migrating) and (schema is None or schema.version < store.version):
-        yield from unit.migrate()
-        schema = yield from unit.schema()
+        yield from db.migrate()
+        schema = yield from db.schema()
     if schema is None:
         where = f"{store.address} has no Towline tables yet in the namespace {store.address.namespace}"
         raise SchemaError(f"{where}; run `towline migrate`")

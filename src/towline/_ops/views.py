@@ -9,16 +9,18 @@ from typing import Final, NamedTuple
 
 import msgspec
 
-from towline._drivers.contract import Op
-from towline._model import clock, moves
-from towline._model.errors import JobNotFound
-from towline._model.events import Entry, Event
-from towline._model.job import Job, Progress, Report, snapshot
-from towline._model.row import Claim, Row
-from towline._model.states import COMPLETED, RUNNING, State
-from towline._model.stats import Counts, Stats
-from towline._model.stored import read_error, read_meta, write
-from towline._store.contract import PAUSED, Filter, Tally, Unit
+from towline._common import clock
+from towline._common.errors import JobNotFound
+from towline._common.stored import read_meta, write
+from towline._db.contract import Op
+from towline._jobs import transitions
+from towline._jobs.events import Entry, Event
+from towline._jobs.job import Job, Progress, Report, snapshot
+from towline._jobs.job_error import read_error
+from towline._jobs.row import Claim, Row
+from towline._jobs.states import COMPLETED, RUNNING, State
+from towline._jobs.stats import Counts, Stats
+from towline._store.contract import PAUSED, Filter, StateCount, StoreTransaction
 
 PAGE: Final = 200
 
@@ -28,32 +30,32 @@ class _StoredProgress(msgspec.Struct):
     progress: Progress
 
 
-def row(unit: Unit, job_id: int, *, lock: bool = False, payloads: bool = True) -> Op[Row]:
-    rows = yield from (unit.lock if lock else unit.read)([job_id], payloads=payloads)
+def row(db: StoreTransaction, job_id: int, *, lock: bool = False, payloads: bool = True) -> Op[Row]:
+    rows = yield from (db.lock if lock else db.read)([job_id], payloads=payloads)
     if not rows:
         raise JobNotFound(job_id)
     return rows[0]
 
 
-def get(unit: Unit, job_id: int, lock: bool = False) -> Op[Job]:
-    return (yield from snapshots(unit, [(yield from row(unit, job_id, lock=lock))]))[0]
+def get(db: StoreTransaction, job_id: int, lock: bool = False) -> Op[Job]:
+    return (yield from snapshots(db, [(yield from row(db, job_id, lock=lock))]))[0]
 
 
-def snapshots(unit: Unit, rows: Sequence[Row]) -> Op[list[Job]]:
-    records = yield from unit.records("progress", [str(row.id) for row in rows if row.started_at is not None])
+def snapshots(db: StoreTransaction, rows: Sequence[Row]) -> Op[list[Job]]:
+    records = yield from db.records("progress", [str(row.id) for row in rows if row.started_at is not None])
     stored = {int(name): msgspec.json.decode(record.value, type=_StoredProgress) for name, record in records.items()}
     return [snapshot(row, at.progress if (at := stored.get(row.id)) and at.step == row.step else None) for row in rows]
 
 
-def put_progress(unit: Unit, reports: Mapping[int, tuple[Claim, Progress]]) -> Op[None]:
+def put_progress(db: StoreTransaction, reports: Mapping[int, tuple[Claim, Progress]]) -> Op[None]:
     """Progress lives beside the row, so reporting it never waits for a handler's transaction."""
     values = {
         str(row.id): write(_StoredProgress(reports[row.id][0].step, reports[row.id][1]))
-        for row in (yield from unit.read(reports))
+        for row in (yield from db.read(reports))
         if row.token == reports[row.id][0].token
     }
     if values:
-        yield from unit.put("progress", values)
+        yield from db.put("progress", values)
 
 
 class Page(NamedTuple):
@@ -61,34 +63,36 @@ class Page(NamedTuple):
     cursor: int | None  # where the next page starts, if there may be one
 
 
-def page(unit: Unit, match: Filter, contains: str | None, size: int, before: int | None) -> Op[Page]:
+def page(db: StoreTransaction, match: Filter, contains: str | None, size: int, before: int | None) -> Op[Page]:
     """Reads `size` jobs, and keeps those that contain the text."""
-    rows = yield from unit.page(match, before, size)
+    rows = yield from db.page(match, before, size)
     cursor = rows[-1].id if len(rows) == size else None
     if contains:
         stored = write(contains)[1:-1]  # quotes and the like are escaped in JSON
         rows = [row for row in rows if any(text in f"{row.args}\n{row.meta or ''}" for text in (contains, stored))]
-    return Page((yield from snapshots(unit, rows)), cursor)
+    return Page((yield from snapshots(db, rows)), cursor)
 
 
-def blocker_rows(unit: Unit, job_id: int, step: int, after: int | None, size: int) -> Op[tuple[list[Row], int | None]]:
-    edges = yield from unit.edges(job_id, step, -1 if after is None else after, size)
-    rows = {row.id: row for row in (yield from unit.read([edge.blocker for edge in edges], payloads=True))}
+def blocker_rows(
+    db: StoreTransaction, job_id: int, step: int, after: int | None, size: int
+) -> Op[tuple[list[Row], int | None]]:
+    edges = yield from db.edges(job_id, step, -1 if after is None else after, size)
+    rows = {row.id: row for row in (yield from db.read([edge.blocker for edge in edges], payloads=True))}
     return [rows[edge.blocker] for edge in edges if edge.blocker in rows], edges[-1].seq if len(edges) == size else None
 
 
-def blocker_page(unit: Unit, job_id: int, step: int, after: int | None) -> Op[Page]:
-    rows, cursor = yield from blocker_rows(unit, job_id, step, after, PAGE)
-    return Page((yield from snapshots(unit, rows)), cursor)
+def blocker_page(db: StoreTransaction, job_id: int, step: int, after: int | None) -> Op[Page]:
+    rows, cursor = yield from blocker_rows(db, job_id, step, after, PAGE)
+    return Page((yield from snapshots(db, rows)), cursor)
 
 
-def history(unit: Unit, job_id: int) -> Op[list[Event]]:
-    job = yield from row(unit, job_id, payloads=False)
-    entries = [msgspec.json.decode(text, type=Entry) for text in (yield from unit.history(job_id))]
-    while job.entries != (again := (yield from row(unit, job_id, payloads=False))).entries:  # it moved meanwhile
-        job, entries = again, [msgspec.json.decode(text, type=Entry) for text in (yield from unit.history(job_id))]
+def history(db: StoreTransaction, job_id: int) -> Op[list[Event]]:
+    job = yield from row(db, job_id, payloads=False)
+    entries = [msgspec.json.decode(text, type=Entry) for text in (yield from db.history(job_id))]
+    while job.entries != (again := (yield from row(db, job_id, payloads=False))).entries:  # it moved meanwhile
+        job, entries = again, [msgspec.json.decode(text, type=Entry) for text in (yield from db.history(job_id))]
     if job.state == COMPLETED:
-        entries.append(moves.completion(job))
+        entries.append(transitions.completion(job))
     elif job.state == RUNNING:
         entries.append(
             Entry("job.started", job.started_at or 0, job.step, job.task, job.queue, job.attempt, job.worker)
@@ -105,9 +109,9 @@ def history(unit: Unit, job_id: int) -> Op[list[Event]]:
     return events
 
 
-def report(unit: Unit, job_id: int) -> Op[Report]:
-    job = yield from row(unit, job_id, payloads=False)
-    end = job.finished_at or (yield from unit.now())
+def report(db: StoreTransaction, job_id: int) -> Op[Report]:
+    job = yield from row(db, job_id, payloads=False)
+    end = job.finished_at or (yield from db.now())
     runs, ran = job.runs, job.ran
     if job.state in (RUNNING, COMPLETED) and job.worker and job.started_at:  # the attempt that has no entry
         runs, ran = runs + 1, ran + max(end - job.started_at, 0)
@@ -122,12 +126,12 @@ def report(unit: Unit, job_id: int) -> Op[Report]:
     )
 
 
-def stats(unit: Unit) -> Op[Stats]:
-    tallies = yield from unit.tallies()
-    paused = yield from unit.records(PAUSED)
-    now = yield from unit.now()
+def stats(db: StoreTransaction) -> Op[Stats]:
+    tallies = yield from db.count_jobs()
+    paused = yield from db.records(PAUSED)
+    now = yield from db.now()
 
-    def count(some: Iterable[Tally]) -> Counts:
+    def count(some: Iterable[StateCount]) -> Counts:
         states, oldest = dict.fromkeys(State, 0), []
         for tally in some:
             states[State(tally.state)] += tally.jobs
@@ -135,8 +139,8 @@ def stats(unit: Unit) -> Op[Stats]:
                 oldest.append(tally.oldest)
         return Counts(states=states, oldest_pending=max(now - min(oldest), 0) / clock.SECOND if oldest else None)
 
-    queues: dict[str, list[Tally]] = defaultdict(list, {name: [] for name in paused})
-    tasks: dict[str, list[Tally]] = defaultdict(list)
+    queues: dict[str, list[StateCount]] = defaultdict(list, {name: [] for name in paused})
+    tasks: dict[str, list[StateCount]] = defaultdict(list)
     for tally in tallies:
         queues[tally.queue].append(tally)
         tasks[tally.task].append(tally)

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from towline._drivers.address import Address
+    from towline._db.address import Address
     from towline._store.contract import Store
 
 

@@ -1,4 +1,4 @@
-"""What a store must do. It keeps rows and finds them; what they mean is decided in `_model` and `_ops`.
+"""What a store must do. It keeps rows and finds them; what they mean is decided in `_jobs` and `_ops`.
 
 A `Unit` is one atomic piece of work. An operation locks what it is about to change, decides in Python, and
 writes; `commit` then applies all of it or none. A store may take real locks, or check at commit that nothing it
@@ -16,21 +16,21 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
-from towline._drivers.contract import Driver, Mode, Op, PoolSettings
-from towline._model.row import Claim, NewRow, Row
+from towline._db.contract import Driver, Mode, Op, PoolSettings
+from towline._jobs.row import Claim, NewRow, Row
 
 if TYPE_CHECKING:
-    from towline._drivers.address import Address
+    from towline._db.address import Address
 
 #: Jobs run in the order of these: minus the priority, `run_at`, the id.
-Key: TypeAlias = tuple[int, int, int]
+OrderKey: TypeAlias = tuple[int, int, int]
 Clock: TypeAlias = Callable[[], int]
 
 #: The kind of record whose names are the paused queues. It is the only kind that a store itself looks at.
 PAUSED = "paused"
 
 
-class Done(NamedTuple):
+class Completion(NamedTuple):
     """A plain completion."""
 
     job_id: int
@@ -38,7 +38,7 @@ class Done(NamedTuple):
     output: str
 
 
-class Want(NamedTuple):
+class ClaimRequest(NamedTuple):
     """Up to `limit` pending, unlabelled jobs of these tasks, from these queues (None is all) unless paused."""
 
     limit: int
@@ -47,7 +47,7 @@ class Want(NamedTuple):
     #: If given, look only in these (task, queue) lanes, without passing over any other jobs.
     lanes: Sequence[tuple[str, str]] | None = None
     #: A hint, in order: the last key claimed at each priority. The store may pass over what is before each.
-    after: Sequence[Key] = ()
+    after: Sequence[OrderKey] = ()
 
 
 class Claimant(NamedTuple):
@@ -68,7 +68,7 @@ class Head(NamedTuple):
     state: str
 
     @property
-    def key(self) -> Key:
+    def key(self) -> OrderKey:
         return -self.priority, self.run_at, self.id
 
 
@@ -84,7 +84,7 @@ class Edge(NamedTuple):
     closed: int  # 1 once it has been counted as done
 
 
-class Mark(NamedTuple):
+class BlockerResult(NamedTuple):
     """News for a dependant: `met` more of its blockers are done, or the blocker `failed` asks to cancel it."""
 
     job: int
@@ -98,13 +98,13 @@ class Record(NamedTuple):
     at: int  # when it was last put
 
 
-class Outlook(NamedTuple):
+class NextDue(NamedTuple):
     now: int
-    next_due: int | None  # the earliest `run_at` of any scheduled or retrying job
-    marked: bool  # whether any marks wait to be folded
+    due_at: int | None  # the earliest `run_at` of any scheduled or retrying job
+    has_blocker_results: bool  # whether any marks wait to be folded
 
 
-class Tally(NamedTuple):
+class StateCount(NamedTuple):
     state: str
     task: str
     queue: str
@@ -112,7 +112,7 @@ class Tally(NamedTuple):
     oldest: int | None  # the earliest `run_at`, for pending jobs
 
 
-class Holding(NamedTuple):
+class RunningGroup(NamedTuple):
     holder: int
     task: str
     queue: str
@@ -120,7 +120,7 @@ class Holding(NamedTuple):
     oldest: int  # the earliest `started_at`
 
 
-class Shelf(NamedTuple):
+class FinishedGroup(NamedTuple):
     """The completed, or the cancelled, jobs of one task and queue."""
 
     state: str
@@ -166,7 +166,7 @@ class Reader(Protocol):
     def history(self, job_id: int) -> Op[list[str]]:
         """In the order of their numbers."""
 
-    def tallies(self) -> Op[list[Tally]]: ...
+    def count_jobs(self) -> Op[list[StateCount]]: ...
 
     def failures(self) -> Op[list[tuple[str, str, str, int, int]]]:
         """Dead and retrying jobs by state, task and error type: how many, and the newest id."""
@@ -180,48 +180,48 @@ class Reader(Protocol):
     def dependants(self, ids: Collection[int]) -> Op[list[Edge]]:
         """Every edge to these blockers, also from steps and jobs that are gone."""
 
-    def marked(self, after: int, limit: int) -> Op[list[int]]:
+    def with_blocker_results(self, after: int, limit: int) -> Op[list[int]]:
         """Ids past `after`, ascending, of jobs that have marks."""
 
-    def outlook(self) -> Op[Outlook]: ...
+    def next_due(self) -> Op[NextDue]: ...
 
-    def peek(self, want: Want) -> Op[list[Key]]:
+    def peek(self, want: ClaimRequest) -> Op[list[OrderKey]]:
         """What a claim would take."""
 
-    def foreign(self, want: Want) -> Op[int]:
+    def count_unclaimable(self, want: ClaimRequest) -> Op[int]:
         """How many of the first `want.limit` pending, unlabelled jobs of any kind a claim would pass over."""
 
-    def lanes(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
+    def lane_heads(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
         """For each task and queue with pending jobs, the first by `part` and then by key."""
 
-    def lines(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
+    def partition_heads(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
         """For each `part` past `after` in that lane, ascending, its first pending job."""
 
-    def fronts(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
+    def first_in_partitions(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
         """The first so many pending jobs with each head's task, queue and part."""
 
-    def taken(self, gates: Collection[str]) -> Op[dict[str, int]]:
+    def slots_in_use(self, gates: Collection[str]) -> Op[dict[str, int]]:
         """How many jobs at each gate have a `place` of zero or less. Gates with none may be left out."""
 
-    def firsts(self, gates: Collection[str]) -> Op[dict[str, Head]]:
+    def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
         """At each gate, the job with the lowest `place` and then id."""
 
-    def holdings(self) -> Op[list[Holding]]:
+    def running_groups(self) -> Op[list[RunningGroup]]:
         """Running jobs, by holder, task and queue."""
 
     def claims(self, holder: int) -> Op[list[tuple[int, int, str, int]]]:
         """The id, token, task and `started_at` of each job that it holds."""
 
-    def shelves(self) -> Op[list[Shelf]]: ...
+    def finished_groups(self) -> Op[list[FinishedGroup]]: ...
 
-    def shelved(self, shelf: Shelf, until: int, limit: int) -> Op[list[int]]:
+    def finished_before(self, group: FinishedGroup, until: int, limit: int) -> Op[list[int]]:
         """Ids on that shelf whose `kept_from` is `until` or earlier, oldest first."""
 
     def records(self, kind: str, names: Collection[str] | None = None) -> Op[dict[str, Record]]:
         """Small named texts: workers, schedules, rates, pauses, progress. Expired ones may linger."""
 
 
-class Unit(Reader, Protocol):
+class StoreTransaction(Reader, Protocol):
     mode: Mode
 
     def begin(self) -> Op[None]:
@@ -239,8 +239,8 @@ class Unit(Reader, Protocol):
     def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
         """Ascending ids, or None for a row whose `key_hash` is taken. No two of `rows` share one."""
 
-    def exchange(
-        self, done: Sequence[Done], want: Want | None, claimant: Claimant, *, watched: bool = False
+    def complete_and_claim(
+        self, done: Sequence[Completion], want: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
     ) -> Op[tuple[Collection[int], list[Claim]]]:
         """Complete jobs and claim others, as `Journal.complete` and `Journal.start` would.
 
@@ -250,7 +250,7 @@ class Unit(Reader, Protocol):
         left undone too, or nobody would know to fold their marks.
         """
 
-    def promote(self, limit: int) -> Op[int]:
+    def promote_due(self, limit: int) -> Op[int]:
         """Make scheduled and retrying jobs pending if they are due, longest due first, skipping locked ones."""
 
     def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
@@ -266,13 +266,13 @@ class Unit(Reader, Protocol):
 
     def link(self, edges: Sequence[Edge]) -> Op[None]: ...
 
-    def mark(self, blockers: Collection[int], policy: str | None, *, met: bool) -> Op[None]:
+    def add_blocker_results(self, blockers: Collection[int], policy: str | None, *, met: bool) -> Op[None]:
         """Leave marks for the open edges to these blockers that have this policy (None is any).
 
         With `met` the edges are closed and counted; without it they stay open and the marks name a failure.
         """
 
-    def take_marks(self, ids: Collection[int]) -> Op[list[Mark]]:
+    def take_blocker_results(self, ids: Collection[int]) -> Op[list[BlockerResult]]:
         """Remove and return the marks of these jobs."""
 
     def lock_record(self, kind: str, name: str) -> Op[str]:
@@ -285,7 +285,7 @@ class Unit(Reader, Protocol):
         """Drop records that are past their lifetime."""
 
 
-class Carrier(Unit, Protocol):
+class Carrier(StoreTransaction, Protocol):
     """A unit of a store that can send a wake-up with its own commit."""
 
     def insert_waking(self, row: NewRow, message: str) -> Op[tuple[int, bool]]:
@@ -305,7 +305,7 @@ class Store(Protocol):
     single_writer: bool
 
     def settings(self, size: int, timeout: float, lock_wait: float) -> PoolSettings: ...
-    def unit(self, mode: Mode) -> Unit: ...
+    def transaction(self, mode: Mode) -> StoreTransaction: ...
 
     def script(self) -> str:
         """What `migrate` does to an empty database, for people who run their own migrations."""

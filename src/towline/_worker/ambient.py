@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from towline._client.client import Client
-from towline._model.middleware import Hook
+from towline._tasks.middleware import Hook
 
 #: Hooks that go around each attempt, outside its registry's middleware: for `async def` tasks, and for the others.
 around: Final[dict[bool, list[Hook]]] = {True: [], False: []}

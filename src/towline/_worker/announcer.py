@@ -9,10 +9,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from towline._model import clock
-from towline._model.events import Event, EventName, Listener, deliver
-from towline._model.stored import read_meta
-from towline._ops.changes import Changes
+from towline._common import clock
+from towline._common.stored import read_meta
+from towline._jobs.events import Event, EventName, Listener, deliver
+from towline._ops.locked_jobs import LockedJobs
 from towline._worker import logs
 from towline._worker.attempt import Attempt
 
@@ -33,7 +33,7 @@ class Announcer:
     def emit(self, event: Event) -> None:
         deliver(self._listeners, event)
 
-    def changed(self, changes: Changes, exceptions: Exceptions) -> None:
+    def changed(self, changes: LockedJobs, exceptions: Exceptions) -> None:
         if self.attentive or any(entry.error for _, entry in changes.happened):
             for event in changes.events():
                 self.emit(replace(event, exception=exceptions.get(event.job_id or 0)) if event.error else event)

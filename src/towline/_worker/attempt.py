@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeAlias
 
-from towline._model.events import Event
-from towline._model.outcome import Outcome
-from towline._model.row import Claim
+from towline._jobs.events import Event
+from towline._jobs.outcome import Outcome
+from towline._jobs.row import Claim
 from towline._notify.contract import Wake
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Final
 
-from towline._model import clock
-from towline._model.errors import Contended, StoreError
-from towline._model.job import Progress
-from towline._model.row import Claim
-from towline._model.schedule import Schedule
+from towline._common import clock
+from towline._common.errors import Contended, StoreError
+from towline._jobs.job import Progress
+from towline._jobs.row import Claim
 from towline._ops import activity, fleet, reaping, retention, schedules, views
+from towline._tasks.schedule import Schedule
 from towline._worker import logs
 from towline._worker.connection import Connection
 from towline._worker.handlers import Handler
@@ -103,10 +103,10 @@ class Chores:
     async def tidy(self) -> float:
         connection = self._connection
         for first, keep in await connection.read(retention.overdue, self._keeps):
-            shelf, _ = await connection.write(retention.purge, first, keep)
-            while shelf:
-                shelf, _ = await connection.write(retention.purge, shelf, keep)
-        while await connection.read(lambda unit: unit.expire(retention.BATCH)) == retention.BATCH:
+            group, _ = await connection.write(retention.purge, first, keep)
+            while group:
+                group, _ = await connection.write(retention.purge, group, keep)
+        while await connection.read(lambda db: db.expire(retention.BATCH)) == retention.BATCH:
             pass
         await connection.read(fleet.forget)
         shortest = min(self._keeps.values(), default=clock.DAY) / clock.SECOND

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from towline._client.core import Core
-from towline._model.events import Listener
-from towline._model.middleware import Middleware
-from towline._model.registry import Registry
-from towline._model.retry import Retry
+from towline._jobs.events import Listener
+from towline._tasks.middleware import Middleware
+from towline._tasks.registry import Registry
+from towline._tasks.retry import Retry
 
 
 @dataclass(frozen=True, kw_only=True)

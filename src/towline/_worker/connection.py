@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Concatenate, Final, ParamSpec, TypeVar
 
 from towline._client.backend import Backend
-from towline._drivers.contract import Op
-from towline._ops.changes import Changes
-from towline._ops.units import reading, writing
-from towline._store.contract import Unit
+from towline._db.contract import Op
+from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import change_jobs, transact
+from towline._store.contract import StoreTransaction
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,13 +25,13 @@ class Connection:
     ) -> None:
         self.store, self._pool = backend.dedicated(size, timeout, lock_wait)
 
-    async def read(self, op: Callable[Concatenate[Unit, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._pool.run(reading(self.store, op, *args, **kwargs))
+    async def read(self, op: Callable[Concatenate[StoreTransaction, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._pool.run(transact(self.store, op, *args, **kwargs))
 
     async def write(
-        self, op: Callable[Concatenate[Changes, P], Op[T]], *args: P.args, **kwargs: P.kwargs
-    ) -> tuple[T, Changes]:
-        return await self._pool.run(writing(self.store, op, *args, **kwargs))
+        self, op: Callable[Concatenate[LockedJobs, P], Op[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> tuple[T, LockedJobs]:
+        return await self._pool.run(change_jobs(self.store, op, *args, **kwargs))
 
     async def close(self) -> None:
         await self._pool.close()

@@ -12,19 +12,20 @@ from towline._client.arguments import task_names
 from towline._client.async_client import AsyncClient
 from towline._client.client import Client
 from towline._client.core import Core, output_of
-from towline._drivers.contract import Op
-from towline._model import clock, codec
-from towline._model.errors import Aborted, ConfigError, InvalidJob, TransactionError
-from towline._model.job import Job, Progress
-from towline._model.job_error import JobError
-from towline._model.middleware import Middleware
-from towline._model.registry import Resource
-from towline._model.states import COMPLETED
-from towline._model.stored import digest, read_error, read_meta
-from towline._model.task import ContextBase, Task
-from towline._model.text import brief, check_text
+from towline._common import clock
+from towline._common.errors import Aborted, ConfigError, InvalidJob, TransactionError
+from towline._common.stored import digest, read_meta
+from towline._common.text import brief, check_text
+from towline._db.contract import Op
+from towline._jobs.job import Job, Progress
+from towline._jobs.job_error import JobError, read_error
+from towline._jobs.states import COMPLETED
 from towline._ops import settle, views
-from towline._ops.units import writing
+from towline._ops.transactions import change_jobs
+from towline._tasks import codec
+from towline._tasks.middleware import Middleware
+from towline._tasks.registry import Resource
+from towline._tasks.task import ContextBase, Task
 from towline._worker.attempt import Attempt
 from towline._worker.flavour import Steps, arun, run
 from towline._worker.signal import AsyncSignal, Signal
@@ -143,7 +144,7 @@ class _Context(ContextBase):
         transaction = OpenTransaction(attempt, final=False)
 
         def close(error: BaseException | None) -> Steps[None]:
-            error = yield from transaction.close(error, writing(attempt.host.store, settle.hold, attempt.claim))
+            error = yield from transaction.close(error, change_jobs(attempt.host.store, settle.hold, attempt.claim))
             if error is not None:
                 raise error
 

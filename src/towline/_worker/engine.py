@@ -13,8 +13,8 @@ from contextlib import suppress
 from typing import Any, Final
 
 from towline._client.backend import Backend
-from towline._model.errors import Contended, StoreError
-from towline._model.text import plural, suggest
+from towline._common.errors import Contended, StoreError
+from towline._common.text import plural, suggest
 from towline._ops import fleet, schedules, schema
 from towline._worker import handlers, logs
 from towline._worker.announcer import Announcer
@@ -137,7 +137,7 @@ class Engine:
     async def _name_strangers(self) -> None:
         """A burst that ends with nothing done is most often a misspelt task."""
         queues = self.config.queues
-        lanes = await self._side.read(lambda unit: unit.lanes(None))
+        lanes = await self._side.read(lambda db: db.lane_heads(None))
         unknown = {lane.task for lane in lanes if queues is None or lane.queue in queues} - self.handlers.keys()
         for task in sorted(unknown)[:5]:
             hint = suggest(task, self.handlers)

@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from towline._model.errors import Contended
-from towline._model.row import Claim
-from towline._store.contract import Claimant, Want
+from towline._common.errors import Contended
+from towline._jobs.row import Claim
+from towline._store.contract import Claimant, ClaimRequest
 from towline._worker.attempt import Attempt
 from towline._worker.connection import Connection
 from towline._worker.host import Host
@@ -110,13 +110,13 @@ class Exchanges:
         if self._flights:
             await asyncio.wait(self._flights)
 
-    def _book(self, want: Want | None, most: int) -> tuple[Want | None, list[Attempt]]:
+    def _book(self, want: ClaimRequest | None, most: int) -> tuple[ClaimRequest | None, list[Attempt]]:
         self._under_way += 1
         self._promised += want.limit if want else 0
         return want, self._outbox.take_plain(most)
 
-    def _launch(self, want: Want | None, most: int) -> None:
-        async def fly(want: Want | None, attempts: list[Attempt]) -> None:
+    def _launch(self, want: ClaimRequest | None, most: int) -> None:
+        async def fly(want: ClaimRequest | None, attempts: list[Attempt]) -> None:
             try:
                 await self._exchange(want, attempts)
             except Exception as error:
@@ -127,13 +127,13 @@ class Exchanges:
         self._flights.add(flight)
         flight.add_done_callback(self._flights.discard)
 
-    async def _exchange(self, want: Want | None, attempts: list[Attempt]) -> None:
+    async def _exchange(self, want: ClaimRequest | None, attempts: list[Attempt]) -> None:
         done, claimant = self._outbox.done(attempts), self.claimant()
         watched = any(attempt.claim.watched for attempt in attempts)
         began, stirs = time.monotonic(), self._stirs
         try:
             completed, claims = await self._connection.read(
-                lambda unit: unit.exchange(done, want, claimant, watched=watched)
+                lambda db: db.complete_and_claim(done, want, claimant, watched=watched)
             )
         except BaseException as error:
             self._backlog = False

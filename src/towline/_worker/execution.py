@@ -5,14 +5,14 @@ from __future__ import annotations
 from types import CoroutineType
 
 from towline._client import arguments
-from towline._model import clock
-from towline._model.errors import Aborted, Cancel, Fatal, InvalidJob, JobNotFound, Reschedule, TransactionError
-from towline._model.job_error import describe
-from towline._model.outcome import Ending, Outcome
-from towline._model.step import Step
+from towline._common import clock
+from towline._common.errors import Aborted, Cancel, Fatal, InvalidJob, JobNotFound, Reschedule, TransactionError
+from towline._jobs.job_error import describe
+from towline._jobs.outcome import Ending, Outcome
 from towline._notify.contract import Wake
 from towline._ops import settle
-from towline._ops.units import writing
+from towline._ops.transactions import change_jobs
+from towline._tasks.step import Step
 from towline._worker import logs
 from towline._worker.attempt import Attempt, Receipt
 from towline._worker.context import AsyncContext, Context
@@ -102,12 +102,12 @@ def _end_transaction(
     assert transaction
     if error is None and not transaction.final:
         error = TransactionError("the handler returned inside ctx.prepare(); use it in a `with` block")
-    fence = writing(host.store, settle.commit_step, attempt.claim, outcome) if outcome else None
+    fence = change_jobs(host.store, settle.commit_step, attempt.claim, outcome) if outcome else None
     error = yield from transaction.close(error, fence)
     if transaction.committed:
         plain, changes = transaction.result
         if plain:
-            attempt.receipt = Receipt(None, Wake.WORK if changes.marked else Wake.NONE)
+            attempt.receipt = Receipt(None, Wake.WORK if changes.has_blocker_results else Wake.NONE)
         else:
             attempt.receipt = Receipt(list(changes.events()), changes.wake_up())
     return error

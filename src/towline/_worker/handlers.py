@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from towline._model import clock
-from towline._model.errors import ConfigError
-from towline._model.flow import Flow, Limit, Rate
-from towline._model.middleware import Hook, Middleware, hooks
-from towline._model.registry import Registry
-from towline._model.schedule import Schedule
-from towline._model.settings import Settings
-from towline._model.task import Task
+from towline._common import clock
+from towline._common.errors import ConfigError
 from towline._ops.fleet import Definition, Terms
+from towline._tasks.flow import Flow, Limit, Rate
+from towline._tasks.middleware import Hook, Middleware, hooks
+from towline._tasks.registry import Registry
+from towline._tasks.schedule import Schedule
+from towline._tasks.settings import Settings
+from towline._tasks.task import Task
 from towline._worker import ambient
 
 

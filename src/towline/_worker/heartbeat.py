@@ -12,10 +12,10 @@ from functools import partial
 from typing import Final
 
 from towline._client.backend import Backend
-from towline._model import clock
-from towline._model.errors import Contended, StoreError
-from towline._model.job_error import JobError
-from towline._model.stored import digest, write
+from towline._common import clock
+from towline._common.errors import Contended, StoreError
+from towline._common.stored import digest, write
+from towline._jobs.job_error import JobError
 from towline._ops import fleet, schema
 from towline._worker import logs
 from towline._worker.announcer import Announcer

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from towline._client.backend import Backend
 from towline._client.core import Core
-from towline._drivers.contract import AsyncLender, Lender
-from towline._model.events import Listener
-from towline._model.job import Progress
-from towline._model.registry import Registry
-from towline._model.row import Claim
+from towline._db.contract import AsyncLender, Lender
+from towline._jobs.events import Listener
+from towline._jobs.job import Progress
+from towline._jobs.row import Claim
+from towline._tasks.registry import Registry
 from towline._worker.attempt import Attempt
 from towline._worker.config import Config
 

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Final
 
-from towline._model import clock
-from towline._model.flow import Flow
-from towline._model.row import Claim
+from towline._common import clock
+from towline._jobs.row import Claim
 from towline._ops import admission
-from towline._ops.admission import Lane, Rota
-from towline._store.contract import Claimant, Head, Want
+from towline._ops.admission import AdmissionRequest, Lane
+from towline._store.contract import Claimant, ClaimRequest, Head
+from towline._tasks.flow import Flow
 from towline._worker.budget import Budget
 from towline._worker.connection import Connection
 
@@ -43,14 +43,14 @@ class Lines:
             self.settled = False
             self._laps.clear()
 
-    async def admit(self, connection: Connection, ordinary: Want, claimant: Claimant) -> list[Claim]:
-        began, rota = time.monotonic(), Rota(self.flows, dict(self._cursors), ordinary, self._wary)
+    async def admit(self, connection: Connection, ordinary: ClaimRequest, claimant: Claimant) -> list[Claim]:
+        began, request = time.monotonic(), AdmissionRequest(self.flows, dict(self._cursors), ordinary, self._wary)
         self.due_at, self.settled = math.inf, True  # a stir from here on asks for another look
         try:
             owed, self._unlabelled = self._unlabelled, []
             if owed:  # or they would wait for as long as labelled jobs keep every slot busy
                 await connection.write(admission.label, owed, self.flows)
-            result, _ = await connection.write(admission.admit, rota, claimant)
+            result, _ = await connection.write(admission.admit, request, claimant)
             self._unlabelled = result.unlabelled if result.claims else []
             # Claims come first: labelling could fail, and they would be stranded until the next audit.
             labelled = 0

@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, Final
 
-from towline._model.events import Event
-from towline._model.row import Claim
-from towline._model.text import printable
+from towline._common.text import printable
+from towline._jobs.events import Event
+from towline._jobs.row import Claim
 
 logger = logging.getLogger("towline")
 current: ContextVar[Claim | None] = ContextVar("towline_claim", default=None)

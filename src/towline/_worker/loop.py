@@ -16,16 +16,16 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Final
 
-from towline._model import clock
-from towline._model.errors import Contended, StoreError
-from towline._model.job_error import JobError
-from towline._model.outcome import Ending, Outcome
-from towline._model.retry import backoff
-from towline._model.row import Claim
+from towline._common import clock
+from towline._common.errors import Contended, StoreError
+from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Ending, Outcome
+from towline._jobs.row import Claim
 from towline._notify.contract import Wake
 from towline._ops import admission, blockers, settle
-from towline._ops.changes import Changes
-from towline._store.contract import Want
+from towline._ops.locked_jobs import LockedJobs
+from towline._store.contract import ClaimRequest
+from towline._tasks.retry import backoff
 from towline._worker import logs
 from towline._worker.announcer import Announcer, Exceptions
 from towline._worker.attempt import Attempt
@@ -112,7 +112,7 @@ class Loop:
         ordinary = [name for name, each in self._handlers.items() if not each.flow]
         if len(ordinary) < len(self._handlers) or self._scope.by_lane:  # there is no cheap way to tell
             return True
-        return bool(await connection.read(lambda unit: unit.peek(Want(1, ordinary, self._config.queues))))
+        return bool(await connection.read(lambda db: db.peek(ClaimRequest(1, ordinary, self._config.queues))))
 
     def poke(self) -> None:
         self._poked = True
@@ -134,7 +134,7 @@ class Loop:
         self._retry_now.set()
         self.look()
 
-    def stored(self, changes: Changes, exceptions: Exceptions | None = None) -> None:
+    def stored(self, changes: LockedJobs, exceptions: Exceptions | None = None) -> None:
         self._announcer.changed(changes, exceptions or {})
         self._follow(changes.wake_up())
 
@@ -232,13 +232,13 @@ class Loop:
         self._unsure, self._tend_at = False, math.inf
         moved = stuck = False
         try:
-            outlook = await self._connection.read(lambda unit: unit.outlook())
-            wait = math.inf if outlook.next_due is None else (outlook.next_due - outlook.now) / clock.SECOND
+            next_due = await self._connection.read(lambda db: db.next_due())
+            wait = math.inf if next_due.due_at is None else (next_due.due_at - next_due.now) / clock.SECOND
             if wait <= 0:
-                moved = await self._connection.read(lambda unit: unit.promote(_PROMOTE_BATCH)) > 0
+                moved = await self._connection.read(lambda db: db.promote_due(_PROMOTE_BATCH)) > 0
                 stuck = not moved
-            if outlook.marked:
-                folded, changes = await self._connection.write(blockers.fold)
+            if next_due.has_blocker_results:
+                folded, changes = await self._connection.write(blockers.apply_results)
                 self.stored(changes)
                 moved, stuck = moved or folded, stuck or not folded
         except BaseException:
@@ -265,7 +265,7 @@ class Loop:
         began, self._audit_at = time.monotonic(), math.inf
         running = [attempt for attempt in self.slots.running if not attempt.reported]
         ours = self.outbox.holds() | {(attempt.claim.id, attempt.claim.token) for attempt in running}
-        stored = {claim[:2] for claim in await self._connection.read(lambda unit: unit.claims(self._holder))}
+        stored = {claim[:2] for claim in await self._connection.read(lambda db: db.claims(self._holder))}
         for job_id, token in stored - ours:  # the reply to its claim was lost
             self.outbox.post(Outcome(job_id, token, Ending.RELEASED), None)
         self._audits.spend(began)
@@ -295,7 +295,7 @@ class Loop:
         queues = self._config.queues
         return self._config.reap and any(
             each.task in self._handlers and (queues is None or each.queue in queues)
-            for each in await self._connection.read(lambda unit: unit.holdings())
+            for each in await self._connection.read(lambda db: db.running_groups())
         )
 
     async def _sleep(self) -> None:

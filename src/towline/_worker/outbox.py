@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Final
 
-from towline._drivers.contract import DiskFull
-from towline._model.errors import Contended
-from towline._model.job_error import JobError
-from towline._model.outcome import Ending, Outcome, Verdict
+from towline._common.errors import Contended
+from towline._db.contract import DiskFull
+from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Ending, Outcome, Verdict
 from towline._ops import settle
-from towline._ops.changes import Changes
-from towline._store.contract import Done
+from towline._ops.locked_jobs import LockedJobs
+from towline._store.contract import Completion
 from towline._worker.announcer import Announcer, Exceptions
 from towline._worker.attempt import Attempt
 from towline._worker.connection import Connection
@@ -36,7 +36,7 @@ class _Letter:
 
 class Outbox:
     def __init__(
-        self, announcer: Announcer, stored: Callable[[Changes, Exceptions], None], *, keep_frames: bool
+        self, announcer: Announcer, stored: Callable[[LockedJobs, Exceptions], None], *, keep_frames: bool
     ) -> None:
         #: Plain completions, which ride with the next claim.
         self.plain: list[Attempt] = []
@@ -62,8 +62,8 @@ class Outbox:
         return attempts
 
     @staticmethod
-    def done(attempts: list[Attempt]) -> list[Done]:
-        return [Done(each.claim.id, each.claim.token, each.outcome.output) for each in attempts]  # type: ignore[union-attr, arg-type]
+    def done(attempts: list[Attempt]) -> list[Completion]:
+        return [Completion(each.claim.id, each.claim.token, each.outcome.output) for each in attempts]  # type: ignore[union-attr, arg-type]
 
     def exchanged(self, attempts: list[Attempt], completed: Collection[int]) -> None:
         """Those that the exchange left undone go the long way, which finds out why."""

@@ -10,9 +10,9 @@ import time
 from collections.abc import Sequence
 from typing import Final
 
-from towline._drivers.contract import Op
-from towline._model.row import Claim
-from towline._store.contract import PAUSED, Head, Key, Unit, Want
+from towline._db.contract import Op
+from towline._jobs.row import Claim
+from towline._store.contract import PAUSED, ClaimRequest, Head, OrderKey, StoreTransaction
 from towline._worker.budget import Budget
 
 _SAMPLE: Final = 1000
@@ -25,10 +25,10 @@ _SLOW_CLAIM: Final = 0.1
 class Scope:
     def __init__(self, tasks: Sequence[str], queues: Sequence[str] | None) -> None:
         self._tasks, self._queues = list(tasks), queues and list(queues)
-        self._cursors: dict[int, Key] = {}
+        self._cursors: dict[int, OrderKey] = {}
         self._rewind_at = 0.0
         #: When reading by lane, how far each has got.
-        self._lanes: dict[tuple[str, str], Key] | None = None
+        self._lanes: dict[tuple[str, str], OrderKey] | None = None
         self._claimed = False
         self._survey_at = 0.0
         self._budget = Budget()
@@ -37,16 +37,18 @@ class Scope:
     def by_lane(self) -> bool:
         return self._lanes is not None
 
-    def want(self, limit: int) -> Want:
+    def want(self, limit: int) -> ClaimRequest:
         """Its `tasks` are empty if there is nowhere to look."""
         if self._lanes is not None:
             lanes = sorted(self._lanes, key=self._lanes.__getitem__)[:_LANES_AT_ONCE]
-            return Want(limit, self._tasks if lanes else (), self._queues, lanes, sorted(self._cursors.values()))
+            return ClaimRequest(
+                limit, self._tasks if lanes else (), self._queues, lanes, sorted(self._cursors.values())
+            )
         if self._cursors and time.monotonic() > self._rewind_at:
             self._cursors.clear()  # to find late commits, and rows that were locked as we passed
-        return Want(limit, self._tasks, self._queues, None, sorted(self._cursors.values()))
+        return ClaimRequest(limit, self._tasks, self._queues, None, sorted(self._cursors.values()))
 
-    def took(self, want: Want, claims: Sequence[Claim], began: float) -> bool:
+    def took(self, want: ClaimRequest, claims: Sequence[Claim], began: float) -> bool:
         """Note what a claim found. True if there is surely nothing more."""
         full = len(claims) == want.limit
         if (want.lanes is None) != (self._lanes is None):  # a survey changed the way of looking meanwhile
@@ -86,18 +88,19 @@ class Scope:
     def needs_survey(self, now: float) -> bool:
         return now >= self._survey_at and bool(self._tasks)
 
-    def survey(self, unit: Unit) -> Op[list[Head]]:
+    def survey(self, db: StoreTransaction) -> Op[list[Head]]:
         """Choose how to look. Returns our lanes whose jobs bear a label from when their task had flow control."""
         began, known = time.monotonic(), set(self._tasks)
-        heads = yield from unit.lanes(None)
-        paused = (yield from unit.records(PAUSED)) if heads else {}
+        heads = yield from db.lane_heads(None)
+        paused = (yield from db.records(PAUSED)) if heads else {}
         ours = [
             head
             for head in heads
             if head.task in known and head.queue not in paused and (self._queues is None or head.queue in self._queues)
         ]
         crowded = (
-            len(ours) < len(heads) and (yield from unit.foreign(Want(_SAMPLE, self._tasks, self._queues))) > _SAMPLE / 2
+            len(ours) < len(heads)
+            and (yield from db.count_unclaimable(ClaimRequest(_SAMPLE, self._tasks, self._queues))) > _SAMPLE / 2
         )
         self._lanes = {(head.task, head.queue): head.key for head in ours if not head.part} if crowded else None
         self._claimed = False
@@ -108,5 +111,5 @@ class Scope:
         return [head for head in ours if head.part]
 
 
-def _key(claim: Claim) -> Key:
+def _key(claim: Claim) -> OrderKey:
     return -claim.priority, claim.run_at, claim.id

@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from contextlib import suppress
 
-from towline._model import clock
-from towline._model.errors import Aborted
+from towline._common import clock
+from towline._common.errors import Aborted
 from towline._worker.attempt import Attempt, Reason
 
 

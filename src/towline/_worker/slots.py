@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from towline._model.errors import Aborted
-from towline._model.outcome import Ending, Outcome
-from towline._model.row import Claim
+from towline._common.errors import Aborted
+from towline._jobs.outcome import Ending, Outcome
+from towline._jobs.row import Claim
 from towline._ops.activity import Activity
 from towline._ops.reaping import timed_out
 from towline._worker.announcer import Announcer

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from towline._drivers.contract import Work
-from towline._model.errors import Aborted, TransactionError
-from towline._model.middleware import Hook
+from towline._common.errors import Aborted, TransactionError
+from towline._db.contract import Work
+from towline._tasks.middleware import Hook
 from towline._worker.attempt import GRACE, Attempt
 from towline._worker.flavour import Entered, Steps, enter, unwind
 

@@ -14,14 +14,14 @@ from typing import Any, Final, Self, Unpack
 
 from towline._client.async_client import AsyncClient
 from towline._client.client import Client
-from towline._model.clock import Duration, seconds
-from towline._model.errors import ConfigError
-from towline._model.events import Listener, check_listeners
-from towline._model.middleware import Middleware, check_middleware
-from towline._model.registry import Registry
-from towline._model.retry import Retry
-from towline._model.settings import RunOptions, check_options
-from towline._model.text import brief, check_name
+from towline._common.clock import Duration, seconds
+from towline._common.errors import ConfigError
+from towline._common.text import brief, check_name
+from towline._jobs.events import Listener, check_listeners
+from towline._tasks.middleware import Middleware, check_middleware
+from towline._tasks.registry import Registry
+from towline._tasks.retry import Retry
+from towline._tasks.settings import RunOptions, check_options
 from towline._worker.config import Config
 from towline._worker.engine import Engine
 from towline._worker.loop import Until

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from towline._drivers.extras import require
+from towline._db.extras import require
 
 if TYPE_CHECKING:
     from towline.django._client import async_client, client

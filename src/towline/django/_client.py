@@ -15,13 +15,13 @@ from towline._client.async_client import AsyncClient
 from towline._client.backend import Backend
 from towline._client.client import Client
 from towline._client.core import Core
-from towline._drivers.address import MEMORY
-from towline._drivers.contract import Op, drive
-from towline._model.errors import ConfigError, SchemaError
+from towline._common.errors import ConfigError, SchemaError
+from towline._db.address import MEMORY
+from towline._db.contract import Op, drive
 from towline._ops import schema
-from towline._ops.changes import Changes
-from towline._ops.units import reading
-from towline._store.contract import Unit
+from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import transact
+from towline._store.contract import StoreTransaction
 from towline.django import _settings
 from towline.django._connections import Link
 
@@ -75,16 +75,18 @@ class _Core(Core):
             self._database = database
         return backend
 
-    def read(self, tx: object, op: Callable[Concatenate[Unit, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> Op[T]:
+    def read(
+        self, tx: object, op: Callable[Concatenate[StoreTransaction, P], Op[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Op[T]:
         if tx is not None:
             return (yield from super().read(tx, op, *args, **kwargs))
         backend = self.backend
-        work = reading(backend.store, op, *args, **kwargs)
+        work = transact(backend.store, op, *args, **kwargs)
         result: T = yield from self.run(backend, Link(backend.address, atomic=False), work, borrowed=False)
         return result
 
     def write(
-        self, tx: object, op: Callable[Concatenate[Changes, P], Op[T]], *args: P.args, **kwargs: P.kwargs
+        self, tx: object, op: Callable[Concatenate[LockedJobs, P], Op[T]], *args: P.args, **kwargs: P.kwargs
     ) -> Op[T]:
         return (yield from super().write(_transaction(tx), op, *args, **kwargs))
 
@@ -95,7 +97,7 @@ class _Core(Core):
         store = backend.store
         store.self_migrating = False  # not even on SQLite: the tables are the migration's to make
         try:
-            backend.schema = yield Link(backend.address, atomic=False), reading(store, schema.check, store)
+            backend.schema = yield Link(backend.address, atomic=False), transact(store, schema.check, store)
         except SchemaError as error:
             raise SchemaError(str(error).replace("`towline migrate`", "`manage.py migrate`")) from None
 

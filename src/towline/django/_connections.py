@@ -10,12 +10,12 @@ from asgiref.sync import sync_to_async
 from django import db
 from django.db import connections, transaction
 
-from towline._drivers.address import Address
-from towline._drivers.connection import describe
-from towline._drivers.contract import Mode, Work, drive
-from towline._drivers.libraries.django import Django
-from towline._model.errors import StoreError, TransactionError
-from towline._model.middleware import Middleware, hooks
+from towline._common.errors import StoreError, TransactionError
+from towline._db.adapters.django import Django
+from towline._db.address import Address
+from towline._db.connection import describe
+from towline._db.contract import Mode, Work, drive
+from towline._tasks.middleware import Middleware, hooks
 from towline.django import _settings
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from django.apps import apps
 from django.conf import settings
 from django.utils.module_loading import import_string, module_has_submodule
 
-from towline._model.registry import Registry
+from towline._tasks.registry import Registry
 from towline.django import _settings
 
 

@@ -9,10 +9,10 @@ from typing import Any
 from django.conf import settings
 from django.db import migrations, router
 
-from towline._drivers.contract import Op
-from towline._ops.units import reading
+from towline._db.contract import Op
+from towline._ops.transactions import transact
 from towline._store import open_store
-from towline._store.contract import Unit
+from towline._store.contract import StoreTransaction
 from towline._store.sql.schema import TABLES
 from towline.django import _settings
 from towline.django._client import core
@@ -31,30 +31,30 @@ def after_migrate(using: str, **details: Any) -> None:
         return
     if "plan" in details:
         if settings.MIGRATION_MODULES.get("towline", "") is None:
-            _run(lambda unit: unit.migrate())
+            _run(lambda db: db.migrate())
     elif _settings.under_test():  # a flush, which has just deleted what the jobs are about
         _run(_empty)
 
 
 def _migrate(version: int, _apps: object, editor: Any) -> None:
     if editor.connection.alias == _settings.alias():
-        _run(lambda unit: unit.migrate(), version)
+        _run(lambda db: db.migrate(), version)
 
 
 def _uninstall(_apps: object, editor: Any) -> None:
     if editor.connection.alias == _settings.alias():
-        _run(lambda unit: unit.uninstall())
+        _run(lambda db: db.uninstall())
 
 
-def _empty(unit: Unit) -> Op[None]:
-    if (yield from unit.schema()):
-        sql: Any = unit
+def _empty(db: StoreTransaction) -> Op[None]:
+    if (yield from db.schema()):
+        sql: Any = db
         for table in TABLES:
             yield from sql.write(f"DELETE FROM {{{table}}}" + " WHERE kind <> 'schema'" * (table == "records"))
 
 
-def _run(op: Callable[[Unit], Op[None]], version: int | None = None) -> None:
+def _run(op: Callable[[StoreTransaction], Op[None]], version: int | None = None) -> None:
     store: Any = open_store(_settings.address(options={}))  # on Django's connection, options do not matter
     store.migrations = store.migrations[:version]
-    Link(store.address, atomic=True).run(reading(store, op))
+    Link(store.address, atomic=True).run(transact(store, op))
     core.let_go()

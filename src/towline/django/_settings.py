@@ -9,9 +9,9 @@ from typing import Any, Final
 from django.conf import settings
 from django.db import connections
 
-from towline._drivers import driver_for
-from towline._drivers.address import Address, parse, with_namespace
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
+from towline._db.address import Address, parse, with_namespace
+from towline._store import open_store
 from towline.django._urls import url_for
 
 _DEFAULTS: Final[Mapping[str, Any]] = {
@@ -52,7 +52,7 @@ def address(options: Mapping[str, Any] | None = None) -> Address:
         options = connection.settings_dict["OPTIONS"] if given["OPTIONS"] is None else given["OPTIONS"]
     url = with_namespace(url_for(connection, options), given["NAMESPACE"])
     try:
-        driver_for(found := parse(url))
+        open_store(found := parse(url))
     except ConfigError as error:
         raise ConfigError(
             f"Towline cannot connect as DATABASES[{connection.alias!r}] does: {error}. "

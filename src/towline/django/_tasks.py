@@ -14,13 +14,13 @@ from typing import Any, Final
 import django
 from asgiref.sync import sync_to_async
 
-from towline._model.errors import Cancel, ConfigError, Fatal, InvalidJob, JobNotFound, Reschedule
-from towline._model.events import Event
-from towline._model.job import Job
-from towline._model.job_error import JobError, describe
-from towline._model.registry import Registry
-from towline._model.retry import Retry
-from towline._model.task import Task
+from towline._common.errors import Cancel, ConfigError, Fatal, InvalidJob, JobNotFound, Reschedule
+from towline._jobs.events import Event
+from towline._jobs.job import Job
+from towline._jobs.job_error import JobError, describe
+from towline._tasks.registry import Registry
+from towline._tasks.retry import Retry
+from towline._tasks.task import Task
 from towline._worker.context import AsyncContext, Context
 from towline.django._client import client
 

@@ -17,10 +17,10 @@ from django import db, test
 from django.db import connections, transaction
 
 from towline._client.backend import Backend
-from towline._drivers.contract import AsyncPool, Work
-from towline._model.errors import ConfigError
-from towline._model.registry import Registry
+from towline._common.errors import ConfigError
+from towline._db.contract import AsyncPool, Work
 from towline._store.contract import Store
+from towline._tasks.registry import Registry
 from towline._worker import logs
 from towline._worker.attempt import Attempt
 from towline._worker.engine import Engine

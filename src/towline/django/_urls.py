@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Final
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
 
 #: These shape Django's own sessions, and have no bearing on where Towline connects, as whom, or how safely.
 _DJANGOS_OWN: Final = {

@@ -9,7 +9,7 @@ from django.core import checks
 from django.core.signals import setting_changed
 from django.db.models.signals import post_migrate
 
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
 from towline._worker import ambient
 from towline.django import _connections, _schema, _settings
 from towline.django._client import client, core

@@ -15,13 +15,13 @@ from towline._client.arguments import TaskLike, task_names
 from towline._client.async_client import AsyncClient
 from towline._client.backend import Backend, backend_for
 from towline._client.client import Client
-from towline._drivers.address import with_namespace
-from towline._model import clock
-from towline._model.errors import Cancel, ConfigError
-from towline._model.events import Event
-from towline._model.job import Job
-from towline._model.registry import Registry
+from towline._common import clock
+from towline._common.errors import Cancel, ConfigError
+from towline._db.address import with_namespace
+from towline._jobs.events import Event
+from towline._jobs.job import Job
 from towline._ops import schedules
+from towline._tasks.registry import Registry
 from towline._worker import handlers
 from towline._worker.engine import Engine
 from towline._worker.loop import Until
@@ -133,7 +133,7 @@ class Sandbox:
     def _install(self, exits: ExitStack) -> None:
         self.client.migrate()
         if self._url:
-            exits.callback(lambda: self.client._do(self.client._core.read(None, lambda unit: unit.uninstall())))
+            exits.callback(lambda: self.client._do(self.client._core.read(None, lambda db: db.uninstall())))
 
     def _make_engine(self, backend: Backend) -> Engine:
         engine = Engine(self._config, backend.twin())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from towline._drivers.extras import require
+from towline._db.extras import require
 
 if TYPE_CHECKING:
     from fastapi import FastAPI

@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
 from towline.web._render import here, link, local_path, refusal, wants_json
 
 Authorize: TypeAlias = Callable[[Request], bool | Response | Awaitable[bool | Response]]

@@ -13,9 +13,9 @@ from starlette.datastructures import FormData
 from starlette.responses import RedirectResponse
 
 from towline._client.arguments import job_ids
-from towline._model.errors import InvalidJob
-from towline._model.states import CANCELLED, DEAD, RETRYING, SCHEDULED
-from towline._model.text import check_name, plural
+from towline._common.errors import InvalidJob
+from towline._common.text import check_name, plural
+from towline._jobs.states import CANCELLED, DEAD, RETRYING, SCHEDULED
 from towline._ops import control
 from towline.web import _reads
 from towline.web._access import SESSION_COOKIE, SESSION_SECONDS

@@ -11,15 +11,15 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from pydantic import AwareDatetime
 
 from towline._client.arguments import job_filter
-from towline._drivers.contract import Op
-from towline._model import wire
-from towline._model.call import call, job_id
-from towline._model.errors import InvalidJob, TowlineError
-from towline._model.states import DEAD, FINISHED, MOVES, UNFINISHED, State
-from towline._model.stats import Counts
-from towline._model.text import brief, suggest
+from towline._common.errors import InvalidJob, TowlineError
+from towline._common.text import brief, suggest
+from towline._db.contract import Op
+from towline._jobs import wire
+from towline._jobs.states import DEAD, FINISHED, TRANSITIONS, UNFINISHED, State
+from towline._jobs.stats import Counts
 from towline._ops import control, fleet, views
-from towline._ops.changes import Changes
+from towline._ops.locked_jobs import LockedJobs
+from towline._tasks.call import call, job_id
 from towline.web import _metrics, _reads, _search, _shapes
 from towline.web._openapi import described
 from towline.web._render import json, link
@@ -32,7 +32,7 @@ router = APIRouter(generate_unique_id_function=lambda route: route.name)
 _HEALTH_PATIENCE: Final = 3
 _IDEMPOTENCY_WINDOW: Final = 86_400
 _LISTING: Final = ("state", "task", "queue", "key", "error_type", "since", "contains", "limit", "cursor")
-_RETRIABLE: Final = [state for state in State if state in MOVES["job.retried"].sources]
+_RETRIABLE: Final = [state for state in State if state in TRANSITIONS["job.retried"].sources]
 #: What to say of the fields where the decoder's own words would not tell what is expected.
 _EXPECTED: Final = {
     "delay": 'a number of seconds, such as 300 for five minutes, or "forever"',
@@ -235,7 +235,7 @@ async def resume(store: Store, name: str) -> Response:
     return json(_shapes.Paused(name, False))
 
 
-def _delete_if_dead(changes: Changes, id: int) -> Op[int]:
+def _delete_if_dead(changes: LockedJobs, id: int) -> Op[int]:
     """Under one lock, so that a job that someone has just retried is spared."""
     rows = yield from changes.lock([id])
     return (yield from control.delete(changes, [id], False)) if rows and rows[0].state == DEAD else 0

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from towline._client.async_client import AsyncClient
 from towline._client.client import Client
-from towline._model import errors
+from towline._common import errors
 from towline.web import _actions, _api, _openapi, _pages
 from towline.web._access import Guard, Rules
 from towline.web._render import compile_templates, refusal

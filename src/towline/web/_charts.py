@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Final, NamedTuple
 
-from towline._model import clock
-from towline._model.events import Event
+from towline._common import clock
+from towline._jobs.events import Event
 from towline._ops.activity import MINUTE, Activity
 from towline.web._words import duration, number
 

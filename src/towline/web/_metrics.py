@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from towline._model.stats import Stats
+from towline._jobs.stats import Stats
 from towline.web._reads import Pulse
 from towline.web._source import Counted
 

@@ -8,13 +8,13 @@ from typing import Annotated, Final, Literal, NamedTuple
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from towline._client.arguments import job_filter
-from towline._model.call import job_id
-from towline._model.errors import InvalidJob
-from towline._model.states import DEAD, PENDING, RETRYING
-from towline._model.stats import Counts, Stats
-from towline._model.text import plural
+from towline._common.errors import InvalidJob
+from towline._common.text import plural
+from towline._jobs.states import DEAD, PENDING, RETRYING
+from towline._jobs.stats import Counts, Stats
 from towline._ops import activity
 from towline._ops.schedules import timetables
+from towline._tasks.call import job_id
 from towline.web import _charts, _reads, _search
 from towline.web._render import ASSETS, asset, page
 from towline.web._source import Counted, Store

@@ -7,26 +7,25 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Final, NamedTuple
 
-from towline._drivers.contract import Op
-from towline._model import clock
-from towline._model.events import Event
-from towline._model.flow import Limit, Rate
-from towline._model.job import Job, Report
-from towline._model.job_error import JobError
-from towline._model.row import Row
-from towline._model.states import CANCELLED, COMPLETED, DEAD
-from towline._model.stats import WorkerInfo
-from towline._model.stored import read_error
+from towline._common import clock
+from towline._db.contract import Op
+from towline._jobs.events import Event
+from towline._jobs.job import Job, Report
+from towline._jobs.job_error import JobError, read_error
+from towline._jobs.row import Row
+from towline._jobs.states import CANCELLED, COMPLETED, DEAD
+from towline._jobs.stats import WorkerInfo
 from towline._ops import explain, fleet, rates, views
-from towline._store.contract import PAUSED, Filter, Unit
+from towline._store.contract import PAUSED, Filter, StoreTransaction
+from towline._tasks.flow import Limit, Rate
 
 #: How many of a job's blockers, or dependants, are looked at, and how many boxes they get.
 _RELATIVES: Final = 500
 _BOXES: Final = 8
 
 
-def newest_id(unit: Unit) -> Op[int]:
-    rows = yield from unit.page(Filter(), None, 1)
+def newest_id(db: StoreTransaction) -> Op[int]:
+    rows = yield from db.page(Filter(), None, 1)
     return rows[0].id if rows else 0
 
 
@@ -36,16 +35,16 @@ class Pulse(NamedTuple):
     workers: list[WorkerInfo]
 
 
-def now(unit: Unit) -> Op[datetime]:
-    return clock.to_datetime((yield from unit.now()))
+def now(db: StoreTransaction) -> Op[datetime]:
+    return clock.to_datetime((yield from db.now()))
 
 
-def paused(unit: Unit) -> Op[frozenset[str]]:
-    return frozenset((yield from unit.records(PAUSED)))
+def paused(db: StoreTransaction) -> Op[frozenset[str]]:
+    return frozenset((yield from db.records(PAUSED)))
 
 
-def pulse(unit: Unit) -> Op[Pulse]:
-    return Pulse((yield from now(unit)), (yield from paused(unit)), (yield from fleet.workers(unit)))
+def pulse(db: StoreTransaction) -> Op[Pulse]:
+    return Pulse((yield from now(db)), (yield from paused(db)), (yield from fleet.workers(db)))
 
 
 class Failure(NamedTuple):
@@ -56,8 +55,8 @@ class Failure(NamedTuple):
     newest: int
 
 
-def failures(unit: Unit) -> Op[list[Failure]]:
-    groups = [Failure(*group) for group in (yield from unit.failures())]
+def failures(db: StoreTransaction) -> Op[list[Failure]]:
+    groups = [Failure(*group) for group in (yield from db.failures())]
     return sorted(groups, key=lambda group: (-group.jobs, group.task, group.error_type))
 
 
@@ -66,16 +65,18 @@ class Example(NamedTuple):
     at: datetime | None
 
 
-def examples(unit: Unit, groups: list[Failure]) -> Op[dict[int, Example]]:
-    rows = yield from unit.read([group.newest for group in groups])
+def examples(db: StoreTransaction, groups: list[Failure]) -> Op[dict[int, Example]]:
+    rows = yield from db.read([group.newest for group in groups])
     return {
         row.id: Example(read_error(row.error), clock.maybe_datetime(row.finished_at or row.started_at)) for row in rows
     }
 
 
-def matching(unit: Unit, state: str, task: str, error_type: str, before: int) -> Op[tuple[list[int], int | None]]:
+def matching(
+    db: StoreTransaction, state: str, task: str, error_type: str, before: int
+) -> Op[tuple[list[int], int | None]]:
     """The next ids in one group of failures, and where to go on from."""
-    rows = yield from unit.page(Filter([state], [task], error_type=error_type or None), before, 1000)
+    rows = yield from db.page(Filter([state], [task], error_type=error_type or None), before, 1000)
     return [row.id for row in rows if (row.error_type or "") == error_type], rows[-1].id if len(rows) == 1000 else None
 
 
@@ -105,22 +106,22 @@ class Detail:
     now: datetime
 
 
-def detail(unit: Unit, job_id: int) -> Op[Detail]:
-    row = yield from views.row(unit, job_id)
-    edges = yield from unit.edges(row.id, row.step, -1, _RELATIVES)
-    blockers = yield from unit.read([edge.blocker for edge in edges])
+def detail(db: StoreTransaction, job_id: int) -> Op[Detail]:
+    row = yield from views.row(db, job_id)
+    edges = yield from db.edges(row.id, row.step, -1, _RELATIVES)
+    blockers = yield from db.read([edge.blocker for edge in edges])
     crowded = row.watched > _RELATIVES
-    waiting = (yield from unit.dependants([row.id])) if row.watched and not crowded else []
-    dependants = yield from unit.read({edge.job for edge in waiting})
+    waiting = (yield from db.dependants([row.id])) if row.watched and not crowded else []
+    dependants = yield from db.read({edge.job for edge in waiting})
     return Detail(
-        (yield from views.snapshots(unit, [row]))[0],
-        (yield from explain.why(unit, job_id)),
-        (yield from views.history(unit, job_id)),
-        (yield from views.report(unit, job_id)),
+        (yield from views.snapshots(db, [row]))[0],
+        (yield from explain.why(db, job_id)),
+        (yield from views.history(db, job_id)),
+        (yield from views.report(db, job_id)),
         _side(blockers, max(row.blockers, len(edges))),
         _side(dependants, len(dependants)),
         crowded,
-        (yield from now(unit)),
+        (yield from now(db)),
     )
 
 
@@ -146,17 +147,17 @@ class Throttle(NamedTuple):
     starts: int | None
 
 
-def throttles(unit: Unit) -> Op[list[Throttle]]:
-    definitions = yield from fleet.definitions(unit)
+def throttles(db: StoreTransaction) -> Op[list[Throttle]]:
+    definitions = yield from fleet.definitions(db)
     flows = {name: flow for name, each in definitions.items() if name == each.name and (flow := each.flow)}
     gates = {name: flow.gates(flow.label("{}")[0]) for name, flow in flows.items()}
     limit_gates = [gate.limit for gate in gates.values() if gate.limit]
-    taken = (yield from unit.taken(limit_gates)) if limit_gates else {}
-    starts = yield from rates.load(unit, [gate.rate for gate in gates.values() if gate.rate])
+    taken = (yield from db.slots_in_use(limit_gates)) if limit_gates else {}
+    starts = yield from rates.load(db, [gate.rate for gate in gates.values() if gate.rate])
     running: dict[str, int] = defaultdict(int)
-    for holding in (yield from unit.holdings()):
+    for holding in (yield from db.running_groups()):
         running[holding.task] += holding.jobs
-    moment = yield from unit.now()
+    moment = yield from db.now()
     found = []
     for name, flow in sorted(flows.items()):
         limit, rate, gate = flow.limit, flow.rate, gates[name]

@@ -16,8 +16,8 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from towline._model.states import State
-from towline._model.text import printable
+from towline._common.text import printable
+from towline._jobs.states import State
 from towline.web import _words
 
 NOTICE_COOKIE: Final = "towline_notice"

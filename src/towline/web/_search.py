@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from towline._drivers.contract import Op
-from towline._model import clock, moves
-from towline._model.job import Job
-from towline._model.row import Row
-from towline._model.states import CANCELLED, DEAD, RETRYING, State
+from towline._common import clock
+from towline._db.contract import Op
+from towline._jobs import transitions
+from towline._jobs.job import Job
+from towline._jobs.row import Row
+from towline._jobs.states import CANCELLED, DEAD, RETRYING, State
 from towline._ops import fleet, views
-from towline._store.contract import Filter, Unit
+from towline._store.contract import Filter, StoreTransaction
 
 #: One search looks at no more jobs than this, and for no longer.
 SCAN_JOBS: Final = 2000
@@ -25,7 +26,7 @@ class Found(NamedTuple):
     cut_short: bool  # the search stopped before it had a page full, and there is more to look at
 
 
-def search(unit: Unit, match: Filter, contains: str | None, size: int, before: int | None) -> Op[Found]:
+def search(db: StoreTransaction, match: Filter, contains: str | None, size: int, before: int | None) -> Op[Found]:
     """A page of jobs. What no index serves is tested here, over a bounded stretch."""
     tests: list[Callable[[Job], bool]] = []
     indexed = match._replace(key=None, since=None)
@@ -41,7 +42,7 @@ def search(unit: Unit, match: Filter, contains: str | None, size: int, before: i
     jobs: list[Job] = []
     cursor, deadline = before, time.monotonic() + _SCAN_SECONDS
     for _ in range(SCAN_JOBS // views.PAGE):
-        page, cursor = yield from views.page(unit, indexed, contains, stride, cursor)
+        page, cursor = yield from views.page(db, indexed, contains, stride, cursor)
         jobs += (job for job in page if all(test(job) for test in tests))
         if since and page and all(job.created_at < since for job in page):
             cursor = None
@@ -52,18 +53,18 @@ def search(unit: Unit, match: Filter, contains: str | None, size: int, before: i
     return Found(jobs, cursor, cursor is not None)
 
 
-def key_holders(unit: Unit, key: str, task: str | None) -> Op[list[Row]]:
+def key_holders(db: StoreTransaction, key: str, task: str | None) -> Op[list[Row]]:
     """The latest job of each known task to have this key, however old it is."""
-    tasks = [task] if task else (yield from fleet.definitions(unit))
-    return (yield from unit.by_key([moves.key_hash(name, key) for name in tasks])) if tasks else []
+    tasks = [task] if task else (yield from fleet.definitions(db))
+    return (yield from db.by_key([transitions.key_hash(name, key) for name in tasks])) if tasks else []
 
 
-def at_offset(unit: Unit, match: Filter, offset: int, limit: int) -> Op[list[Job]]:
+def at_offset(db: StoreTransaction, match: Filter, offset: int, limit: int) -> Op[list[Job]]:
     """A page for those who count instead of keeping a cursor. Its cost grows with `offset`."""
     before = None
     while offset:
-        rows = yield from unit.page(match, before, min(offset, 1000))
+        rows = yield from db.page(match, before, min(offset, 1000))
         if not rows:
             return []
         before, offset = rows[-1].id, offset - len(rows)
-    return (yield from views.page(unit, match, None, limit, before)).jobs
+    return (yield from views.page(db, match, None, limit, before)).jobs

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from towline._model.job import Job, Report
-from towline._model.job_error import JobError
-from towline._model.states import State
-from towline._model.stats import WorkerInfo
+from towline._jobs.job import Job, Report
+from towline._jobs.job_error import JobError
+from towline._jobs.states import State
+from towline._jobs.stats import WorkerInfo
 
 __all__ = ["Job", "Report"]
 

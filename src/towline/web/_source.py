@@ -13,11 +13,11 @@ from fastapi import Depends, Request
 
 from towline._client.async_client import AsyncClient
 from towline._client.client import Client
-from towline._drivers.contract import Op
-from towline._model.errors import ConfigError
-from towline._model.text import brief
+from towline._common.errors import ConfigError
+from towline._common.text import brief
+from towline._db.contract import Op
 from towline._ops import views
-from towline._store.contract import Unit
+from towline._store.contract import StoreTransaction
 from towline.web import _reads
 
 P = ParamSpec("P")
@@ -46,7 +46,7 @@ class Source:
             return await self._client._do(op)
         return await anyio.to_thread.run_sync(self._client._do, op, abandon_on_cancel=True)
 
-    async def read(self, op: Callable[Concatenate[Unit, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read(self, op: Callable[Concatenate[StoreTransaction, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self.do(self.core.read(None, op, *args, **kwargs))
 
     def changed(self) -> None:
@@ -63,7 +63,7 @@ class Counted(NamedTuple, Generic[T]):
 class Census(Generic[T]):
     """A read whose cost grows with the store. On a large one it runs in the background, once for all who ask."""
 
-    def __init__(self, source: Source, op: Callable[[Unit], Op[T]], size: Callable[[T], int]) -> None:
+    def __init__(self, source: Source, op: Callable[[StoreTransaction], Op[T]], size: Callable[[T], int]) -> None:
         self._source, self._op, self._size = source, op, size
         self._value: T | None = None
         self._began = self._due = -math.inf

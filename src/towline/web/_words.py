@@ -9,8 +9,8 @@ from typing import Any, Final
 
 import msgspec
 
-from towline._model import clock
-from towline._model.text import plural
+from towline._common import clock
+from towline._common.text import plural
 
 #: A page shows this many characters of a payload. The API has the rest.
 _SHOWN: Final = 20_000

@@ -41,7 +41,7 @@ def named(client):
 def play(url):
     with client_at(url, START) as client:
         client.migrate()
-        operate(client, lambda unit: unit.put("schema", {"installation": "0123456789abcdef" * 2}))
+        operate(client, lambda db: db.put("schema", {"installation": "0123456789abcdef" * 2}))
         _before_the_crash(client)
     with client_at(url, TAKEN) as client:
         with worker(client, "second"):
@@ -109,7 +109,7 @@ def _after_the_crash(client):
     _add(client, "marked done", app.gather.bind().after(done))
     _add(client, "marked to cancel", app.echo.bind("never").after(given_up, on_failure="cancel"))
     _add(client, "runs regardless", app.echo.bind("anyway").after(given_up, on_failure="run"))
-    with mock.patch.object(blockers, "fold", _leave_marks):
+    with mock.patch.object(blockers, "apply_results", _leave_marks):
         client.complete(done, "by hand")
         client.cancel(given_up)
 

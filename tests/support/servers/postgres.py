@@ -74,7 +74,7 @@ class Standby(Postgres):
             until(lambda: query(self.primary.url, "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"))
         return self
 
-    def promote(self):
+    def promote_due(self):
         """Make it a primary, and return once it takes writes."""
         assert query(self.url, "SELECT pg_promote()") == [(True,)]
 

@@ -18,14 +18,14 @@ from towline._cli.doctor.findings import Finding, ok, problem, warning
 from towline._cli.doctor.fleet import coverage
 from towline._cli.output import lasting
 from towline._client.backend import Backend
-from towline._drivers.contract import Mode, Op
-from towline._model import clock
-from towline._model.errors import SchemaError, StoreError
-from towline._model.text import plural
-from towline._notify.choice import probe
+from towline._common import clock
+from towline._common.errors import SchemaError, StoreError
+from towline._common.text import plural
+from towline._db.contract import Mode, Op
 from towline._ops import schema
-from towline._ops.units import reading
-from towline._store.contract import Unit
+from towline._ops.transactions import transact
+from towline._store.contract import StoreTransaction
+from towline._store.notifiers import probe
 
 _SKEW: Final = 2.0
 _WAKE_UP_TIMEOUT: Final = 5.0
@@ -78,7 +78,7 @@ def _examine(backend: Backend, long_transaction: float) -> Iterator[Finding]:
 
     def run(op: Callable[..., Op[Any]], *args: object) -> Any:
         # Not through the client, which would first insist on a usable schema.
-        return backend.pool.run(reading(backend.store, op, *args))
+        return backend.pool.run(transact(backend.store, op, *args))
 
     def attempt(check: str, op: Callable[..., Op[list[Finding]]], *args: object) -> list[Finding]:
         try:
@@ -117,13 +117,13 @@ def _examine(backend: Backend, long_transaction: float) -> Iterator[Finding]:
         yield from attempt("workers", coverage)
 
 
-def _sound(unit: Unit) -> Op[tuple[Mode, float, float]]:
+def _sound(db: StoreTransaction) -> Op[tuple[Mode, float, float]]:
     """The kind of connection, the seconds that a request takes, and those by which the store's clock is ahead."""
-    yield from unit.schema()  # a store whose clock is ours would otherwise not be touched
+    yield from db.schema()  # a store whose clock is ours would otherwise not be touched
     before = time.time()
-    now = yield from unit.now()
+    now = yield from db.now()
     after = time.time()
-    return unit.mode, after - before, now / clock.SECOND - (before + after) / 2
+    return db.mode, after - before, now / clock.SECOND - (before + after) / 2
 
 
 def _clock(skew: float, trip: float) -> Finding:

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections import Counter
 
 from towline._cli.doctor.findings import Finding, ok, problem, warning
-from towline._drivers.contract import Op
-from towline._model.states import PENDING
-from towline._model.text import plural
+from towline._common.text import plural
+from towline._db.contract import Op
+from towline._jobs.states import PENDING
 from towline._ops import fleet
-from towline._store.contract import PAUSED, Unit
+from towline._store.contract import PAUSED, StoreTransaction
 
 
-def coverage(unit: Unit) -> Op[list[Finding]]:
-    live = yield from fleet.workers(unit)
-    pending = [tally for tally in (yield from unit.tallies()) if tally.state == PENDING and tally.jobs]
+def coverage(db: StoreTransaction) -> Op[list[Finding]]:
+    live = yield from fleet.workers(db)
+    pending = [tally for tally in (yield from db.count_jobs()) if tally.state == PENDING and tally.jobs]
     found = [
         warning("queues", f"The queue {queue} is paused.", "When it should run again, use `towline resume`.")
-        for queue in sorted((yield from unit.records(PAUSED)))
+        for queue in sorted((yield from db.records(PAUSED)))
     ]
     if not live:
         message = f"No worker is running, with {plural(sum(tally.jobs for tally in pending), 'job')} pending."

@@ -7,8 +7,8 @@ from typing import Final
 
 from towline._cli.doctor.findings import Finding, ok, problem, server, warning
 from towline._cli.output import lasting
-from towline._drivers.contract import Op, Statement
-from towline._store.contract import Store, Unit
+from towline._db.contract import Op, Statement
+from towline._store.contract import Store, StoreTransaction
 
 _VARIABLES: Final = (
     "version",
@@ -26,7 +26,7 @@ _SESSIONS: Final = """
     ORDER BY t.trx_started LIMIT 10"""
 
 
-def settings(unit: Unit, store: Store) -> Op[list[Finding]]:
+def settings(db: StoreTransaction, store: Store) -> Op[list[Finding]]:
     rows = yield Statement(f"SHOW VARIABLES WHERE variable_name IN {_VARIABLES}")
     return judge({name: str(value) for name, value in rows})
 
@@ -49,7 +49,7 @@ def judge(values: Mapping[str, str]) -> list[Finding]:
     return found
 
 
-def transactions(unit: Unit, longer_than: float) -> Op[list[Finding]]:
+def transactions(db: StoreTransaction, longer_than: float) -> Op[list[Finding]]:
     found = [
         warning(
             "transactions",

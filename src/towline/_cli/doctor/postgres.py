@@ -7,8 +7,8 @@ from typing import Final
 
 from towline._cli.doctor.findings import Finding, ok, problem, server, warning
 from towline._cli.output import lasting
-from towline._drivers.contract import Op, Statement
-from towline._store.contract import Store, Unit
+from towline._db.contract import Op, Statement
+from towline._store.contract import Store, StoreTransaction
 
 #: By the setting that must not be off.
 _WHEN_OFF: Final = {
@@ -38,7 +38,7 @@ _PREPARED: Final = """
 _SLOTS: Final = f"SELECT slot_name::text, age(xmin) FROM pg_replication_slots WHERE age(xmin) > {_OLD}"
 
 
-def settings(unit: Unit, store: Store) -> Op[list[Finding]]:
+def settings(db: StoreTransaction, store: Store) -> Op[list[Finding]]:
     names = ("server_version", "transaction_read_only", *_WHEN_OFF)
     [row] = yield Statement("SELECT " + ", ".join(f"current_setting('{name}')" for name in names))
     return judge(dict(zip(names, row, strict=True)))
@@ -56,7 +56,7 @@ def judge(values: Mapping[str, str]) -> list[Finding]:
     return found
 
 
-def transactions(unit: Unit, longer_than: float) -> Op[list[Finding]]:
+def transactions(db: StoreTransaction, longer_than: float) -> Op[list[Finding]]:
     found, threshold = [], [round(longer_than * 1000)]
     for pid, user, application, state, seconds in (yield Statement(_SESSIONS, threshold)):
         who = ", ".join(filter(None, [f"user {user}", application and f"application {application}", state]))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from towline._cli.doctor.findings import Finding, ok, problem, server, warning
-from towline._drivers.contract import Op
+from towline._db.contract import Op
 from towline._store.redis import Store
-from towline._store.redis.unit import Unit
+from towline._store.redis.writes import StoreTransaction
 
 
-def settings(unit: Unit, store: Store) -> Op[list[Finding]]:
-    facts = yield from unit.server_facts()
+def settings(db: StoreTransaction, store: Store) -> Op[list[Finding]]:
+    facts = yield from db.server_facts()
     if not facts:
         return [warning("durability", "This user may not run INFO, so it could not be checked.", "Grant it +info.")]
     found = [
@@ -17,7 +17,7 @@ def settings(unit: Unit, store: Store) -> Op[list[Finding]]:
         for product, field in (("Valkey", "valkey_version"), ("Redis", "redis_version"))
         if field in facts
     ][:1]
-    risks = yield from store.warnings(unit)
+    risks = yield from store.warnings(db)
     for risk in risks:
         message, _, fix = risk.partition("; ")
         level, check = (problem, "eviction") if "evict" in message else (warning, "durability")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from towline._cli.doctor.findings import Finding, numbers, ok, problem, server, warning
-from towline._drivers.contract import Op, Statement
-from towline._store.contract import Store, Unit
+from towline._db.contract import Op, Statement
+from towline._store.contract import Store, StoreTransaction
 
 
-def settings(unit: Unit, store: Store) -> Op[list[Finding]]:
+def settings(db: StoreTransaction, store: Store) -> Op[list[Finding]]:
     [(version,)] = yield Statement("SELECT sqlite_version()")
     [(journal,)] = yield Statement("PRAGMA journal_mode")
     [(synchronous,)] = yield Statement("PRAGMA synchronous")

@@ -7,11 +7,12 @@ from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
 
-from towline._drivers.address import Address
-from towline._drivers.contract import Mode, PoolSettings, Statement
+from towline._db.address import Address
+from towline._db.contract import Mode, PoolSettings, Statement
+from towline._store.mysql.connect import MysqlDriver
 from towline._store.mysql.literals import listed, literal
+from towline._store.mysql.queries import StoreTransaction
 from towline._store.mysql.schema import FIRST_MIGRATION, SCANS
-from towline._store.mysql.unit import Unit
 from towline._store.sql.dialect import PARAMETER, Dialect
 
 _OPTIONS = " ENGINE = InnoDB ROW_FORMAT = DYNAMIC"
@@ -48,6 +49,9 @@ class Store(Dialect):
         self._pieces = lru_cache(maxsize=512)(self._split)
         self._patience = 30
 
+    def new_driver(self) -> MysqlDriver:
+        return MysqlDriver(self.address)
+
     def scan(self, table: str, index: str) -> str:
         return "{} FORCE INDEX ({}) WHERE {}".format(table, *SCANS[index])
 
@@ -55,8 +59,8 @@ class Store(Dialect):
         self._patience = math.ceil(min(timeout, 3600))
         return PoolSettings(size, timeout, lock_wait, [_SESSION])
 
-    def unit(self, mode: Mode) -> Unit:
-        return Unit(self, mode, self._patience)
+    def transaction(self, mode: Mode) -> StoreTransaction:
+        return StoreTransaction(self, mode, self._patience)
 
     def statement(self, template: str, params: dict[str, Any]) -> Statement:
         pieces, end = self._pieces(template)

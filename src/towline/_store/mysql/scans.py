@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, Final
 
-from towline._drivers.contract import Op, Rows
-from towline._model.states import CANCELLED, DEAD, RETRYING
-from towline._store.contract import Filter, Head, Key, Want
+from towline._db.contract import Op, Rows
+from towline._jobs.states import CANCELLED, DEAD, RETRYING
+from towline._store.contract import ClaimRequest, Filter, Head, OrderKey
 from towline._store.mysql.literals import Sql, literal
 from towline._store.mysql.session import Session
 from towline._store.sql.reads import HEAD, UNPAUSED, wanted
@@ -20,7 +20,7 @@ Prefix = tuple[tuple[str, str], ...]
 
 
 class Scans(Session):
-    def select_wanted(self, want: Want, columns: str, locking: str = "") -> Op[Rows]:
+    def select_wanted(self, want: ClaimRequest, columns: str, locking: str = "") -> Op[Rows]:
         """InnoDB keeps a lock on all that a locking scan passes, so a plain scan picks the rows to lock.
 
         If others hold some of those, it looks again at a wider front.
@@ -45,10 +45,10 @@ class Scans(Session):
             last_look = pending < width
         return sorted(rows, key=lambda row: (-row[0], row[1], row[2]))
 
-    def peek(self, want: Want) -> Op[list[Key]]:
+    def peek(self, want: ClaimRequest) -> Op[list[OrderKey]]:
         return [(row[0], row[1], row[2]) for row in (yield from self.fetch(self._front(want, want.limit)))]
 
-    def _front(self, want: Want, width: int) -> Sql:
+    def _front(self, want: ClaimRequest, width: int) -> Sql:
         if want.lanes is None:
             return self.sql(
                 f"SELECT {_FRONT} FROM {{ready}} AND (:past) AND {wanted(want)} ORDER BY {{order}} LIMIT :width",
@@ -68,13 +68,13 @@ class Scans(Session):
         source = f"{{jobs}} FORCE INDEX (troubled) WHERE trouble = '{state}'"
         return f"SELECT id FROM {source}{where} ORDER BY id DESC LIMIT :limit"
 
-    def fronts(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
+    def first_in_partitions(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
         template = f"""SELECT {HEAD} FROM {{lanes}} AND task = :task AND queue = :queue AND part = :part
                        ORDER BY {{order}} LIMIT :limit"""
         rows = yield from self._union([self.sql(template, limit=limit, **head._asdict()) for head, limit in lines])
         return [Head(*row) for row in rows]
 
-    def firsts(self, gates: Collection[str]) -> Op[dict[str, Head]]:
+    def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
         template = f"SELECT gate, {HEAD} FROM {{gates}} AND gate = :gate ORDER BY place, id LIMIT 1"
         rows = yield from self._union([self.sql(template, gate=gate) for gate in gates])
         return {row[0]: Head(*row[1:]) for row in rows}
@@ -140,7 +140,7 @@ def _equal(prefix: Prefix) -> Sql:
     return Sql(" AND ".join(f"{column} = {literal(value)}" for column, value in prefix) or "TRUE")
 
 
-def _past(cursors: Sequence[Key]) -> Sql:
+def _past(cursors: Sequence[OrderKey]) -> Sql:
     """Ranges that start past the dead entries of earlier claims, which an old snapshot keeps in the index."""
     ranges: list[str] = []
     above = "TRUE"

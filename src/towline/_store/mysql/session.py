@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Final
 
-from towline._drivers.contract import Mode, Op, Rows, Statement
-from towline._model.errors import StoreError, TowlineError
+from towline._common.errors import StoreError, TowlineError
+from towline._db.contract import Mode, Op, Rows, Statement
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal, spans
 from towline._store.sql.dialect import Dialect
 from towline._store.sql.writes import Writes

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from types import MappingProxyType
 
-from towline._drivers.contract import Mode, PoolSettings
+from towline._db.contract import Mode, PoolSettings
+from towline._store.postgres.connect import PostgresDriver
 from towline._store.postgres.enqueue import CREATE_ENQUEUE
-from towline._store.postgres.unit import Unit
+from towline._store.postgres.queries import StoreTransaction
 from towline._store.sql.dialect import Dialect
 from towline._store.sql.schema import first_migration
 
@@ -53,6 +54,9 @@ class Store(Dialect):
     migrations = ([*first_migration(), *CREATE_ENQUEUE],)
     session: tuple[str, ...] = ()
 
+    def new_driver(self) -> PostgresDriver:
+        return PostgresDriver(self.address)
+
     def settings(self, size: int, timeout: float, lock_wait: float) -> PoolSettings:
         values = {
             **_PINNED,
@@ -64,5 +68,5 @@ class Store(Dialect):
         isolation = "SET default_transaction_isolation = 'read committed'"
         return PoolSettings(size, timeout, lock_wait, ["; ".join([*(f"SET {s}" for s in self.session), isolation])])
 
-    def unit(self, mode: Mode) -> Unit:
-        return Unit(self, mode, self.session)
+    def transaction(self, mode: Mode) -> StoreTransaction:
+        return StoreTransaction(self, mode, self.session)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from towline._drivers import driver_for
-from towline._drivers.address import Address
-from towline._drivers.contract import Mode, Op, PoolSettings
+from towline._db.address import Address
+from towline._db.contract import Mode, Op, PoolSettings
 from towline._store.contract import Clock
-from towline._store.redis.unit import VERSION, Unit
+from towline._store.redis.driver import RedisDriver
+from towline._store.redis.writes import VERSION, StoreTransaction
 
 
 class Store:
@@ -16,21 +16,21 @@ class Store:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.driver = driver_for(address)
+        self.driver = RedisDriver(address)
         self.clock: Clock | None = None
 
     def settings(self, size: int, timeout: float, lock_wait: float) -> PoolSettings:
         return PoolSettings(size, timeout, lock_wait)
 
-    def unit(self, mode: Mode) -> Unit:
-        return Unit(mode, self.clock)
+    def transaction(self, mode: Mode) -> StoreTransaction:
+        return StoreTransaction(mode, self.clock)
 
     def script(self) -> str:
         return "-- Redis needs no migration: Towline sets up its keys on first use.\n"
 
-    def warnings(self, unit: Unit) -> Op[list[str]]:
+    def warnings(self, db: StoreTransaction) -> Op[list[str]]:
         """The server's settings that can lose jobs, each with its remedy."""
-        facts = yield from unit.server_facts()
+        facts = yield from db.server_facts()
         found = []
         if (policy := facts.get("maxmemory_policy", "")).startswith("allkeys"):
             found.append(

@@ -8,14 +8,27 @@ from typing import Any, Final
 
 import msgspec
 
-from towline._drivers.contract import Mode, Op
-from towline._drivers.redis.session import Request, Script
-from towline._model.errors import TransactionError
-from towline._model.row import Row
-from towline._model.states import DEAD, PENDING, RETRYING, State
-from towline._store.contract import Clock, Edge, Filter, Head, Holding, Key, Outlook, Record, Schema, Shelf, Tally, Want
+from towline._common.errors import TransactionError
+from towline._db.contract import Mode, Op
+from towline._jobs.row import Row
+from towline._jobs.states import DEAD, PENDING, RETRYING, State
+from towline._store.contract import (
+    ClaimRequest,
+    Clock,
+    Edge,
+    Filter,
+    FinishedGroup,
+    Head,
+    NextDue,
+    OrderKey,
+    Record,
+    RunningGroup,
+    Schema,
+    StateCount,
+)
 from towline._store.redis import rows, scripts
 from towline._store.redis.rows import pack, unpack
+from towline._store.redis.session import Request, Script
 
 #: The most jobs that one script reads, so that no other client waits long for it.
 _BATCH: Final = 1000
@@ -98,7 +111,7 @@ class Reads:
         entries = [entry.decode().partition(" ") for entry in (yield from self.ask("history", id=str(job_id)))]
         return [entry[2] for entry in sorted(entries, key=lambda entry: int(entry[0]))]
 
-    def tallies(self) -> Op[list[Tally]]:
+    def count_jobs(self) -> Op[list[StateCount]]:
         groups, times = yield from self.ask("tallies", states=_STATES)
         counts: Counter[tuple[str, str, str]] = Counter()
         for state, task, queue, _, _, count, _ in unpack(groups):
@@ -107,7 +120,7 @@ class Reads:
         for task, queue, run_at in unpack(times):
             if run_at is not None:
                 oldest[PENDING, task, queue] = min(run_at, oldest.get((PENDING, task, queue), run_at))
-        return [Tally(*group, count, oldest.get(group)) for group, count in counts.items()]
+        return [StateCount(*group, count, oldest.get(group)) for group, count in counts.items()]
 
     def failures(self) -> Op[list[tuple[str, str, str, int, int]]]:
         totals: dict[tuple[str, str, str], tuple[int, int]] = {}
@@ -126,53 +139,56 @@ class Reads:
     def dependants(self, ids: Collection[int]) -> Op[list[Edge]]:
         return (yield from self._edges("dependants", ids))
 
-    def marked(self, after: int, limit: int) -> Op[list[int]]:
+    def with_blocker_results(self, after: int, limit: int) -> Op[list[int]]:
         return [int(job_id) for job_id in (yield from self.ask("marked", after=str(after), limit=limit))]
 
-    def outlook(self) -> Op[Outlook]:
-        now, next_due, marked = yield from self.ask("outlook")
-        return Outlook(int(now), None if next_due is None else int(next_due), bool(marked))
+    def next_due(self) -> Op[NextDue]:
+        now, due_at, has_blocker_results = yield from self.ask("outlook")
+        return NextDue(int(now), None if due_at is None else int(due_at), bool(has_blocker_results))
 
-    def peek(self, want: Want) -> Op[list[Key]]:
+    def peek(self, want: ClaimRequest) -> Op[list[OrderKey]]:
         return [head.key for head in (yield from self._heads("peek", want=wanted(want)))]
 
-    def foreign(self, want: Want) -> Op[int]:
+    def count_unclaimable(self, want: ClaimRequest) -> Op[int]:
         return int((yield from self.ask("foreign", want=wanted(want._replace(lanes=None)))))
 
-    def lanes(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
+    def lane_heads(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
         return sorted((yield from self._heads("lanes", tasks=tasks)))
 
-    def lines(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
+    def partition_heads(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
         return (yield from self._heads("lines", lane=pack(task, queue), after=pack(after)[1:-1], limit=limit))
 
-    def fronts(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
+    def first_in_partitions(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
         asked = [(pack(head.task, head.queue), pack(head.part)[1:-1], limit) for head, limit in lines]
         return (yield from self._heads("fronts", lines=asked))
 
-    def taken(self, gates: Collection[str]) -> Op[dict[str, int]]:
+    def slots_in_use(self, gates: Collection[str]) -> Op[dict[str, int]]:
         counts = yield from self.ask("taken", gates=[pack(gate) for gate in gates])
         return {gate: count for gate, count in zip(gates, counts, strict=True) if count}
 
-    def firsts(self, gates: Collection[str]) -> Op[dict[str, Head]]:
+    def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
         found = yield from self._rows("firsts", gates=[pack(gate) for gate in gates])
         return {row.gate or "": _head(row) for row in found}
 
-    def holdings(self) -> Op[list[Holding]]:
+    def running_groups(self) -> Op[list[RunningGroup]]:
         starts: dict[tuple[int, str, str], list[int]] = {}
         for _, task, queue, holder, _, started_at in unpack((yield from self.ask("running"))):
             starts.setdefault((holder, task, queue), []).append(started_at)
-        return [Holding(*holding, len(times), min(times)) for holding, times in starts.items()]
+        return [RunningGroup(*holding, len(times), min(times)) for holding, times in starts.items()]
 
     def claims(self, holder: int) -> Op[list[tuple[int, int, str, int]]]:
         running = unpack((yield from self.ask("running", holder=str(holder))))
         return [(job_id, token, task, started_at) for job_id, task, _, _, token, started_at in running]
 
-    def shelves(self) -> Op[list[Shelf]]:
-        return [Shelf(row.state, row.task, row.queue, row.kept_from or 0) for row in (yield from self._rows("shelves"))]
+    def finished_groups(self) -> Op[list[FinishedGroup]]:
+        return [
+            FinishedGroup(row.state, row.task, row.queue, row.kept_from or 0)
+            for row in (yield from self._rows("shelves"))
+        ]
 
-    def shelved(self, shelf: Shelf, until: int, limit: int) -> Op[list[int]]:
-        span = {"oldest": str(shelf.oldest), "last": str(until)}
-        ids = yield from self.ask("shelved", state=shelf.state, lane=pack(shelf.task, shelf.queue), limit=limit, **span)
+    def finished_before(self, group: FinishedGroup, until: int, limit: int) -> Op[list[int]]:
+        span = {"oldest": str(group.oldest), "last": str(until)}
+        ids = yield from self.ask("shelved", state=group.state, lane=pack(group.task, group.queue), limit=limit, **span)
         return [int(job_id) for job_id in ids]
 
     def records(self, kind: str, names: Collection[str] | None = None) -> Op[dict[str, Record]]:
@@ -204,7 +220,7 @@ def batches(values: Collection[int] | Collection[str]) -> Iterator[list[str]]:
     return (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
 
 
-def wanted(want: Want) -> dict[str, Any]:
+def wanted(want: ClaimRequest) -> dict[str, Any]:
     if want.lanes is not None:
         return {"limit": want.limit, "lanes": [pack(*lane) for lane in dict.fromkeys(want.lanes)]}
     return given({"limit": want.limit, "tasks": want.tasks, "queues": want.queues})

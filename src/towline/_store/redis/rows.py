@@ -13,7 +13,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 from msgspec.structs import asdict
 
-from towline._model.row import CLAIM_COLUMNS, COLUMNS, UNREAD, Claim, NewRow, Row
+from towline._jobs.row import CLAIM_COLUMNS, COLUMNS, UNREAD, Claim, NewRow, Row
 
 #: The scripts' patterns follow this order. A last line holds the revision, which each commit that locked it bumps.
 _LINES: Final = (

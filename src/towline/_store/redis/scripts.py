@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.resources import files
 from typing import Final
 
-from towline._drivers.redis.session import Script
+from towline._store.redis.session import Script
 
 _FOLDER: Final = files(__package__) / "lua"
 _PRELUDE: Final = (_FOLDER / "prelude.lua").read_bytes()

@@ -13,9 +13,8 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar
 
-from towline._drivers import driver_for
-from towline._drivers.address import Address
-from towline._drivers.contract import Driver, PoolSettings, Statement
+from towline._db.address import Address
+from towline._db.contract import Driver, PoolSettings, Statement
 from towline._store.contract import Clock
 from towline._store.sql.schema import INDEXES, TABLES
 
@@ -45,7 +44,7 @@ class Dialect:
         self.qualify("")
 
     def new_driver(self) -> Driver:
-        return driver_for(self.address)
+        raise NotImplementedError
 
     def qualify(self, qualifier: str) -> None:
         """Put this before each table's name, so that a caller's connection finds the tables that ours do."""

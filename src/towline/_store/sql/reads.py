@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, Final
 
-from towline._drivers.contract import Op, Rows
-from towline._model.row import COLUMNS, Row
-from towline._model.states import CANCELLED, COMPLETED, DEAD, PENDING, RETRYING, RUNNING, State
+from towline._db.contract import Op, Rows
+from towline._jobs.row import COLUMNS, Row
+from towline._jobs.states import CANCELLED, COMPLETED, DEAD, PENDING, RETRYING, RUNNING, State
 from towline._store.contract import (
     PAUSED,
+    ClaimRequest,
     Edge,
     Filter,
+    FinishedGroup,
     Head,
-    Holding,
-    Key,
-    Outlook,
+    NextDue,
+    OrderKey,
     Record,
+    RunningGroup,
     Schema,
-    Shelf,
-    Tally,
-    Want,
+    StateCount,
 )
 from towline._store.sql.session import Session
 
@@ -31,7 +31,7 @@ EDGE: Final = ", ".join(Edge._fields)
 UNPAUSED: Final = f"queue NOT IN (SELECT name FROM {{records}} WHERE kind = '{PAUSED}')"
 
 
-def wanted(want: Want) -> str:
+def wanted(want: ClaimRequest) -> str:
     return f"task IN :tasks AND {UNPAUSED}" + ("" if want.queues is None else " AND queue IN :queues")
 
 
@@ -125,13 +125,13 @@ class Reads(Session):
         rows = yield from self.query("SELECT entry FROM {history} WHERE job = :job ORDER BY seq", job=job_id)
         return [row[0] for row in rows]
 
-    def tallies(self) -> Op[list[Tally]]:
+    def count_jobs(self) -> Op[list[StateCount]]:
         rows = yield from self.query(
             """SELECT 'pending', task, queue, COUNT(*), MIN(run_at) FROM {lanes} GROUP BY task, queue
                UNION ALL SELECT 'running', task, queue, COUNT(*), NULL FROM {held} GROUP BY task, queue
                UNION ALL SELECT state, task, queue, COUNT(*), NULL FROM {rest} GROUP BY state, task, queue"""
         )
-        return [Tally(*row) for row in rows]
+        return [StateCount(*row) for row in rows]
 
     def failures(self) -> Op[list[tuple[str, str, str, int, int]]]:
         rows = yield from self.query(
@@ -158,21 +158,21 @@ class Reads(Session):
         rows = yield from self.query(f"SELECT {EDGE} FROM {{edges}} WHERE blocker IN :ids", ids=ids)
         return [Edge(*row) for row in rows]
 
-    def marked(self, after: int, limit: int) -> Op[list[int]]:
+    def with_blocker_results(self, after: int, limit: int) -> Op[list[int]]:
         rows = yield from self.query(
             "SELECT DISTINCT job FROM {marks} WHERE job > :after ORDER BY job LIMIT :limit", after=after, limit=limit
         )
         return [row[0] for row in rows]
 
-    def outlook(self) -> Op[Outlook]:
+    def next_due(self) -> Op[NextDue]:
         rows = yield from self.query(
             """SELECT :now, (SELECT run_at FROM {timed} ORDER BY run_at LIMIT 1),
                       (SELECT job FROM {marks} ORDER BY job LIMIT 1)"""
         )
-        now, next_due, marked = rows[0]
-        return Outlook(int(now), next_due, marked is not None)
+        now, due_at, has_blocker_results = rows[0]
+        return NextDue(int(now), due_at, has_blocker_results is not None)
 
-    def select_wanted(self, want: Want, columns: str, locking: str = "") -> Op[Rows]:
+    def select_wanted(self, want: ClaimRequest, columns: str, locking: str = "") -> Op[Rows]:
         """The jobs that a claim wants. `columns` start with the priority, `run_at` and the id."""
         tail = f"ORDER BY {{order}} LIMIT :limit {locking}"
         if want.lanes is None:
@@ -190,11 +190,11 @@ class Reads(Session):
             )
         return sorted(rows, key=lambda row: (-row[0], row[1], row[2]))[: want.limit]
 
-    def peek(self, want: Want) -> Op[list[Key]]:
+    def peek(self, want: ClaimRequest) -> Op[list[OrderKey]]:
         rows = yield from self.select_wanted(want, "priority, run_at, id")
         return [(-priority, run_at, job_id) for priority, run_at, job_id in rows]
 
-    def foreign(self, want: Want) -> Op[int]:
+    def count_unclaimable(self, want: ClaimRequest) -> Op[int]:
         rows = yield from self.query(
             f"""SELECT COUNT(*) FROM (SELECT task, queue FROM {{ready}} ORDER BY {{order}} LIMIT :limit) AS front
                 WHERE NOT ({wanted(want)})""",
@@ -202,19 +202,19 @@ class Reads(Session):
         )
         return int(rows[0][0])
 
-    def lanes(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
+    def lane_heads(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
         group, within = (("task", "queue"), None) if tasks is None else (("queue",), ("task", tasks))
         rows = yield from self.group_heads(Head._fields, "{lanes}", group, "part, {order}", within=within)
         return [Head(*row) for row in rows]
 
-    def lines(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
+    def partition_heads(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
         source = "{lanes} AND task = :task AND queue = :queue"
         rows = yield from self.group_heads(
             Head._fields, source, ("part",), "{order}", after=after, limit=limit, task=task, queue=queue
         )
         return [Head(*row) for row in rows]
 
-    def fronts(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
+    def first_in_partitions(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
         rows: list[Sequence[Any]] = []
         for head, limit in lines:
             rows += yield from self.query(
@@ -225,13 +225,13 @@ class Reads(Session):
             )
         return [Head(*row) for row in rows]
 
-    def taken(self, gates: Collection[str]) -> Op[dict[str, int]]:
+    def slots_in_use(self, gates: Collection[str]) -> Op[dict[str, int]]:
         rows = yield from self.query(
             "SELECT gate, COUNT(*) FROM {gates} AND gate IN :gates AND place <= 0 GROUP BY gate", gates=gates
         )
         return {row[0]: row[1] for row in rows}
 
-    def firsts(self, gates: Collection[str]) -> Op[dict[str, Head]]:
+    def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
         heads = {}
         for gate in gates:
             for row in (
@@ -242,11 +242,11 @@ class Reads(Session):
                 heads[gate] = Head(*row)
         return heads
 
-    def holdings(self) -> Op[list[Holding]]:
+    def running_groups(self) -> Op[list[RunningGroup]]:
         rows = yield from self.query(
             "SELECT holder, task, queue, COUNT(*), MIN(started_at) FROM {held} GROUP BY holder, task, queue"
         )
-        return [Holding(*row) for row in rows]
+        return [RunningGroup(*row) for row in rows]
 
     def claims(self, holder: int) -> Op[list[tuple[int, int, str, int]]]:
         rows = yield from self.query(
@@ -254,20 +254,20 @@ class Reads(Session):
         )
         return [tuple(row) for row in rows]
 
-    def shelves(self) -> Op[list[Shelf]]:
+    def finished_groups(self) -> Op[list[FinishedGroup]]:
         columns = ("state", "task", "queue", "kept_from")
         rows = yield from self.group_heads(
             columns, "{rest}", ("task", "queue"), "{kept}", within=("state", (COMPLETED, CANCELLED))
         )
-        return [Shelf(*row) for row in rows]
+        return [FinishedGroup(*row) for row in rows]
 
-    def shelved(self, shelf: Shelf, until: int, limit: int) -> Op[list[int]]:
+    def finished_before(self, group: FinishedGroup, until: int, limit: int) -> Op[list[int]]:
         rows = yield from self.query(
             """SELECT id FROM {rest} AND state = :state AND task = :task AND queue = :queue
                AND {kept} >= :oldest AND {kept} <= :until ORDER BY {kept} LIMIT :limit""",
             until=until,
             limit=limit,
-            **shelf._asdict(),
+            **group._asdict(),
         )
         return [row[0] for row in rows]
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from towline._drivers.contract import Mode, Op, Rows, Statement
-from towline._model.errors import StoreError
+from towline._common.errors import StoreError
+from towline._db.contract import Mode, Op, Rows, Statement
 from towline._store.sql.dialect import Dialect
 
 

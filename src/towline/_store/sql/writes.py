@@ -10,10 +10,10 @@ from typing import Any, Final
 
 import msgspec
 
-from towline._drivers.contract import Op, Rows, Statement
-from towline._model.events import HISTORY_LIMIT
-from towline._model.row import CLAIM_COLUMNS, Claim, NewRow, Row, by_column
-from towline._store.contract import Claimant, Done, Edge, Mark, Want
+from towline._db.contract import Op, Rows, Statement
+from towline._jobs.events import HISTORY_LIMIT
+from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow, Row, by_column
+from towline._store.contract import BlockerResult, Claimant, ClaimRequest, Completion, Edge
 from towline._store.sql.reads import LIGHT, WHOLE, Reads
 from towline._store.sql.session import split
 
@@ -78,8 +78,8 @@ class Writes(Reads):
             ids.append((yield from self.insert_job(same | own)))
         return ids
 
-    def exchange(
-        self, done: Sequence[Done], want: Want | None, claimant: Claimant, *, watched: bool = False
+    def complete_and_claim(
+        self, done: Sequence[Completion], want: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
     ) -> Op[tuple[Collection[int], list[Claim]]]:
         completed = (yield from self._complete(done, watched)) if done else ()
         # Look before locking, so that an idle worker only ever reads.
@@ -98,7 +98,7 @@ class Writes(Reads):
             )
         return completed, claims
 
-    def _complete(self, done: Sequence[Done], watched: bool) -> Op[Collection[int]]:
+    def _complete(self, done: Sequence[Completion], watched: bool) -> Op[Collection[int]]:
         rows = yield from self.write(
             "SELECT id, token, watched FROM {jobs_by_id} WHERE id IN :ids AND state = 'running' {skip}",
             ids=[each.job_id for each in done],
@@ -108,10 +108,10 @@ class Writes(Reads):
         if outputs:
             yield from self.update_jobs(list(outputs), {"output": list(outputs.values())}, COMPLETE)
         if blockers := [row[0] for row in rows if row[2] and row[0] in outputs]:
-            yield from self.mark(blockers, None, met=True)
+            yield from self.add_blocker_results(blockers, None, met=True)
         return outputs.keys()
 
-    def promote(self, limit: int) -> Op[int]:
+    def promote_due(self, limit: int) -> Op[int]:
         rows = yield from self.write(
             "SELECT id FROM {timed} AND run_at <= :now ORDER BY run_at LIMIT :limit {skip}", limit=limit
         )
@@ -150,7 +150,7 @@ class Writes(Reads):
         for start in range(0, len(edges), _ROWS_PER_INSERT):
             yield from self.insert_rows("edges", Edge._fields, edges[start : start + _ROWS_PER_INSERT])
 
-    def mark(self, blockers: Collection[int], policy: str | None, *, met: bool) -> Op[None]:
+    def add_blocker_results(self, blockers: Collection[int], policy: str | None, *, met: bool) -> Op[None]:
         where = "blocker IN :ids AND closed = 0" + ("" if policy is None else " AND policy = :policy")
         yield from self.begin()
         yield from self.mark_edges(where, met, ids=blockers, policy=policy)
@@ -158,13 +158,13 @@ class Writes(Reads):
     def mark_edges(self, where: str, met: bool, **params: Any) -> Op[None]:
         rows = yield from self.query(f"SELECT job, step, blocker FROM {{edges}} WHERE {where}", **params)
         if rows:
-            yield from self.insert_rows("marks", Mark._fields, marks_for(rows, met))
+            yield from self.insert_rows("marks", BlockerResult._fields, results_for(rows, met))
             if met:
                 yield from self.query(f"UPDATE {{edges}} SET closed = 1 WHERE {where}", **params)
 
-    def take_marks(self, ids: Collection[int]) -> Op[list[Mark]]:
+    def take_blocker_results(self, ids: Collection[int]) -> Op[list[BlockerResult]]:
         rows = yield from self.write("DELETE FROM {marks} WHERE job IN :ids RETURNING job, step, met, failed", ids=ids)
-        return [Mark(*row) for row in rows]
+        return [BlockerResult(*row) for row in rows]
 
     def lock_record(self, kind: str, name: str) -> Op[str]:
         while True:
@@ -197,12 +197,12 @@ class Writes(Reads):
         return len(rows)
 
 
-def marks_for(edges: Rows, met: bool) -> list[Mark]:
+def results_for(edges: Rows, met: bool) -> list[BlockerResult]:
     """One mark for each step among these (job, step, blocker)."""
-    marks: dict[tuple[int, int], Mark] = {}
+    marks: dict[tuple[int, int], BlockerResult] = {}
     for job, step, blocker in edges:
         count = marks[job, step].met if (job, step) in marks else 0
-        marks[job, step] = Mark(job, step, count + 1, None) if met else Mark(job, step, 0, blocker)
+        marks[job, step] = BlockerResult(job, step, count + 1, None) if met else BlockerResult(job, step, 0, blocker)
     return list(marks.values())
 
 

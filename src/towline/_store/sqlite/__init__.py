@@ -7,18 +7,18 @@ from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
-from towline._drivers.contract import Mode, Op, Statement
-from towline._drivers.databases.sqlite import SqliteDriver
-from towline._model.stored import write
+from towline._common.stored import write
+from towline._db.contract import Mode, Op, Statement
 from towline._store.sql.dialect import Dialect
 from towline._store.sql.schema import INDEXES, TABLES, first_migration
 from towline._store.sql.writes import Writes, insertion
+from towline._store.sqlite.connect import SqliteDriver
 
 # Well within the 32,766 parameters that a statement may have.
 _ROWS_PER_INSERT = 250
 
 
-class Unit(Writes):
+class StoreTransaction(Writes):
     opening = "BEGIN IMMEDIATE"
 
     def open(self) -> Op[None]:
@@ -106,5 +106,5 @@ class Store(Dialect):
     def pack(self, values: Any) -> str:
         return write(list(values))
 
-    def unit(self, mode: Mode) -> Unit:
-        return Unit(self, mode)
+    def transaction(self, mode: Mode) -> StoreTransaction:
+        return StoreTransaction(self, mode)

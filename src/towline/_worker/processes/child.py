@@ -18,13 +18,13 @@ from typing import Any
 from towline._client.backend import Backend
 from towline._client.client import Client
 from towline._client.core import Core
-from towline._model.events import Event
-from towline._model.job import Progress
-from towline._model.job_error import describe
-from towline._model.outcome import Ending, Outcome
-from towline._model.registry import Registry
-from towline._model.row import Claim
-from towline._model.stored import write
+from towline._common.stored import write
+from towline._jobs.events import Event
+from towline._jobs.job import Progress
+from towline._jobs.job_error import describe
+from towline._jobs.outcome import Ending, Outcome
+from towline._jobs.row import Claim
+from towline._tasks.registry import Registry
 from towline._worker import handlers, logs
 from towline._worker.attempt import Attempt
 from towline._worker.execution import execute

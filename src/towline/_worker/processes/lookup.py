@@ -16,8 +16,8 @@ import msgspec
 
 from towline._client.async_client import AsyncClient
 from towline._client.client import Client
-from towline._model.registry import Registry
-from towline._model.task import Task
+from towline._tasks.registry import Registry
+from towline._tasks.task import Task
 
 MAIN: Final = "__main__"
 #: What the main script is called in a child, so that its guarded part does not run.

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from towline._drivers.address import Address
-from towline._model.events import Event
-from towline._model.job_error import JobError
-from towline._model.outcome import Ending
-from towline._model.row import Claim
-from towline._model.step import Step
+from towline._db.address import Address
+from towline._jobs.events import Event
+from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Ending
+from towline._jobs.row import Claim
 from towline._store.contract import Schema
+from towline._tasks.step import Step
 from towline._worker.attempt import Reason
 from towline._worker.processes.lookup import MAIN, MAIN_AGAIN, Place, Script
 

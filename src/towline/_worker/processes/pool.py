@@ -11,11 +11,11 @@ from typing import Final
 
 import msgspec
 
-from towline._model.errors import Aborted, ConfigError
-from towline._model.events import deliver
-from towline._model.job import Progress
-from towline._model.job_error import JobError
-from towline._model.outcome import Ending, Outcome
+from towline._common.errors import Aborted, ConfigError
+from towline._jobs.events import deliver
+from towline._jobs.job import Progress
+from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Ending, Outcome
 from towline._notify.contract import Wake
 from towline._worker import logs
 from towline._worker.attempt import Attempt, Receipt

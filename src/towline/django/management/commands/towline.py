@@ -12,8 +12,8 @@ from django.core.management.base import BaseCommand, CommandError
 
 from towline._cli import main
 from towline._client.client import Client
-from towline._drivers.address import with_namespace
-from towline._model.errors import ConfigError
+from towline._common.errors import ConfigError
+from towline._db.address import with_namespace
 from towline.django import _discovery, _settings
 from towline.django._client import client, core
 

@@ -1,0 +1,106 @@
+"""Every exception that Towline raises, and the three that handlers raise to steer their job."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from towline._jobs.job import Job
+
+
+class TowlineError(Exception):
+    """The base of every Towline error."""
+
+
+class ConfigError(TowlineError, ValueError):
+    """A URL, a setting or a task's definition cannot be used."""
+
+
+class InvalidJob(TowlineError, ValueError):
+    """A call, one of its options or a value cannot be stored. Nothing was written."""
+
+
+class TransactionError(TowlineError):
+    """A transaction cannot be atomic with the store, or was used out of order."""
+
+
+class StoreError(TowlineError):
+    """The store could not be reached, or refused an operation. A write may or may not have happened."""
+
+
+class SchemaError(StoreError):
+    """The store's schema is missing, or is not one that this version can use."""
+
+
+class Contended(StoreError):
+    """Another transaction was in the way and ours was rolled back whole, so it is safe to repeat."""
+
+
+class JobNotFound(TowlineError, LookupError):
+    """No job has this id."""
+
+    def __init__(self, job_id: int) -> None:
+        super().__init__(job_id)
+        self.job_id = job_id
+
+    def __str__(self) -> str:
+        return f"there is no job {self.job_id}: it was never committed, was deleted, or outlived its task's `keep`"
+
+
+class JobInUse(TowlineError):
+    """A job cannot be deleted, because an unfinished job waits on it."""
+
+
+class _AboutJob(TowlineError):
+    def __init__(self, message: str, job: Job) -> None:
+        super().__init__(message, job)
+        self.job = job
+        self.job_id = job.id
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class JobFailed(_AboutJob):
+    """The job that was waited for is dead or cancelled. `job` is its snapshot."""
+
+
+class JobFinished(_AboutJob):
+    """The job had already finished. `job` is its snapshot."""
+
+
+class WrongStep(_AboutJob):
+    """The job is not at the expected task. `job` is its snapshot."""
+
+
+class WaitTimeout(TowlineError, TimeoutError):
+    """The job did not finish in time. It goes on regardless."""
+
+
+class Aborted(TowlineError):
+    """This attempt was told to stop, for `reason`. Nothing that it does from now on is committed."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"the attempt was aborted: {self.reason}"
+
+
+class Fatal(TowlineError):
+    """Raise it in a handler to make the job dead at once, whatever attempts are left."""
+
+
+class Cancel(TowlineError):
+    """Raise it in a handler to cancel the job."""
+
+
+class Reschedule(TowlineError):
+    """Raise it in a handler to run this step again later, without using an attempt."""
+
+    def __init__(self, delay: float | timedelta | None = None, *, run_at: datetime | None = None) -> None:
+        super().__init__(delay)
+        self.delay = delay
+        self.run_at = run_at

@@ -1,0 +1,89 @@
+"""Users' text: what is accepted as a name, what any store can hold, and what is safe to show."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+
+from towline._common.errors import InvalidJob, TowlineError
+
+NAME_BYTES = 128
+
+_CONTROLS = "\x00-\x1f\x7f-\x9f\ud800-\udfff"
+# These are slow to compile, so that is left to their first use.
+_NOT_IN_NAME = f"[{_CONTROLS}]"
+_UNSTORABLE = "[\x00\ud800-\udfff]"
+# Line separators and direction overrides can also make a line read as something that it is not.
+_UNPRINTABLE = f"[{_CONTROLS}\u2028-\u202e\u2066-\u2069]"
+_CUT = " [...] "
+
+_repr = reprlib.Repr()
+_repr.maxstring = _repr.maxother = 60
+
+
+def check_name(value: object, what: str, error: type[TowlineError] = InvalidJob) -> str:
+    """Check the name of a task, a queue or a schedule."""
+    if type(value) is str and 0 < len(value) <= NAME_BYTES and value.isascii() and value.isprintable():
+        return value
+    if not isinstance(value, str) or not value:
+        raise error(f"{what} must be a non-empty string, not {brief(value)}")
+    if re.search(_NOT_IN_NAME, value):
+        raise error(f"{what} cannot hold control characters or lone surrogates: {brief(value)}")
+    if len(value.encode()) > NAME_BYTES:
+        raise error(f"{what} is longer than {NAME_BYTES} bytes: {brief(value)}")
+    return str.__str__(value)  # an enum member counts as its value
+
+
+def check_text(value: object, what: str, limit: int) -> str:
+    """Check text that must come back exactly as it was given. `limit` counts characters."""
+    if not isinstance(value, str):
+        raise InvalidJob(f"{what} must be a string, not {brief(value)}")
+    if len(value) > limit:
+        raise InvalidJob(f"{what} has {len(value):,} characters; the limit is {limit:,}")
+    if re.search(_UNSTORABLE, value):
+        raise InvalidJob(f"{what} cannot hold NUL or lone surrogates: {brief(value)}")
+    return str.__str__(value)
+
+
+def scrub(text: str, limit: int) -> str:
+    """Make text storable in `limit` bytes of UTF-8. Both ends are kept: a traceback's are its useful parts."""
+    text = re.sub(_UNSTORABLE, "\ufffd", text)
+    data = text.encode()
+    if len(data) <= limit:
+        return text
+    half = (limit - len(_CUT)) // 2
+    if half < 1:
+        return data[: max(limit, 0)].decode(errors="ignore")
+    return data[:half].decode(errors="ignore") + _CUT + data[-half:].decode(errors="ignore")
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """Show as escapes whatever could steer a terminal or forge a log line. `lines` keeps newlines and tabs."""
+    kept = "\n\t" if lines else ""
+    return re.sub(_UNPRINTABLE, lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text)
+
+
+def brief(value: object) -> str:
+    """A repr that is short enough for an error message."""
+    try:
+        return printable(_repr.repr(value))
+    except ValueError:  # an int with too many digits to print
+        return f"a huge {type(value).__name__}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def no_attribute(owner: object, name: str, instead: Mapping[str, str]) -> AttributeError:
+    advice = f"; use {instead[name]}" if name in instead else ""
+    return AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}{advice}", name=name, obj=owner)
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, naming the nearest choice if one is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(str(word), list(choices), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

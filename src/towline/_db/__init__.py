@@ -1,0 +1,1 @@
+"""Connections, whatever the database: our pools, callers' transactions, handlers' transactions."""

@@ -1,0 +1,45 @@
+"""asyncmy."""
+
+from asyncmy.cursors import Cursor
+
+from towline._db.adapters.handle import Handle, as_text
+from towline._db.contract import Rows, Statement
+from towline._db.placeholders import formatted
+
+
+class _Quiet(Cursor):
+    async def _show_warnings(self, connection: object) -> None:
+        """asyncmy would spend a round trip on the server's remarks about our SQL, and log them for the application."""
+
+
+class Asyncmy(Handle):
+    kind = "mysql"
+    awaits = True
+    how_to_begin = "await the connection's `begin()` first"
+
+    async def execute(self, statement: Statement) -> Rows:
+        sql, params, many = statement
+        async with self.connection.cursor(_Quiet) as cursor:
+            if many:
+                await cursor.executemany(formatted(sql), [tuple(each) for each in params])
+                return ()
+            await cursor.execute(formatted(sql) if params else sql, tuple(params) or None)
+            while await cursor.nextset():  # Of several statements, the last one's rows are wanted.
+                pass
+            return as_text(await cursor.fetchall()) if cursor.description else ()
+
+    @property
+    def autocommits(self) -> bool:
+        return bool(self.connection.get_autocommit())
+
+    @property
+    def in_transaction(self) -> bool:
+        return bool(self.connection.get_transaction_status())
+
+    async def begin(self, *commands: str) -> None:
+        for command in commands:
+            await self.execute(Statement(command))
+
+    async def rollback(self) -> None:
+        if self.connection.connected:
+            await self.execute(Statement("ROLLBACK"))

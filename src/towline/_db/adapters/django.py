@@ -1,0 +1,121 @@
+"""A Django connection. Statements go through its cursor, so its checks, wrappers and query log see them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.db import connections, transaction
+
+from towline._common.errors import TransactionError
+from towline._db.adapters import blocking
+from towline._db.adapters.handle import ENDED, Handle, Hop, as_text, run_formatted
+from towline._db.contract import Rows, Statement
+
+logger = logging.getLogger("towline")
+
+
+class Django(Handle):
+    how_to_begin = "do both inside `transaction.atomic()`"
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self.exposed = None  # Inside `atomic`, Django itself refuses.
+        self.kind = "postgres" if connection.vendor == "postgresql" else connection.vendor
+        self._atomic: Any = None
+        self._nested = self._committed = False
+
+    def hop(self) -> Hop:
+        """Async code reaches the ORM through this thread, so that is where its transaction is."""
+        alias = self.connection.alias
+        return Hop(lambda function: sync_to_async(function)(), lambda: Django(connections[alias]))
+
+    def execute(self, statement: Statement) -> Rows:
+        rows = run_formatted(self.connection.cursor(), statement)
+        return as_text(rows) if self.kind == "mysql" else rows
+
+    @property
+    def autocommits(self) -> bool:
+        return not self.connection.in_atomic_block and bool(self.connection.get_autocommit())
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._driver.in_transaction
+
+    @property
+    def failed(self) -> bool | None:
+        return self._driver.failed
+
+    @property
+    def lock_holder(self) -> Any:
+        return self.connection.connection if self.kind == "sqlite" and not self._nested else None
+
+    def reported(self, setting: str) -> str | None:
+        return self._driver.reported(setting)
+
+    def file(self) -> str | None:
+        return self._driver.file() if self.kind == "sqlite" else None
+
+    def after_commit(self, callback: Callable[[], None]) -> bool:
+        if not self.connection.in_atomic_block:
+            return False
+        self.connection.on_commit(callback, robust=True)
+        return True
+
+    def enter(self) -> None:
+        if self._atomic is None:
+            self._nested = self.connection.in_atomic_block
+            atomic = transaction.atomic(using=self.connection.alias)
+            atomic.__enter__()
+            self._atomic = atomic
+            if not self._nested:
+                self.connection.on_commit(self._note_commit)
+
+    def check(self) -> None:
+        if self.connection.closed_in_transaction or self._atomic not in self.connection.atomic_blocks[-1:]:
+            raise TransactionError(ENDED)
+        if self.connection.needs_rollback:
+            raise TransactionError(
+                "the step's transaction is marked for rollback, by `set_rollback` or a database error that the handler "
+                "caught: let the error propagate, or put the statement in a nested `atomic()`"
+            )
+
+    def commit(self) -> None:
+        atomic, self._atomic = self._atomic, None
+        try:
+            atomic.__exit__(None, None, None)
+        except Exception:
+            if not self._committed:
+                raise
+            logger.exception("An on_commit callback failed after its step had committed")
+        if self._is_manual():
+            self.connection.commit()
+
+    def rollback(self) -> None:
+        atomic, self._atomic = self._atomic, None
+        if atomic is None:
+            return
+        while atomic in self.connection.atomic_blocks:  # With any that the handler left open.
+            self.connection.atomic_blocks[-1].__exit__(TransactionError, None, None)
+        if self._is_manual():
+            self.connection.rollback()
+
+    def _note_commit(self) -> None:
+        self._committed = True
+
+    def _is_manual(self) -> bool:
+        """With AUTOCOMMIT off, the outermost `atomic` is only a savepoint."""
+        return not self._nested and not self.connection.autocommit and self.connection.connection is not None
+
+    @property
+    def _driver(self) -> Handle:
+        self.connection.ensure_connection()
+        return blocking(self.connection.connection)
+
+
+def proxied(proxy: Any) -> Handle:
+    if not hasattr(proxy, "vendor"):  # The same class stands in for caches.
+        raise TransactionError("this is not a database connection: pass `django.db.connection`")
+    return Django(connections[proxy.alias])

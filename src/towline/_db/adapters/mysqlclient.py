@@ -1,0 +1,33 @@
+"""mysqlclient."""
+
+from MySQLdb import OperationalError
+from MySQLdb.cursors import Cursor
+
+from towline._db.adapters.handle import Handle, as_text, run_formatted
+from towline._db.contract import Rows, Statement
+
+_NO_SUCH_SAVEPOINT = 1305
+
+
+class Mysqlclient(Handle):
+    kind = "mysql"
+    how_to_begin = "call the connection's `begin()` first"
+
+    def execute(self, statement: Statement) -> Rows:
+        return as_text(run_formatted(self.connection.cursor(Cursor), statement))
+
+    @property
+    def autocommits(self) -> bool:
+        return bool(self.connection.get_autocommit())
+
+    @property
+    def in_transaction(self) -> bool:
+        """It hides the server's status, but a savepoint outlives its statement only in a transaction."""
+        self.execute(Statement("SAVEPOINT towline_probe"))
+        try:
+            self.execute(Statement("RELEASE SAVEPOINT towline_probe"))
+        except OperationalError as error:
+            if error.args[0] != _NO_SUCH_SAVEPOINT:
+                raise
+            return False
+        return True

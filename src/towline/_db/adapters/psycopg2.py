@@ -1,0 +1,43 @@
+"""psycopg2."""
+
+from psycopg2 import extensions
+
+from towline._db.adapters.handle import Handle, run_formatted
+from towline._db.contract import Rows, Statement
+
+
+class Psycopg2(Handle):
+    kind = "postgres"
+    how_to_begin = "turn `autocommit` off"
+
+    def execute(self, statement: Statement) -> Rows:
+        return run_formatted(extensions.cursor(self.connection), statement)
+
+    @property
+    def autocommits(self) -> bool:
+        return bool(self.connection.autocommit)
+
+    @property
+    def in_transaction(self) -> bool:
+        return self.connection.info.transaction_status == extensions.TRANSACTION_STATUS_INTRANS or self.failed
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.connection.info.transaction_status == extensions.TRANSACTION_STATUS_INERROR)
+
+    def reported(self, setting: str) -> str | None:
+        value: str | None = self.connection.info.parameter_status(setting)
+        return value
+
+    # Its methods end only a transaction that it began, and it would not notice if SQL ended that one.
+
+    def commit(self) -> None:
+        self.connection.commit()
+        if self.in_transaction:
+            super().commit()
+
+    def rollback(self) -> None:
+        if not self.connection.closed:
+            self.connection.rollback()
+        if self.in_transaction:
+            super().rollback()

@@ -1,0 +1,189 @@
+"""SQLAlchemy's connections and sessions. Statements go through it, since it may hold BEGIN back until it sees one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy import Connection, event
+from sqlalchemy.exc import UnboundExecutionError
+
+from towline._common.errors import TransactionError
+from towline._db.adapters import native
+from towline._db.adapters.handle import BROKEN, ENDED, Handle, Hop, as_text
+from towline._db.contract import Rows, Statement
+from towline._db.placeholders import formatted, numbered
+
+_KINDS = {"postgresql": "postgres", "mariadb": "mysql"}
+_PLACEHOLDERS: dict[str, Callable[[str], str]] = {
+    "qmark": str,
+    "format": formatted,
+    "pyformat": formatted,
+    "numeric_dollar": numbered,
+}
+_HOOKS = "towline.after_commit"
+
+
+class Core(Handle):
+    how_to_begin = "use a connection whose isolation level is not AUTOCOMMIT"
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        dialect = connection.dialect
+        self.kind = _KINDS.get(dialect.name, dialect.name)
+        if dialect.paramstyle not in _PLACEHOLDERS:
+            raise TransactionError(f"the engine's paramstyle {dialect.paramstyle!r} is not supported: use its default")
+        self._placeholders = _PLACEHOLDERS[dialect.paramstyle]
+        self._adapter = connection.connection.dbapi_connection
+        self._driver = native(connection.connection.driver_connection)
+        self._transaction: Any = None
+        self._begun_in_sql = False
+
+    def execute(self, statement: Statement) -> Rows:
+        sql, params, many = statement
+        if many:
+            if params:
+                self.connection.exec_driver_sql(self._placeholders(sql), [tuple(each) for each in params]).close()
+            return ()
+        if params:
+            result = self.connection.exec_driver_sql(self._placeholders(sql), [tuple(params)])
+        else:
+            result = self.connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+        rows: Rows = result.fetchall() if result.returns_rows else ()
+        return rows if self.kind == "postgres" else as_text(rows)
+
+    @property
+    def autocommits(self) -> bool:
+        if self.connection.dialect.driver == "asyncpg":  # There it is SQLAlchemy that sends BEGIN.
+            return bool(self._adapter.autocommit)
+        return self._driver.autocommits
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._driver.in_transaction
+
+    @property
+    def failed(self) -> bool | None:
+        return None if self.connection.dialect.driver == "asyncpg" else self._driver.failed
+
+    @property
+    def lock_holder(self) -> Any:
+        return self._driver.lock_holder
+
+    def reported(self, setting: str) -> str | None:
+        return self._driver.reported(setting)
+
+    def file(self) -> str | None:
+        if self.kind != "sqlite":
+            return None
+        known = self.connection.info  # It lasts as long as the driver's connection.
+        if "towline.file" not in known:
+            known["towline.file"] = self.execute(Statement("PRAGMA database_list"))[0][2]
+        return str(known["towline.file"])
+
+    def join(self) -> None:
+        if not self.connection.in_transaction():
+            self.connection.begin()
+
+    def enter(self) -> None:
+        self.join()
+        self._transaction = self.connection.get_transaction()
+
+    def begin(self, *commands: str) -> None:
+        self._begun_in_sql = commands[0].startswith("BEGIN") and self.autocommits
+        super().begin(*commands)
+
+    def check(self) -> None:
+        if not self._is_ours():
+            raise TransactionError(ENDED)
+
+    def commit(self) -> None:
+        if self._begun_in_sql:
+            super().commit()
+        self.exposed.commit()
+
+    def rollback(self) -> None:
+        try:
+            if self._begun_in_sql and self._is_ours() and self.in_transaction:
+                super().rollback()
+        finally:
+            self.exposed.rollback()
+
+    def _is_ours(self) -> bool:
+        return bool(self._transaction and self._transaction.is_valid)
+
+
+class Orm(Core):
+    def __init__(self, session: Any) -> None:
+        try:
+            super().__init__(session.connection())
+        except UnboundExecutionError:
+            raise TransactionError(
+                "this session has no default bind: give it one, or pass "
+                "`session.connection(bind_arguments={'mapper': YourModel})`"
+            ) from None
+        self.exposed = self._session = session
+
+    def check(self) -> None:
+        if not self._session.is_active:
+            raise TransactionError(BROKEN)
+        super().check()
+
+    def flush(self) -> None:
+        self._session.flush()
+
+    def after_commit(self, callback: Callable[[], None]) -> bool:
+        session = self._session
+        if isinstance(session.bind, Connection):
+            return False  # The transaction may be that connection's, and outlive the session's commit.
+        if _HOOKS not in session.info:
+            session.info[_HOOKS] = _Hooks(session)
+        session.info[_HOOKS].add(session.get_nested_transaction(), callback)
+        return True
+
+
+class _Hooks:
+    """A session's callbacks. It gets one set of listeners, which goes when it does."""
+
+    def __init__(self, session: Any) -> None:
+        self._waiting: dict[tuple[Any, Callable[[], None]], None] = {}
+        event.listen(session, "after_commit", self._committed)
+        event.listen(session, "after_soft_rollback", self._rolled_back)
+        event.listen(session, "after_transaction_end", self._ended)
+
+    def add(self, savepoint: Any, callback: Callable[[], None]) -> None:
+        self._waiting[savepoint, callback] = None
+
+    def _committed(self, session: Any) -> None:
+        if not session.in_nested_transaction():  # Releasing a savepoint fires it too.
+            waiting, self._waiting = self._waiting, {}
+            for _, callback in waiting:
+                callback()
+
+    def _rolled_back(self, session: Any, transaction: Any) -> None:
+        self._waiting = {entry: None for entry in self._waiting if not _within(entry[0], transaction)}
+
+    def _ended(self, session: Any, transaction: Any) -> None:
+        if transaction.parent is None:
+            self._waiting = {}
+
+
+def _within(inner: Any, outer: Any) -> bool:
+    while inner is not None and inner is not outer:
+        inner = inner.parent
+    return inner is not None
+
+
+def scoped(registry: Any) -> Handle:
+    return Orm(registry())
+
+
+def hop(proxy: Any) -> Hop:
+    def handle() -> Handle:
+        return Orm(proxy.sync_session) if hasattr(proxy, "sync_session") else Core(proxy.sync_connection)
+
+    return Hop(lambda function: proxy.run_sync(lambda _: function()), handle)
+
+
+def scoped_hop(registry: Any) -> Hop:
+    return hop(registry())

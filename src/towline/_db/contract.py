@@ -1,0 +1,173 @@
+"""How an operation meets a connection.
+
+An operation is a generator: it yields requests (statements, for SQL) and is sent each one's rows, or has its
+error thrown into it. It knows nothing of blocking or awaiting, so it is written once. A link runs it: on one of our
+own connections, or on the caller's. On our own connections the operation itself sends BEGIN and COMMIT.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from towline._common.errors import Contended, StoreError
+
+T = TypeVar("T")
+
+Op: TypeAlias = Generator[Any, Any, T]
+Rows: TypeAlias = Sequence[Sequence[Any]]
+
+
+class Deadlock(Contended):
+    """The server undid our transaction to let another through, so repeating it will not wait in vain."""
+
+
+class DiskFull(StoreError):
+    """The store had no room for a write. Nothing is wrong with the write itself, so it is worth repeating later."""
+
+
+class Statement(NamedTuple):
+    """SQL with `?` for each parameter. Parameters are text, integers, None or (on PostgreSQL) lists of those."""
+
+    sql: str
+    params: Sequence[Any] = ()
+    many: bool = False  # `params` holds one sequence for each run, and no rows come back
+
+
+class Mode(enum.Enum):
+    """Whose connection an operation is about to run on."""
+
+    OWN = enum.auto()  # ours, autocommitting, with the pool's `setup` applied
+    POOLED = enum.auto()  # ours, autocommitting, but behind a pooler: it can keep no session settings
+    BORROWED = enum.auto()  # inside the caller's transaction
+    STEP = enum.auto()  # inside a handler's transaction, as the last thing before we commit it
+
+
+Work: TypeAlias = Callable[[Mode], Op[T]]
+
+
+class Link(Protocol):
+    def run(self, work: Work[T]) -> T: ...
+
+
+class AsyncLink(Protocol):
+    async def run(self, work: Work[T]) -> T: ...
+
+
+class Pool(Link, Protocol):
+    """Our own connections, opened on demand. Safe across threads and forks.
+
+    A driver's errors reach the operation as `Contended`, `SchemaError` or `StoreError`, without passwords.
+    """
+
+    def close(self) -> None: ...
+
+
+class AsyncPool(AsyncLink, Protocol):
+    """The same for coroutines. It may be used from one loop after another, or from several at once."""
+
+    async def close(self) -> None: ...
+
+
+class Committing(Protocol):
+    def after_commit(self, callback: Callable[[], None]) -> bool:
+        """Call back once the outermost transaction has committed; False where the library has no such hook."""
+
+
+class Borrowed(Link, Committing, Protocol):
+    """The caller's transaction. Its driver's errors pass through untouched."""
+
+
+class AsyncBorrowed(AsyncLink, Committing, Protocol):
+    """The same for coroutines."""
+
+
+class Transaction(Link, Protocol):
+    """A handler's transaction, which we open and end, on a lent connection or one from the handler's `source`.
+
+    `run` first flushes an ORM's pending writes, and raises `TransactionError` if the handler has ended the
+    transaction or marked it for rollback.
+    """
+
+    def begin(self) -> None: ...
+    def commit(self) -> None: ...
+    def rollback(self) -> None: ...
+    def interrupt(self) -> None:
+        """From another thread: where this transaction locks the whole store, end it for good and let go."""
+
+
+class AsyncTransaction(AsyncLink, Protocol):
+    async def begin(self) -> None: ...
+    async def commit(self) -> None: ...
+    async def rollback(self) -> None: ...
+
+
+class Lender(Protocol):
+    """Plain driver connections for handlers, who wait in turn when all are out. It is itself a `source`."""
+
+    def __call__(self) -> AbstractContextManager[Any]: ...
+    def close(self) -> None: ...
+
+
+class AsyncLender(Protocol):
+    def __call__(self) -> AbstractAsyncContextManager[Any]: ...
+    async def close(self) -> None: ...
+
+
+class PoolSettings(NamedTuple):
+    size: int
+    timeout: float  # for connecting, and for each request; past it the connection is dropped
+    lock_wait: float  # how long a request waits for another's lock before it is `Contended`
+    setup: Sequence[str] = ()  # run on each new connection, unless it is behind a pooler
+
+
+class Driver(Protocol):
+    """Every way of reaching one store. Making one does no I/O and imports no library."""
+
+    def pool(self, settings: PoolSettings) -> Pool: ...
+    def async_pool(self, settings: PoolSettings) -> AsyncPool: ...
+    def borrow(self, tx: object) -> Borrowed:
+        """Raises `TransactionError` for a `tx` that cannot be atomic with this store."""
+
+    def async_borrow(self, tx: object) -> AsyncBorrowed: ...
+    def lender(self, size: int) -> Lender: ...
+    def async_lender(self, size: int) -> AsyncLender: ...
+    def transaction(self, connection: object) -> Transaction: ...
+    def async_transaction(self, connection: object) -> AsyncTransaction: ...
+
+
+def as_is(result: T) -> T:
+    """The `execute` of an operation that makes its own calls, and yields only so that their results can be awaited."""
+    return result
+
+
+def drive(op: Op[T], execute: Callable[[Any], Any]) -> T:
+    """Run an operation, blocking on each request."""
+    resume: Callable[[Any], Any] = op.send
+    reply: Any = None
+    while True:
+        try:
+            request = resume(reply)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        try:
+            resume, reply = op.send, execute(request)
+        except Exception as error:
+            resume, reply = op.throw, error
+
+
+async def adrive(op: Op[T], execute: Callable[[Any], Awaitable[Any]]) -> T:
+    """Run an operation, awaiting each request."""
+    resume: Callable[[Any], Any] = op.send
+    reply: Any = None
+    while True:
+        try:
+            request = resume(reply)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        try:
+            resume, reply = op.send, await execute(request)
+        except Exception as error:
+            resume, reply = op.throw, error

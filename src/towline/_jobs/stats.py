@@ -1,0 +1,48 @@
+"""The whole queue and its workers, as users are shown them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from towline._jobs.states import State
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Counts:
+    """How many jobs are in each state: `counts["dead"]`, or all of them in `states`.
+
+    `oldest_pending` is for how many seconds the oldest pending job has been due, or None if none is pending.
+    """
+
+    states: dict[State, int]
+    oldest_pending: float | None
+
+    def __getitem__(self, state: State | str) -> int:
+        return self.states[State(state)]
+
+    __iter__ = None  # or `in` and `for` would try the numbers from 0 as states
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stats(Counts):
+    """`Counts` for the whole store, the same by queue and by task, and the names of the queues that are `paused`."""
+
+    queues: dict[str, Counts]
+    tasks: dict[str, Counts]
+    paused: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkerInfo:
+    """A live worker. `running` of its `concurrency` slots are busy, and `queues` is None when it serves them all."""
+
+    id: str
+    host: str
+    pid: int
+    concurrency: int
+    tasks: tuple[str, ...]
+    queues: tuple[str, ...] | None
+    running: int
+    started_at: datetime
+    last_seen: datetime

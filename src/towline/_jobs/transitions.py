@@ -1,0 +1,243 @@
+"""What each move does to a row. These functions are the queue's policy; a store only keeps their results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from towline._common import clock
+from towline._common.stored import digest, read_meta, write
+from towline._jobs.events import Entry, EventName
+from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Ending, Outcome
+from towline._jobs.row import HOLDS_LINE, HOLDS_SLOT, UNTIL_STARTED, NewRow, Row
+from towline._jobs.states import (
+    BLOCKED,
+    CANCELLED,
+    COMPLETED,
+    DEAD,
+    FINISHED,
+    PENDING,
+    RETRYING,
+    RUNNING,
+    SCHEDULED,
+    TRANSITIONS,
+)
+from towline._tasks.retry import Retry, backoff
+from towline._tasks.step import Step
+
+# These can be read off the row itself, so a job that succeeds first time has no stored history.
+_DERIVED = frozenset({"job.started", "job.completed", "job.replaced"})
+
+
+class Transitions:
+    """Applies moves at one instant of the store's clock, and remembers what it did."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self.happened: list[tuple[Row, Entry]] = []
+        self.history: list[tuple[int, int, Entry]] = []  # job id, the entry's number, the entry
+
+    def start(self, row: Row, token: int, holder: int, worker: str, gate: str | None, *, ordered: bool) -> None:
+        with self._move(row, "job.started"):
+            row.state, row.token, row.holder, row.worker, row.started_at = RUNNING, token, holder, worker, self.now
+            row.attempt = row.failures + row.crashes + 1
+            row.gate, row.place = gate, None if gate is None else HOLDS_LINE if ordered else HOLDS_SLOT
+
+    def complete(self, row: Row, output: str) -> None:
+        with self._move(row, "job.completed"):
+            self._finish(row, COMPLETED)
+            row.output = output
+            row.error = row.error_type = None
+
+    def advance(self, row: Row, step: Step, error: JobError | None = None) -> None:
+        """Continue with the next step: the handler's, or after `error`, the fallback."""
+        with self._move(row, "job.fell_back" if error else "job.continued", error):
+            row.origin = row.origin or row.task
+            row.step += 1
+            row.task, row.args, row.queue, row.priority = step.task, step.args, step.queue, step.priority
+            row.fallback = write(step.fallback) if step.fallback else None
+            row.attempt = row.failures = row.crashes = 0
+            row.blockers = row.waiting = len(step.blockers)
+            row.part, row.gate, row.place = step.part, step.gate, None
+            row.worker = None
+            if not error:
+                row.error = row.error_type = None
+            if step.meta:
+                row.meta = write(read_meta(row.meta) | step.meta)
+            self.wait(row, step.run_at or self.now + step.delay)
+
+    def cancel(self, row: Row, error: JobError | None = None) -> None:
+        with self._move(row, "job.cancelled", error):
+            self._finish(row, CANCELLED)
+
+    def die(self, row: Row, error: JobError) -> None:
+        with self._move(row, "job.dead", error):
+            self._finish(row, DEAD)
+
+    def replace(self, row: Row, step: Step) -> None:
+        with self._move(row, "job.replaced"):
+            row.args, row.part, row.gate, row.place = step.args, step.part, step.gate, None
+            row.fallback = write(step.fallback) if step.fallback else None
+            self.wait(row, step.run_at or self.now + step.delay)
+
+    def unblock(self, row: Row) -> None:
+        with self._move(row, "job.unblocked"):
+            self.wait(row, max(row.run_at, self.now))
+
+    def retry(self, row: Row, delay: int) -> None:
+        if row.state == COMPLETED:
+            self._record(row, completion(row))
+        with self._move(row, "job.retried"):
+            if row.state in FINISHED:
+                row.part = ""  # it left its line, so a worker labels it afresh
+            row.attempt = row.failures = row.crashes = 0
+            row.output = row.finished_at = row.kept_from = row.token = None
+            self.wait(row, self.now + delay)
+
+    def end_attempt(self, row: Row, outcome: Outcome) -> JobError | None:
+        """Apply an outcome that leaves the job at its step. If the step must die instead, say why."""
+        match outcome.ending:
+            case Ending.COMPLETED:
+                self.complete(row, outcome.output or "null")
+            case Ending.CANCELLED:
+                self.cancel(row, outcome.error)
+            case Ending.RELEASED:
+                with self._move(row, "job.released"):
+                    self.wait(row, min(row.run_at, self.now))
+            case Ending.RESCHEDULED:
+                with self._move(row, "job.rescheduled"):
+                    self.wait(row, outcome.run_at or self.now + outcome.delay)
+            case Ending.FAILED | Ending.DISOWNED:
+                return self._fail(row, outcome.error, outcome.retry or Retry())
+            case Ending.CRASHED:
+                return self._crash(row, outcome.error, outcome.retry or Retry())
+            case _:
+                return outcome.error
+        return None
+
+    def wait(self, row: Row, run_at: int, delayed: str = SCHEDULED) -> None:
+        """Put a row in whichever waiting state its blockers and its time call for."""
+        row.run_at = min(run_at, clock.FOREVER)
+        row.state = BLOCKED if row.waiting else delayed if run_at > self.now else PENDING
+        if row.gate and row.place != HOLDS_LINE:
+            row.place = None if row.waiting else row.run_at
+
+    def _fail(self, row: Row, error: JobError | None, retry: Retry) -> JobError | None:
+        row.failures += 1
+        if retry.max_attempts is not None and row.failures >= retry.max_attempts:
+            return error
+        with self._move(row, "job.failed", error):
+            self.wait(row, self.now + clock.micros(backoff(retry, row.failures)), RETRYING)
+        return None
+
+    def _crash(self, row: Row, error: JobError | None, retry: Retry) -> JobError | None:
+        row.crashes += 1
+        if row.crashes >= retry.max_crashes:
+            return error
+        with self._move(row, "job.reaped", error):
+            if row.crashes == 1:  # most likely not its fault, so it keeps its place in the queue
+                self.wait(row, min(row.run_at, self.now))
+            else:
+                self.wait(row, self.now + clock.micros(backoff(retry, row.crashes - 1)), RETRYING)
+        return None
+
+    def _finish(self, row: Row, state: str) -> None:
+        row.state, row.finished_at, row.kept_from = state, self.now, self.now
+        row.gate = row.place = None
+
+    @contextmanager
+    def _move(self, row: Row, name: EventName, error: JobError | None = None) -> Iterator[None]:
+        """What all moves share: the state table's check, the end of any claim, the history entry."""
+        source = row.state
+        entry = Entry(name, self.now, row.step, row.task, row.queue, row.attempt, error=error)
+        if source == RUNNING:
+            entry.worker, entry.started_at = row.worker, row.started_at
+            row.holder = None
+            if row.place == HOLDS_SLOT:
+                row.gate = row.place = None
+        if error:
+            row.error, row.error_type = write(error), error.type
+        yield
+        move = TRANSITIONS[name]
+        assert source in move.sources and row.state in move.targets, f"{name}: {source} to {row.state}"
+        self.happened.append((row, entry))
+        if name not in _DERIVED:
+            self._record(row, entry)
+
+    def _record(self, row: Row, entry: Entry) -> None:
+        self.history.append((row.id, row.entries, entry))
+        row.entries += 1
+        if entry.started_at is not None:
+            row.runs += 1
+            row.ran += max(entry.at - entry.started_at, 0)
+
+    def revoke(self, row: Row) -> None:
+        """Take a job from whichever worker last had it, ahead of a completion from outside."""
+        row.token = None
+        if row.state == RUNNING:
+            with self._move(row, "job.released"):
+                self.wait(row, min(row.run_at, self.now))
+            self.happened.pop()  # an entry in the history, but no transition that listeners could have seen
+        row.worker = None
+
+
+def completion(row: Row) -> Entry:
+    """The last entry of a completed job."""
+    started_at = row.started_at if row.worker else None
+    return Entry(
+        "job.completed", row.finished_at or 0, row.step, row.task, row.queue, row.attempt, row.worker, started_at
+    )
+
+
+def fallback(row: Row) -> Step | None:
+    return None if row.fallback is None else msgspec.json.decode(row.fallback, type=Step)
+
+
+def needs_clock(step: Step) -> bool:
+    """Whether `new_row` must be told the time; if not, the store fills it in as it inserts."""
+    return step.run_at is not None or step.gate is not None
+
+
+def new_row(step: Step, meta: dict[str, str] | None, now: int = 0, watched: bool = False) -> NewRow:
+    run_at = step.run_at or (now + step.delay if step.gate else None)
+    state = BLOCKED if step.blockers else SCHEDULED if (run_at > now if run_at else step.delay) else PENDING
+    row = NewRow(state, step.task, step.args, step.queue, step.priority, step.part, step.delay, run_at)
+    if meta or step.meta:
+        row.meta = write((meta or {}) | (step.meta or {}))
+    if step.fallback:
+        row.fallback = write(step.fallback)
+    if step.tick is not None:
+        row.tick, row.zone = step.tick, step.zone
+    if step.key is not None:
+        row.job_key, row.key_hash, row.key_for = step.key, key_hash(step.task, step.key), _key_for(step)
+    if step.gate:
+        row.gate, row.place = step.gate, None if step.blockers else run_at
+    if watched:
+        row.watched = 1
+    return row
+
+
+def key_hash(task: str, key: str) -> str:
+    return digest(f"{task}\0{key}".encode(), 16)
+
+
+def _key_for(step: Step) -> int | None:
+    if isinstance(step.key_until, int):
+        return max(step.key_until, 1)
+    return UNTIL_STARTED if step.key_until == "started" else None
+
+
+def unstarted(row: Row) -> bool:
+    return row.started_at is None and row.step == 1 and row.state not in FINISHED
+
+
+def holds_key(row: Row, now: int) -> bool:
+    """Whether a row's key still turns duplicates away. It is judged when one comes, so claims never touch keys."""
+    if row.key_hash is None:
+        return False
+    if row.key_for is None:
+        return row.state not in FINISHED
+    return unstarted(row) if row.key_for == UNTIL_STARTED else now < row.created_at + row.key_for

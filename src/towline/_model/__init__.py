@@ -1,1 +1,0 @@
-"""What jobs are and how they change. Nothing here does I/O."""

@@ -1,0 +1,102 @@
+"""The rows that one operation has locked, what it did to them, and how that is saved and announced."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import compress
+from operator import ne
+from typing import Any, Final
+
+from msgspec.structs import astuple
+
+from towline._common.stored import read_meta, write
+from towline._db.contract import Op
+from towline._jobs.events import Entry, Event
+from towline._jobs.row import COLUMNS, NewRow, Row
+from towline._jobs.states import COMPLETED, FINISHED, RUNNING, WAITING
+from towline._jobs.transitions import Transitions
+from towline._notify.contract import Wake
+from towline._store.contract import StoreTransaction
+
+_STATE: Final = COLUMNS.index("state")
+
+
+class LockedJobs(Transitions):
+    def __init__(self, db: StoreTransaction) -> None:
+        super().__init__()
+        self.db = db
+        self.rows: dict[int, Row] = {}
+        self.added: list[tuple[int, NewRow]] = []
+        self.wake = Wake.NONE
+        #: Whether dependants were left marks, which a fold must pass on.
+        self.has_blocker_results = False
+        #: Whether a wake-up for the jobs added has gone with them.
+        self.woke = False
+        self._saved: dict[int, tuple[Any, ...]] = {}
+
+    def clock(self) -> Op[int]:
+        if not self.now:
+            self.now = yield from self.db.now()
+        return self.now
+
+    def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
+        """The rows that exist, in the order asked. Each job has one `Row` however often it is locked."""
+        if new := {job_id for job_id in ids if job_id not in self.rows}:
+            for row in (yield from self.db.lock(new, skip=skip, payloads=payloads)):
+                self.rows[row.id], self._saved[row.id] = row, astuple(row)
+            yield from self.clock()
+        return [self.rows[job_id] for job_id in dict.fromkeys(ids) if job_id in self.rows]
+
+    def delete(self, rows: list[Row]) -> Op[None]:
+        if any(row.state == RUNNING for row in rows):
+            self.wake |= Wake.ABORT
+        for row in rows:
+            del self.rows[row.id]
+        yield from self.db.delete(rows)
+        yield from self.db.drop("progress", [str(row.id) for row in rows])
+
+    def save(self) -> Op[None]:
+        """Write the columns that changed, and tell the dependants of jobs that finished."""
+        batches: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+        completed: list[int] = []
+        failed: list[int] = []
+        for job_id, row in self.rows.items():
+            before, after = self._saved[job_id], astuple(row)
+            if before == after:
+                continue
+            self._saved[job_id] = after
+            batches[tuple(compress(COLUMNS, map(ne, before, after)))].append(row)
+            if row.watched and row.state in FINISHED and before[_STATE] not in FINISHED:
+                (completed if row.state == COMPLETED else failed).append(job_id)
+        for columns, rows in batches.items():
+            yield from self.db.update(columns, rows)
+        if self.history:
+            yield from self.db.append([(job_id, number, write(entry)) for job_id, number, entry in self.history])
+            self.history = []
+        if completed:
+            yield from self.db.add_blocker_results(completed, None, met=True)
+        if failed:
+            yield from self.db.add_blocker_results(failed, "run", met=True)
+            yield from self.db.add_blocker_results(failed, "cancel", met=False)
+        self.has_blocker_results |= bool(completed or failed)
+
+    def wake_up(self) -> Wake:
+        """What workers should be told."""
+        wake = self.wake
+        if self.has_blocker_results or (self.added and not self.woke):
+            wake |= Wake.WORK
+        for row, entry in self.happened:
+            if row.state in WAITING:
+                wake |= Wake.WORK
+            if entry.started_at is not None and row.token is None:
+                wake |= Wake.ABORT
+        return wake
+
+    def events(self) -> Iterator[Event]:
+        now = self.now or time.time_ns() // 1000  # a plain enqueue never reads the store's clock
+        for job_id, new in self.added:
+            yield Entry("job.enqueued", now, 1, new.task, new.queue, 0).event(job_id, read_meta(new.meta))
+        for row, entry in self.happened:
+            yield entry.event(row.id, read_meta(row.meta))

@@ -1,0 +1,151 @@
+"""MySQL and MariaDB, through PyMySQL where we block and asyncmy where we await."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import ssl
+from collections.abc import Mapping
+from typing import Any
+
+from towline._common.errors import ConfigError, Contended, SchemaError, StoreError
+from towline._db import adapters, sockets
+from towline._db.address import Address
+from towline._db.connection import AsyncConnection, BaseConnection, Connection, unreachable
+from towline._db.contract import Deadlock, DiskFull, Op, PoolSettings, Statement
+from towline._db.driver import FOREVER, LENT, SqlDriver
+from towline._db.extras import require
+
+_OPTIONS = ("unix_socket", "connect_timeout", "charset", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key")
+_ALIASES = {"sslmode": "ssl_mode", **{name.replace("_", "-"): name for name in _OPTIONS if name.startswith("ssl")}}
+_SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+_MEANINGS: dict[object, type[StoreError] | None] = {
+    1020: Contended,  # MariaDB: the row is newer than the snapshot
+    1205: Contended,  # lock wait timeout
+    1213: Deadlock,
+    1146: SchemaError,  # no such table
+    1021: DiskFull,
+    1114: DiskFull,  # InnoDB says that the table is full
+    **dict.fromkeys((1290, 1792, 1836)),  # read-only: after a failover the primary is elsewhere
+    **dict.fromkeys((1047, 1053, 1152, 1153, 1927, 4031)),  # the server is going down, or is hanging up
+    **dict.fromkeys(range(2000, 3000)),  # the client's own errors
+}
+
+
+class MysqlDriver(SqlDriver):
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        address.check_options([*_OPTIONS, *_ALIASES])
+        self._options = options = {_ALIASES.get(name, name): value for name, value in address.options}
+        if len(address.hosts) > 1:
+            raise ConfigError("a MySQL URL takes one host: for failover, name a proxy or a DNS name that follows it")
+        if options.get("charset", "utf8mb4") not in ("utf8", "utf8mb4"):
+            raise ConfigError("the URL's option 'charset' must be utf8mb4, or be left out")
+        if not options.get("connect_timeout", "0").isdecimal():
+            raise ConfigError("the URL's option 'connect_timeout' must be a whole number")
+        self._ssl_mode = _ssl_mode(options)
+
+    def connect(self, settings: PoolSettings) -> Connection:
+        pymysql = require("pymysql", "mysql")
+        arguments = self._arguments(settings)
+        try:
+            raw = pymysql.connect(
+                **arguments,
+                read_timeout=arguments["connect_timeout"],
+                ssl_disabled=self._ssl_mode == "DISABLED",
+                client_flag=0 if settings is LENT else pymysql.constants.CLIENT.MULTI_STATEMENTS,
+            )
+        except Exception as error:
+            raise unreachable(self.address, error) from None  # Its traceback's frames hold the password.
+        raw._read_timeout = None  # It was for the greeting, which `connect_timeout` does not cover.
+        self._secure(raw, raw._sock.fileno(), encrypted=isinstance(raw._sock, ssl.SSLSocket))
+        return _PyMySQL(self.address, adapters.native(raw), settings.timeout, raw._sock.fileno())
+
+    async def async_connect(self, settings: PoolSettings) -> AsyncConnection:
+        asyncmy = require("asyncmy", "mysql")
+        arguments = self._arguments(settings)
+        raw = asyncmy.Connection(**arguments)
+        try:
+            async with asyncio.timeout(arguments["connect_timeout"]):
+                await raw.connect()
+        except BaseException as error:
+            raw.close()
+            if not isinstance(error, Exception):
+                raise
+            raise unreachable(self.address, error) from None
+        fd = raw._transport.get_extra_info("socket").fileno()
+        self._secure(raw, fd, encrypted=raw._transport.get_extra_info("ssl_object") is not None)
+        return _Asyncmy(self.address, adapters.native(raw), settings.timeout, fd)
+
+    def prepare(self, connection: BaseConnection, settings: PoolSettings) -> Op[None]:
+        yield Statement("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        if settings.lock_wait != FOREVER:
+            yield Statement(f"SET SESSION innodb_lock_wait_timeout = {max(1, math.ceil(settings.lock_wait))}")
+        yield from super().prepare(connection, settings)
+
+    def _arguments(self, settings: PoolSettings) -> dict[str, Any]:
+        host, port = self.address.hosts[0] if self.address.hosts else ("", None)
+        return {
+            "host": host or "localhost",
+            "port": port or 3306,
+            "unix_socket": self._options.get("unix_socket"),
+            "user": self.address.user,
+            "password": (self.address.password or "").encode(),  # They would encode it as Latin-1.
+            "database": self.address.database,
+            "charset": "utf8mb4",
+            "autocommit": True,
+            "connect_timeout": int(self._options.get("connect_timeout", 0)) or min(settings.timeout, 3600),
+            "ssl": self._ssl_context(),
+        }
+
+    def _ssl_context(self) -> ssl.SSLContext | None:
+        if self._ssl_mode in (None, "DISABLED"):
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self._options.get("ssl_ca"))
+            if "ssl_cert" in self._options:
+                context.load_cert_chain(self._options["ssl_cert"], self._options.get("ssl_key"))
+        except OSError as error:
+            raise ConfigError(f"cannot load the files in the URL's ssl_ca, ssl_cert or ssl_key: {error}") from error
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # The certificates that MySQL generates would fail it.
+        context.check_hostname = self._ssl_mode == "VERIFY_IDENTITY"
+        if self._ssl_mode == "REQUIRED" and "ssl_ca" not in self._options:
+            context.verify_mode = ssl.CERT_NONE
+        return context
+
+    def _secure(self, raw: Any, fd: int, *, encrypted: bool) -> None:
+        if self._ssl_mode not in (None, "DISABLED") and not encrypted:  # Some versions fall back in silence.
+            raw.close()
+            raise StoreError(f"cannot connect to {self.address}: the URL asks for TLS, and the server has none")
+        sockets.tune(fd, sockets.KEEPALIVE)
+
+
+def _ssl_mode(options: Mapping[str, str]) -> str | None:
+    files = {"ssl_ca", "ssl_cert", "ssl_key"} & options.keys()
+    mode = options.get("ssl_mode", "VERIFY_IDENTITY" if files else None)
+    if mode is not None and mode.upper() not in _SSL_MODES:
+        raise ConfigError(f"the URL's option 'ssl_mode' must be one of {', '.join(_SSL_MODES)}")
+    if "ssl_key" in files and "ssl_cert" not in files:
+        raise ConfigError("the URL's option 'ssl_key' needs 'ssl_cert' as well")
+    return mode and mode.upper()
+
+
+class _Mysql(BaseConnection):
+    def classify(self, error: Exception) -> type[StoreError] | None:
+        code = error.args[0] if error.args else None
+        return _MEANINGS.get(code, StoreError) if isinstance(code, int) and not isinstance(error, OSError) else None
+
+
+class _PyMySQL(_Mysql, Connection):
+    @property
+    def closed(self) -> bool:
+        return not self.handle.connection.open
+
+
+class _Asyncmy(_Mysql, AsyncConnection):
+    @property
+    def closed(self) -> bool:
+        return not self.handle.connection.connected or bool(self.handle.connection._stream_broken)
+
+    async def _close(self) -> None:
+        self.handle.connection.close()

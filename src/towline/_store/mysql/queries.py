@@ -1,0 +1,220 @@
+"""Locks and writes that are safe in a caller's transaction, which is likely to be at REPEATABLE READ.
+
+There a plain read sees an old snapshot, so whatever decides a write is read with a lock. And a locking read also locks
+the gaps that it looks in, which would stall other jobs until the caller commits. So it either names rows that exist, by
+their whole primary key, or stays between two posts: rows that we insert for that purpose and delete again.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any, Final, Literal
+
+from msgspec.structs import astuple
+
+from towline._common.errors import ConfigError, Contended, InvalidJob, StoreError
+from towline._common.stored import digest
+from towline._db.contract import Mode, Op
+from towline._jobs.events import HISTORY_LIMIT
+from towline._jobs.row import NewRow, Row, by_column
+from towline._store.contract import BlockerResult, Edge
+from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal
+from towline._store.mysql.scans import Scans
+from towline._store.sql.reads import EDGE
+from towline._store.sql.writes import insertion, results_for
+
+_OLDEST: Final = {"MySQL": (8, 0, 1), "MariaDB": (10, 6, 0)}  # the first with SKIP LOCKED
+_EDGE_KEY: Final = ("job", "step", "seq")
+_LAST: Final = 2**63 - 1
+_NOBODY: Final = 0
+
+
+def check_version(version: str) -> None:
+    product = "MariaDB" if "MariaDB" in version else "MySQL"
+    found = tuple(map(int, re.findall(r"\d+", version.removeprefix("5.5.5-"))[:3]))
+    if found < _OLDEST[product]:
+        raise ConfigError(f"the server is {product} {version}; Towline needs MySQL 8 or MariaDB 10.6, or later")
+
+
+class StoreTransaction(Scans):
+    @property
+    def _deciding(self) -> bool:
+        """Whether a read is part of a write, in a transaction whose snapshot may be old."""
+        return self.begun and not self.own
+
+    def installed(self) -> Op[bool]:
+        [(version, tables)] = yield from self.query(
+            """SELECT VERSION(), (SELECT COUNT(*) FROM information_schema.tables
+                                  WHERE table_schema = CONVERT(:database USING utf8mb4) AND table_name = :table)""",
+            database=self.dialect.address.database,
+            table=f"{self.dialect.prefix}records",
+        )
+        check_version(version)
+        return bool(tables)
+
+    def lock_schema(self) -> Op[None]:
+        """No transaction outlasts DDL, so `migrate` takes a named lock instead."""
+        yield from ()
+
+    def migrate(self) -> Op[None]:
+        name = "towline_" + digest(self.dialect.expand("{jobs}").encode(), 16)
+        [(locked,)] = yield from self.query("SELECT GET_LOCK(:name, 20)", name=name)
+        if not locked:
+            raise Contended(f"another process is migrating {self.dialect.address}; try again when it has finished")
+        try:
+            yield from super().migrate()
+            yield from self.commit()
+        except Exception:
+            yield from self.rollback()
+            with suppress(StoreError):  # a lost connection takes its lock with it
+                yield from self.query("SELECT RELEASE_LOCK(:name)", name=name)
+            raise
+        yield from self.query("SELECT RELEASE_LOCK(:name)", name=name)
+
+    def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
+        for row in rows:  # before any is written; a character can take eight as hexadecimal UTF-8
+            if (len(row.args) + len(row.fallback or "")) * 8 > STATEMENT_SIZE:
+                yield from self.check_size(len(listed(astuple(row))) + 1000, InvalidJob)
+        hashes = [row.key_hash for row in rows if row.key_hash]
+        if not hashes:
+            return list((yield from self._add(rows)))
+        taken = {row.key_hash for row in (yield from self._holders(hashes, lock=True))}
+        fresh = [row for row in rows if row.key_hash not in taken]
+        ids = yield from self._add(fresh)
+        keys = [(row.key_hash, job_id) for row, job_id in zip(fresh, ids, strict=True) if row.key_hash]
+        yield from self.insert_rows("keys", ("key_hash", "job"), keys, replacing=("key_hash",))
+        upcoming = iter(ids)
+        return [None if row.key_hash in taken else next(upcoming) for row in rows]
+
+    def _add(self, rows: Sequence[NewRow]) -> Op[list[int]]:
+        """An INSERT of listed values reserves all its ids at once, in every `innodb_autoinc_lock_mode`."""
+        columns: dict[str, Sequence[Any]] = {
+            name: values for name, values in by_column(rows).items() if values.count(None) < len(rows)
+        }
+        if "watched" in columns:
+            columns["watched"] = [value or 0 for value in columns["watched"]]
+        if not columns:
+            return []
+        names, expressions = insertion({name: f"{{{{{index}}}}}" for index, name in enumerate(columns)})
+        shape = self.sql(f"({expressions})")
+        texts = [shape.format(*map(literal, row)) for row in zip(*columns.values(), strict=True)]
+        ids: list[int] = []
+        for count, values in self.joined(texts):
+            if count < len(rows):
+                yield from self.begin()
+            yield from self.defer(self.sql(f"INSERT INTO {{jobs}} ({names}) VALUES :rows", rows=values))
+            [(first, stride)] = yield from self.fetch("SELECT LAST_INSERT_ID(), @@auto_increment_increment")
+            ids += range(first, first + count * stride, stride)
+        return ids
+
+    def by_key(self, hashes: Collection[str]) -> Op[list[Row]]:
+        return (yield from self._holders(hashes, lock=self._deciding))
+
+    def _holders(self, hashes: Collection[str], *, lock: bool) -> Op[list[Row]]:
+        """A key's row names the last job to take it, which may have given it up since, or be gone."""
+        template = "SELECT job FROM {keys} FORCE INDEX (PRIMARY) WHERE key_hash IN :hashes"
+        if lock:  # in order, so that two batches cannot deadlock
+            for _, values in self.joined([listed((each, _NOBODY)) for each in sorted(hashes)]):
+                yield from self.send("INSERT INTO {keys} VALUES :rows ON DUPLICATE KEY UPDATE job = job", rows=values)
+        named = yield from self.query(template + " {lock}" if lock else template, hashes=hashes)
+        rows = yield from self.read([job_id for (job_id,) in named if job_id != _NOBODY])
+        return [row for row in rows if row.key_hash]
+
+    def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
+        return (yield from (self.lock if self._deciding else super().read)(ids, payloads=payloads))
+
+    def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
+        if self.mode is Mode.BORROWED and ids:
+            seen = yield from self.query("SELECT id FROM {jobs_by_id} WHERE id IN :ids", ids=ids)
+            if len(seen) < len(ids):  # Looking past the newest job would lock the gap where all new ones go.
+                [post] = yield from self._add([NewRow("cancelled", "", "", "", 0, "", 0)])
+                rows = yield from super().lock([each for each in ids if each < post], skip=skip, payloads=payloads)
+                yield from self.delete_rows("jobs", ["id"], [(post,)])
+                return rows
+        return (yield from super().lock(ids, skip=skip, payloads=payloads))
+
+    def delete(self, rows: Sequence[Row]) -> Op[None]:
+        entries = [(row.id, slot) for row in rows for slot in range(min(row.entries, HISTORY_LIMIT))]
+        yield from self.delete_rows("jobs", ["id"], [(row.id,) for row in rows])
+        yield from self.delete_rows("history", ["job", "slot"], entries)
+        edges = yield from self.dependants([row.id for row in rows if row.watched])
+        yield from self.delete_rows("edges", _EDGE_KEY, [edge[:3] for edge in edges])
+        # Whoever has locked one of these keys is about to take it over.
+        keys = yield from self.query(
+            "SELECT key_hash, job FROM {keys} FORCE INDEX (PRIMARY) WHERE key_hash IN :hashes {skip}",
+            hashes=[row.key_hash for row in rows if row.key_hash],
+        )
+        yield from self.delete_rows("keys", ["key_hash"], [key[:1] for key in keys])
+
+    def history(self, job_id: int) -> Op[list[str]]:
+        if not self._deciding:
+            return (yield from super().history(job_id))
+        # This is a step asking why it lost its job. It is about to roll back, so gaps do not matter.
+        rows = yield from self.query("SELECT entry FROM {history} WHERE job = :job ORDER BY seq {lock}", job=job_id)
+        return [row[0] for row in rows]
+
+    def edges(self, job_id: int, step: int, after: int, limit: int) -> Op[list[Edge]]:
+        if not self._deciding:
+            return (yield from super().edges(job_id, step, after, limit))
+        edges = yield from self._edges_of("job", [job_id])
+        return sorted(edge for edge in edges if edge.step == step and edge.seq > after)[:limit]
+
+    def owned(self, ids: Collection[int]) -> Op[list[int]]:
+        return [edge.blocker for edge in (yield from self._edges_of("job", ids)) if edge.owned]
+
+    def dependants(self, ids: Collection[int]) -> Op[list[Edge]]:
+        return (yield from self._edges_of("blocker", ids))
+
+    def _edges_of(self, end: Literal["job", "blocker"], ids: Collection[int]) -> Op[list[Edge]]:
+        index, second = ("PRIMARY", "step") if end == "job" else ("blocker", "job")
+        template = f"SELECT {EDGE} FROM {{edges}} FORCE INDEX ({index}) WHERE {end} IN :ids"
+        if not self._deciding:
+            return [Edge(*row) for row in (yield from self.query(template, ids=ids))]
+        posts = [
+            Edge(each, bound, 0, 0, "", 0, 1) if end == "job" else Edge(bound, each, 0, each, "", 0, 1)
+            for each in sorted(ids)
+            for bound in (0, _LAST)
+        ]
+        yield from self.link(posts)
+        rows = yield from self.query(f"{template} AND {second} > 0 AND {second} < {_LAST} {{lock}}", ids=ids)
+        yield from self.delete_rows("edges", _EDGE_KEY, [post[:3] for post in posts])
+        return [Edge(*row) for row in rows]
+
+    def add_blocker_results(self, blockers: Collection[int], policy: str | None, *, met: bool) -> Op[None]:
+        yield from self.begin()
+        edges = [e for e in (yield from self.dependants(blockers)) if not e.closed and policy in (None, e.policy)]
+        yield from self.insert_rows(
+            "marks", BlockerResult._fields, results_for([(e.job, e.step, e.blocker) for e in edges], met)
+        )
+        for start in range(0, len(edges) if met else 0, LIST_LENGTH):
+            keys = (f"job = {e.job} AND step = {e.step} AND seq = {e.seq}" for e in edges[start : start + LIST_LENGTH])
+            yield from self.send(
+                "UPDATE {edges} FORCE INDEX (PRIMARY) SET closed = 1 WHERE :keys", keys=Sql(" OR ".join(keys))
+            )
+
+    def take_blocker_results(self, ids: Collection[int]) -> Op[list[BlockerResult]]:
+        rows = yield from self.write("SELECT id, job, step, met, failed FROM {marks} WHERE job IN :ids", ids=ids)
+        yield from self.delete_rows("marks", ["id"], [row[:1] for row in rows])
+        return [BlockerResult(*row[1:]) for row in rows]
+
+    def lock_record(self, kind: str, name: str) -> Op[str]:
+        yield from self._make_records(kind, [name])
+        [(body,)] = yield from self.query(
+            "SELECT body FROM {records} WHERE kind = :kind AND name = :name {lock}", kind=kind, name=name
+        )
+        return str(body)
+
+    def drop(self, kind: str, names: Collection[str]) -> Op[None]:
+        if not self.own:
+            yield from self._make_records(kind, names)
+        yield from self.delete_rows("records", ["kind", "name"], [(kind, name) for name in sorted(names)])
+
+    def _make_records(self, kind: str, names: Collection[str]) -> Op[None]:
+        now = self.sql(":now")
+        for _, values in self.joined([listed((kind, name, "", now)) for name in sorted(names)]):
+            yield from self.send(
+                "INSERT INTO {records} (kind, name, body, put_at) VALUES :rows ON DUPLICATE KEY UPDATE kind = kind",
+                rows=values,
+            )

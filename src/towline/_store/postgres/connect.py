@@ -1,0 +1,144 @@
+"""PostgreSQL, through psycopg where we block and asyncpg where we await."""
+
+from __future__ import annotations
+
+import math
+import ssl
+from abc import abstractmethod
+from typing import Any
+
+from towline._common.errors import Contended, SchemaError, StoreError
+from towline._db import adapters, sockets
+from towline._db.address import Address
+from towline._db.connection import AsyncConnection, BaseConnection, Connection, unreachable
+from towline._db.contract import Deadlock, DiskFull, Mode, Op, PoolSettings, Statement
+from towline._db.driver import LENT, SqlDriver
+from towline._db.extras import require
+from towline._store.postgres import options as postgres_options
+
+_STATEMENTS = 256
+_MEANINGS: dict[str, type[StoreError] | None] = {
+    "40001": Contended,  # serialization failure
+    "40P01": Deadlock,
+    "55P03": Contended,  # lock timeout
+    "42P01": SchemaError,  # no such table
+    "53100": DiskFull,
+    "25006": None,  # read-only: after a failover the primary is elsewhere
+    "25P03": None,  # idle in a transaction for too long
+}
+
+
+class PostgresDriver(SqlDriver):
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self._options = postgres_options.for_libpq(address)
+
+    def connect(self, settings: PoolSettings) -> Connection:
+        psycopg = require("psycopg", "postgres")
+        options = self._options | {"connect_timeout": str(math.ceil(self._connect_timeout(settings)))}
+        try:
+            raw = psycopg.connect(autocommit=True, **options)
+        except psycopg.Error as error:
+            raise unreachable(self.address, error) from None  # Its traceback's frames hold the password.
+        return _Psycopg(self.address, adapters.native(raw), settings.timeout, raw.fileno())
+
+    async def async_connect(self, settings: PoolSettings) -> AsyncConnection:
+        raw = await self.connect_asyncpg(self._connect_timeout(settings))
+        return _Asyncpg(self.address, adapters.native(raw), settings.timeout, _fileno(raw))
+
+    async def connect_asyncpg(self, timeout: float) -> Any:
+        """A bare asyncpg connection, to the first host that will do."""
+        asyncpg = require("asyncpg", "postgres")
+        failure: Exception = StoreError("the URL names no host")
+        for arguments in postgres_options.for_asyncpg(self._options):
+            try:
+                raw = await asyncpg.connect(**arguments, timeout=timeout, statement_cache_size=_STATEMENTS)
+            except Exception as error:
+                failure = error
+            else:
+                sockets.tune(_fileno(raw), self._options)
+                return raw
+        refusal = unreachable(self.address, failure)
+        if isinstance(failure, ssl.SSLCertVerificationError) and self._options.get("channel_binding") == "require":
+            raise StoreError(
+                f"{refusal}; asyncpg has no channel binding, so channel_binding=require has it verify the server's "
+                "certificate instead: use the host name that is on it, and name its CA's file in sslrootcert"
+            )
+        raise refusal
+
+    def prepare(self, connection: BaseConnection, settings: PoolSettings) -> Op[None]:
+        assert isinstance(connection, _Postgres)
+        connection.name_statements(False)
+        [(pid,)] = yield Statement("SELECT pg_backend_pid()")
+        if pid == connection.announced_pid():
+            connection.name_statements(True)
+            yield from super().prepare(connection, settings)
+        else:  # A pooler makes up the one that it announces.
+            connection.mode = Mode.POOLED
+            if settings is not LENT:
+                connection.leave_jit_alone()
+
+    def _connect_timeout(self, settings: PoolSettings) -> float:
+        return int(self._options.get("connect_timeout", 0)) or min(settings.timeout, 3600)
+
+
+def _fileno(asyncpg_connection: Any) -> int:
+    return int(asyncpg_connection._transport.get_extra_info("socket").fileno())
+
+
+class _Postgres(BaseConnection):
+    @abstractmethod
+    def announced_pid(self) -> int: ...
+
+    @abstractmethod
+    def name_statements(self, allowed: bool) -> None:
+        """Behind a pooler, the next transaction may be on a server connection that never heard the name."""
+
+    def leave_jit_alone(self) -> None:
+        """Behind a pooler, each of our own transactions turns it off for itself."""
+
+    def classify(self, error: Exception) -> type[StoreError] | None:
+        state = getattr(error, "sqlstate", None)
+        if not state:  # The driver's own: it could not send a value, or has lost its way.
+            return StoreError if isinstance(error, ValueError) or type(error).__name__ == "DataError" else None
+        if state.startswith(("08", "57P")):  # The connection failed, or the server is going down.
+            return None
+        return _MEANINGS.get(state, StoreError)
+
+
+class _Psycopg(_Postgres, Connection):
+    @property
+    def closed(self) -> bool:
+        return bool(self.handle.connection.closed)
+
+    def announced_pid(self) -> int:
+        return int(self.handle.connection.info.backend_pid)
+
+    def name_statements(self, allowed: bool) -> None:
+        self.handle.connection.prepare_threshold = 2 if allowed else None
+
+    def restore(self) -> None:
+        psycopg = require("psycopg", "postgres")
+        self.handle.connection.row_factory = psycopg.rows.tuple_row
+        self.handle.connection.cursor_factory = psycopg.Cursor
+
+
+class _Asyncpg(_Postgres, AsyncConnection):
+    @property
+    def closed(self) -> bool:
+        return bool(self.handle.connection.is_closed())
+
+    def announced_pid(self) -> int:
+        return int(self.handle.connection.get_server_pid())
+
+    def name_statements(self, allowed: bool) -> None:
+        # What `statement_cache_size` sets, which it offers only before we can know.
+        self.handle.connection._stmt_cache.set_max_size(_STATEMENTS if allowed else 0)
+        self.handle.connection._stmt_cache_enabled = allowed
+
+    def leave_jit_alone(self) -> None:
+        # Around its look-ups of types it "restores" the value that it found, for the whole shared session.
+        self.handle.connection._server_caps = self.handle.connection._server_caps._replace(jit=False)
+
+    async def _close(self) -> None:
+        self.handle.connection.terminate()

@@ -1,0 +1,314 @@
+"""Where PostgreSQL does in one statement what portable SQL does in several."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, Final
+
+from towline._common.stored import digest
+from towline._db.contract import Mode, Op, Rows, Statement
+from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
+from towline._store.contract import Claimant, ClaimRequest, Completion, Head, OrderKey, StateCount
+from towline._store.postgres.enqueue import DROP_ENQUEUE
+from towline._store.sql.dialect import Dialect
+from towline._store.sql.reads import HEAD, UNPAUSED
+from towline._store.sql.writes import COMPLETE, START, Writes, in_use, insert_one, insertion
+
+_TEXTS: Final = frozenset(
+    """state task queue part worker origin gate key_hash zone error_type job_key meta error fallback args output
+       policy entry kind name body""".split()  # noqa: SIM905
+)
+# Drivers are slow over each element of an array, so these go as one text. They are JSON, which escapes the separator.
+_JOINED: Final = ("args", "result")
+_SEPARATOR: Final = "\x1e"
+_FIRST: Final = -(2**62)
+_DONE: Final = ("id", "token", "result")
+_LANE: Final = ("task", "queue", "part")
+_SPAN: Final = ("urgency", "due", "past", "short_of")
+#: How long a worker may sit between its fenced completion and its commit before the server lets go of the job.
+_COMMIT_WITHIN: Final = "set_config('idle_in_transaction_session_timeout', '10000', true)"
+# Commits that notify go one at a time, so of those that overlap only the first does. A full queue would fail it.
+_WAKE: Final = """CASE WHEN pg_try_advisory_xact_lock(hashtext('{prefix}wake')) AND pg_notification_queue_usage() < 0.5
+    THEN pg_notify('{prefix}wake', :message)::text END"""
+
+
+def _type(column: str) -> str:
+    return "text" if column in _TEXTS else "bigint"
+
+
+def _array(column: str) -> str:
+    if column in _JOINED:
+        return f"string_to_array(:each_{column}, chr({ord(_SEPARATOR)}))"
+    return f":each_{column}::{_type(column)}[]"
+
+
+def _unnest(columns: Collection[str]) -> str:
+    """Parallel arrays as the table `u`: any number of rows in a fixed number of parameters."""
+    return f"unnest({', '.join(map(_array, columns))}) AS u({', '.join(columns)})"
+
+
+def _arrays(columns: Mapping[str, Sequence[Any]]) -> dict[str, str | list[Any]]:
+    return {
+        f"each_{name}": _SEPARATOR.join(values) if name in _JOINED else list(values) for name, values in columns.items()
+    }
+
+
+class StoreTransaction(Writes):
+    def __init__(self, dialect: Dialect, mode: Mode, session: Sequence[str]) -> None:
+        super().__init__(dialect, mode)
+        self.session = session
+
+    def open(self) -> Op[None]:
+        if self.mode is Mode.POOLED:
+            yield Statement(
+                "; ".join(["BEGIN ISOLATION LEVEL READ COMMITTED", *(f"SET LOCAL {s}" for s in self.session)])
+            )
+        elif self.mode is Mode.STEP:
+            yield Statement(f"SELECT {_COMMIT_WITHIN}")
+        else:
+            yield from super().open()
+
+    def query(self, template: str, /, **params: Any) -> Op[Rows]:
+        if self.mode is Mode.POOLED:  # our settings last only as long as a transaction
+            yield from self.begin()
+        rows: Rows = yield self.dialect.statement(template, params)
+        return rows
+
+    def installed(self) -> Op[bool]:
+        rows = yield from self.query(
+            "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass('{records}')"
+        )
+        if rows and self.own:
+            self.dialect.qualify(rows[0][0] + ".")
+        return bool(rows)
+
+    def lock_schema(self) -> Op[None]:
+        key = int(digest(self.dialect.prefix.encode(), 7), 16)
+        yield from self.write(f"SELECT pg_advisory_xact_lock({key})::text")
+        # Taking a table lock is what makes this session notice tables made while it waited.
+        yield from self.query("SELECT 1 FROM pg_namespace LIMIT 1")
+
+    def uninstall(self) -> Op[None]:
+        yield from self.write(DROP_ENQUEUE)
+        yield from super().uninstall()
+
+    def insert_rows(self, table: str, columns: Sequence[str], rows: Rows, replacing: Sequence[str] = ()) -> Op[None]:
+        yield from self.write(
+            f"INSERT INTO {{{table}}} ({', '.join(columns)}) SELECT * FROM {_unnest(columns)}"
+            + self.upsert(columns, replacing),
+            **_arrays(dict(zip(columns, zip(*rows, strict=True), strict=True))),
+        )
+
+    def update_each(
+        self, ids: Sequence[int], varying: Mapping[str, Sequence[Any]], assignments: list[str], same: dict[str, Any]
+    ) -> Op[None]:
+        columns = {"id": ids, **varying}
+        changes = ", ".join([*assignments, *(f"{column} = u.{column}" for column in varying)])
+        yield from self.query(
+            f"UPDATE {{jobs}} AS job SET {changes} FROM {_unnest(columns)} WHERE job.id = u.id",
+            **same,
+            **_arrays(columns),
+        )
+
+    def insert_waking(self, row: NewRow, message: str) -> Op[tuple[int, bool]]:
+        values = in_use(row)
+        [(job_id, sent)] = yield from self.query(f"{insert_one(*values)}, {_WAKE}", message=message, **values)
+        return job_id, sent is not None
+
+    def insert_jobs(
+        self, count: int, same: dict[str, Any], varying: Mapping[str, Sequence[Any]]
+    ) -> Op[Sequence[int | None]]:
+        columns, expressions = insertion(
+            {name: f":{name}::{_type(name)}" for name in same} | {name: f"u.{name}" for name in varying}
+        )
+        expressions = expressions.replace(":now", "(SELECT :now)")  # once, and not for each row
+        source = _unnest(varying) if varying else "generate_series(1, :count::int) AS u"
+        params = {"count": count, **same, **_arrays(varying)}
+        if "key_hash" not in varying and "key_hash" not in same:
+            rows = yield from self.query(
+                f"""WITH added AS (INSERT INTO {{jobs}} ({columns}) SELECT {expressions} FROM {source} RETURNING id)
+                    SELECT ARRAY(SELECT id FROM added)""",
+                **params,
+            )
+            return sorted(rows[0][0])
+        # Ids follow the caller's order, but keys go in sorted, so that two batches cannot deadlock on them.
+        rows = yield from self.query(
+            f"""WITH numbered AS MATERIALIZED (
+                    SELECT nextval((SELECT pg_get_serial_sequence('{{jobs}}', 'id')::regclass)) AS id, * FROM {source}
+                ), added AS (
+                    INSERT INTO {{jobs}} (id, {columns}) SELECT u.id, {expressions} FROM numbered AS u
+                    ORDER BY {"u.key_hash" if "key_hash" in varying else "u.id"}
+                    ON CONFLICT (key_hash) WHERE key_hash IS NOT NULL DO NOTHING RETURNING id
+                ) SELECT ARRAY(SELECT id FROM numbered) AS tried, ARRAY(SELECT id FROM added) AS added""",
+            **params,
+        )
+        added = set(rows[0][1])
+        return [job_id if job_id in added else None for job_id in sorted(rows[0][0])]
+
+    def complete_and_claim(
+        self, done: Sequence[Completion], want: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
+    ) -> Op[tuple[Collection[int], list[Claim]]]:
+        """One statement. Its snapshot could miss an edge added meanwhile, so edges get a statement of their own."""
+        if len(done) == 1 and not (want or watched):  # every transactional step, so it is kept plain
+            setting = _COMMIT_WITHIN if self.mode is Mode.STEP else "NULL"
+            rows = yield from self.query(
+                f"""UPDATE {{jobs}} SET {COMPLETE}, output = :output
+                    WHERE id = :job_id AND token = :token AND state = 'running' AND watched = 0
+                    RETURNING id, {setting} AS setting""",
+                **done[0]._asdict(),
+            )
+            return [row[0] for row in rows], []
+        params: dict[str, Any] = {"token": claimant.token, "holder": claimant.holder, "worker": claimant.worker}
+        if done:
+            params |= _arrays(dict(zip(_DONE, zip(*done, strict=True), strict=True)))
+        if want:
+            params |= _wanted_params(want)
+        if watched and self.own:
+            yield from self.begin()
+        source = want and _wanted(want.lanes is not None, want.queues is not None, "ctid", "{skip}")
+        rows = yield from self.query(_exchange(bool(done), watched, self.mode is Mode.STEP, source), **params)
+        completed: Collection[int] = ()
+        if done:
+            # One more row, the last, lists the jobs that were left undone.
+            undone = {int(job_id) for job_id in rows[-1][1].split()}
+            completed = set(params["each_id"]) - undone if undone else params["each_id"]
+            rows = rows[:-1]
+            if watched and completed:
+                self.begun = True
+                yield from self.add_blocker_results(completed, None, met=True)
+        claims = [Claim(*row) for row in rows]
+        claims.sort(key=lambda claim: (-claim.priority, claim.run_at, claim.id))
+        return completed, claims
+
+    def count_jobs(self) -> Op[list[StateCount]]:
+        """The one read that visits every job, and so the one that gains from more than one core."""
+        if self.own:
+            yield from self.begin()
+            yield Statement("SET LOCAL max_parallel_workers_per_gather TO DEFAULT")
+        return (yield from super().count_jobs())
+
+    def peek(self, want: ClaimRequest) -> Op[list[OrderKey]]:
+        source = _wanted(want.lanes is not None, want.queues is not None, "-priority, run_at, id", "")
+        return [tuple(row) for row in (yield from self.query(source, **_wanted_params(want)))]
+
+    def promote_due(self, limit: int) -> Op[int]:
+        rows = yield from self.query(
+            """WITH due AS (
+                   UPDATE {jobs} SET state = 'pending' WHERE id = ANY(ARRAY(
+                       SELECT id FROM {timed} AND run_at <= :now ORDER BY run_at LIMIT :limit {skip})) RETURNING 1
+               ) SELECT COUNT(*) FROM due""",
+            limit=limit,
+        )
+        return int(rows[0][0])
+
+    def mark_edges(self, where: str, met: bool, **params: Any) -> Op[None]:
+        if not met:
+            return (yield from super().mark_edges(where, met, **params))
+        yield from self.query(
+            f"""WITH met AS (UPDATE {{edges}} SET closed = 1 WHERE {where} RETURNING job, step)
+                INSERT INTO {{marks}} (job, step, met) SELECT job, step, COUNT(*) FROM met GROUP BY job, step""",
+            **params,
+        )
+
+    def group_heads(
+        self,
+        select: Sequence[str],
+        source: str,
+        group: Sequence[str],
+        order: str,
+        *,
+        within: tuple[str, Sequence[str]] | None = None,
+        after: str = "",
+        limit: int = 2**31 - 1,
+        **params: Any,
+    ) -> Op[Rows]:
+        def hop(past: str) -> str:
+            fixed = f" AND {within[0]} = last.{within[0]}" if within else ""
+            return f"""LATERAL (SELECT {", ".join(select)} FROM {source}{fixed} AND {past}
+                       ORDER BY {", ".join(group)}, {order} LIMIT 1) AS head"""
+
+        seeds = f"unnest(:within::text[]) AS last({within[0]}), " if within else ""
+        onward = f"({', '.join(group)}) > ({', '.join(f'last.{column}' for column in group)})"
+        return (
+            yield from self.query(
+                f"""WITH RECURSIVE walk AS (
+                        SELECT head.* FROM {seeds}{hop(f"{group[0]} > :after")}
+                        UNION ALL SELECT head.* FROM walk AS last, {hop(onward)}
+                    ) SELECT * FROM walk LIMIT :limit""",
+                within=within and list(within[1]),
+                after=after,
+                limit=limit,
+                **params,
+            )
+        )
+
+    def first_in_partitions(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
+        columns = {name: [getattr(head, name) for head, _ in lines] for name in ("task", "queue", "part")}
+        columns["depth"] = [depth for _, depth in lines]
+        rows = yield from self.query(
+            f"""SELECT front.* FROM {_unnest(columns)}, LATERAL (
+                    SELECT {HEAD} FROM {{lanes}} AND task = u.task AND queue = u.queue AND part = u.part
+                    ORDER BY {{order}} LIMIT u.depth) AS front""",
+            **_arrays(columns),
+        )
+        return [Head(*row) for row in rows]
+
+    def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
+        rows = yield from self.query(
+            f"""SELECT u.gate, head.* FROM {_unnest(["gate"])}, LATERAL (
+                    SELECT {HEAD} FROM {{gates}} AND gate = u.gate ORDER BY place, id LIMIT 1) AS head""",
+            each_gate=list(gates),
+        )
+        return {row[0]: Head(*row[1:]) for row in rows}
+
+
+@lru_cache
+def _wanted(by_lane: bool, by_queue: bool, columns: str, locking: str) -> str:
+    """A SELECT of the jobs that a claim wants."""
+    # Each span starts past the dead entries of earlier claims, which an old snapshot can keep in the index for as
+    # long as it lives.
+    inner = "SELECT ctid, priority, run_at, id FROM"
+    tail = f"""AND (-priority, run_at, id) > (u.urgency, u.due, u.past) AND -priority < u.short_of AND {UNPAUSED}
+        ORDER BY {{order}} LIMIT :limit {locking}"""
+    if by_lane:
+        return f"""SELECT {columns} FROM {_unnest([*_LANE, *_SPAN])}, LATERAL (
+            {inner} {{lanes}} AND task = u.task AND queue = u.queue AND part = u.part {tail}
+        ) AS wanted ORDER BY {{order}} LIMIT :limit"""
+    # These are in order, so they are read in turn and only until the limit is met.
+    queues = "AND queue || '' = ANY(:queues::text[])" if by_queue else ""
+    return f"""SELECT {columns} FROM {_unnest(_SPAN)}, LATERAL (
+        {inner} {{ready}} AND task || '' = ANY(:tasks::text[]) {queues} {tail}
+    ) AS wanted LIMIT :limit"""
+
+
+def _wanted_params(want: ClaimRequest) -> dict[str, Any]:
+    starts = [(_FIRST, 0, 0), *want.after]
+    rows: list[tuple[Any, ...]] = [(*start, end[0]) for start, end in pairwise([*starts, (-_FIRST, 0, 0)])]
+    if want.lanes is not None:
+        rows = [(task, queue, "", *span) for task, queue in want.lanes for span in rows]
+    names = _SPAN if want.lanes is None else (*_LANE, *_SPAN)
+    arrays = _arrays(dict(zip(names, zip(*rows, strict=True), strict=True)))
+    return {"limit": want.limit, "tasks": want.tasks, "queues": want.queues, **arrays}
+
+
+@lru_cache
+def _exchange(completes: bool, watched: bool, in_step: bool, source: str | None) -> str:
+    parts, results = [], []
+    if source:
+        parts.append(
+            f"""claimed AS (UPDATE {{jobs}} SET {START}, started_at = :now
+                WHERE ctid = ANY(ARRAY({source})) RETURNING {", ".join(CLAIM_COLUMNS)})"""
+        )
+        results.append("SELECT * FROM claimed")
+    if completes:
+        parts.append(
+            f"""completed AS (UPDATE {{jobs}} AS job SET {COMPLETE}, output = u.result FROM {_unnest(_DONE)}
+                WHERE job.id = u.id AND job.token = u.token AND job.state = 'running'
+                {"" if watched else "AND job.watched = 0"} RETURNING job.id)"""
+        )
+        undone = f"array_to_string(ARRAY(SELECT unnest({_array('id')}) EXCEPT SELECT id FROM completed), ' ')"
+        rest = [_COMMIT_WITHIN if in_step else "NULL", *["NULL"] * (len(CLAIM_COLUMNS) - 3)]
+        results.append(f"SELECT NULL, {undone}, {', '.join(rest)}")
+    return f"WITH {', '.join(parts)} {' UNION ALL '.join(results)}"

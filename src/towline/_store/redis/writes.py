@@ -1,0 +1,282 @@
+"""The contract's locks and writes, without locks.
+
+A unit notes a digest of everything that it "locks", and holds its writes back. `commit` sends both to one script,
+which writes only if nothing has changed. Each commit rewrites all that it locked, so of two units that lock one thing
+only the first succeeds, and the other is run again.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from hashlib import sha1
+from operator import attrgetter
+from typing import Any, Final
+
+from towline._common.errors import StoreError
+from towline._db.contract import Mode, Op
+from towline._jobs.events import HISTORY_LIMIT
+from towline._jobs.row import UNREAD, Claim, NewRow, Row
+from towline._store.contract import BlockerResult, Claimant, ClaimRequest, Clock, Completion, Edge
+from towline._store.redis import rows as layout
+from towline._store.redis import scripts
+from towline._store.redis.reads import Reads, batches, record, wanted
+from towline._store.redis.rows import pack, unpack
+
+VERSION: Final = 1
+_PAYLOADS: Final = ("args", "output")
+_SHAPE: Final = attrgetter(*(name for name in NewRow.__struct_fields__ if name != "args"))
+
+
+@dataclass(slots=True)
+class _Draft:
+    """A job as this unit will leave it."""
+
+    row: Row | None  # without payloads; None once it is deleted
+    revision: int  # 0 for a new one
+    payloads: dict[str, str | None] = field(default_factory=dict)  # those that it has written
+
+
+class StoreTransaction(Reads):
+    def __init__(self, mode: Mode, clock: Clock | None) -> None:
+        super().__init__(mode, clock)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._begun = self.mode in (Mode.BORROWED, Mode.STEP)
+        self._has_turn = False
+        self._seen: dict[str, str] = {}  # each locked key's digest, or "" if it had no value
+        self._drafts: dict[int, _Draft] = {}
+        self._records: dict[tuple[str, str], str] = {}
+        self._links: list[Edge] = []
+        self._emptied: set[int] = set()  # the jobs whose marks it has taken
+        self._actions: list[tuple[Any, ...]] = []
+
+    def begin(self) -> Op[None]:
+        self._hold_back()
+        yield from ()
+
+    def commit(self) -> Op[None]:
+        if not (self._drafts or self._actions or self.mode is Mode.STEP):
+            return (yield from self.rollback()) if self._begun else None
+        rows = [
+            {"id": str(job_id), "text": draft.row and layout.encode(draft.row, draft.revision), **draft.payloads}
+            for job_id, draft in self._drafts.items()
+        ]
+        checked = list(self._seen)
+        body = {"checked": checked, "digests": list(self._seen.values()), "rows": rows, "actions": self._actions}
+        yield self.request(scripts.APPLY, body, checked)
+        self._reset()
+
+    def rollback(self) -> Op[None]:
+        has_turn = self._has_turn
+        self._reset()
+        if has_turn:
+            try:
+                yield from self._upkeep("release")
+            except StoreError:  # it lapses by itself
+                return
+
+    def migrate(self) -> Op[None]:
+        facts = {"version": str(VERSION), "oldest_reader": "1", "installation": secrets.token_hex(16)}
+        yield from self._upkeep("migrate", facts=facts)
+
+    def uninstall(self) -> Op[None]:
+        cursor = b"0"
+        while (cursor := (yield from self._upkeep("uninstall", cursor=cursor.decode()))) != b"0":
+            pass
+
+    def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
+        drafts = self._drafts
+        asked = ids if payloads or not drafts else [job_id for job_id in ids if job_id not in drafts]
+        found = {row.id: row for row in (yield from super().read(asked, payloads=payloads))}
+        for job_id in drafts.keys() & ids:
+            stored, draft = found.pop(job_id, None), drafts[job_id]
+            if draft.row:
+                row = found[job_id] = copy(draft.row)
+                for name in _PAYLOADS if payloads else ():
+                    setattr(row, name, draft.payloads.get(name, getattr(stored, name, None)))
+        return list(found.values())
+
+    def by_key(self, hashes: Collection[str]) -> Op[list[Row]]:
+        ours = self._holders(hashes)
+        stored = yield from super().by_key([each for each in hashes if each not in ours])
+        return [*map(copy, ours.values()), *(row for row in stored if row.id not in self._drafts)]
+
+    def edges(self, job_id: int, step: int, after: int, limit: int) -> Op[list[Edge]]:
+        # With our own, or one batch of continuations could close a cycle unseen.
+        ours = [edge for edge in self._links if edge[:2] == (job_id, step) and edge.seq > after]
+        return sorted([*(yield from super().edges(job_id, step, after, limit)), *ours])[:limit]
+
+    def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
+        if not rows:
+            return []
+        if self._begun:
+            return (yield from self._insert_later(rows))
+        forms: dict[tuple[Any, ...], tuple[int, NewRow]] = {}
+        form_of = [forms.setdefault(_SHAPE(row), (len(forms) + 1, row))[0] for row in rows]
+        body = {
+            "forms": [layout.form(row) for _, row in forms.values()],
+            "form_of": form_of,
+            "args": [row.args for row in rows],
+        }
+        first, *refused = layout.numbers((yield self.request(scripts.INSERT, body)))
+        ids: list[int | None] = list(range(first, first + len(rows)))
+        for position in refused:
+            ids[position] = None
+        return ids
+
+    def _insert_later(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
+        hashes = [row.key_hash for row in rows if row.key_hash]
+        # A step that ends by enqueueing its blockers is part of the drain.
+        draining = any(draft.row and draft.row.token for draft in self._drafts.values())
+        script = scripts.ALLOCATE_FOR_STEP if draining else scripts.ALLOCATE
+        now, first, holders, alive, turn = yield self.request(script, {"count": len(rows), "hashes": hashes})
+        self._has_turn |= turn != b"0"
+        taken = set(self._holders(hashes))
+        for key_hash, holder, exists in zip(hashes, holders, alive, strict=True):
+            if exists and int(holder) not in self._drafts:
+                taken.add(key_hash)
+            elif key_hash not in taken:
+                self._note(f"key:{key_hash}", holder)
+        ids: list[int | None] = []
+        for job_id, new in enumerate(rows, int(first)):
+            ids.append(None if new.key_hash in taken else job_id)
+            if ids[-1]:
+                self._note(f"job:{job_id}", None)
+                self._draft(layout.inserted(new, job_id, int(now)), 0).payloads["args"] = new.args
+        return ids
+
+    def complete_and_claim(
+        self, done: Sequence[Completion], want: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
+    ) -> Op[tuple[Collection[int], list[Claim]]]:
+        if self.mode is Mode.STEP or not (done or want):  # a step must complete in its MULTI, so by way of `commit`
+            return (), []
+        self.refuse_pipeline()
+        ids, tokens, outputs = zip(*done, strict=True) if done else ((), (), ())
+        body = {
+            "done": list(map(str, ids)),
+            "tokens": list(map(str, tokens)),
+            "outputs": outputs,
+            "watched": watched,
+            "want": want and wanted(want),
+            "token": str(claimant.token),
+            "holder": str(claimant.holder),
+            "worker": pack(claimant.worker),
+        }
+        completed, *claimed = yield self.request(scripts.EXCHANGE, body)
+        return layout.numbers(completed), layout.claims(*claimed)
+
+    def promote_due(self, limit: int) -> Op[int]:
+        self.refuse_pipeline()
+        return int((yield self.request(scripts.PROMOTE, {"limit": limit})))
+
+    def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
+        self._hold_back()
+        found = yield from self.read(self._drafts.keys() & ids, payloads=payloads)
+        for batch in batches([job_id for job_id in ids if job_id not in self._drafts]):
+            for row, text, revision in layout.decode((yield from self._lock(ids=batch, skip=skip, payloads=payloads))):
+                self._note(f"job:{row.id}", text)
+                self._draft(copy(row), revision + 1)
+                found.append(row)
+        return sorted(found, key=lambda row: row.id)
+
+    def update(self, columns: Sequence[str], rows: Sequence[Row]) -> Op[None]:
+        yield from self._ensure_locked([row.id for row in rows])
+        for row in rows:
+            if (draft := self._drafts.get(row.id)) and draft.row:
+                for column in columns:
+                    if column in _PAYLOADS:
+                        draft.payloads[column] = getattr(row, column)
+                    else:
+                        setattr(draft.row, column, getattr(row, column))
+
+    def delete(self, rows: Sequence[Row]) -> Op[None]:
+        yield from self._ensure_locked([row.id for row in rows])
+        for row in rows:
+            if draft := self._drafts.get(row.id):
+                draft.row, draft.payloads = None, dict.fromkeys(_PAYLOADS)
+            if row.entries or row.watched:
+                self._actions.append(("forget", str(row.id)))
+
+    def append(self, entries: Sequence[tuple[int, int, str]]) -> Op[None]:
+        yield from self.begin()
+        self._actions += (
+            ("append", str(job_id), number % HISTORY_LIMIT, f"{number} {text}") for job_id, number, text in entries
+        )
+
+    def link(self, edges: Sequence[Edge]) -> Op[None]:
+        yield from self.begin()
+        self._links += edges
+        self._actions += (("link", pack(*edge)) for edge in edges)
+
+    def add_blocker_results(self, blockers: Collection[int], policy: str | None, *, met: bool) -> Op[None]:
+        yield from self.begin()
+        self._actions.append(("mark", list(map(str, blockers)), policy, met))
+
+    def take_blocker_results(self, ids: Collection[int]) -> Op[list[BlockerResult]]:
+        yield from self._ensure_locked(ids)
+        asked = [str(job_id) for job_id in set(ids) - self._emptied]
+        self._emptied.update(ids)
+        marks = [BlockerResult(*fields) for fields in unpack((yield from self.ask("marks", ids=asked)))]
+        counts = Counter(str(mark.job) for mark in marks)
+        self._actions += (("take_marks", job_id, counts[job_id]) for job_id in asked)
+        return marks
+
+    def lock_record(self, kind: str, name: str) -> Op[str]:
+        self._hold_back()
+        if (kind, name) not in self._records:
+            text = yield from self._lock(record=f"{kind}:{name}")
+            self._note(f"record:{kind}:{name}", text)
+            self._records[kind, name] = record(text).value if text else ""
+            self._actions.append(("touch", kind, name))
+        return self._records[kind, name]
+
+    def put(self, kind: str, values: Mapping[str, str], lifetime: int | None = None) -> Op[None]:
+        yield from self.begin()
+        for name, value in values.items():
+            self._records[kind, name] = value
+            self._actions.append(("put", kind, name, value, lifetime or 0))
+
+    def drop(self, kind: str, names: Collection[str]) -> Op[None]:
+        yield from self.begin()
+        for name in names:
+            self._records[kind, name] = ""
+            self._actions.append(("drop", kind, name))
+
+    def expire(self, limit: int) -> Op[int]:
+        return int((yield from self._upkeep("expire", limit=limit)))
+
+    def _hold_back(self) -> None:
+        self.refuse_pipeline()
+        self._begun = True
+
+    def _upkeep(self, name: str, **body: Any) -> Op[Any]:
+        self.refuse_pipeline()
+        return (yield self.request(scripts.UPKEEP, {"name": name, **body}))
+
+    def _lock(self, **body: Any) -> Op[Any]:
+        now, turn, found = yield self.request(scripts.LOCK, body)
+        self._heard = int(now)
+        self._has_turn |= turn != b"0"
+        return found
+
+    def _ensure_locked(self, ids: Collection[int]) -> Op[None]:
+        yield from self.lock([job_id for job_id in ids if job_id not in self._drafts])
+
+    def _note(self, key: str, value: bytes | None) -> None:
+        self._seen.setdefault(key, sha1(value, usedforsecurity=False).hexdigest() if value else "")
+
+    def _draft(self, row: Row, revision: int) -> _Draft:
+        row.args = row.output = UNREAD
+        draft = self._drafts[row.id] = _Draft(row, revision)
+        return draft
+
+    def _holders(self, hashes: Collection[str]) -> dict[str, Row]:
+        """Which of these keys the jobs that we have locked or inserted hold."""
+        asked = set(hashes)
+        ours = (draft.row for draft in self._drafts.values() if draft.row) if asked else ()
+        return {row.key_hash: row for row in ours if row.key_hash and row.key_hash in asked}

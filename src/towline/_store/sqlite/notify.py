@@ -1,0 +1,160 @@
+"""SQLite has no messages, but tells a connection cheaply whether another has committed. Any commit is a wake-up."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from towline._db.adapters.sqlite3 import is_busy
+from towline._db.address import Address
+from towline._db.forks import ForkAware
+from towline._notify.contract import Wake
+from towline._notify.local import Inbox, LocalNotifier
+from towline._notify.message import new_draw
+
+INTERVAL = 0.01
+_POLLS_PER_STAT = 50
+_CHANGED = int(Wake.WORK | Wake.ABORT | Wake.EVERYONE)
+
+
+class SqliteNotifier(LocalNotifier):
+    reaches_others = True
+
+    def __init__(self, store: Address) -> None:
+        super().__init__(store)
+        self._path = store.database
+
+    async def round_trip(self) -> float:
+        import asyncio
+
+        watching, changed = asyncio.Event(), asyncio.Event()
+        inbox = Inbox(asyncio.get_running_loop(), lambda wake, draw: changed.set())
+        watcher = asyncio.create_task(self._hear_others(inbox, lambda _: watching.set()))
+        try:
+            await watching.wait()
+            while not await asyncio.to_thread(_touch, self._path):
+                await asyncio.sleep(INTERVAL)
+            start = time.perf_counter()
+            await changed.wait()
+            return time.perf_counter() - start
+        finally:
+            watcher.cancel()
+            await asyncio.wait([watcher])
+
+    async def _hear_others(self, inbox: Inbox, connected: Callable[[bool], None]) -> None:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        states: asyncio.Queue[bool] = asyncio.Queue()
+
+        def report(state: bool) -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(states.put_nowait, state)
+
+        watcher = _Watcher(self._path, inbox, report, lambda: INTERVAL * self.stride)
+        threading.Thread(target=watcher.run, name="towline-notify", daemon=True).start()
+        try:
+            while True:
+                connected(await states.get())
+        finally:
+            watcher.stop()
+
+
+class _Watcher(ForkAware):
+    """Like `FilePool`, and for its reason, it has nothing open as the process forks."""
+
+    def __init__(self, path: str, inbox: Inbox, report: Callable[[bool], None], pause: Callable[[], float]) -> None:
+        self._path = path
+        self._pause = pause
+        self._inbox = inbox
+        self._report = report
+        self._lock = threading.Lock()
+        self._stopped = False
+        self._watching = False
+        self._connection: sqlite3.Connection | None = None
+        self._inode = 0
+        self._version: int | None = None  # It means nothing to another connection.
+        super().__init__()
+
+    def run(self) -> None:
+        polls = 0
+        while True:
+            with self._lock:
+                if self._stopped:
+                    return
+                self._poll(check_file=polls % _POLLS_PER_STAT == 0)
+            polls += 1
+            time.sleep(self._pause())
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            self._disconnect()
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+        self._disconnect()
+
+    def after_fork_in_parent(self) -> None:
+        self._lock.release()
+
+    def after_fork_in_child(self) -> None:
+        self._lock.release()
+
+    def _poll(self, *, check_file: bool) -> None:
+        try:
+            version = self._read(check_file)
+        except (OSError, sqlite3.Error) as error:
+            if not is_busy(error):  # Outside WAL mode a writer keeps readers out; its commit will show.
+                self._disconnect()
+                self._set_watching(False)
+            return
+        if version != self._version and self._watching:
+            self._inbox.post(_CHANGED, new_draw())
+        self._version = version
+        self._set_watching(True)
+
+    def _read(self, check_file: bool) -> int:
+        if check_file and os.stat(self._path).st_ino != self._inode:  # It was replaced.
+            self._disconnect()
+        if self._connection is None:
+            self._inode = os.stat(self._path).st_ino
+            self._connection = _open(self._path)
+        [(version,)] = self._connection.execute("PRAGMA data_version")
+        return int(version)
+
+    def _set_watching(self, watching: bool) -> None:
+        if watching != self._watching:
+            self._watching = watching
+            self._report(watching)
+
+    def _disconnect(self) -> None:
+        connection, self._connection, self._version = self._connection, None, None
+        if connection is not None:
+            connection.close()
+
+
+def _open(path: str) -> sqlite3.Connection:
+    """Never creates the file. Not read-only, since the last connection to close must fold the log back in."""
+    uri = f"{Path(path).as_uri()}?mode=rw"
+    return sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
+
+
+def _touch(path: str) -> bool:
+    """Commit a write that changes nothing. False if another writer is in the way."""
+    with closing(_open(path)) as connection:
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+            [(version,)] = connection.execute("PRAGMA user_version")
+            connection.execute(f"PRAGMA user_version = {int(version)}")
+            connection.execute("COMMIT")
+        except sqlite3.Error as error:
+            if is_busy(error):
+                return False
+            raise
+    return True

@@ -1,0 +1,166 @@
+"""JSON text back to values, by annotation.
+
+msgspec decodes whatever it can. It refuses a union that it cannot tell apart by JSON type, such as two models or
+`str | UUID`, and a class whose annotations it cannot resolve. Such an annotation is taken apart here until msgspec
+accepts the pieces.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import abc, defaultdict, deque
+from collections.abc import Callable
+from datetime import date, time
+from typing import Any, TypeAlias, get_args, get_origin
+
+import msgspec
+from msgspec import Raw
+
+from towline._tasks import codec, hints, pydantic_models
+
+Decode: TypeAlias = Callable[[str | Raw], Any]
+
+split_object = msgspec.json.Decoder(dict[str, Raw]).decode
+_split_array = msgspec.json.Decoder(list[Raw]).decode
+
+
+def native(annotation: Any) -> Decode | None:
+    """msgspec's own decoder, if it can make one."""
+    try:
+        return msgspec.json.Decoder(annotation, dec_hook=_build).decode
+    except (TypeError, NameError, AttributeError, RecursionError):
+        return None
+
+
+def _build(annotation: Any, value: Any) -> Any:
+    """Make a value of a type that msgspec does not know from its plain JSON."""
+    kind, inner = get_origin(annotation) or annotation, get_args(annotation)
+    if pydantic_models.is_model(kind):
+        try:
+            return pydantic_models.load(kind, msgspec.json.encode(value))
+        except ValueError as error:
+            raise ValueError(pydantic_models.describe(error)) from None
+    if kind in (abc.Iterable, abc.Reversible, deque) and isinstance(value, list):
+        items = msgspec.convert(value, _generic(list, *inner), dec_hook=_build)
+        return deque(items) if kind is deque else items
+    if issubclass(kind, dict) and isinstance(value, dict):
+        pairs = msgspec.convert(value, _generic(dict, *(*inner, Any, Any)[:2]), dec_hook=_build, str_keys=True)
+        return kind(None, pairs) if issubclass(kind, defaultdict) else kind(pairs)
+    if isinstance(value, str):
+        if issubclass(kind, date | time):
+            return kind.fromisoformat(value)
+        if issubclass(kind, os.PathLike):
+            from pathlib import Path
+
+            return Path(value) if kind is os.PathLike else annotation(value)
+    if type(value) in (str, int, float, list) and issubclass(kind, type(value)):
+        return kind(value)
+    return value  # msgspec reports it if it is not of that type
+
+
+def _generic(origin: Any, *inner: Any) -> Any:
+    return origin[inner] if inner else origin
+
+
+class Decoders:
+    """Makes the decoders of one task."""
+
+    def __init__(self, scope: hints.Scope) -> None:
+        self._scope = scope
+        self._begun: list[Any] = []
+
+    def of(self, annotation: Any) -> Decode:
+        if decode := native(annotation):
+            return decode
+        if annotation in self._begun:  # it refers to itself, so the next level is made when a value reaches it
+            return lambda text: Decoders(self._scope).of(annotation)(text)
+        self._begun.append(annotation)
+        try:
+            return self._in_pieces(hints.bare(annotation))
+        finally:
+            self._begun.pop()
+
+    def _in_pieces(self, annotation: Any) -> Decode:
+        kind, inner = get_origin(annotation) or annotation, get_args(annotation)
+        if len(members := hints.alternatives(annotation)) > 1:
+            choices = [self.of(member) for member in members]
+            return lambda text: _choose(choices, text)
+        if not isinstance(kind, type):
+            return msgspec.json.decode
+        if dataclasses.is_dataclass(kind) or issubclass(kind, msgspec.Struct) or hasattr(kind, "__required_keys__"):
+            return self._record(kind)
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            row = self._row([*self._fields(kind).values()])
+            return lambda text: kind(*row(text))
+        if kind is tuple and inner and inner[-1] is not ...:
+            return self._row([self.of(each) for each in inner])
+        if issubclass(kind, abc.Mapping) and len(inner) == 2:
+            split, item = native(_generic(dict, inner[0], Raw)) or split_object, self.of(inner[1])
+            return lambda text: {key: item(raw) for key, raw in split(text).items()}
+        if issubclass(kind, abc.Iterable) and inner:
+            item = self.of(inner[0])
+            make = kind if kind in (tuple, frozenset) else set if issubclass(kind, abc.Set) else list
+            return lambda text: make(item(raw) for raw in _split_array(text))
+        return msgspec.json.decode
+
+    def _row(self, columns: list[Decode]) -> Decode:
+        return lambda text: tuple(decode(raw) for decode, raw in zip(columns, _split_array(text), strict=True))
+
+    def _fields(self, kind: type) -> dict[str, Decode]:
+        return {
+            name: self.of(hints.bare(self._scope.resolve(written, owner=base)))
+            for base in reversed(kind.__mro__)
+            for name, written in getattr(base, "__annotations__", {}).items()
+        }
+
+    def _record(self, kind: Any) -> Decode:
+        fields = self._fields(kind)
+        stored = {name: name for name in fields}
+        late = set()
+        if issubclass(kind, msgspec.Struct):
+            stored = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
+        elif dataclasses.is_dataclass(kind):
+            late = {field.name for field in dataclasses.fields(kind) if not field.init}
+
+        def decode(text: str | Raw) -> Any:
+            values = {stored[key]: fields[stored[key]](raw) for key, raw in split_object(text).items() if key in stored}
+            record = kind(**{name: value for name, value in values.items() if name not in late})
+            for name in late & values.keys():
+                object.__setattr__(record, name, values[name])
+            return record
+
+        return decode
+
+
+def _choose(choices: list[Decode], text: str | Raw) -> Any:
+    """The member of a union that would have been written as this text, or else the first that can read it."""
+    readings, failures = [], []
+    for decode in choices:
+        try:
+            readings.append(decode(text))
+        except (ValueError, TypeError) as error:
+            failures.append(str(error))
+    if not readings:
+        raise ValueError(f"it fits no member of the union ({'; '.join(failures)})")
+    if len(readings) == 1:
+        return readings[0]
+    written = msgspec.json.decode(text)
+    exact = [each for each in readings if _is_written_as(each, written)]
+    if not any(isinstance(each, bytes) for each in exact):  # ordinary words are often valid base64
+        exact = [each for each in exact if type(each) is type(written) is int] or exact
+        exact = [each for each in exact if type(each) not in (str, dict, list)] or exact[:1]
+    for other in exact[1:]:
+        if other != exact[0]:
+            raise ValueError(
+                f"its JSON could be {type(exact[0]).__name__} or {type(other).__name__}; "
+                "use classes with a Literal field that tells them apart"
+            )
+    return (exact or readings)[0]
+
+
+def _is_written_as(value: Any, written: Any) -> bool:
+    # msgspec leaves the defaults of a dataclass that it has read on the class, and then does not write them.
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    complete = all(field.name in written for field in fields if field.init)
+    return complete and bool(codec.plain(codec.encode(value, "it")) == written)

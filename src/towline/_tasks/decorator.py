@@ -1,0 +1,114 @@
+"""What type checkers know about `@tasks.task`. Nothing here runs."""
+
+# mypy: disable-error-code="overload-overlap"
+# pyright: reportOverlappingOverload=false
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
+
+from towline._tasks.call import Call
+from towline._tasks.settings import TaskOptions
+from towline._tasks.task import Task
+
+if TYPE_CHECKING:
+    from towline._worker.context import AsyncContext, Context
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+V = TypeVar("V", bound="_NotCall | None")
+T_co = TypeVar("T_co", covariant=True)
+
+Async: TypeAlias = Coroutine[Any, Any, R]
+
+
+class Definition(TaskOptions, total=False):
+    name: str
+    aliases: Sequence[str]
+
+
+class TaskOf(Task[P, R], Generic[P, R, Q, T_co]):
+    """A task that is bound with `P` and ends in `R`, and whose plain function takes `Q` and returns `T_co`."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Q.args, **kwargs: Q.kwargs) -> T_co: ...
+
+
+class _NotCall(Protocol):
+    """Everything but a Call, which hides this method from type checkers."""
+
+    def __sizeof__(self) -> int: ...
+
+
+class _Unrelated:
+    """Only a parameter that takes anything takes one of these."""
+
+
+class TaskDecorator(Protocol):
+    """The first overload that fits wins.
+
+    mypy will not choose between them for a function whose signature mentions Any, and leaves that task unchecked.
+    """
+
+    # A first parameter that takes anything would take a context too, but is given none. That task goes unchecked.
+    @overload
+    def __call__(
+        self, fn: Callable[Concatenate[_Unrelated, ...], R], /, **options: Unpack[Definition]
+    ) -> TaskOf[..., Any, ..., R]: ...
+
+    # async def, with a context
+    @overload
+    def __call__(
+        self, fn: Callable[Concatenate[AsyncContext, P], Async[Call[R]]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, R, Concatenate[AsyncContext, P], Async[Call[R]]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[Concatenate[AsyncContext, P], Async[V]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, V, Concatenate[AsyncContext, P], Async[V]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[Concatenate[AsyncContext, P], Async[V | Call[R]]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, V | R, Concatenate[AsyncContext, P], Async[V | Call[R]]]: ...
+
+    # def, with a context
+    @overload
+    def __call__(
+        self, fn: Callable[Concatenate[Context, P], Call[R]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, R, Concatenate[Context, P], Call[R]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[Concatenate[Context, P], V], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, V, Concatenate[Context, P], V]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[Concatenate[Context, P], V | Call[R]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, V | R, Concatenate[Context, P], V | Call[R]]: ...
+
+    # async def, without a context
+    @overload
+    def __call__(
+        self, fn: Callable[P, Async[Call[R]]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, R, P, Async[Call[R]]]: ...
+    @overload
+    def __call__(self, fn: Callable[P, Async[V]], /, **options: Unpack[Definition]) -> TaskOf[P, V, P, Async[V]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[P, Async[V | Call[R]]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, V | R, P, Async[V | Call[R]]]: ...
+
+    # def, without a context
+    @overload
+    def __call__(self, fn: Callable[P, Call[R]], /, **options: Unpack[Definition]) -> TaskOf[P, R, P, Call[R]]: ...
+    @overload
+    def __call__(self, fn: Callable[P, V], /, **options: Unpack[Definition]) -> TaskOf[P, V, P, V]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[P, V | Call[R]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, V | R, P, V | Call[R]]: ...
+
+    # options alone
+    @overload
+    def __call__(self, /, **options: Unpack[Definition]) -> TaskDecorator: ...

@@ -1,0 +1,141 @@
+"""A task's parameters: from a call's arguments to one JSON object, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from inspect import Parameter
+from typing import Any
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import asdict
+
+from towline._common.errors import ConfigError, InvalidJob
+from towline._common.text import suggest
+from towline._tasks import decoding, hints
+from towline._tasks.call import BadArguments
+
+
+class Parameters:
+    """Checks a call's arguments against a signature as it is bound, and decodes them by annotation as it runs."""
+
+    def __init__(self, task: str, parameters: Sequence[Parameter], context: str | None, scope: hints.Scope) -> None:
+        """`parameters` leaves out the one that receives the context, whose name is `context`."""
+        for each in parameters:
+            if each.kind is each.VAR_POSITIONAL:
+                raise ConfigError(
+                    f"the task {task} takes *{each.name}, but arguments are stored by name; take a list instead"
+                )
+        self._task = task
+        self._scope = scope
+        self._context = context
+        self.named = {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
+        self.rest = next((each for each in parameters if each.kind is each.VAR_KEYWORD), None)
+        self.defaults = {name: each.default for name, each in self.named.items() if each.default is not each.empty}
+        self.positional_only = tuple(name for name, each in self.named.items() if each.kind is each.POSITIONAL_ONLY)
+        self._positional = tuple(name for name, each in self.named.items() if each.kind is not each.KEYWORD_ONLY)
+        self._keywords = self.named.keys() - self.positional_only
+        self._required = self.named.keys() - self.defaults
+        #: The numbers of positional arguments that make a whole call.
+        self._complete = {n for n in range(len(self._positional) + 1) if self._required.issubset(self._positional[:n])}
+        self._reserved = {*self.positional_only, context}
+
+    def collect(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
+        """A call's arguments by name."""
+        values = dict(zip(self._positional, args))  # noqa: B905 (a keyword would double the cost)
+        if kwargs:
+            values.update(kwargs)
+            if not (self._reserved.isdisjoint(kwargs) if self.rest else self._keywords.issuperset(kwargs)):
+                raise self._bad_call(args, kwargs)
+        elif len(args) in self._complete:
+            return values
+        if len(values) != len(args) + len(kwargs) or not values.keys() >= self._required:
+            raise self._bad_call(args, kwargs)
+        return values
+
+    def _bad_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> BadArguments:
+        given = self._positional[: len(args)]
+        if len(args) > len(given):
+            problem = f"it takes {len(given)} by position, but got {len(args)}"
+        elif name := next((name for name in kwargs if name in self.positional_only), None):
+            problem = f"{name!r} can only be given by position"
+        elif name := next((name for name in kwargs if name in given), None):
+            problem = f"{name!r} is given twice"
+        else:
+            problem = self._mismatch([*given, *kwargs])
+        return BadArguments(f"wrong arguments for {self._task}: {problem}{self._context_hint()}")
+
+    def _context_hint(self) -> str:
+        first = next(iter(self.named.values()), None)
+        if self._context or not first or first.name not in ("ctx", "context") or first.annotation is not first.empty:
+            return ""
+        return f" (to receive the context, annotate {first.name} as towline.Context or towline.AsyncContext)"
+
+    def _mismatch(self, names: Sequence[str]) -> str:
+        """What is missing from these names and what is unknown among them, or "" if they fit."""
+        missing = [name for name in self.named if name in self._required and name not in names]
+        unknown = [name for name in names if name == self._context or not (self.rest or name in self.named)]
+        found = [
+            f"{label} {', '.join(map(repr, group))}"
+            for label, group in (("missing", missing), ("unknown", unknown))
+            if group
+        ]
+        hint = suggest(unknown[0], self.named.keys() - names) if unknown else ""
+        return "; ".join(found) + (hint and f".{hint}")
+
+    def _annotation(self, parameter: Parameter) -> Any:
+        annotation = self._scope.resolve(parameter.annotation)
+        return hints.union(annotation, None) if parameter.default is None else annotation
+
+    @cached_property
+    def doubtful(self) -> Mapping[str, decoding.Decode]:
+        """Decoders for the parameters whose JSON might be read in two ways, which a producer should try out."""
+        annotations = {name: self._annotation(each) for name, each in self.named.items()}
+        decoders = decoding.Decoders(self._scope)
+        return {name: decoders.of(each) for name, each in annotations.items() if not decoding.native(each)}
+
+    def rehearse(self, text: str) -> None:
+        for name, raw in decoding.split_object(text).items():
+            if name in self.doubtful:
+                self._decode_one(name, self.doubtful[name], raw)
+
+    def decode(self, text: str) -> dict[str, Any]:
+        if at_once := self._at_once:
+            try:
+                values = asdict(at_once(text))
+            except Exception:
+                pass  # decoding them one by one finds the words for it
+            else:
+                return {name: each for name, each in values.items() if each is not UNSET} if self.defaults else values
+        try:
+            pieces = decoding.split_object(text)
+        except (ValueError, RecursionError) as error:
+            raise InvalidJob(f"the arguments of {self._task} are not a JSON object: {error}") from None
+        if problem := self._mismatch([*pieces]):
+            raise InvalidJob(f"the arguments do not fit {self._task}: {problem}{self._context_hint()}")
+        named, rest = self._one_by_one
+        return {name: self._decode_one(name, named.get(name, rest), raw) for name, raw in pieces.items()}
+
+    def _decode_one(self, name: str, decode: decoding.Decode, raw: msgspec.Raw) -> Any:
+        try:
+            return decode(raw)
+        except Exception as error:  # users' validators raise what they like
+            reason = str(error).replace("`$", f"`{name}") or type(error).__name__
+            raise InvalidJob(f"the argument {name!r} does not fit {self._task}: {reason}") from error
+
+    @cached_property
+    def _at_once(self) -> Callable[[str], Any] | None:
+        if self.rest:
+            return None
+        fields = [
+            (name, self._annotation(each), UNSET if name in self.defaults else msgspec.NODEFAULT)
+            for name, each in self.named.items()
+        ]
+        return decoding.native(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
+
+    @cached_property
+    def _one_by_one(self) -> tuple[dict[str, decoding.Decode], decoding.Decode]:
+        decoders = decoding.Decoders(self._scope)
+        named = {name: decoders.of(self._annotation(each)) for name, each in self.named.items()}
+        return named, decoders.of(self._annotation(self.rest) if self.rest else Any)

@@ -1,0 +1,157 @@
+"""One slice of an application: its tasks, resources, schedules and middleware."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from datetime import tzinfo
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
+
+from towline._common import clock
+from towline._common.errors import ConfigError
+from towline._common.text import brief, check_name
+from towline._tasks import hints, schedule
+from towline._tasks.call import Call
+from towline._tasks.middleware import Middleware, check_middleware
+from towline._tasks.schedule import Missed, Schedule
+from towline._tasks.settings import TaskOptions, check_options
+from towline._tasks.task import Task
+
+if TYPE_CHECKING:
+    from towline._tasks.decorator import TaskDecorator
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Resource(Generic[T_co]):
+    """Something that a worker opens once per process. Handlers read it with `ctx.get(resource)`."""
+
+    def __init__(self, fn: Callable[[], Any]) -> None:
+        self._fn = fn
+        self._is_async = inspect.isasyncgenfunction(fn)
+        self._name: str = getattr(fn, "__name__", None) or brief(fn)
+        if not (self._is_async or inspect.isgeneratorfunction(fn)):
+            raise ConfigError(
+                f"the resource {self._name} must be a generator function with no other decorator: "
+                "open the thing, yield it, then close it"
+            )
+        try:
+            hints.signature(fn).bind()
+        except TypeError:
+            raise ConfigError(f"the resource {self._name} cannot require arguments") from None
+
+    def __repr__(self) -> str:
+        return f"<Resource {self._name}>"
+
+
+class Registry:
+    """One slice of an application: its tasks, with their resources and schedules.
+
+    Its `name` prefixes those of its tasks, and its `middleware` wraps their attempts, the first outermost. Any other
+    keyword is an option of `@tasks.task`, and the default for them all.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        middleware: Iterable[Middleware[Any]] = (),
+        **task_defaults: Unpack[TaskOptions],
+    ) -> None:
+        self._name = None if name is None else check_name(name, "a registry's name", ConfigError)
+        self._middleware = check_middleware(middleware, "middleware")
+        self._defaults = check_options(task_defaults, "a Registry", also=("name", "middleware"))
+        self._tasks: list[Task[..., Any]] = []
+        self._resources: list[Resource[Any]] = []
+        self._schedules: list[Schedule] = []
+        self._by_name: dict[str, Task[..., Any]] = {}
+
+    @property
+    def name(self) -> str | None:
+        """The prefix of its tasks' names, if it has one."""
+        return self._name
+
+    @property
+    def task(self) -> TaskDecorator:
+        """Make a function a task: `@tasks.task`, or `@tasks.task(name=..., aliases=[...], **options)`.
+
+        `aliases` keep jobs running that were stored under older names. `queue` and `priority` are fixed as each step is
+        stored. `retry`, `timeout`, `lease`, `keep`, `process`, `limit`, `rate` and `fair_by` are read by the worker.
+        """
+        return cast("TaskDecorator", self._define)
+
+    def resource(self, fn: Callable[[], Iterator[T] | AsyncIterator[T]], /) -> Resource[T]:
+        """Make a generator a resource: it runs to its `yield` once per process, and on from there after the drain."""
+        resource = Resource[T](fn)
+        self._resources.append(resource)
+        return resource
+
+    def cron(
+        self,
+        expression: str,
+        call: Call[object],
+        *,
+        tz: str | tzinfo = "UTC",
+        name: str | None = None,
+        missed: Missed = "latest",
+        overlap: bool = False,
+    ) -> None:
+        """Enqueue `call` once at each tick of a cron expression in the zone `tz`, however many workers run.
+
+        Of the ticks that were missed, `missed` makes up for none ("skip"), the "latest" or "all". Without `overlap`, a
+        tick counts as missed while the last one's job is unfinished. `name` tells apart two schedules of one call.
+        """
+        self._add_schedule(schedule.cron(expression, call, tz, name, missed, overlap))
+
+    def every(
+        self,
+        seconds: clock.Duration,
+        call: Call[object],
+        *,
+        name: str | None = None,
+        missed: Missed = "latest",
+        overlap: bool = False,
+    ) -> None:
+        """Like `cron`, with a tick at each multiple of `seconds` since the Unix epoch."""
+        self._add_schedule(schedule.every(seconds, call, name, missed, overlap))
+
+    def __repr__(self) -> str:
+        return f"<Registry {self._name or '(unnamed)'}, tasks: {len(self._tasks)}>"
+
+    def _define(self, fn: object = None, /, **options: Any) -> object:
+        if fn is None:
+            return partial(self._define, **options)
+        if isinstance(fn, Task):
+            raise ConfigError(f"{fn.name} is already a task; to give it another name, use aliases=[...]")
+        if not callable(fn) or isinstance(fn, type):
+            raise ConfigError(f"a task must be a function, not {brief(fn)}; give options by keyword, as in name=...")
+        name, aliases = options.pop("name", None), options.pop("aliases", ())
+        name = check_name(self._default_name(fn) if name is None else name, "a task's name", ConfigError)
+        if isinstance(aliases, str) or not isinstance(aliases, Iterable):
+            raise ConfigError(f"the aliases of the task {name} must be a list of names, not {brief(aliases)}")
+        names = dict.fromkeys([name, *(check_name(each, "an alias", ConfigError) for each in aliases)])
+        for each in names:
+            if each in self._by_name:
+                raise ConfigError(f"two tasks are called {each!r}; give one of them another name=")
+        options = check_options(options, f"the task {name}", also=("name", "aliases"))
+        task: Task[..., Any] = Task(fn, self, name, tuple(names)[1:], options)
+        self._tasks.append(task)
+        self._by_name |= dict.fromkeys(names, task)
+        return task
+
+    def _default_name(self, fn: object) -> str:
+        name = getattr(fn, "__name__", None)
+        if name in (None, "<lambda>"):
+            raise ConfigError(f"{brief(fn)} has no name of its own; give the task a name=")
+        return f"{self._name}.{name}" if self._name else str(name)
+
+    def _add_schedule(self, new: Schedule) -> None:
+        for other in self._schedules:
+            if other.name == new.name:
+                raise ConfigError(
+                    f"two schedules ({other.spec}, and {new.spec}) would both be called {new.name!r}; "
+                    "give each its own name="
+                )
+        self._schedules.append(new)

@@ -1,0 +1,58 @@
+"""When a failed step runs again, and when it does not."""
+
+from __future__ import annotations
+
+import math
+import random
+from dataclasses import dataclass
+
+from towline._common import clock
+from towline._common.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Retry:
+    """How often a failed step is tried again, and after how long.
+
+    The wait after failure n is `min(delay * multiplier**(n-1), max_delay)`, give or take `jitter` of itself. So a
+    `delay` over five minutes needs a higher `max_delay` too. The step dies at its `max_attempts`th failure (never, if
+    that is None), once it has been lost with its worker `max_crashes` times, or on an exception in `give_up_on`.
+    """
+
+    max_attempts: int | None = 20
+    delay: clock.Duration = 10
+    multiplier: float = 2
+    max_delay: clock.Duration = 300
+    jitter: float = 0.1
+    max_crashes: int = 5
+    give_up_on: tuple[type[BaseException], ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.max_attempts is not None:
+            _check_count("max_attempts", self.max_attempts)
+        _check_count("max_crashes", self.max_crashes)
+        for name in ("delay", "max_delay"):
+            object.__setattr__(self, name, clock.seconds(getattr(self, name), f"Retry's {name}"))
+        if not (isinstance(self.multiplier, int | float) and 1 <= self.multiplier < math.inf):
+            raise ConfigError(f"Retry's multiplier must be 1 or more, not {self.multiplier!r}")
+        if not (isinstance(self.jitter, int | float) and 0 <= self.jitter <= 1):
+            raise ConfigError(f"Retry's jitter must be from 0 to 1, not {self.jitter!r}")
+        kinds = tuple(self.give_up_on) if isinstance(self.give_up_on, tuple | list | set) else (self.give_up_on,)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise ConfigError(f"Retry's give_up_on takes exception classes, not {self.give_up_on!r}")
+        object.__setattr__(self, "give_up_on", kinds)
+
+
+def backoff(retry: Retry, failures: int) -> float:
+    """Seconds to wait after this many failures."""
+    delay, longest = clock.seconds(retry.delay, "delay"), clock.seconds(retry.max_delay, "max_delay")
+    try:
+        wait = min(delay * float(retry.multiplier) ** (failures - 1), longest)
+    except OverflowError:
+        wait = longest if delay else 0
+    return wait * random.uniform(1 - retry.jitter, 1 + retry.jitter)
+
+
+def _check_count(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ConfigError(f"Retry's {name} must be a whole number from 1 up, not {value!r}")

@@ -1,0 +1,206 @@
+"""When a recurring job's ticks fall.
+
+cronsim is asked only about wall-clock times, with no zone. Turning those into instants is done here, by Debian
+cron's rule. A job at a fixed time runs once: at the jump if the clocks skip that time, and the first time round if
+they repeat it. A job with `*` for its hour or minute runs whenever the clocks really show a matching time.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Literal, TypeAlias, get_args
+
+import msgspec
+
+from towline._common import clock
+from towline._common.errors import ConfigError
+from towline._common.stored import digest
+from towline._common.text import brief, check_name, suggest
+from towline._tasks import codec
+from towline._tasks.call import Call
+from towline._tasks.step import Step
+
+Missed: TypeAlias = Literal["skip", "latest", "all"]
+
+_EPOCH = datetime(1970, 1, 1)
+_SECOND = timedelta(seconds=1)
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+@dataclass(frozen=True)
+class _Interval:
+    period: int
+
+    def after(self, instant: int) -> int | None:
+        return self.at_or_before(instant) + self.period
+
+    def at_or_before(self, instant: int) -> int:
+        return instant - instant % self.period
+
+
+@dataclass(frozen=True)
+class _Cron:
+    """Works in whole seconds, apart from its two public methods."""
+
+    expression: str
+    zone: tzinfo
+
+    def after(self, instant: int) -> int | None:
+        now = instant // clock.SECOND
+        found: list[int] = []
+        for ticks in self._ticks(now, reverse=False):
+            found += [tick for tick in ticks if tick > now]
+            if ticks[0] > now:
+                break
+        return min(found) * clock.SECOND if found else None
+
+    def at_or_before(self, instant: int) -> int | None:
+        now = instant // clock.SECOND
+        found: list[int] = []
+        for ticks in self._ticks(now, reverse=True):
+            found += [tick for tick in ticks if tick <= now]
+            if ticks[-1] <= now:
+                break
+        return max(found) * clock.SECOND if found else None
+
+    def _ticks(self, now: int, *, reverse: bool) -> Iterator[list[int]]:
+        """The instants of each matching wall-clock time, going away from `now`."""
+        from cronsim import CronSim
+
+        minute, hour = self.expression.split()[-5:-3]
+        fixed = not (minute.startswith("*") or hour.startswith("*"))
+        try:
+            wall = self._wall(now)
+            # In a repeated hour, times on both sides of the present one can lie ahead, or behind.
+            first, second = self._readings(wall)
+            start = wall + (now - first + 1) * _SECOND if reverse else wall - (second - now) * _SECOND
+            for wall in CronSim(self.expression, start, reverse=reverse):
+                first, second = self._readings(wall)
+                if first <= second:
+                    yield [first] if fixed else [first, second]
+                elif fixed:
+                    yield [second + bisect_left(range(second, first), wall, key=self._wall)]
+        except OverflowError:  # the calendar has ended
+            return
+
+    def _wall(self, at: int) -> datetime:
+        return (_EPOCH + at * _SECOND).replace(tzinfo=UTC).astimezone(self.zone).replace(tzinfo=None, fold=0)
+
+    def _readings(self, wall: datetime) -> tuple[int, int]:
+        """The instant of a wall-clock time by the offsets before and after a change: descending if it is skipped."""
+        local = wall.replace(tzinfo=self.zone)
+        return int(local.timestamp()), int(local.replace(fold=1).timestamp())
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str
+    step: Step
+    missed: Missed
+    overlap: bool
+    zone: str
+    spec: str
+    _ticks: _Interval | _Cron
+
+    def after(self, instant: int) -> int | None:
+        """The first tick that is strictly later."""
+        return self._ticks.after(instant)
+
+    def at_or_before(self, instant: int) -> int | None:
+        """The last tick that is not later."""
+        return self._ticks.at_or_before(instant)
+
+
+def cron(expression: str, call: Call[object], tz: object, name: str | None, missed: Missed, overlap: bool) -> Schedule:
+    from cronsim import CronSimError
+
+    if not isinstance(expression, str):
+        raise ConfigError(f'a cron expression is a string such as "30 2 * * *", not {brief(expression)}')
+    spec = " ".join(expression.split())
+    fields = _SHORTHANDS.get(spec.lower(), spec)
+    problem = f"{brief(spec)} is not a cron expression"
+    if len(fields.split()) not in (5, 6):
+        raise ConfigError(
+            f"{problem}: give minute, hour, day, month and weekday, or a shorthand such as @daily."
+            + suggest(spec, _SHORTHANDS)
+        )
+    zone_name, zone = _zone(tz)
+    ticks = _Cron(fields, zone)
+    try:
+        first = ticks.after(0)
+    except (CronSimError, ValueError) as error:
+        raise ConfigError(f"{problem}: {str(error).lower()}") from None
+    if first is None:
+        raise ConfigError(f"the cron expression {spec!r} matches no date")
+    return _schedule(call, name, missed, overlap, zone_name, spec, ticks)
+
+
+def every(seconds: clock.Duration, call: Call[object], name: str | None, missed: Missed, overlap: bool) -> Schedule:
+    period = clock.micros(clock.seconds(seconds, "a schedule's interval", zero=False))
+    if not 1000 <= period < clock.FOREVER:
+        raise ConfigError(f"a schedule's interval must be finite and at least a millisecond, not {seconds!r}")
+    return _schedule(call, name, missed, overlap, "UTC", f"every {period / clock.SECOND:.15g} s", _Interval(period))
+
+
+def _schedule(
+    call: object, name: str | None, missed: Missed, overlap: bool, zone: str, spec: str, ticks: _Interval | _Cron
+) -> Schedule:
+    if not isinstance(call, Call):
+        raise ConfigError(f"a schedule takes a call, as in task.bind(), not {brief(call)}")
+    step = call._step
+    if step.delay or step.run_at is not None:
+        raise ConfigError(f"the schedule decides when {step.task} runs; take delay and run_at off its call")
+    if _names_a_job(step):
+        raise ConfigError(f"the schedule of {step.task} waits on a stored job, which will not be there for every tick")
+    if missed not in get_args(Missed):
+        raise ConfigError(f'missed must be "skip", "latest" or "all", not {brief(missed)}')
+    if not isinstance(overlap, bool):
+        raise ConfigError(f"overlap must be True or False, not {brief(overlap)}")
+    name = check_name(_default_name(step) if name is None else name, "a schedule's name=", ConfigError)
+    return Schedule(name, step, missed, overlap, zone, spec, ticks)
+
+
+def _names_a_job(step: Step) -> bool:
+    return any(isinstance(blocker, int) or _names_a_job(blocker) for blocker in step.blockers)
+
+
+def _default_name(step: Step) -> str:
+    """It leaves the timing out, so that a schedule whose expression changes in a deploy stays the same schedule."""
+    args = codec.plain(step.args)
+    return f"{step.task}-{digest(_canonical(args), 4)}" if args else step.task
+
+
+def _canonical(value: object) -> bytes:
+    """Arrays are sorted too: one may have been a set, whose order differs from process to process."""
+    if isinstance(value, dict):
+        return b"{%b}" % b",".join(sorted(_canonical(key) + _canonical(item) for key, item in value.items()))
+    if isinstance(value, list):
+        return b"[%b]" % b",".join(sorted(map(_canonical, value)))
+    return msgspec.json.encode(value)
+
+
+def _zone(tz: object) -> tuple[str, tzinfo]:
+    if tz is None or tz is UTC or tz == "UTC":
+        return "UTC", UTC
+    import zoneinfo
+
+    name = tz.key if isinstance(tz, zoneinfo.ZoneInfo) else tz
+    if not isinstance(name, str):
+        raise ConfigError(f'tz must be a zone\'s name, such as "Europe/Berlin", not {brief(tz)}')
+    try:
+        return name, zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        known = zoneinfo.available_timezones()
+        hint = suggest(name, known) if known else " This system has no zone data: pip install tzdata."
+        raise ConfigError(f"there is no time zone {brief(name)}.{hint}") from None

@@ -1,0 +1,105 @@
+"""The options of a task, which a registry and a worker can also give as defaults."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from towline._common import clock
+from towline._common.errors import ConfigError, TowlineError
+from towline._common.text import brief, check_name, suggest
+from towline._tasks.flow import Limit, Rate
+from towline._tasks.retry import Retry
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a task runs. Durations are seconds."""
+
+    retry: Retry = field(default_factory=Retry)
+    timeout: float | None = None
+    lease: float = 30.0
+    keep: float = 7 * 86_400.0  # infinite keeps finished jobs for ever
+    process: bool = False
+    limit: Limit | None = None
+    rate: Rate | None = None
+    fair_by: str | None = None
+
+
+class RunOptions(TypedDict, total=False):
+    """The options that a worker reads, and so the only ones that it can give defaults for."""
+
+    retry: Retry
+    timeout: clock.Duration | None
+    lease: clock.Duration
+    keep: clock.Duration | None
+    process: bool
+    limit: Limit | None
+    rate: Rate | None
+    fair_by: str | None
+
+
+class TaskOptions(RunOptions, total=False):
+    queue: str
+    priority: int
+
+
+def check_options(options: Mapping[str, object], where: str, *, also: Iterable[str] = ()) -> dict[str, Any]:
+    """Check the options given to `where`. `also` names its other keywords, to suggest for a misspelt one."""
+    checked = {}
+    for name, value in options.items():
+        if name not in _CHECKS:
+            known = [*_CHECKS, *also]
+            hint = suggest(name, known) or f" Its options are {', '.join(known)}."
+            raise ConfigError(f"{where} has no option {name!r}.{hint}")
+        checked[name] = _CHECKS[name](value, f"the {name} option of {where}")
+    return checked
+
+
+def resolve(*layers: Mapping[str, Any]) -> Settings:
+    """Settings from layers of checked options, of which the first to name an option wins."""
+    merged = {name: value for layer in reversed(layers) for name, value in layer.items()}
+    return Settings(**{name: value for name, value in merged.items() if name in RunOptions.__optional_keys__})
+
+
+def check_priority(value: object, what: str, error: type[TowlineError] = ConfigError) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not -100 <= value <= 100:
+        raise error(f"{what} must be a whole number from -100 to 100, not {brief(value)}")
+    return int(value)
+
+
+def _timeout(value: object, what: str) -> float | None:
+    seconds = math.inf if value is None else clock.seconds(value, what, zero=False)
+    return None if seconds == math.inf else seconds
+
+
+def _lease(value: object, what: str) -> float:
+    seconds = clock.seconds(value, what, zero=False)
+    if seconds == math.inf:
+        raise ConfigError(f"{what} must be finite, or a lost worker's jobs would never run again")
+    return seconds
+
+
+def _instance(kind: type, example: str, *, optional: bool = False) -> Callable[[object, str], object]:
+    def check(value: object, what: str) -> object:
+        if isinstance(value, kind) or (optional and value is None):
+            return value
+        raise ConfigError(f"{what} must be {example}, not {brief(value)}")
+
+    return check
+
+
+_CHECKS: dict[str, Callable[[object, str], object]] = {
+    "retry": _instance(Retry, "a Retry, such as Retry(max_attempts=1)"),
+    "timeout": _timeout,
+    "lease": _lease,
+    "keep": lambda value, what: math.inf if value is None else clock.seconds(value, what),
+    "process": _instance(bool, "True or False"),
+    "limit": _instance(Limit, "a Limit, such as Limit(5)", optional=True),
+    "rate": _instance(Rate, "a Rate, such as Rate(5, seconds=1)", optional=True),
+    "fair_by": lambda value, what: None if value is None else check_name(value, what, ConfigError),
+    "queue": lambda value, what: check_name(value, what, ConfigError),
+    "priority": check_priority,
+}

@@ -1,0 +1,195 @@
+"""A function that workers can run, known by a name."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, update_wrapper
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, ParamSpec, TypeVar, get_args, get_origin
+
+from towline._common.errors import ConfigError, InvalidJob
+from towline._common.text import no_attribute, suggest
+from towline._tasks import codec, decoding, hints, settings
+from towline._tasks.call import Call
+from towline._tasks.flow import Flow
+from towline._tasks.parameters import Parameters
+from towline._tasks.step import Step
+
+if TYPE_CHECKING:
+    from towline._tasks.registry import Registry
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+
+_CONTEXT_IS_ASYNC = {"Context": False, "AsyncContext": True}
+
+
+class ContextBase:
+    """Marks the classes that a task's first parameter is annotated with to receive the context."""
+
+    __slots__ = ()
+
+    _is_async: ClassVar[bool]
+
+
+#: What Celery, Dramatiq and Procrastinate have on a task.
+_INSTEAD = {
+    **dict.fromkeys(("delay", "apply_async", "send", "defer", "defer_async"), "client.enqueue(task.bind(...))"),
+    **dict.fromkeys(("s", "si", "signature", "message"), "task.bind(...)"),
+}
+
+
+class Task(Generic[P, R_co]):
+    """A function that workers can run. Calling it calls the plain function; `bind` makes a call to enqueue."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self, fn: Callable[..., Any], registry: Registry, name: str, aliases: tuple[str, ...], options: dict[str, Any]
+    ) -> None:
+        update_wrapper(self, fn, updated=())
+        self._fn = fn
+        self._registry = registry
+        self._name = name
+        self._aliases = aliases
+        self._options = registry._defaults | options
+        self._queue: str = self._options.get("queue", "default")
+        self._priority: int = self._options.get("priority", 0)
+        self._args_path = f"{name}'s args"
+
+        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            raise ConfigError(f"the task {name} is a generator, so calling it would run nothing; return a list instead")
+        signature = hints.signature(fn)
+        parameters = list(signature.parameters.values())
+        self._returns = signature.return_annotation
+        # Towline's own names mean something even when they were imported under TYPE_CHECKING.
+        self._scope = hints.Scope(fn, {"Call": Call, "towline": sys.modules["towline"]})
+        self._is_async = _is_async(fn)
+        self._takes_context = self._find_context(parameters)
+        context = parameters.pop(0).name if self._takes_context else None
+        self._parameters = Parameters(name, parameters, context, self._scope)
+
+        self._own_flow = self._flow({})
+        # A job's line is decided by these arguments, so they are stored even when they were left to their defaults.
+        named = self._own_flow.defaults if self._own_flow else {}
+        self._always = {name: value for name, value in self._parameters.defaults.items() if name in named}
+
+    @property
+    def name(self) -> str:
+        """The name that its jobs are stored under."""
+        return self._name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._fn(*args, **kwargs)
+
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]:
+        """A call of this task with these arguments, which are checked and encoded now."""
+        parameters, flow = self._parameters, self._own_flow
+        values = parameters.collect(args, kwargs)
+        text = codec.encode(self._always | values if self._always else values, self._args_path)
+        if parameters.doubtful:
+            parameters.rehearse(text)
+        if flow is None:
+            return Call(Step(self._name, text, self._queue, self._priority), self)
+        return Call(Step(self._name, text, self._queue, self._priority, *flow.label(text)), self)
+
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise no_attribute(self, name, _INSTEAD)
+
+    def __repr__(self) -> str:
+        return f"<Task {self._name}>"
+
+    def __reduce__(self) -> str:
+        return self.__qualname__  # pickled and copied by reference, as a function is
+
+    def _decode_args(self, text: str) -> dict[str, Any]:
+        return self._parameters.decode(text)
+
+    def _call(self, ctx: object, kwargs: Mapping[str, Any]) -> Any:
+        """The function's value, or its coroutine."""
+        if names := self._parameters.positional_only:
+            rest = {**self._parameters.defaults, **kwargs}
+            args = [rest.pop(name) for name in names]
+            return self._fn(ctx, *args, **rest) if self._takes_context else self._fn(*args, **rest)
+        return self._fn(ctx, **kwargs) if self._takes_context else self._fn(**kwargs)
+
+    def _decode_output(self, text: str) -> Any:
+        if text == "null":  # whatever the annotation says, a job can be completed from outside with no result
+            return None
+        try:
+            return self._output_decoder(text)
+        except Exception as error:  # users' validators raise what they like
+            raise InvalidJob(f"the output does not fit the return annotation of {self._name}: {error}") from error
+
+    @cached_property
+    def _output_decoder(self) -> decoding.Decode:
+        annotation = hints.union(*_outputs(self._scope.resolve(self._returns)))
+        return decoding.Decoders(self._scope).of(Any if annotation is type(None) else annotation)
+
+    def _settings(self, worker_defaults: Mapping[str, Any]) -> settings.Settings:
+        resolved = settings.resolve(self._options, settings.check_options(worker_defaults, "the worker"))
+        known = self._parameters.named
+        for what, name in (
+            ("fair_by", resolved.fair_by),
+            ("limit", resolved.limit and resolved.limit.per),
+            ("rate", resolved.rate and resolved.rate.per),
+        ):
+            if name is not None and name not in known and not self._parameters.rest:
+                raise ConfigError(
+                    f"the {what} of the task {self._name} names the argument {name!r}, which it does not take."
+                    + (suggest(name, known) or f" Add that parameter, or give the task {what}=None.")
+                )
+        return resolved
+
+    def _flow(self, worker_defaults: Mapping[str, Any]) -> Flow | None:
+        resolved = self._settings(worker_defaults)
+        rules = resolved.limit, resolved.rate, resolved.fair_by
+        if not any(rules):
+            return None
+        defaults = {}
+        for name in self._parameters.defaults.keys() & Flow(self._name, *rules).arguments:
+            with suppress(InvalidJob):  # a sentinel, say, which counts as null
+                defaults[name] = codec.plain(codec.encode(self._parameters.defaults[name], name))
+        return Flow(self._name, *rules, defaults)
+
+    def _find_context(self, parameters: Sequence[inspect.Parameter]) -> bool:
+        found = False
+        for position, parameter in enumerate(parameters):
+            is_async = self._context_is_async(parameter.annotation)
+            if is_async is None:
+                continue
+            if position or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
+                raise ConfigError(f"the task {self._name} must take its context as its first, positional parameter")
+            if is_async != self._is_async:
+                kind, fix = ("an async def", "AsyncContext") if self._is_async else ("a plain def", "Context")
+                raise ConfigError(f"the task {self._name} is {kind}, so annotate {parameter.name} as towline.{fix}")
+            found = True
+        return found
+
+    def _context_is_async(self, written: object) -> bool | None:
+        """None if the annotation is not a context."""
+        annotation = hints.bare(self._scope.resolve(written, missing=None))
+        if annotation is None:
+            return _CONTEXT_IS_ASYNC.get(hints.written_name(written) or "")
+        return annotation._is_async if ContextBase in getattr(annotation, "__mro__", ()) else None
+
+
+def _is_async(fn: Callable[..., Any]) -> bool:
+    """A decorator's plain wrapper around an async def is taken to pass the coroutine on."""
+    found = inspect.unwrap(fn, stop=inspect.iscoroutinefunction)
+    return inspect.iscoroutinefunction(found) or inspect.iscoroutinefunction(type(found).__call__)
+
+
+def _outputs(annotation: Any) -> Iterator[Any]:
+    """What a job can end with, when a step's function returns `annotation`."""
+    for member in hints.alternatives(annotation):
+        inner = hints.bare(member)
+        if get_origin(inner) is Call:
+            yield from _outputs(get_args(inner)[0])
+        else:
+            yield Any if inner is Call else member
