@@ -48,6 +48,8 @@ class ClaimRequest(NamedTuple):
     lanes: Sequence[tuple[str, str]] | None = None
     #: A hint, in order: the last key claimed at each priority. The store may pass over what is before each.
     after: Sequence[OrderKey] = ()
+    #: The claim ends with the job whose arguments bring its total to this size, so it always takes at least one.
+    max_bytes: int = 8 * 2**20
 
 
 class Claimant(NamedTuple):
