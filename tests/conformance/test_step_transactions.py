@@ -293,7 +293,7 @@ async def test_a_lent_connection_that_stops_answering_is_given_up(proxy, monkeyp
     from towline._store import open_store
 
     driver = open_store(parse(proxy.url)).driver
-    lender = (driver.async_lender if awaits else driver.lender)(1)
+    lender = (driver.async_handler_pool if awaits else driver.handler_pool)(1)
     async with entered(lender()) as db:
         tx = (driver.async_transaction if awaits else driver.transaction)(db)
         if stage != "begin":

@@ -140,7 +140,7 @@ from towline._store import open_store
 from towline._db.address import parse
 for url in ("postgres://host/shop", "mysql://host/shop", "sqlite:///:memory:"):
     driver = open_store(parse(url)).driver
-driver.borrow(sqlite3.connect(":memory:"))
+driver.caller_tx(sqlite3.connect(":memory:"))
 print(sorted({"psycopg", "asyncpg", "pymysql", "asyncmy", "aiosqlite", "sqlalchemy", "django"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

@@ -18,7 +18,7 @@ class Undo(Exception):
 
 
 def borrow(driver, way, tx):
-    return driver.async_borrow(tx) if way.awaits else driver.borrow(tx)
+    return driver.async_caller_tx(tx) if way.awaits else driver.caller_tx(tx)
 
 
 @each([way for way in SOURCES if way.name.endswith(("-odd", "-autocommit")) or way.name in ("asyncpg", "django")])
@@ -41,14 +41,14 @@ def test_a_link_to_the_file_is_accepted_and_settings_survive(driver, notes, tmp_
     (tmp_path / "link.db").symlink_to(driver.address.database)
     with closing(sqlite3.connect(tmp_path / "link.db")) as connection:
         connection.text_factory, connection.row_factory = bytes, sqlite3.Row
-        driver.borrow(connection).run(notes.round_trip)
+        driver.caller_tx(connection).run(notes.round_trip)
         assert (connection.text_factory, connection.row_factory) == (bytes, sqlite3.Row)
 
 
 @pytest.mark.stores("postgres")
 def test_pipeline_mode(url, driver, notes):
     with connect(url, autocommit=False) as connection, connection.pipeline():
-        driver.borrow(connection).run(notes.round_trip)
+        driver.caller_tx(connection).run(notes.round_trip)
         assert notes.ids() == []
     assert notes.ids() == IDS
 
@@ -65,11 +65,11 @@ def engine(url, store):
 def test_what_is_not_a_connection_is_refused(driver, engine):
     for factory in (engine, engine.pool, need_module("sqlalchemy.orm").sessionmaker(engine)):
         with pytest.raises(TransactionError, match="makes connections"):
-            driver.borrow(factory)
+            driver.caller_tx(factory)
     with pytest.raises(TransactionError, match=r"towline\.Executor"):
-        driver.borrow("a string")
+        driver.caller_tx("a string")
     with pytest.raises(TransactionError, match="no default bind"):
-        driver.borrow(need_module("sqlalchemy.orm").Session())
+        driver.caller_tx(need_module("sqlalchemy.orm").Session())
 
 
 def test_a_session_calls_back_after_its_outermost_commit_only(driver, engine, notes):
@@ -77,7 +77,7 @@ def test_a_session_calls_back_after_its_outermost_commit_only(driver, engine, no
     with need_module("sqlalchemy.orm").Session(engine) as session:
 
         def hook(name):
-            assert driver.borrow(session).after_commit(lambda: calls.append((name, notes.ids())))
+            assert driver.caller_tx(session).after_commit(lambda: calls.append((name, notes.ids())))
 
         hook("rolled back")
         session.rollback()
@@ -117,7 +117,7 @@ def test_async_code_reaches_the_django_transaction_that_called_it(url, driver, n
 
         async def view():
             await asyncio.sleep(0)
-            await driver.async_borrow(ConnectionProxy(connections, alias)).run(notes.round_trip)
+            await driver.async_caller_tx(ConnectionProxy(connections, alias)).run(notes.round_trip)
 
         with transaction.atomic(using=alias):
             async_to_sync(view)()

@@ -43,7 +43,7 @@ def session_id(store):
 @each(POOLS)
 async def test_values_and_errors(way, url, notes):
     async with opened(way, url) as run:
-        assert await run(notes.round_trip) is Mode.OWN
+        assert await run(notes.round_trip) is Mode.DIRECT
         assert notes.ids() == IDS
         with pytest.raises(SchemaError, match="towline migrate"):
             await run(statements("SELECT * FROM no_such_table"))
@@ -97,7 +97,7 @@ async def test_a_silent_network_meets_a_deadline(way, proxy):
         with pytest.raises(StoreError, match="cannot connect"):
             await run(report_mode)
         proxy.resume()
-        assert await run(report_mode) is Mode.OWN
+        assert await run(report_mode) is Mode.DIRECT
 
 
 @on_servers
@@ -232,7 +232,7 @@ async def test_the_next_host_is_tried_after_a_silent_one(way, url, proxy):
     second = urlsplit(url).netloc.rpartition("@")[2]
     both = with_port(url, proxy.port).replace(f":{proxy.port}", f":{proxy.port},{second}")
     async with opened(way, with_options(both, target_session_attrs="read-write", connect_timeout=2)) as run:
-        assert await run(report_mode) is Mode.OWN
+        assert await run(report_mode) is Mode.DIRECT
 
 
 @pytest.mark.stores("postgres")
@@ -241,7 +241,7 @@ async def test_behind_a_pooler_nothing_is_left_in_the_session(way, url):
     state = "SELECT current_setting('lock_timeout'), count(*) FROM pg_prepared_statements WHERE 1 = ?"
     with servers.PgBouncer(url) as pooler:
         async with opened(way, pooler.url, setup=["SET lock_timeout = '3s'"]) as run:
-            assert await run(report_mode) is Mode.POOLED
+            assert await run(report_mode) is Mode.BEHIND_POOLER
             for _ in range(8):
                 assert await run(statements(Statement(state, [1]))) == [("0", 0)]
 
@@ -250,7 +250,7 @@ async def test_behind_a_pooler_nothing_is_left_in_the_session(way, url):
 async def test_a_step_behind_a_pooler(url, notes):
     with servers.PgBouncer(url) as pooler:
         driver = open_store(parse(pooler.url)).driver
-        lender = driver.async_lender(1)
+        lender = driver.async_handler_pool(1)
         for id in range(3):
             async with lender() as db:
                 transaction = driver.async_transaction(db)
@@ -315,7 +315,7 @@ async def test_sqlite_errors_and_deadline(way, url, tmp_path):
     async with opened(way, url, timeout=1) as run:
         with pytest.raises(StoreError, match="did not answer"):
             await run(statements("WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) FROM n"))
-        assert await run(report_mode) is Mode.OWN
+        assert await run(report_mode) is Mode.DIRECT
 
 
 @pytest.mark.stores("sqlite")

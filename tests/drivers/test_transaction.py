@@ -21,7 +21,7 @@ def lent(awaits):
     @asynccontextmanager
     async def setup(url):
         driver = open_store(parse(url)).driver
-        lender = driver.async_lender(1) if awaits else driver.lender(1)
+        lender = driver.async_handler_pool(1) if awaits else driver.handler_pool(1)
         try:
             yield lender
         finally:
@@ -110,7 +110,7 @@ async def test_a_lender_hands_on_only_sound_connections(way, url, notes):
 
 
 async def test_handlers_queue_for_connections(driver, store, notes):
-    lender, out, most = driver.async_lender(2), set(), 0
+    lender, out, most = driver.async_handler_pool(2), set(), 0
 
     async def handler(id):
         nonlocal most
@@ -167,7 +167,7 @@ async def test_begin_outwaits_the_busy_timeout(way, url, driver, notes):
 @pytest.mark.stores("sqlite")
 @pytest.mark.parametrize("doing", ["nothing", "reading", "a long statement"])
 def test_an_interrupt_frees_sqlite_and_ends_the_handlers_writes(driver, notes, doing):
-    lender = driver.lender(1)
+    lender = driver.handler_pool(1)
     with lender() as db, ThreadPoolExecutor() as threads:
         transaction = driver.transaction(db)
         transaction.begin()
@@ -199,7 +199,7 @@ def test_an_interrupt_frees_sqlite_and_ends_the_handlers_writes(driver, notes, d
 
 @pytest.mark.stores("sqlite")
 def test_an_interrupt_ends_the_wait_for_the_lock(url, driver, notes):
-    lender = driver.lender(1)
+    lender = driver.handler_pool(1)
     with closing(connect(url)) as application, lender() as db, ThreadPoolExecutor() as threads:
         application.execute("BEGIN IMMEDIATE")
         transaction = driver.transaction(db)
@@ -211,7 +211,7 @@ def test_an_interrupt_ends_the_wait_for_the_lock(url, driver, notes):
 
 @pytest.mark.stores("sqlite")
 def test_an_interrupt_between_two_tries_for_the_lock_is_reported_as_one(url, driver, notes):
-    lender = driver.lender(1)
+    lender = driver.handler_pool(1)
     with closing(connect(url)) as application, lender() as db:
         application.execute("BEGIN IMMEDIATE")
         transaction = driver.transaction(db)
@@ -227,7 +227,7 @@ def test_an_interrupt_between_two_tries_for_the_lock_is_reported_as_one(url, dri
 
 @pytest.mark.stores("sqlite")
 def test_a_lent_sqlite_connection_refuses_hidden_commits(driver):
-    lender = driver.lender(1)
+    lender = driver.handler_pool(1)
     with lender() as db:
         with pytest.raises(TransactionError, match="would commit"), db:
             pass
@@ -276,6 +276,6 @@ def test_django_inside_a_test_cases_transaction(driver, django, notes):
             transaction = begun(driver, django)
             transaction.run(statements(notes.insert(id)))
             getattr(transaction, ending)()
-        assert driver.borrow(django).run(statements(f"SELECT id FROM {notes.table} ORDER BY id")) == [(1,), (3,)]
+        assert driver.caller_tx(django).run(statements(f"SELECT id FROM {notes.table} ORDER BY id")) == [(1,), (3,)]
         django.set_rollback(True)
     assert notes.ids() == []

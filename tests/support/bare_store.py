@@ -37,7 +37,7 @@ class Bench:
         return lambda *args, **kwargs: self.run(lambda db: getattr(db, name)(*args, **kwargs))
 
     def run(self, op, tx=None):
-        return (self.pool if tx is None else self.store.driver.borrow(tx)).run(transact(self.store, op))
+        return (self.pool if tx is None else self.store.driver.caller_tx(tx)).run(transact(self.store, op))
 
     def under_lock(self, ids, op):
         def locked(db):

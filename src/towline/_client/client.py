@@ -10,7 +10,8 @@ from typing import Any, Self, TypeVar, Unpack, overload
 from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter, job_ids
 from towline._client.core import Core, MetaSource, Pager
 from towline._common.clock import Duration
-from towline._db.contract import Op, drive
+from towline._db.contract import Op
+from towline._db.runner import drive
 from towline._jobs.events import Event, Listener
 from towline._jobs.job import Job, JobRef, Report
 from towline._jobs.stats import Stats, WorkerInfo

@@ -108,7 +108,7 @@ class Core:
     def link(self, backend: Backend, tx: object) -> Any:
         if tx is None:
             return backend.async_pool if self.is_async else backend.pool
-        return backend.store.driver.async_borrow(tx) if self.is_async else backend.store.driver.borrow(tx)
+        return backend.store.driver.async_caller_tx(tx) if self.is_async else backend.store.driver.caller_tx(tx)
 
     def run(self, backend: Backend, link: Any, work: Any, *, borrowed: bool) -> Op[Any]:
         if backend.schema is None:

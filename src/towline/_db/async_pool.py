@@ -9,9 +9,10 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from towline._db.connection import AsyncConnection
-from towline._db.contract import Work, adrive
+from towline._db.contract import Work
 from towline._db.forks import ForkAware, abandon
 from towline._db.pool import check_wait
+from towline._db.runner import adrive
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class AsyncConnectionPool(ForkAware):
         connection = await share.acquire()
         keep = True
         try:
-            yield connection.handle.connection
+            yield connection.adapter.connection
         except BaseException as error:
             keep = isinstance(error, Exception)
             raise

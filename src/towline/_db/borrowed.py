@@ -7,14 +7,15 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from towline._common.errors import TransactionError
-from towline._db.adapters.handle import Handle, Hop
+from towline._db.adapters.base import Adapter, Bridge
 from towline._db.address import MEMORY, Address
-from towline._db.contract import Mode, Work, adrive, drive
+from towline._db.contract import Mode, Work
+from towline._db.runner import adrive, drive
 
 T = TypeVar("T")
 
 
-def check_database(handle: Handle, address: Address) -> None:
+def check_database(handle: Adapter, address: Address) -> None:
     if handle.kind != address.kind:
         raise TransactionError(
             f"this is a {handle.kind} connection, so it cannot commit together with jobs in {address}: "
@@ -38,7 +39,7 @@ def _same_file(one: str, other: str) -> bool:
 class _Borrowed:
     """Refuses, as it is made, a connection whose writes would not commit together with the store's."""
 
-    def __init__(self, handle: Handle, address: Address) -> None:
+    def __init__(self, handle: Adapter, address: Address) -> None:
         check_database(handle, address)
         handle.join()
         if handle.autocommits and not handle.in_transaction:
@@ -54,18 +55,18 @@ class _Borrowed:
 
 class BlockingBorrowed(_Borrowed):
     def run(self, work: Work[T]) -> T:
-        return drive(work(Mode.BORROWED), self._handle.execute)
+        return drive(work(Mode.CALLER_TX), self._handle.execute)
 
 
 class AwaitingBorrowed(_Borrowed):
     async def run(self, work: Work[T]) -> T:
-        return await adrive(work(Mode.BORROWED), self._handle.execute)
+        return await adrive(work(Mode.CALLER_TX), self._handle.execute)
 
 
 class HoppingBorrowed:
     """The connection can be looked at only on the far side of the hop, so a refusal comes from `run`."""
 
-    def __init__(self, hop: Hop, address: Address) -> None:
+    def __init__(self, hop: Bridge, address: Address) -> None:
         self._hop = hop
         self._address = address
         self._borrowed: BlockingBorrowed | None = None

@@ -1,4 +1,4 @@
-"""A connection that we opened: a library's handle, with a deadline on each request and errors of our own."""
+"""A connection that we opened: a library's adapter, with a deadline on each request and errors of our own."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from time import monotonic
 
 from towline._common.errors import Contended, SchemaError, StoreError
 from towline._db import sockets
-from towline._db.adapters.handle import Handle
+from towline._db.adapters.base import Adapter
 from towline._db.address import Address
 from towline._db.contract import DiskFull, Mode, Rows, Statement
 from towline._db.watchdog import watchdog
@@ -37,12 +37,12 @@ def disk_full(address: Address, reason: str) -> DiskFull:
 
 
 class BaseConnection(ABC):
-    def __init__(self, address: Address, handle: Handle, timeout: float, fd: int = -1) -> None:
+    def __init__(self, address: Address, adapter: Adapter, timeout: float, fd: int = -1) -> None:
         self.address = address
-        self.handle = handle
+        self.adapter = adapter
         self.timeout = timeout
         self.deadline = math.inf
-        self.mode = Mode.OWN
+        self.mode = Mode.DIRECT
         self._fd = fd
         self._broken: str | None = None  # why, once it is
         watchdog.watch(self)
@@ -57,7 +57,7 @@ class BaseConnection(ABC):
 
     def reusable(self) -> bool:
         """Asked as it comes back to the pool."""
-        return not (self._broken or self.closed or self.handle.in_transaction)
+        return not (self._broken or self.closed or self.adapter.in_transaction)
 
     def alive(self) -> bool:
         """Asked as it leaves the pool. It costs no round trip."""
@@ -108,7 +108,7 @@ class Connection(BaseConnection):
     def execute(self, statement: Statement) -> Rows:
         self._start_request()
         try:
-            rows: Rows = self.handle.execute(statement)
+            rows: Rows = self.adapter.execute(statement)
             return rows
         except Exception as error:
             raise self._translate(error) from error
@@ -117,14 +117,14 @@ class Connection(BaseConnection):
 
     def close(self) -> None:
         watchdog.forget(self)
-        self.handle.connection.close()
+        self.adapter.connection.close()
 
 
 class AsyncConnection(BaseConnection):
     async def execute(self, statement: Statement) -> Rows:
         self._start_request()
         try:
-            rows: Rows = await self.handle.execute(statement)
+            rows: Rows = await self.adapter.execute(statement)
             return rows
         except Exception as error:
             raise self._translate(error) from error

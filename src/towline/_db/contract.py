@@ -8,7 +8,7 @@ own connections, or on the caller's. On our own connections the operation itself
 from __future__ import annotations
 
 import enum
-from collections.abc import Awaitable, Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -39,10 +39,10 @@ class Statement(NamedTuple):
 class Mode(enum.Enum):
     """Whose connection an operation is about to run on."""
 
-    OWN = enum.auto()  # ours, autocommitting, with the pool's `setup` applied
-    POOLED = enum.auto()  # ours, autocommitting, but behind a pooler: it can keep no session settings
-    BORROWED = enum.auto()  # inside the caller's transaction
-    STEP = enum.auto()  # inside a handler's transaction, as the last thing before we commit it
+    DIRECT = enum.auto()  # ours, autocommitting, with the pool's `setup` applied
+    BEHIND_POOLER = enum.auto()  # ours, autocommitting, but behind a pooler: it can keep no session settings
+    CALLER_TX = enum.auto()  # inside the caller's transaction
+    HANDLER_TX = enum.auto()  # inside a handler's transaction, as the last thing before we commit it
 
 
 Work: TypeAlias = Callable[[Mode], Op[T]]
@@ -76,11 +76,11 @@ class Committing(Protocol):
         """Call back once the outermost transaction has committed; False where the library has no such hook."""
 
 
-class Borrowed(Link, Committing, Protocol):
+class CallerTx(Link, Committing, Protocol):
     """The caller's transaction. Its driver's errors pass through untouched."""
 
 
-class AsyncBorrowed(AsyncLink, Committing, Protocol):
+class AsyncCallerTx(AsyncLink, Committing, Protocol):
     """The same for coroutines."""
 
 
@@ -104,14 +104,14 @@ class AsyncTransaction(AsyncLink, Protocol):
     async def rollback(self) -> None: ...
 
 
-class Lender(Protocol):
+class HandlerPool(Protocol):
     """Plain driver connections for handlers, who wait in turn when all are out. It is itself a `source`."""
 
     def __call__(self) -> AbstractContextManager[Any]: ...
     def close(self) -> None: ...
 
 
-class AsyncLender(Protocol):
+class AsyncHandlerPool(Protocol):
     def __call__(self) -> AbstractAsyncContextManager[Any]: ...
     async def close(self) -> None: ...
 
@@ -128,46 +128,11 @@ class Driver(Protocol):
 
     def pool(self, settings: PoolSettings) -> Pool: ...
     def async_pool(self, settings: PoolSettings) -> AsyncPool: ...
-    def borrow(self, tx: object) -> Borrowed:
+    def caller_tx(self, tx: object) -> CallerTx:
         """Raises `TransactionError` for a `tx` that cannot be atomic with this store."""
 
-    def async_borrow(self, tx: object) -> AsyncBorrowed: ...
-    def lender(self, size: int) -> Lender: ...
-    def async_lender(self, size: int) -> AsyncLender: ...
+    def async_caller_tx(self, tx: object) -> AsyncCallerTx: ...
+    def handler_pool(self, size: int) -> HandlerPool: ...
+    def async_handler_pool(self, size: int) -> AsyncHandlerPool: ...
     def transaction(self, connection: object) -> Transaction: ...
     def async_transaction(self, connection: object) -> AsyncTransaction: ...
-
-
-def as_is(result: T) -> T:
-    """The `execute` of an operation that makes its own calls, and yields only so that their results can be awaited."""
-    return result
-
-
-def drive(op: Op[T], execute: Callable[[Any], Any]) -> T:
-    """Run an operation, blocking on each request."""
-    resume: Callable[[Any], Any] = op.send
-    reply: Any = None
-    while True:
-        try:
-            request = resume(reply)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        try:
-            resume, reply = op.send, execute(request)
-        except Exception as error:
-            resume, reply = op.throw, error
-
-
-async def adrive(op: Op[T], execute: Callable[[Any], Awaitable[Any]]) -> T:
-    """Run an operation, awaiting each request."""
-    resume: Callable[[Any], Any] = op.send
-    reply: Any = None
-    while True:
-        try:
-            request = resume(reply)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        try:
-            resume, reply = op.send, await execute(request)
-        except Exception as error:
-            resume, reply = op.throw, error

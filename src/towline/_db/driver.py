@@ -8,14 +8,15 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from towline._db import adapters, contract
-from towline._db.adapters.handle import Hop
+from towline._db.adapters.base import Bridge
 from towline._db.address import Address
 from towline._db.async_pool import AsyncConnectionPool
 from towline._db.borrowed import AwaitingBorrowed, BlockingBorrowed, HoppingBorrowed
 from towline._db.connection import AsyncConnection, BaseConnection, Connection
-from towline._db.contract import Op, PoolSettings, Statement, adrive, drive
+from towline._db.contract import Op, PoolSettings, Statement
 from towline._db.lent import AsyncTimedTransaction, TimedTransaction
 from towline._db.pool import ConnectionPool
+from towline._db.runner import adrive, drive
 from towline._db.transaction import AwaitingTransaction, BlockingTransaction, HoppingTransaction
 from towline._db.watchdog import watchdog
 
@@ -24,7 +25,7 @@ C = TypeVar("C", bound=BaseConnection)
 FOREVER = float("inf")
 
 # For handlers' connections. The timeout bounds connecting: what a handler sends is the handler's business.
-LENT = PoolSettings(size=1, timeout=30, lock_wait=FOREVER)
+HANDLER_SETTINGS = PoolSettings(size=1, timeout=30, lock_wait=FOREVER)
 # For what we send on them. It is long because a step's completion may wait for the application's lock on its job.
 LENT_REQUEST_TIMEOUT = 120.0
 
@@ -51,21 +52,21 @@ class SqlDriver(ABC):
     def async_pool(self, settings: PoolSettings) -> contract.AsyncPool:
         return AsyncConnectionPool(partial(self._async_open, settings), settings.size, settings.timeout)
 
-    def lender(self, size: int) -> contract.Lender:
-        return ConnectionPool(lambda: self._to_lend(self._open(LENT)), size, FOREVER)
+    def handler_pool(self, size: int) -> contract.HandlerPool:
+        return ConnectionPool(lambda: self._to_lend(self._open(HANDLER_SETTINGS)), size, FOREVER)
 
-    def async_lender(self, size: int) -> contract.AsyncLender:
+    def async_handler_pool(self, size: int) -> contract.AsyncHandlerPool:
         async def connect() -> AsyncConnection:
-            return self._to_lend(await self._async_open(LENT))
+            return self._to_lend(await self._async_open(HANDLER_SETTINGS))
 
         return AsyncConnectionPool(connect, size, FOREVER)
 
-    def borrow(self, tx: object) -> contract.Borrowed:
+    def caller_tx(self, tx: object) -> contract.CallerTx:
         return BlockingBorrowed(adapters.blocking(tx), self.address)
 
-    def async_borrow(self, tx: object) -> contract.AsyncBorrowed:
+    def async_caller_tx(self, tx: object) -> contract.AsyncCallerTx:
         found = adapters.awaiting(tx, borrowed=True)
-        if isinstance(found, Hop):
+        if isinstance(found, Bridge):
             return HoppingBorrowed(found, self.address)
         return AwaitingBorrowed(found, self.address)
 
@@ -76,7 +77,7 @@ class SqlDriver(ABC):
 
     def async_transaction(self, connection: object) -> contract.AsyncTransaction:
         found = adapters.awaiting(connection, borrowed=False)
-        if isinstance(found, Hop):
+        if isinstance(found, Bridge):
             return HoppingTransaction(found, self.address)
         transaction = AwaitingTransaction(found, self.address)
         ours = self._lent.get(id(connection))
@@ -86,7 +87,7 @@ class SqlDriver(ABC):
         if self.address.kind != "sqlite":  # A file cannot stop answering, and its lock is worth any wait.
             connection.timeout = LENT_REQUEST_TIMEOUT
             watchdog.watch(connection)
-            self._lent[id(connection.handle.connection)] = connection
+            self._lent[id(connection.adapter.connection)] = connection
         return connection
 
     def _open(self, settings: PoolSettings) -> Connection:

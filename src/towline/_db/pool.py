@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 from towline._common.errors import StoreError
 from towline._db.connection import Connection
-from towline._db.contract import Work, drive
+from towline._db.contract import Work
 from towline._db.forks import ForkAware, abandon
+from towline._db.runner import drive
 
 T = TypeVar("T")
 
@@ -59,7 +60,7 @@ class ConnectionPool(ForkAware):
         slots, connection = self._acquire()
         keep = True
         try:
-            yield connection.handle.connection
+            yield connection.adapter.connection
         except BaseException as error:
             keep = isinstance(error, Exception)
             raise

@@ -13,11 +13,12 @@ from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 from towline._common.errors import TransactionError
-from towline._db.adapters.handle import BROKEN, ENDED, Handle, Hop
+from towline._db.adapters.base import BROKEN, ENDED, Adapter, Bridge
 from towline._db.adapters.sqlite3 import is_busy, lock_out
 from towline._db.address import Address
 from towline._db.borrowed import check_database
-from towline._db.contract import Mode, Op, Statement, Work, adrive, as_is, drive
+from towline._db.contract import Mode, Op, Statement, Work
+from towline._db.runner import adrive, drive
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ _INTERRUPTED = "the attempt was aborted, and its transaction was rolled back"
 class _Steps:
     """The logic, once. Each method yields what the handle's methods return, and is sent the (awaited) result."""
 
-    def __init__(self, handle: Handle, address: Address) -> None:
+    def __init__(self, handle: Adapter, address: Address) -> None:
         check_database(handle, address)
         self.handle = handle
         self.open = False
@@ -78,7 +79,7 @@ class _Steps:
 
     def run(self, work: Work[T]) -> Op[T]:
         try:
-            return (yield from work(Mode.STEP))
+            return (yield from work(Mode.HANDLER_TX))
         except Exception as error:
             # asyncpg cannot tell of a failure inside a savepoint, so our own statement is the first to meet it.
             if getattr(getattr(error, "orig", error), "sqlstate", None) == _IN_FAILED_TRANSACTION:
@@ -140,7 +141,7 @@ class _Steps:
 
 
 class BlockingTransaction:
-    def __init__(self, handle: Handle, address: Address) -> None:
+    def __init__(self, handle: Adapter, address: Address) -> None:
         self._handle = handle
         self._steps = _Steps(handle, address)
         self._ending = threading.Lock()
@@ -153,7 +154,7 @@ class BlockingTransaction:
     def try_begin(self) -> bool:
         """False while another connection has SQLite's write lock."""
         try:
-            drive(self._steps.begin(), as_is)
+            drive(self._steps.begin())
         except Exception as error:
             if not (is_busy(error) or self._steps.doomed):  # after an interrupt, the error is our own doing
                 with suppress(Exception):
@@ -168,7 +169,7 @@ class BlockingTransaction:
         return begun
 
     def run(self, work: Work[T]) -> T:
-        drive(self._steps.ready(), as_is)
+        drive(self._steps.ready())
         return drive(self._steps.run(work), self._handle.execute)
 
     def commit(self) -> None:
@@ -204,37 +205,37 @@ class BlockingTransaction:
                 self._locked_out = False
                 with suppress(Exception):
                     self._handle.lock_holder.execute("PRAGMA query_only = OFF")
-            drive(steps, as_is)
+            drive(steps)
 
 
 class AwaitingTransaction:
-    def __init__(self, handle: Handle, address: Address) -> None:
+    def __init__(self, handle: Adapter, address: Address) -> None:
         self._handle = handle
         self._steps = _Steps(handle, address)
 
     async def begin(self) -> None:
         try:
-            await adrive(self._steps.begin(), as_is)
+            await adrive(self._steps.begin())
         except Exception:
             with suppress(Exception):
                 await self.rollback()
             raise
 
     async def run(self, work: Work[T]) -> T:
-        await adrive(self._steps.ready(), as_is)
+        await adrive(self._steps.ready())
         return await adrive(self._steps.run(work), self._handle.execute)
 
     async def commit(self) -> None:
-        await adrive(self._steps.commit(), as_is)
+        await adrive(self._steps.commit())
 
     async def rollback(self) -> None:
-        await adrive(self._steps.rollback(), as_is)
+        await adrive(self._steps.rollback())
 
 
 class HoppingTransaction:
     """A blocking transaction, reached through its library's own bridge."""
 
-    def __init__(self, hop: Hop, address: Address) -> None:
+    def __init__(self, hop: Bridge, address: Address) -> None:
         self._hop = hop
         self._address = address
         self._transaction: BlockingTransaction | None = None

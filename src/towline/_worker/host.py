@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from towline._client.backend import Backend
 from towline._client.core import Core
-from towline._db.contract import AsyncLender, Lender
+from towline._db.contract import AsyncHandlerPool, HandlerPool
 from towline._jobs.events import Listener
 from towline._jobs.job import Progress
 from towline._jobs.row import Claim
@@ -42,7 +42,7 @@ class Host:
         #: Called in each attempt's own thread and context, as it starts.
         self.on_start: Callable[[Attempt], None] | None = None
         self.resources: dict[int, Any] = {}
-        self._lenders: dict[bool, Lender | AsyncLender] = {}
+        self._lenders: dict[bool, HandlerPool | AsyncHandlerPool] = {}
         self._opened = AsyncExitStack()
 
     @property
@@ -86,10 +86,12 @@ class Host:
                 if inspect.isawaitable(closing := lender.close()):
                     await closing
 
-    def lender(self, is_async: bool) -> Lender | AsyncLender:
+    def lender(self, is_async: bool) -> HandlerPool | AsyncHandlerPool:
         if is_async not in self._lenders:
             driver, size = self.store.driver, min(self.config.concurrency, LENT_CONNECTIONS)
-            self._lenders.setdefault(is_async, driver.async_lender(size) if is_async else driver.lender(size))
+            self._lenders.setdefault(
+                is_async, driver.async_handler_pool(size) if is_async else driver.handler_pool(size)
+            )
         return self._lenders[is_async]
 
     def client(self, inherited: dict[str, str], guard: Callable[[], None], *, is_async: bool) -> Core:

@@ -17,7 +17,8 @@ from towline._client.client import Client
 from towline._client.core import Core
 from towline._common.errors import ConfigError, SchemaError
 from towline._db.address import MEMORY
-from towline._db.contract import Op, drive
+from towline._db.contract import Op
+from towline._db.runner import drive
 from towline._ops import schema
 from towline._ops.locked_jobs import LockedJobs
 from towline._ops.transactions import transact

@@ -14,7 +14,8 @@ from towline._common.errors import StoreError, TransactionError
 from towline._db.adapters.django import Django
 from towline._db.address import Address
 from towline._db.connection import describe
-from towline._db.contract import Mode, Work, drive
+from towline._db.contract import Mode, Work
+from towline._db.runner import drive
 from towline._tasks.middleware import Middleware, hooks
 from towline.django import _settings
 
@@ -36,7 +37,7 @@ class Link:
         while True:
             try:
                 with transaction.atomic(using=connection.alias) if self._atomic else nullcontext():
-                    return drive(work(Mode.BORROWED), Django(connection).execute)
+                    return drive(work(Mode.CALLER_TX), Django(connection).execute)
             except db.Error as error:
                 if connection.in_atomic_block or (connection.connection and not connection.autocommit):
                     raise  # the caller's transaction, so the error that the caller expects

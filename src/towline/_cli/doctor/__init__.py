@@ -98,7 +98,7 @@ def _examine(backend: Backend, long_transaction: float) -> Iterator[Finding]:
     except StoreError as error:
         yield problem("connection", str(error), "Check the URL, and that the store is running and can be reached.")
         return
-    pooled = mode is Mode.POOLED
+    pooled = mode is Mode.BEHIND_POOLER
     through = " through a pooler" * pooled
     yield ok("connection", f"{address}, namespace {address.namespace}, answers{through} in {trip * 1000:.1f} ms.")
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from towline._common.errors import TransactionError
-from towline._db.adapters.handle import Handle, Hop
+from towline._db.adapters.base import Adapter, Bridge
 from towline._db.executor import Executor
 
 # A class's top-level package and name, to our module and what in it makes the handle.
@@ -35,32 +35,32 @@ _KNOWN = {
 _FACTORIES = ("Engine", "Pool", "sessionmaker")
 
 
-def blocking(connection: object) -> Handle:
+def blocking(connection: object) -> Adapter:
     found = recognise(connection)
-    if isinstance(found, Hop) or found.awaits:
+    if isinstance(found, Bridge) or found.awaits:
         raise TransactionError(
             f"{_name(connection)} is asynchronous: use it with AsyncClient, or in an `async def` task"
         )
     return found
 
 
-def awaiting(connection: object, *, borrowed: bool) -> Handle | Hop:
+def awaiting(connection: object, *, borrowed: bool) -> Adapter | Bridge:
     found = recognise(connection)
-    if isinstance(found, Hop) or found.awaits:
+    if isinstance(found, Bridge) or found.awaits:
         return found
     if borrowed and (bridge := getattr(found, "hop", None)):
-        hop: Hop = bridge()
+        hop: Bridge = bridge()
         return hop
     raise TransactionError(f"{_name(connection)} blocks: use it with Client, or in a plain `def` task")
 
 
-def native(connection: object) -> Handle:
+def native(connection: object) -> Adapter:
     """The handle of a driver's own connection. For one behind a hop, it is good only for what it knows offhand."""
     found = recognise(connection)
-    return found.handle() if isinstance(found, Hop) else found
+    return found.handle() if isinstance(found, Bridge) else found
 
 
-def recognise(connection: object) -> Handle | Hop:
+def recognise(connection: object) -> Adapter | Bridge:
     cls: type = type(connection)
     if make := _maker(cls):
         return make(connection)
@@ -79,16 +79,16 @@ def recognise(connection: object) -> Handle | Hop:
 
 
 @lru_cache(maxsize=128)
-def _maker(cls: type) -> Callable[[Any], Handle | Hop] | None:
+def _maker(cls: type) -> Callable[[Any], Adapter | Bridge] | None:
     for base in cls.__mro__:
         if target := _KNOWN.get(f"{base.__module__.partition('.')[0]}.{base.__name__}"):
             return _load(target)
     return None
 
 
-def _load(target: str) -> Callable[[Any], Handle | Hop]:
+def _load(target: str) -> Callable[[Any], Adapter | Bridge]:
     module, name = target.split(".")
-    make: Callable[[Any], Handle | Hop] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    make: Callable[[Any], Adapter | Bridge] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     return make
 
 

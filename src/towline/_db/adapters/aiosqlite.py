@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from towline._db.adapters.handle import Handle, Hop
+from towline._db.adapters.base import Adapter, Bridge
 from towline._db.adapters.sqlite3 import Sqlite3
 
 
-def inner(connection: Any) -> Handle:
+def inner(connection: Any) -> Adapter:
     handle = Sqlite3(connection._conn)
     handle.exposed = connection
     return handle
 
 
-def hop(connection: Any) -> Hop:
+def hop(connection: Any) -> Bridge:
     # Its public methods hop for every call, and always apply the caller's row factory.
-    return Hop(connection._execute, lambda: inner(connection))
+    return Bridge(connection._execute, lambda: inner(connection))

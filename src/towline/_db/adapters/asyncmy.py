@@ -2,7 +2,7 @@
 
 from asyncmy.cursors import Cursor
 
-from towline._db.adapters.handle import Handle, as_text
+from towline._db.adapters.base import Adapter, as_text
 from towline._db.contract import Rows, Statement
 from towline._db.placeholders import formatted
 
@@ -12,7 +12,7 @@ class _Quiet(Cursor):
         """asyncmy would spend a round trip on the server's remarks about our SQL, and log them for the application."""
 
 
-class Asyncmy(Handle):
+class Asyncmy(Adapter):
     kind = "mysql"
     awaits = True
     how_to_begin = "await the connection's `begin()` first"

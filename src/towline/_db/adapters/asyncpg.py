@@ -8,12 +8,12 @@ from typing import Any
 import asyncpg
 
 from towline._common.errors import TransactionError
-from towline._db.adapters.handle import BROKEN, Handle
+from towline._db.adapters.base import BROKEN, Adapter
 from towline._db.contract import Rows, Statement
 from towline._db.placeholders import numbered
 
 
-class Asyncpg(Handle):
+class Asyncpg(Adapter):
     kind = "postgres"
     awaits = True
     how_to_begin = "do both inside `async with connection.transaction():`"

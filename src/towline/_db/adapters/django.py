@@ -11,13 +11,13 @@ from django.db import connections, transaction
 
 from towline._common.errors import TransactionError
 from towline._db.adapters import blocking
-from towline._db.adapters.handle import ENDED, Handle, Hop, as_text, run_formatted
+from towline._db.adapters.base import ENDED, Adapter, Bridge, as_text, run_formatted
 from towline._db.contract import Rows, Statement
 
 logger = logging.getLogger("towline")
 
 
-class Django(Handle):
+class Django(Adapter):
     how_to_begin = "do both inside `transaction.atomic()`"
 
     def __init__(self, connection: Any) -> None:
@@ -27,10 +27,10 @@ class Django(Handle):
         self._atomic: Any = None
         self._nested = self._committed = False
 
-    def hop(self) -> Hop:
+    def hop(self) -> Bridge:
         """Async code reaches the ORM through this thread, so that is where its transaction is."""
         alias = self.connection.alias
-        return Hop(lambda function: sync_to_async(function)(), lambda: Django(connections[alias]))
+        return Bridge(lambda function: sync_to_async(function)(), lambda: Django(connections[alias]))
 
     def execute(self, statement: Statement) -> Rows:
         rows = run_formatted(self.connection.cursor(), statement)
@@ -110,12 +110,12 @@ class Django(Handle):
         return not self._nested and not self.connection.autocommit and self.connection.connection is not None
 
     @property
-    def _driver(self) -> Handle:
+    def _driver(self) -> Adapter:
         self.connection.ensure_connection()
         return blocking(self.connection.connection)
 
 
-def proxied(proxy: Any) -> Handle:
+def proxied(proxy: Any) -> Adapter:
     if not hasattr(proxy, "vendor"):  # The same class stands in for caches.
         raise TransactionError("this is not a database connection: pass `django.db.connection`")
     return Django(connections[proxy.alias])

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from towline._common.errors import TransactionError
-from towline._db.adapters.handle import Handle, as_text
+from towline._db.adapters.base import Adapter, as_text
 from towline._db.contract import Rows, Statement
 from towline._db.placeholders import formatted
 
 _KINDS = {"sqlite": "sqlite", "postgres": "postgres", "postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql"}
 
 
-def wrap(executor: Any) -> Handle:
+def wrap(executor: Any) -> Adapter:
     return AsyncWrapped(executor) if inspect.iscoroutinefunction(executor.execute) else Wrapped(executor)
 
 
-class Wrapped(Handle):
+class Wrapped(Adapter):
     def __init__(self, executor: Any) -> None:
         super().__init__(executor)
         if not isinstance(executor.dialect, str) or executor.dialect not in _KINDS:

@@ -3,13 +3,13 @@
 from MySQLdb import OperationalError
 from MySQLdb.cursors import Cursor
 
-from towline._db.adapters.handle import Handle, as_text, run_formatted
+from towline._db.adapters.base import Adapter, as_text, run_formatted
 from towline._db.contract import Rows, Statement
 
 _NO_SUCH_SAVEPOINT = 1305
 
 
-class Mysqlclient(Handle):
+class Mysqlclient(Adapter):
     kind = "mysql"
     how_to_begin = "call the connection's `begin()` first"
 

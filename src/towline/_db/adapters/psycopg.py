@@ -8,14 +8,14 @@ import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
-from towline._db.adapters.handle import Handle
+from towline._db.adapters.base import Adapter
 from towline._db.contract import Rows, Statement
 from towline._db.placeholders import numbered
 
 _OPEN = (TransactionStatus.INTRANS, TransactionStatus.INERROR, TransactionStatus.ACTIVE)
 
 
-class Psycopg(Handle):
+class Psycopg(Adapter):
     """It makes its own cursors, since the caller's factories change placeholders and rows."""
 
     kind = "postgres"

@@ -2,11 +2,11 @@
 
 from psycopg2 import extensions
 
-from towline._db.adapters.handle import Handle, run_formatted
+from towline._db.adapters.base import Adapter, run_formatted
 from towline._db.contract import Rows, Statement
 
 
-class Psycopg2(Handle):
+class Psycopg2(Adapter):
     kind = "postgres"
     how_to_begin = "turn `autocommit` off"
 

@@ -2,7 +2,7 @@
 
 from pymysql.cursors import Cursor
 
-from towline._db.adapters.handle import Handle, as_text, run_formatted
+from towline._db.adapters.base import Adapter, as_text, run_formatted
 from towline._db.contract import Rows, Statement
 
 
@@ -16,7 +16,7 @@ class _LastResult(Cursor):  # type: ignore[misc]
         return int(self.rowcount)
 
 
-class PyMySQL(Handle):
+class PyMySQL(Adapter):
     kind = "mysql"
     how_to_begin = "call the connection's `begin()` first"
 

@@ -10,7 +10,7 @@ from sqlalchemy.exc import UnboundExecutionError
 
 from towline._common.errors import TransactionError
 from towline._db.adapters import native
-from towline._db.adapters.handle import BROKEN, ENDED, Handle, Hop, as_text
+from towline._db.adapters.base import BROKEN, ENDED, Adapter, Bridge, as_text
 from towline._db.contract import Rows, Statement
 from towline._db.placeholders import formatted, numbered
 
@@ -24,7 +24,7 @@ _PLACEHOLDERS: dict[str, Callable[[str], str]] = {
 _HOOKS = "towline.after_commit"
 
 
-class Core(Handle):
+class Core(Adapter):
     how_to_begin = "use a connection whose isolation level is not AUTOCOMMIT"
 
     def __init__(self, connection: Any) -> None:
@@ -174,16 +174,16 @@ def _within(inner: Any, outer: Any) -> bool:
     return inner is not None
 
 
-def scoped(registry: Any) -> Handle:
+def scoped(registry: Any) -> Adapter:
     return Orm(registry())
 
 
-def hop(proxy: Any) -> Hop:
-    def handle() -> Handle:
+def hop(proxy: Any) -> Bridge:
+    def handle() -> Adapter:
         return Orm(proxy.sync_session) if hasattr(proxy, "sync_session") else Core(proxy.sync_connection)
 
-    return Hop(lambda function: proxy.run_sync(lambda _: function()), handle)
+    return Bridge(lambda function: proxy.run_sync(lambda _: function()), handle)
 
 
-def scoped_hop(registry: Any) -> Hop:
+def scoped_hop(registry: Any) -> Bridge:
     return hop(registry())

@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from towline._db.adapters.handle import Handle
+from towline._db.adapters.base import Adapter
 from towline._db.contract import Rows, Statement
 
 
-class Sqlite3(Handle):
+class Sqlite3(Adapter):
     kind = "sqlite"
 
     def execute(self, statement: Statement) -> Rows:

@@ -13,7 +13,7 @@ from towline._db import adapters, sockets
 from towline._db.address import Address
 from towline._db.connection import AsyncConnection, BaseConnection, Connection, unreachable
 from towline._db.contract import Deadlock, DiskFull, Op, PoolSettings, Statement
-from towline._db.driver import FOREVER, LENT, SqlDriver
+from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
 from towline._db.extras import require
 
 _OPTIONS = ("unix_socket", "connect_timeout", "charset", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key")
@@ -53,7 +53,7 @@ class MysqlDriver(SqlDriver):
                 **arguments,
                 read_timeout=arguments["connect_timeout"],
                 ssl_disabled=self._ssl_mode == "DISABLED",
-                client_flag=0 if settings is LENT else pymysql.constants.CLIENT.MULTI_STATEMENTS,
+                client_flag=0 if settings is HANDLER_SETTINGS else pymysql.constants.CLIENT.MULTI_STATEMENTS,
             )
         except Exception as error:
             raise unreachable(self.address, error) from None  # Its traceback's frames hold the password.
@@ -139,13 +139,13 @@ class _Mysql(BaseConnection):
 class _PyMySQL(_Mysql, Connection):
     @property
     def closed(self) -> bool:
-        return not self.handle.connection.open
+        return not self.adapter.connection.open
 
 
 class _Asyncmy(_Mysql, AsyncConnection):
     @property
     def closed(self) -> bool:
-        return not self.handle.connection.connected or bool(self.handle.connection._stream_broken)
+        return not self.adapter.connection.connected or bool(self.adapter.connection._stream_broken)
 
     async def _close(self) -> None:
-        self.handle.connection.close()
+        self.adapter.connection.close()

@@ -126,7 +126,7 @@ class StoreTransaction(Scans):
         return (yield from (self.lock if self._deciding else super().read)(ids, payloads=payloads))
 
     def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
-        if self.mode is Mode.BORROWED and ids:
+        if self.mode is Mode.CALLER_TX and ids:
             seen = yield from self.query("SELECT id FROM {jobs_by_id} WHERE id IN :ids", ids=ids)
             if len(seen) < len(ids):  # Looking past the newest job would lock the gap where all new ones go.
                 [post] = yield from self._add([NewRow("cancelled", "", "", "", 0, "", 0)])

@@ -12,7 +12,7 @@ from towline._db import adapters, sockets
 from towline._db.address import Address
 from towline._db.connection import AsyncConnection, BaseConnection, Connection, unreachable
 from towline._db.contract import Deadlock, DiskFull, Mode, Op, PoolSettings, Statement
-from towline._db.driver import LENT, SqlDriver
+from towline._db.driver import HANDLER_SETTINGS, SqlDriver
 from towline._db.extras import require
 from towline._store.postgres import options as postgres_options
 
@@ -74,8 +74,8 @@ class PostgresDriver(SqlDriver):
             connection.name_statements(True)
             yield from super().prepare(connection, settings)
         else:  # A pooler makes up the one that it announces.
-            connection.mode = Mode.POOLED
-            if settings is not LENT:
+            connection.mode = Mode.BEHIND_POOLER
+            if settings is not HANDLER_SETTINGS:
                 connection.leave_jit_alone()
 
     def _connect_timeout(self, settings: PoolSettings) -> float:
@@ -109,36 +109,36 @@ class _Postgres(BaseConnection):
 class _Psycopg(_Postgres, Connection):
     @property
     def closed(self) -> bool:
-        return bool(self.handle.connection.closed)
+        return bool(self.adapter.connection.closed)
 
     def announced_pid(self) -> int:
-        return int(self.handle.connection.info.backend_pid)
+        return int(self.adapter.connection.info.backend_pid)
 
     def name_statements(self, allowed: bool) -> None:
-        self.handle.connection.prepare_threshold = 2 if allowed else None
+        self.adapter.connection.prepare_threshold = 2 if allowed else None
 
     def restore(self) -> None:
         psycopg = require("psycopg", "postgres")
-        self.handle.connection.row_factory = psycopg.rows.tuple_row
-        self.handle.connection.cursor_factory = psycopg.Cursor
+        self.adapter.connection.row_factory = psycopg.rows.tuple_row
+        self.adapter.connection.cursor_factory = psycopg.Cursor
 
 
 class _Asyncpg(_Postgres, AsyncConnection):
     @property
     def closed(self) -> bool:
-        return bool(self.handle.connection.is_closed())
+        return bool(self.adapter.connection.is_closed())
 
     def announced_pid(self) -> int:
-        return int(self.handle.connection.get_server_pid())
+        return int(self.adapter.connection.get_server_pid())
 
     def name_statements(self, allowed: bool) -> None:
         # What `statement_cache_size` sets, which it offers only before we can know.
-        self.handle.connection._stmt_cache.set_max_size(_STATEMENTS if allowed else 0)
-        self.handle.connection._stmt_cache_enabled = allowed
+        self.adapter.connection._stmt_cache.set_max_size(_STATEMENTS if allowed else 0)
+        self.adapter.connection._stmt_cache_enabled = allowed
 
     def leave_jit_alone(self) -> None:
         # Around its look-ups of types it "restores" the value that it found, for the whole shared session.
-        self.handle.connection._server_caps = self.handle.connection._server_caps._replace(jit=False)
+        self.adapter.connection._server_caps = self.adapter.connection._server_caps._replace(jit=False)
 
     async def _close(self) -> None:
-        self.handle.connection.terminate()
+        self.adapter.connection.terminate()

@@ -61,17 +61,17 @@ class StoreTransaction(Writes):
         self.session = session
 
     def open(self) -> Op[None]:
-        if self.mode is Mode.POOLED:
+        if self.mode is Mode.BEHIND_POOLER:
             yield Statement(
                 "; ".join(["BEGIN ISOLATION LEVEL READ COMMITTED", *(f"SET LOCAL {s}" for s in self.session)])
             )
-        elif self.mode is Mode.STEP:
+        elif self.mode is Mode.HANDLER_TX:
             yield Statement(f"SELECT {_COMMIT_WITHIN}")
         else:
             yield from super().open()
 
     def query(self, template: str, /, **params: Any) -> Op[Rows]:
-        if self.mode is Mode.POOLED:  # our settings last only as long as a transaction
+        if self.mode is Mode.BEHIND_POOLER:  # our settings last only as long as a transaction
             yield from self.begin()
         rows: Rows = yield self.dialect.statement(template, params)
         return rows
@@ -152,7 +152,7 @@ class StoreTransaction(Writes):
     ) -> Op[tuple[Collection[int], list[Claim]]]:
         """One statement. Its snapshot could miss an edge added meanwhile, so edges get a statement of their own."""
         if len(done) == 1 and not (want or watched):  # every transactional step, so it is kept plain
-            setting = _COMMIT_WITHIN if self.mode is Mode.STEP else "NULL"
+            setting = _COMMIT_WITHIN if self.mode is Mode.HANDLER_TX else "NULL"
             rows = yield from self.query(
                 f"""UPDATE {{jobs}} SET {COMPLETE}, output = :output
                     WHERE id = :job_id AND token = :token AND state = 'running' AND watched = 0
@@ -168,7 +168,7 @@ class StoreTransaction(Writes):
         if watched and self.own:
             yield from self.begin()
         source = want and _wanted(want.lanes is not None, want.queues is not None, "ctid", "{skip}")
-        rows = yield from self.query(_exchange(bool(done), watched, self.mode is Mode.STEP, source), **params)
+        rows = yield from self.query(_exchange(bool(done), watched, self.mode is Mode.HANDLER_TX, source), **params)
         completed: Collection[int] = ()
         if done:
             # One more row, the last, lists the jobs that were left undone.

@@ -10,8 +10,9 @@ from typing import Any, Final, TypeVar
 
 from towline._db.address import Address
 from towline._db.async_pool import AsyncConnectionPool
-from towline._db.contract import Mode, Op, PoolSettings, Work, adrive, as_is, drive
+from towline._db.contract import Mode, Op, PoolSettings, Work
 from towline._db.pool import ConnectionPool
+from towline._db.runner import adrive, drive
 from towline._store.redis.connect import spare_pipelines, target_of
 from towline._store.redis.pipelines import (
     AsyncPipelineLink,
@@ -43,17 +44,17 @@ class RedisDriver:
     def async_pool(self, settings: PoolSettings) -> AsyncPool:
         return AsyncPool(self._async_sessions(settings), self._aclose)
 
-    def borrow(self, tx: object) -> PipelineLink:
+    def caller_tx(self, tx: object) -> PipelineLink:
         return PipelineLink(self._pipelines, tx, self._own.run)
 
-    def async_borrow(self, tx: object) -> AsyncPipelineLink:
+    def async_caller_tx(self, tx: object) -> AsyncPipelineLink:
         return AsyncPipelineLink(self._pipelines, tx, self._async_own.run)
 
-    def lender(self, size: int) -> Lender:
-        return Lender(spare_pipelines("redis"), self._close)
+    def handler_pool(self, size: int) -> HandlerPool:
+        return HandlerPool(spare_pipelines("redis"), self._close)
 
-    def async_lender(self, size: int) -> AsyncLender:
-        return AsyncLender(spare_pipelines("redis.asyncio"), self._aclose)
+    def async_handler_pool(self, size: int) -> AsyncHandlerPool:
+        return AsyncHandlerPool(spare_pipelines("redis.asyncio"), self._aclose)
 
     def transaction(self, connection: object) -> Step:
         return Step(self._pipelines, connection, self._own.run)
@@ -96,7 +97,7 @@ class RedisDriver:
 
 class _BlockingSession(Session):
     def execute(self, request: Request) -> Any:
-        return drive(self.perform(request), as_is)
+        return drive(self.perform(request))
 
     def close(self) -> None:
         self._wire.close()
@@ -104,7 +105,7 @@ class _BlockingSession(Session):
 
 class _AsyncSession(Session):
     async def execute(self, request: Request) -> Any:
-        return await adrive(self.perform(request), as_is)
+        return await adrive(self.perform(request))
 
     async def close(self) -> None:
         await self._wire.close()
@@ -154,7 +155,7 @@ class AsyncPool:
         await self._on_close()
 
 
-class Lender:
+class HandlerPool:
     """A lent pipeline only gathers commands. It has no connection, so no handler waits for one."""
 
     def __init__(self, make: Callable[[], Any], on_close: Callable[[], None]) -> None:
@@ -168,7 +169,7 @@ class Lender:
         self._on_close()
 
 
-class AsyncLender:
+class AsyncHandlerPool:
     def __init__(self, make: Callable[[], Any], on_close: Callable[[], Any]) -> None:
         self._make, self._on_close = make, on_close
 

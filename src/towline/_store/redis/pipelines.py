@@ -12,8 +12,9 @@ from typing import Any, Final, NoReturn, TypeVar
 
 from towline._common.errors import TransactionError
 from towline._db.address import Address
-from towline._db.contract import Mode, Op, Work, adrive, as_is, drive
+from towline._db.contract import Mode, Op, Work
 from towline._db.extras import require
+from towline._db.runner import adrive, drive
 from towline._store.redis.session import Request, Script, arguments, prefix
 from towline._store.redis.wire import Command
 
@@ -167,7 +168,7 @@ class _Borrowing(_Use):
             return (yield request) if request.watch is None else commits.append(request)
 
         yield from self._pipelines.verify(self._pipeline, self._run, is_async=self.is_async)
-        result: T = yield self._run(lambda _: relay(work(Mode.BORROWED), send))
+        result: T = yield self._run(lambda _: relay(work(Mode.CALLER_TX), send))
         for commit in commits:
             # The whole script, which no restart can have flushed, with a name that makes a resent MULTI harmless.
             rest = arguments(self._pipelines.address, commit, secrets.token_hex(8), 1)
@@ -177,14 +178,14 @@ class _Borrowing(_Use):
 
 class PipelineLink(_Borrowing):
     def run(self, work: Work[T]) -> T:
-        return drive(self._add(work), as_is)
+        return drive(self._add(work))
 
 
 class AsyncPipelineLink(_Borrowing):
     is_async = True
 
     async def run(self, work: Work[T]) -> T:
-        return await adrive(self._add(work), as_is)
+        return await adrive(self._add(work))
 
 
 class _Stepping(_Use):
@@ -217,7 +218,7 @@ class _Stepping(_Use):
         def send(request: Request) -> Op[Any]:
             return (yield request if request.watch is None else request._replace(beside=commands))
 
-        result: T = yield self._run(lambda _: relay(work(Mode.STEP), send))
+        result: T = yield self._run(lambda _: relay(work(Mode.HANDLER_TX), send))
         return result
 
     def _end(self) -> None:
@@ -233,10 +234,10 @@ class _Stepping(_Use):
 
 class Step(_Stepping):
     def begin(self) -> None:
-        drive(self._begin(), as_is)
+        drive(self._begin())
 
     def run(self, work: Work[T]) -> T:
-        return drive(self._fence(work), as_is)
+        return drive(self._fence(work))
 
     def commit(self) -> None:
         self._end()
@@ -252,10 +253,10 @@ class AsyncStep(_Stepping):
     is_async = True
 
     async def begin(self) -> None:
-        await adrive(self._begin(), as_is)
+        await adrive(self._begin())
 
     async def run(self, work: Work[T]) -> T:
-        return await adrive(self._fence(work), as_is)
+        return await adrive(self._fence(work))
 
     async def commit(self) -> None:
         self._end()

@@ -54,7 +54,7 @@ class Reads:
         return (yield self.request(scripts.READS, {"name": name, **body}))
 
     def refuse_pipeline(self) -> None:
-        if self.mode is Mode.BORROWED:
+        if self.mode is Mode.CALLER_TX:
             raise TransactionError(
                 "on Redis, tx= takes only plain enqueues, with no key and no blockers: anything else has to read "
                 "before it writes, and a MULTI gives no answers until it has run; make this call without tx="

@@ -71,7 +71,7 @@ def arguments(address: Address, request: Request, sender: str, serial: int) -> C
 class Session:
     """What a pool takes for a connection. It finds the server again whenever it has to."""
 
-    mode = Mode.OWN
+    mode = Mode.DIRECT
 
     def __init__(self, address: Address, target: Target, settings: PoolSettings, wire: Wire) -> None:
         self._address, self._target, self._settings, self._wire = address, target, settings, wire

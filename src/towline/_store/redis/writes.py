@@ -46,7 +46,7 @@ class StoreTransaction(Reads):
         self._reset()
 
     def _reset(self) -> None:
-        self._begun = self.mode in (Mode.BORROWED, Mode.STEP)
+        self._begun = self.mode in (Mode.CALLER_TX, Mode.HANDLER_TX)
         self._has_turn = False
         self._seen: dict[str, str] = {}  # each locked key's digest, or "" if it had no value
         self._drafts: dict[int, _Draft] = {}
@@ -60,7 +60,7 @@ class StoreTransaction(Reads):
         yield from ()
 
     def commit(self) -> Op[None]:
-        if not (self._drafts or self._actions or self.mode is Mode.STEP):
+        if not (self._drafts or self._actions or self.mode is Mode.HANDLER_TX):
             return (yield from self.rollback()) if self._begun else None
         rows = [
             {"id": str(job_id), "text": draft.row and layout.encode(draft.row, draft.revision), **draft.payloads}
@@ -153,7 +153,9 @@ class StoreTransaction(Reads):
     def complete_and_claim(
         self, done: Sequence[Completion], want: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
     ) -> Op[tuple[Collection[int], list[Claim]]]:
-        if self.mode is Mode.STEP or not (done or want):  # a step must complete in its MULTI, so by way of `commit`
+        if self.mode is Mode.HANDLER_TX or not (
+            done or want
+        ):  # a step must complete in its MULTI, so by way of `commit`
             return (), []
         self.refuse_pipeline()
         ids, tokens, outputs = zip(*done, strict=True) if done else ((), (), ())

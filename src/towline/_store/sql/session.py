@@ -18,7 +18,7 @@ class Session:
     def __init__(self, dialect: Dialect, mode: Mode) -> None:
         self.dialect = dialect
         self.mode = mode
-        self.own = mode is Mode.OWN or mode is Mode.POOLED
+        self.own = mode is Mode.DIRECT or mode is Mode.BEHIND_POOLER
         self.begun = False
 
     def begin(self) -> Op[None]:

@@ -22,7 +22,7 @@ class StoreTransaction(Writes):
     opening = "BEGIN IMMEDIATE"
 
     def open(self) -> Op[None]:
-        if self.mode is Mode.BORROWED:
+        if self.mode is Mode.CALLER_TX:
             # A write, though of nothing: it takes the lock, and makes sqlite3 open its lazy transaction.
             yield from self.query("UPDATE {records} SET body = body WHERE 0")
         yield from super().open()

@@ -17,7 +17,7 @@ from towline._db.address import Address
 from towline._db.async_pool import AsyncConnectionPool
 from towline._db.connection import AsyncConnection, BaseConnection, Connection, unreachable
 from towline._db.contract import DiskFull, PoolSettings
-from towline._db.driver import FOREVER, LENT, SqlDriver
+from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
 from towline._db.extras import require
 from towline._db.pool import FilePool
 from towline._db.threaded_pool import ThreadedPool
@@ -25,7 +25,7 @@ from towline._db.threaded_pool import ThreadedPool
 _SYNCHRONOUS = ("OFF", "NORMAL", "FULL", "EXTRA")
 _LONGEST_WAIT = 2_000_000  # The busy timeout is 32 bits of milliseconds.
 # A lent connection waits for ever, but in slices, so that an abort gets through.
-_LENT = LENT._replace(lock_wait=0.25)
+_HANDLER_SETTINGS = HANDLER_SETTINGS._replace(lock_wait=0.25)
 
 
 class SqliteDriver(SqlDriver):
@@ -46,11 +46,11 @@ class SqliteDriver(SqlDriver):
 
     # There is one write lock, so handlers may as well queue here, in order.
 
-    def lender(self, size: int) -> contract.Lender:
+    def handler_pool(self, size: int) -> contract.HandlerPool:
         return FilePool(self._lend, 1, FOREVER)
 
-    def async_lender(self, size: int) -> contract.AsyncLender:
-        return AsyncConnectionPool(partial(self.async_connect, _LENT), 1, FOREVER)
+    def async_handler_pool(self, size: int) -> contract.AsyncHandlerPool:
+        return AsyncConnectionPool(partial(self.async_connect, _HANDLER_SETTINGS), 1, FOREVER)
 
     def connect(self, settings: PoolSettings) -> Connection:
         connection = self._connect(settings, _Raw, None)
@@ -64,7 +64,7 @@ class SqliteDriver(SqlDriver):
 
     def _lend(self) -> Connection:
         # With an isolation level, a write that strays outside the step's transaction opens one that never commits.
-        return _Own(self.address, self._connect(_LENT, _LentRaw, "IMMEDIATE"), _LENT.timeout)
+        return _Own(self.address, self._connect(_HANDLER_SETTINGS, _LentRaw, "IMMEDIATE"), _HANDLER_SETTINGS.timeout)
 
     def _connect(self, settings: PoolSettings, factory: type[_Raw], isolation_level: Any) -> _Raw:
         if sqlite3.sqlite_version_info < (3, 35):
@@ -221,4 +221,4 @@ class _AsyncLent(_File, AsyncConnection):
 
     async def _close(self) -> None:
         self._interrupt()
-        await self.handle.connection.close()
+        await self.adapter.connection.close()

@@ -21,7 +21,7 @@ BROKEN = (
 )
 
 
-class Handle(ABC):
+class Adapter(ABC):
     """One library's connection or session. If it `awaits`, the methods that return `Any` return awaitables."""
 
     kind: str
@@ -92,11 +92,11 @@ class Handle(ABC):
         return self.execute(Statement("ROLLBACK"))
 
 
-class Hop(NamedTuple):
+class Bridge(NamedTuple):
     """An async library that is a blocking one behind a bridge: a thread, or a greenlet."""
 
     call: Callable[[Callable[[], Any]], Awaitable[Any]]
-    handle: Callable[[], Handle]  # to be called on the far side
+    handle: Callable[[], Adapter]  # to be called on the far side
 
 
 def run_formatted(cursor: Any, statement: Statement) -> Rows:
