@@ -10,7 +10,9 @@ from tests.cli.app import add, tasks
 from tests.support import servers
 from tests.support.waiting import until
 from towline._cli import main
-from towline._cli.doctor import mysql, postgres, sqlite
+from towline._store.mysql import health as mysql
+from towline._store.postgres import health as postgres
+from towline._store.sqlite import health as sqlite
 
 
 def examine(*arguments, **options):

@@ -13,7 +13,7 @@ from towline._cli import filters, options, output, reads
 from towline._client.client import Client
 from towline._common import clock
 from towline._common.errors import JobNotFound, TowlineError
-from towline._common.text import plural
+from towline._common.text import lasting, plural
 from towline._db.contract import Op
 from towline._jobs.row import Row
 from towline._jobs.states import DEAD, FINISHED, RETRYING, TRANSITIONS, UNFINISHED
@@ -80,7 +80,7 @@ def retry(client: Client, spread: float, dry_run: bool, as_json: bool, **choice:
         due = {job: start + over * index // len(plan.ids) for index, job in enumerate(ids, offset)}
         return client._do(client._core.write(None, _retry, due, plan.states))
 
-    _carry_out(plan, change, dry_run, as_json, f", spread over {output.lasting(spread)}" if spread else "")
+    _carry_out(plan, change, dry_run, as_json, f", spread over {lasting(spread)}" if spread else "")
 
 
 @click.command()

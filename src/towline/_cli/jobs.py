@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Final
 import click
 
 from towline._cli import filters, options, output, reads
-from towline._cli.output import Cell, clip, compact, lasting, relative, stamp, text
+from towline._cli.output import Cell, clip, compact, relative, stamp, text
 from towline._client.client import Client
+from towline._common.text import lasting
 from towline._jobs import wire
 from towline._jobs.events import Event
 from towline._jobs.job import Job, Progress, Report

@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING, Final, TypeAlias
 
 import click
 
-from towline._common import clock
-from towline._common.text import printable
-from towline._ops.explain import span
+from towline._common.text import printable, span
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -67,13 +65,9 @@ def clip(line: str, length: int) -> str:
     return line if len(line) <= length else f"{line[: length - 3]}..."
 
 
-def lasting(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else span(clock.micros(seconds))
-
-
 def relative(at: datetime, now: datetime) -> str:
     seconds = (at - now).total_seconds()
-    words = span(clock.micros(abs(seconds)))
+    words = span(abs(seconds))
     return f"in {words}" if seconds > 0 else f"{words} ago"
 
 

@@ -15,6 +15,7 @@ from towline._cli.output import Cell, clip, relative, text
 from towline._client.client import Client
 from towline._common import clock
 from towline._common.errors import StoreError
+from towline._common.text import lasting
 from towline._jobs import wire
 from towline._jobs.states import State
 from towline._jobs.stats import Counts, Stats
@@ -74,7 +75,7 @@ def _counts(found: Stats) -> RenderableType:
 
     def row(name: Cell, counts: Counts) -> Sequence[Cell]:
         numbers = (text(counts[state], output.STATE_STYLES[state] if counts[state] else "dim") for state in states)
-        return name, *numbers, None if counts.oldest_pending is None else output.lasting(counts.oldest_pending)
+        return name, *numbers, None if counts.oldest_pending is None else lasting(counts.oldest_pending)
 
     def rows() -> Iterator[Sequence[Cell]]:
         for name, counts in found.queues.items():

@@ -32,6 +32,10 @@ class StoreError(TowlineError):
 class SchemaError(StoreError):
     """The store's schema is missing, or is not one that this version can use."""
 
+    def __init__(self, problem: str = "", fix: str = "") -> None:
+        super().__init__(f"{problem}; {fix}" if fix else problem)
+        self._problem, self._fix = problem, fix
+
 
 class Contended(StoreError):
     """Another transaction was in the way and ours was rolled back whole, so it is safe to repeat."""

@@ -76,6 +76,19 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def span(seconds: float) -> str:
+    """A length of time, roughly: "4.2 s", "3 hours"."""
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{max(seconds, 0):.1f} s"
+
+
+def lasting(seconds: float) -> str:
+    """Like `span`, but in milliseconds below a second."""
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else span(seconds)
+
+
 def no_attribute(owner: object, name: str, instead: Mapping[str, str]) -> AttributeError:
     advice = f"; use {instead[name]}" if name in instead else ""
     return AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}{advice}", name=name, obj=owner)

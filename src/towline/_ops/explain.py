@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Final
 
 from towline._common import clock
+from towline._common.text import span
 from towline._db.contract import Op
 from towline._jobs.job_error import read_error
 from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, RETRYING, RUNNING
-from towline._ops import fleet, rates, views
+from towline._ops import diagnose, fleet, rates, views
 from towline._store.contract import PAUSED, StoreTransaction
 from towline._tasks.flow import Flow
 
@@ -25,29 +26,25 @@ def why(db: StoreTransaction, job_id: int) -> Op[str]:
         error = read_error(row.error)
         ending = {COMPLETED: "completed", "dead": "died"}.get(row.state, "was cancelled")
         cause = f" ({str(error).splitlines()[0]})" if error else ""
-        return f"It {ending} {span(now - (row.finished_at or now))} ago{cause}."
+        return f"It {ending} {_span(now - (row.finished_at or now))} ago{cause}."
     if row.state == RUNNING:
         live = row.holder in (yield from fleet.beats(db))
         silent = "" if live else ", but that worker has gone silent, so another will recover it after its lease"
-        return f"It has been running on {row.worker} for {span(now - (row.started_at or now))}{silent}."
+        return f"It has been running on {row.worker} for {_span(now - (row.started_at or now))}{silent}."
     if row.state == BLOCKED:
         return (yield from _blocked(db, row))
     if row.run_at >= clock.FOREVER:
         return "It is waiting to be completed from outside."
     if row.run_at > now:
-        when = f"{clock.to_datetime(row.run_at):%Y-%m-%d %H:%M:%S} UTC, in {span(row.run_at - now)}"
+        when = f"{clock.to_datetime(row.run_at):%Y-%m-%d %H:%M:%S} UTC, in {_span(row.run_at - now)}"
         return f"It is not due until {when}" + (
             f", after attempt {row.attempt} failed." if row.state == RETRYING else "."
         )
     return (yield from _due(db, row, now))
 
 
-def span(micros: int) -> str:
-    seconds = max(micros, 0) / clock.SECOND
-    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+def _span(micros: int) -> str:
+    return span(micros / clock.SECOND)
 
 
 def _blocked(db: StoreTransaction, row: Row) -> Op[str]:
@@ -71,12 +68,9 @@ def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
     if (yield from db.records(PAUSED, [row.queue])):
         return f"Its queue, {row.queue}, is paused."
     live = yield from fleet.workers(db)
-    if not live:
-        return "No worker is running."
-    if not (knowing := [worker for worker in live if row.task in worker.tasks]):
-        return f"No live worker knows the task {row.task}."
-    if not (able := [worker for worker in knowing if worker.queues is None or row.queue in worker.queues]):
-        return f"No live worker that knows {row.task} serves the queue {row.queue}."
+    if unserved := diagnose.why_unserved(live, row.task, row.queue):
+        return f"{unserved[0]}."
+    able = diagnose.able_workers(live, row.task, row.queue)
     definition = (yield from fleet.definitions(db, [row.task])).get(row.task)
     if definition and definition.flow and (throttled := (yield from _throttled(db, row, definition.flow, now))):
         return throttled
@@ -98,5 +92,5 @@ def _throttled(db: StoreTransaction, row: Row, flow: Flow, now: int) -> Op[str |
     if flow.rate and gates.rate:
         starts = (yield from rates.load(db, [gates.rate])).get(gates.rate, [])
         if (opens := rates.opens_at(flow.rate, starts, now)) > now:
-            return f"It is throttled by its rate of {flow.rate}, which has room again in {span(opens - now)}."
+            return f"It is throttled by its rate of {flow.rate}, which has room again in {_span(opens - now)}."
     return None

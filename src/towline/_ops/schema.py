@@ -14,15 +14,16 @@ def check(db: StoreTransaction, store: Store, *, migrate: bool = False) -> Op[Sc
         schema = yield from db.schema()
     if schema is None:
         where = f"{store.address} has no Towline tables yet in the namespace {store.address.namespace}"
-        raise SchemaError(f"{where}; run `towline migrate`")
+        raise SchemaError(where, "run `towline migrate`")
     if schema.version < store.version:
         raise SchemaError(
-            f"{store.address} has schema version {schema.version} and this Towline needs {store.version}; "
-            "run `towline migrate`"
+            f"{store.address} has schema version {schema.version} and this Towline needs {store.version}",
+            "run `towline migrate`",
         )
     if schema.oldest_reader > store.version:
         raise SchemaError(
             f"{store.address} has schema version {schema.version}, too new for this Towline, which knows "
-            f"{store.version}; upgrade Towline here"
+            f"{store.version}",
+            "upgrade Towline here",
         )
     return schema

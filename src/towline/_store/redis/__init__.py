@@ -6,6 +6,7 @@ from towline._db.address import Address
 from towline._db.contract import Mode, Op, PoolSettings
 from towline._store.contract import Clock
 from towline._store.redis.driver import RedisDriver
+from towline._store.redis.health import risks
 from towline._store.redis.writes import VERSION, StoreTransaction
 
 
@@ -31,15 +32,4 @@ class Store:
     def warnings(self, db: StoreTransaction) -> Op[list[str]]:
         """The server's settings that can lose jobs, each with its remedy."""
         facts = yield from db.server_facts()
-        found = []
-        if (policy := facts.get("maxmemory_policy", "")).startswith("allkeys"):
-            found.append(
-                f"Redis may evict jobs when its memory is full (maxmemory-policy is {policy}); "
-                "set `maxmemory-policy noeviction`, or give Towline a Redis that is not a cache"
-            )
-        if facts.get("aof_enabled") == "0":
-            found.append(
-                "Redis keeps no append-only file, so a crash loses every job since its last snapshot; "
-                "set `appendonly yes`, with `appendfsync always` if not even a second's jobs may be lost"
-            )
-        return found
+        return [f"{risk.message} {risk.fix}" for risk in risks(facts)]

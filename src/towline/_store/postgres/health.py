@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final
 
-from towline._cli.doctor.findings import Finding, ok, problem, server, warning
-from towline._cli.output import lasting
+from towline._common.text import lasting
 from towline._db.contract import Op, Statement
-from towline._store.contract import Store, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.findings import Finding, ok, problem, server, warning
 
 #: By the setting that must not be off.
 _WHEN_OFF: Final = {
@@ -38,7 +38,7 @@ _PREPARED: Final = """
 _SLOTS: Final = f"SELECT slot_name::text, age(xmin) FROM pg_replication_slots WHERE age(xmin) > {_OLD}"
 
 
-def settings(db: StoreTransaction, store: Store) -> Op[list[Finding]]:
+def settings(db: StoreTransaction) -> Op[list[Finding]]:
     names = ("server_version", "transaction_read_only", *_WHEN_OFF)
     [row] = yield Statement("SELECT " + ", ".join(f"current_setting('{name}')" for name in names))
     return judge(dict(zip(names, row, strict=True)))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final
 
-from towline._cli.doctor.findings import Finding, ok, problem, server, warning
-from towline._cli.output import lasting
+from towline._common.text import lasting
 from towline._db.contract import Op, Statement
-from towline._store.contract import Store, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.findings import Finding, ok, problem, server, warning
 
 _VARIABLES: Final = (
     "version",
@@ -26,7 +26,7 @@ _SESSIONS: Final = """
     ORDER BY t.trx_started LIMIT 10"""
 
 
-def settings(db: StoreTransaction, store: Store) -> Op[list[Finding]]:
+def settings(db: StoreTransaction) -> Op[list[Finding]]:
     rows = yield Statement(f"SHOW VARIABLES WHERE variable_name IN {_VARIABLES}")
     return judge({name: str(value) for name, value in rows})
 

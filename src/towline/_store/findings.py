@@ -1,4 +1,8 @@
-"""What a probe reports."""
+"""What a health check reports.
+
+A database's `health.py` has the operation `settings(db)`, and perhaps `transactions(db, longer_than)`. Each returns
+a list of these.
+"""
 
 from __future__ import annotations
 

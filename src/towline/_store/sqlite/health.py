@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from towline._cli.doctor.findings import Finding, numbers, ok, problem, server, warning
 from towline._db.contract import Op, Statement
-from towline._store.contract import Store, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.findings import Finding, numbers, ok, problem, server, warning
 
 
-def settings(db: StoreTransaction, store: Store) -> Op[list[Finding]]:
+def settings(db: StoreTransaction) -> Op[list[Finding]]:
     [(version,)] = yield Statement("SELECT sqlite_version()")
     [(journal,)] = yield Statement("PRAGMA journal_mode")
     [(synchronous,)] = yield Statement("PRAGMA synchronous")

@@ -1,0 +1,155 @@
+"""What is wrong with an installation, as `towline doctor` reports it.
+
+The checks here suit every store. Each database adds its own in `_store/<database>/health.py`.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib import import_module
+from typing import Any, Final
+
+from towline._common import clock
+from towline._common.errors import SchemaError, StoreError
+from towline._common.text import lasting, plural
+from towline._db.contract import Mode, Op, Pool
+from towline._jobs.states import PENDING
+from towline._jobs.stats import WorkerInfo
+from towline._notify.contract import Notifier
+from towline._notify.local import LocalNotifier
+from towline._ops import fleet, schema
+from towline._ops.transactions import transact
+from towline._store.contract import PAUSED, Store, StoreTransaction
+from towline._store.findings import Finding, ok, problem, warning
+from towline._store.notifiers import probe
+
+_TOLERATED_SKEW: Final = 2.0
+_WAKE_UP_TIMEOUT: Final = 5.0
+
+
+def examine(
+    store: Store, pool: Pool, notify: str | bool | None, notifier: Notifier, long_transaction: float
+) -> Iterator[Finding]:
+    """It takes a pool and not a client, because a client refuses a store whose schema is unusable."""
+    address = store.address
+
+    def run(op: Callable[..., Op[Any]], *args: object) -> Any:
+        return pool.run(transact(store, op, *args))
+
+    def attempt(check: str, op: Callable[..., Op[list[Finding]]], *args: object) -> Iterator[Finding]:
+        try:
+            yield from run(op, *args)
+        except StoreError as error:
+            yield warning(check, f"It could not be checked: {error}", "Try as a user who may read the server's state.")
+
+    if address.kind == "sqlite" and not os.path.exists(address.database):
+        fix = "Check the path and the working directory, or create it with `towline migrate`."
+        yield problem("connection", f"There is no file {address.database}.", fix)
+        return
+    try:
+        mode, trip, skew = run(_ping)
+    except StoreError as error:
+        yield problem("connection", str(error), "Check the URL, and that the store is running and can be reached.")
+        return
+    pooled = mode is Mode.BEHIND_POOLER
+    through = " through a pooler" * pooled
+    yield ok("connection", f"{address}, namespace {address.namespace}, answers{through} in {trip * 1000:.1f} ms.")
+
+    health = import_module(f"towline._store.{address.kind}.health")
+    yield from attempt("server", health.settings)
+    if hasattr(health, "transactions"):
+        yield from attempt("transactions", health.transactions, long_transaction)
+    yield _clock(skew, trip)
+    yield _wake_ups(notify, notifier, pooled)
+    try:
+        yield ok("schema", f"Version {run(schema.check, store).version}.")
+    except SchemaError as error:
+        yield problem("schema", f"{error._problem}.", f"{error._fix[:1].upper()}{error._fix[1:]}.")
+    else:
+        yield from attempt("workers", _fleet)
+
+
+def able_workers(live: Iterable[WorkerInfo], task: str, queue: str) -> list[WorkerInfo]:
+    """Those that can run a job of this task in this queue."""
+    return [worker for worker in live if task in worker.tasks and (worker.queues is None or queue in worker.queues)]
+
+
+def why_unserved(live: Sequence[WorkerInfo], task: str, queue: str) -> tuple[str, str] | None:
+    """Why no worker can run such a job, and the fix. None if one can."""
+    if able_workers(live, task, queue):
+        return None
+    if not live:
+        return "No worker is running", "Start one with `towline worker MODULE`."
+    if any(task in worker.tasks for worker in live):
+        return f"No live worker that knows {task} serves the queue {queue}", "Add that queue to a worker's --queue."
+    fix = "Start a worker that has it, keep its old name with aliases=[...], or cancel its jobs."
+    return f"No live worker knows the task {task}", fix
+
+
+def unserved(db: StoreTransaction, live: Sequence[WorkerInfo]) -> Op[Counter[tuple[str, str]]]:
+    """How many pending jobs no worker can run, by what `why_unserved` says of them."""
+    found: Counter[tuple[str, str]] = Counter()
+    for count in (yield from db.count_jobs()):
+        if count.state == PENDING and count.jobs and (why := why_unserved(live, count.task, count.queue)):
+            found[why] += count.jobs
+    return found
+
+
+def _fleet(db: StoreTransaction) -> Op[list[Finding]]:
+    live = yield from fleet.workers(db)
+    stuck = yield from unserved(db, live)
+    paused = [
+        warning("queues", f"The queue {queue} is paused.", "When it should run again, use `towline resume`.")
+        for queue in sorted((yield from db.records(PAUSED)))
+    ]
+    if not live:
+        message = f"No worker is running, with {plural(stuck.total(), 'job')} pending."
+        return [warning("workers", message, "Start one with `towline worker MODULE`."), *paused]
+    busy, slots = sum(worker.running for worker in live), sum(worker.concurrency for worker in live)
+    tasks = [problem("tasks", f"{why}: {jobs:,} pending.", fix) for (why, fix), jobs in stuck.most_common()]
+    return [
+        ok("workers", f"{len(live):,} live, with {busy:,} of {plural(slots, 'slot')} busy."),
+        *paused,
+        *(tasks or [ok("tasks", "Every pending job has a worker that can run it.")]),
+    ]
+
+
+def _ping(db: StoreTransaction) -> Op[tuple[Mode, float, float]]:
+    """The kind of connection, the seconds that a request takes, and those by which the store's clock is ahead."""
+    yield from db.schema()  # SQLite's `now` reads our own clock, and would not open the file
+    before = time.time()
+    now = yield from db.now()
+    after = time.time()
+    return db.mode, after - before, now / clock.SECOND - (before + after) / 2
+
+
+def _clock(skew: float, trip: float) -> Finding:
+    if abs(skew) <= _TOLERATED_SKEW + trip:
+        return ok("clock", "The store's clock agrees with this machine's.")
+    return warning(
+        "clock",
+        f"The store's clock is {lasting(abs(skew))} {'ahead of' if skew > 0 else 'behind'} this machine's. "
+        "The store's decides, so a run_at worked out here is off by as much.",
+        "Run NTP on both machines.",
+    )
+
+
+def _wake_ups(notify: str | bool | None, notifier: Notifier, pooled: bool) -> Finding:
+    import asyncio
+
+    late = "so idle workers find new jobs only when they poll."
+    if notify is False:
+        return ok("wake-ups", "They are turned off, and workers poll.")
+    if pooled and not isinstance(notify, str):
+        fix = "Set TOWLINE_NOTIFY and your clients' notify= to a direct postgresql://, redis:// or nats:// URL."
+        return warning("wake-ups", f"LISTEN does not work through a pooler, {late}", fix)
+    if type(notifier) is LocalNotifier:  # it reaches only this process
+        fix = "Set TOWLINE_NOTIFY and your clients' notify= to a redis:// or nats:// URL, or to false to poll."
+        return warning("wake-ups", f"This store cannot send any, {late}", fix)
+    if (seconds := asyncio.run(probe(notifier, _WAKE_UP_TIMEOUT))) is None:
+        fix = "Check the notify URL, that its server is running, and that no pooler is in the way."
+        return problem("wake-ups", f"A test wake-up did not arrive, {late}", fix)
+    return ok("wake-ups", f"A test wake-up arrived in {seconds * 1000:.1f} ms.")
