@@ -5,7 +5,8 @@
         server.crash()
         server.start()  # the same port and the same data
 
-Leaving the block kills the server and deletes its data.
+Leaving the block kills the server and deletes its data. `Postgres(version="oldest")` or `"newest"` picks a version
+from `tests.support.versions`.
 """
 
 from tests.support.servers.mysql import MariaDB, MySQL

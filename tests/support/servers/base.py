@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import versions
 from tests.support.needs import CACHE, need_binary
 from tests.support.network import Port
 from tests.support.processes import is_alive
@@ -40,14 +41,16 @@ class Server(Service):
     """One server process. A subclass gives `program`, `url`, `_arguments()` and `ping(url)`.
 
     `settings` are the server's own, by its own names, and are read at each start. `durable` makes it sync every commit
-    to disk. Its files go in a new directory under `parent`, by default the system's temporary one.
+    to disk. Its files go in a new directory under `parent`, by default the system's temporary one. `version` is
+    "oldest" or "newest"; the default is TOWLINE_TEST_VERSIONS, or else whichever version the machine has.
     """
 
     program = None
     refuses_root = False
     stop_signal = signal.SIGTERM
 
-    def __init__(self, *, durable=False, settings=None, parent=None):
+    def __init__(self, *, durable=False, settings=None, parent=None, version=None):
+        self.version = version or os.environ.get("TOWLINE_TEST_VERSIONS")
         self.binary = self._find_binary()
         self.durable = durable
         self.settings = dict(settings or {})
@@ -116,6 +119,8 @@ class Server(Service):
             port.release()
 
     def _find_binary(self):
+        if self.version and self.program in versions.PACKAGES:
+            return versions.program(self.program, self.version)
         return need_binary(self.program)
 
     def _reserve_port(self):

@@ -63,7 +63,9 @@ class MySQL(_MySQLFamily):
     @property
     def defaults(self):
         # Without TLS, a proxy in front can read the requests.
-        return {"innodb_redo_log_capacity": "16M", "mysqlx": "OFF", "skip_log_bin": "ON", "tls_version": ""}
+        # Before 8.0.30 the size of the redo log has another name.
+        redo_log = {"innodb_log_file_size" if self.version == "oldest" else "innodb_redo_log_capacity": "16M"}
+        return {**redo_log, "mysqlx": "OFF", "skip_log_bin": "ON", "tls_version": ""}
 
     def _find_binary(self):
         binary = super()._find_binary()

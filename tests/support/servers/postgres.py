@@ -23,7 +23,7 @@ class Postgres(Server):
 
     def standby(self, **options):
         """A synchronous standby, not yet started. Once it has started, commits here wait for it."""
-        return Standby(self, **{"durable": self.durable, "settings": self.settings, **options})
+        return Standby(self, **{"durable": self.durable, "settings": self.settings, "version": self.version, **options})
 
     def _tool(self, name):
         return self.binary.resolve().with_name(name)
