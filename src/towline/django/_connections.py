@@ -1,12 +1,10 @@
-"""Django's connections: as a link to the store, as a handler's transaction, and tidied between jobs."""
+"""Django's connections: as a way to the store, and as a handler's transaction."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Final, TypeVar
 
-from asgiref.sync import sync_to_async
 from django import db
 from django.db import connections, transaction
 
@@ -16,7 +14,6 @@ from towline._db.address import Address
 from towline._db.connection import describe
 from towline._db.contract import Mode, Work
 from towline._db.runner import drive
-from towline._tasks.middleware import Middleware, hooks
 from towline.django import _settings
 
 T = TypeVar("T")
@@ -82,36 +79,3 @@ class _Source:
 
     async def __aexit__(self, *exception: object) -> None:
         pass
-
-
-def tidy() -> None:
-    """What Django does around a request. A connection inside an atomic block is a test's."""
-    for connection in connections.all(initialized_only=True):
-        if not connection.in_atomic_block:
-            connection.queries_log.clear()
-            with suppress(db.Error):  # Django lets go of a connection even if closing it fails
-                connection.close_if_unusable_or_obsolete()
-
-
-class _Tidy(Middleware[None]):
-    def handler(self, ctx: Any) -> Iterator[None]:
-        tidy()
-        try:
-            yield
-        finally:
-            tidy()
-
-
-class _AsyncTidy(Middleware[None]):
-    """An `async def` task reaches the ORM through Django's thread, so that is where its connections are."""
-
-    async def handler(self, ctx: Any) -> AsyncIterator[None]:
-        await sync_to_async(tidy)()
-        try:
-            yield
-        finally:
-            await sync_to_async(tidy)()
-
-
-#: By whether the task is `async def`.
-HOOKS: Final = {False: hooks([_Tidy()], "handler")[0], True: hooks([_AsyncTidy()], "handler")[0]}

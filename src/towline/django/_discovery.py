@@ -17,7 +17,7 @@ from towline.django import _settings
 def registries() -> list[Registry]:
     """Those in each app's jobs.py and tasks.py and in TOWLINE["MODULES"], and the one that serves django.tasks."""
     values = [value for module in _modules() for value in vars(module).values()]
-    found = [value for value in values if type(value) is Registry]  # not isinstance, which would wake lazy objects
+    found = [value for value in values if issubclass(type(value), Registry)]  # isinstance would evaluate lazy objects
     if django.VERSION >= (6, 0):
         found += _django_tasks(values)
     return list(dict.fromkeys(found))

@@ -11,7 +11,7 @@ from django.db.models.signals import post_migrate
 
 from towline._common.errors import ConfigError
 from towline._worker import ambient
-from towline.django import _connections, _schema, _settings
+from towline.django import _cleanup, _schema, _settings
 from towline.django._client import client, core
 
 _PRELOAD = "towline.django._found"
@@ -27,7 +27,7 @@ class TowlineConfig(AppConfig):  # type: ignore[misc]
     def ready(self) -> None:
         core.configure()
         ambient.client = lambda: client
-        for is_async, hook in _connections.HOOKS.items():
+        for is_async, hook in _cleanup.HOOKS.items():
             if hook not in ambient.around[is_async]:
                 ambient.around[is_async].append(hook)
         if _PRELOAD not in ambient.preload:

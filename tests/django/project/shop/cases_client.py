@@ -121,6 +121,7 @@ class WorkerTests(TransactionTestCase):
         broken = client.enqueue_many([jobs.break_connection.bind(), jobs.break_connection_async.bind()] * 2)
         good, marked = client.enqueue_many([jobs.write.bind("good"), jobs.write.bind("marked", "mark")])
         children = client.enqueue_many([jobs.in_child.bind("c1"), jobs.in_child.bind("c2")])
+        charge = client.enqueue(jobs.charge.bind())
         if django.VERSION >= (6, 0):
             from shop.tasks import elsewhere, note
 
@@ -129,6 +130,7 @@ class WorkerTests(TransactionTestCase):
         self.work("--concurrency", "1")
 
         self.assertEqual([client.wait(job, timeout=0) for job in (*broken, good)], [0, 0, 0, 0, "good"])
+        self.assertEqual(client.wait(charge, timeout=0), "charged")
         self.assertIn("marked for rollback", client.get(marked).error.message)
         first, second = (client.wait(job, timeout=0) for job in children)
         self.assertEqual(second, (first[0], True))  # the same child, without the first job's connection
@@ -137,6 +139,19 @@ class WorkerTests(TransactionTestCase):
             for result in results:
                 result.refresh()
             self.assertEqual([result.return_value for result in results], ["async", "here"])
+
+    def run_here(self, call):
+        job = client.enqueue(call)
+        towline.Worker(client, jobs.tasks, poll_interval=0.05).run(burst=True)
+        return client.wait(job, timeout=0)
+
+    def test_one_async_job_does_not_close_the_cursor_of_another(self):
+        Note.objects.bulk_create(Note(text=number) for number in range(10))
+        self.assertEqual(self.run_here(jobs.export.bind()), 10)
+
+    @skipIf(connection.vendor == "sqlite", "it has no connection to lose")
+    def test_a_broken_connection_is_replaced_while_async_jobs_overlap(self):
+        self.assertEqual(self.run_here(jobs.outlast_a_broken_connection.bind()), 0)
 
     @skipIf(connection.vendor != "sqlite", "one store is enough")
     def test_a_managers_children_set_django_up(self):

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from asgiref.sync import sync_to_async
 from django.db import IntegrityError, connection, transaction
+from django.utils.functional import SimpleLazyObject
 
 import towline
 from shop.models import Note
@@ -90,3 +91,38 @@ def nightly() -> None:
 
 
 tasks.cron("0 3 29 2 *", nightly.bind())
+
+
+class Billing(towline.Registry):
+    """Discovery must find a subclass too, without evaluating the lazy object beside it."""
+
+
+billing = Billing("billing")
+lazy = SimpleLazyObject(lambda: 1 / 0)
+
+
+@billing.task
+def charge() -> str:
+    return "charged"
+
+
+@tasks.task
+async def export(ctx: towline.AsyncContext) -> int:
+    """Keeps a cursor open while `neighbour` starts and ends."""
+    rows = 0
+    async for _ in Note.objects.aiterator(chunk_size=2):
+        if not rows:
+            await ctx.client.wait(await ctx.client.enqueue(neighbour.bind()), timeout=60)
+        rows += 1
+    return rows
+
+
+@tasks.task
+async def neighbour() -> None:
+    pass
+
+
+@tasks.task
+async def outlast_a_broken_connection(ctx: towline.AsyncContext) -> int:
+    await ctx.client.wait(await ctx.client.enqueue(break_connection_async.bind()), timeout=60)
+    return await Note.objects.acount()

@@ -1,0 +1,53 @@
+"""Closing Django's old and broken connections around each job, as Django does around a request."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from typing import Any, Final
+
+from asgiref.sync import sync_to_async
+from django import db
+
+from towline._tasks.middleware import Middleware, hooks
+
+#: The contexts of the `async def` jobs that are running. They all share the connections of Django's one sync thread.
+_async_jobs: Final[set[object]] = set()
+
+
+def _close_old_connections(async_job: object = None) -> None:
+    # Another async job may be part way through a cursor, so a shared connection is closed only if it is broken.
+    shared = async_job is not None and bool(_async_jobs - {async_job})
+    for connection in db.connections.all(initialized_only=True):
+        if connection.in_atomic_block:  # a TestCase's transaction
+            continue
+        connection.queries_log.clear()
+        with suppress(db.Error):  # Django drops a connection even if closing it fails
+            if not shared:
+                connection.close_if_unusable_or_obsolete()
+            elif connection.connection and not connection.is_usable():
+                connection.close()
+
+
+class _Cleanup(Middleware[None]):
+    def handler(self, ctx: Any) -> Iterator[None]:
+        _close_old_connections()
+        try:
+            yield
+        finally:
+            _close_old_connections()
+
+
+class _AsyncCleanup(Middleware[None]):
+    async def handler(self, ctx: Any) -> AsyncIterator[None]:
+        _async_jobs.add(ctx)
+        try:
+            await sync_to_async(_close_old_connections)(ctx)
+            yield
+        finally:
+            _async_jobs.discard(ctx)
+            await sync_to_async(_close_old_connections)(ctx)
+
+
+#: By whether the task is `async def`.
+HOOKS: Final = {False: hooks([_Cleanup()], "handler")[0], True: hooks([_AsyncCleanup()], "handler")[0]}
