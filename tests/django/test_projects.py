@@ -11,6 +11,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from tests.drivers.certificates import self_signed
+from tests.support import servers
 from tests.support.needs import need_module
 from tests.support.processes import ROOT, Process
 from towline._db.address import parse
@@ -20,8 +22,9 @@ PROJECT = Path(__file__).parent / "project"
 SQLITE = "django.db.backends.sqlite3"
 
 
-def run(*arguments, databases, python=sys.executable, status=0, **settings):
+def run(*arguments, databases, python=sys.executable, status=0, env=(), **settings):
     env = {
+        **dict(env),
         "DJANGO_SETTINGS_MODULE": "settings",
         "DATABASES": json.dumps(databases),
         "SETTINGS": json.dumps(settings),
@@ -114,6 +117,47 @@ def test_an_option_that_cannot_be_carried_over_is_named():
     output = manage("check", databases={"default": entry}, status=1)
     assert "towline.E001" in output and "'tea'" in output and "hush" not in output
     manage("check", databases={"default": entry}, TOWLINE={"OPTIONS": {}})
+
+
+WORKERS_CONNECTION = """
+import django
+django.setup()
+from django.core.management import call_command
+from django.db import connection
+import towline
+from towline.django import client
+
+def describe(connection):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT host LIKE '%:%' FROM information_schema.processlist WHERE id = CONNECTION_ID()")
+        way = "tcp" if cursor.fetchone()[0] else "socket"
+        cursor.execute("SHOW STATUS LIKE 'Ssl_cipher'")
+        return way + " with TLS" * bool(cursor.fetchone()[1])
+
+tasks = towline.Registry()
+
+@tasks.task
+def probe(ctx: towline.Context) -> str:
+    return describe(ctx.begin())
+
+call_command("migrate", verbosity=0)
+job = client.enqueue(probe.bind())
+towline.Worker(client, tasks).run(burst=True)
+print(f"Django: {describe(connection)}; worker: {client.wait(job, timeout=0)}")
+"""
+
+
+def test_a_worker_reaches_mysql_the_way_that_django_does(tmp_path):
+    need_module("MySQLdb")
+    key, certificate = self_signed(tmp_path)  # not for the name "localhost"
+    with servers.MariaDB(settings={"ssl_key": key, "ssl_cert": certificate}) as server:
+        entry = {"ENGINE": "django.db.backends.mysql", "NAME": "test", "USER": "root", "PORT": server.port}
+        env = {"MYSQL_UNIX_PORT": server.directory / "socket"}
+        assert "Django: socket; worker: socket" in run("-c", WORKERS_CONNECTION, databases={"default": entry}, env=env)
+
+        entry |= {"HOST": "LocalHost", "OPTIONS": {"ssl": {"ca": str(certificate)}}}  # only "localhost" is the socket
+        output = run("-c", WORKERS_CONNECTION, databases={"default": entry}, env=env)
+        assert "Django: tcp with TLS; worker: tcp with TLS" in output
 
 
 @pytest.mark.parametrize("url", ["sqlite:///jobs.db", "postgresql:///jobs", "mysql://localhost/jobs"])

@@ -8,9 +8,10 @@ from towline._store import open_store
 from towline.django._urls import url_for
 
 
-def address(vendor, options, **parts):
+def address(vendor, options, driver="MySQLdb", **parts):
     settings = dict.fromkeys(("USER", "PASSWORD", "HOST", "PORT"), "") | {"NAME": "shop"} | parts
     entry = SimpleNamespace(vendor=vendor, display_name=vendor, alias="default", settings_dict=settings)
+    entry.Database = SimpleNamespace(__name__=driver)
     entry.is_in_memory_db = lambda: False
     open_store(found := parse(url_for(entry, options)))
     return found
@@ -33,7 +34,24 @@ def test_postgres_options():
 
 def test_mysql_options():
     found = address("mysql", {"ssl": {"ca": "/ca.pem"}, "passwd": "x", "sql_mode": "ANSI"}, HOST="/run/my.sock")
-    assert (found.password, dict(found.options)) == ("x", {"unix_socket": "/run/my.sock", "ssl_ca": "/ca.pem"})
+    assert found.password == "x"
+    assert dict(found.options) == {"unix_socket": "/run/my.sock", "ssl_ca": "/ca.pem", "ssl_mode": "VERIFY_CA"}
+
+
+@pytest.mark.parametrize(
+    ("driver", "options", "mode"),
+    [
+        ("MySQLdb", {"ssl": {"ca": "/ca.pem"}, "ssl_mode": "VERIFY_IDENTITY"}, "VERIFY_IDENTITY"),
+        ("MySQLdb", {"ssl": {"cert": "/me.pem"}}, "REQUIRED"),
+        ("MySQLdb", {"ssl": True}, "REQUIRED"),
+        ("MySQLdb", {"ssl": False}, "DISABLED"),
+        ("MySQLdb", {"ssl": {}}, None),
+        ("pymysql", {"ssl": {"ca": "/ca.pem"}}, "VERIFY_IDENTITY"),
+        ("pymysql", {"ssl": {"ca": "/ca.pem", "check_hostname": False}}, "VERIFY_CA"),
+    ],
+)
+def test_mysql_tls_is_as_strict_as_djangos_driver(driver, options, mode):
+    assert dict(address("mysql", options, driver).options).get("ssl_mode") == mode
 
 
 @pytest.mark.parametrize(
@@ -41,6 +59,7 @@ def test_mysql_options():
     [
         ("mysql", {"read_default_file": "/my.cnf"}, "shop", "read_default_file"),
         ("mysql", {"ssl": {"cipher": "x"}}, "shop", "ssl_cipher"),
+        ("mysql", {"ssl": object()}, "shop", "'ssl' as a dict"),
         ("sqlite", {}, "file:shop.db?mode=ro", "mode=ro"),
         ("oracle", {}, "shop", "is oracle"),
     ],

@@ -42,7 +42,7 @@ class DjangoBackend(Backend):
                 "a worker cannot reach a SQLite database that is in memory: use towline.django.TestCase, "
                 "or give the database a file (for tests, in its TEST['NAME'])"
             )
-        return super().twin()
+        return Backend(_settings.address(find_socket=True), self.notify, self.store.clock)
 
 
 class _Core(Core):

@@ -45,12 +45,12 @@ def alias() -> str:
     return name
 
 
-def address(options: Mapping[str, Any] | None = None) -> Address:
+def address(options: Mapping[str, Any] | None = None, *, find_socket: bool = False) -> Address:
     """Read from the connection, whose settings the test runner points at the test database."""
     given, connection = read(), connections[alias()]
     if options is None:
         options = connection.settings_dict["OPTIONS"] if given["OPTIONS"] is None else given["OPTIONS"]
-    url = with_namespace(url_for(connection, options), given["NAMESPACE"])
+    url = with_namespace(url_for(connection, options, find_socket=find_socket), given["NAMESPACE"])
     try:
         open_store(found := parse(url))
     except ConfigError as error:
@@ -62,5 +62,5 @@ def address(options: Mapping[str, Any] | None = None) -> Address:
 
 
 def under_test() -> bool:
-    """Whether Django's test environment is set up, which is the only time that there is an outbox."""
+    """Django has no flag for this, but only its test environment creates `mail.outbox`."""
     return hasattr(sys.modules.get("django.core.mail"), "outbox")

@@ -63,7 +63,7 @@ def _run(arguments: Sequence[str], *, standalone: bool) -> Any:
 
 
 def _detached() -> Client:
-    address = _settings.address()
+    address = _settings.address(find_socket=True)
     url = with_namespace(address.url, address.namespace)
     return Client(url, notify=core.notify, listeners=core.listeners, meta=core.meta, max_payload=core.max_payload)
 
