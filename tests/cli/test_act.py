@@ -12,6 +12,7 @@ from towline.testing import Sandbox
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(bulk, "BATCH", 3)
+    monkeypatch.setattr("towline._ops.control.PIECE", 3)
 
 
 @pytest.mark.parametrize("verb", ["retry", "cancel", "delete"])

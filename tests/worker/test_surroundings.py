@@ -80,6 +80,6 @@ def test_a_change_that_is_stored_is_not_reported_as_aborted(client):
         if client.get(blocker).state == "completed":
             raise Aborted("timeout")
 
-    client._core.guard = guard
+    client._core._guard = guard
     client.complete(blocker)
     assert client.get(dependant).state == "pending"

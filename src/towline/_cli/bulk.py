@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 import click
 
 from towline._cli import filters, options, output, reads
 from towline._client.client import Client
-from towline._common import clock
 from towline._common.errors import JobNotFound, TowlineError
 from towline._common.text import lasting, plural
 from towline._db.contract import Op
 from towline._jobs.row import Row
 from towline._jobs.states import DEAD, FINISHED, RETRYING, TRANSITIONS, UNFINISHED
-from towline._ops import blockers, control
-from towline._ops.locked_jobs import LockedJobs
-from towline._store.contract import StoreTransaction
+from towline._ops import control
 
 BATCH = 500
 
@@ -74,13 +72,9 @@ def retry(client: Client, spread: float, dry_run: bool, as_json: bool, **choice:
     With --state, also cancelled, completed or scheduled ones.
     """
     plan = _choose(client, _RETRY, **choice)
-    start, over = reads.read(client, lambda db: db.now()), clock.micros(spread)
-
-    def change(offset: int, ids: Sequence[int]) -> int:
-        due = {job: start + over * index // len(plan.ids) for index, job in enumerate(ids, offset)}
-        return client._do(client._core.write(None, _retry, due, plan.states))
-
-    _carry_out(plan, change, dry_run, as_json, f", spread over {lasting(spread)}" if spread else "")
+    how = f", spread over {lasting(spread)}" if spread else ""
+    change = partial(client._core.retry, plan.ids, plan.states, spread, None)
+    _carry_out(client, plan, change, dry_run, as_json, how)
 
 
 @click.command()
@@ -89,11 +83,8 @@ def retry(client: Client, spread: float, dry_run: bool, as_json: bool, **choice:
 def cancel(client: Client, cascade: bool, dry_run: bool, as_json: bool, **choice: Any) -> None:
     """Cancel unfinished jobs. Running ones are told to stop."""
     plan = _choose(client, _CANCEL, cascade=cascade, **choice)
-
-    def change(offset: int, ids: Sequence[int]) -> int:
-        return client._do(client._core.write(None, _if_still, control.cancel, ids, plan.states, cascade))
-
-    _carry_out(plan, change, dry_run, as_json)
+    change = partial(client._core.cancel, plan.ids, cascade, None, states=plan.states)
+    _carry_out(client, plan, change, dry_run, as_json)
 
 
 @click.command()
@@ -105,22 +96,10 @@ def delete(client: Client, cascade: bool, dry_run: bool, as_json: bool, **choice
     Filters and --all take only finished jobs, unless --state names others.
     """
     plan = _choose(client, _DELETE, cascade=cascade, **choice)
-    doomed = {*plan.ids, *plan.cascaded}
-    entangled: set[int] = set()
-    for ids in _batches(sorted(doomed)):
-        for job, blocker in reads.read(client, _waiters, ids):
-            if job not in doomed:
-                raise control.in_use(job, blocker)
-            entangled.update((job, blocker))
-    # A job and those that it waits on can only go together, so they share the first batch.
-    plan.ids.sort(key=lambda job: job not in entangled)
-    together = len(entangled.intersection(plan.ids))
 
-    def change(offset: int, ids: Sequence[int]) -> int:
-        ids = plan.ids[: max(together, len(ids))] if offset == 0 else ids[max(together - offset, 0) :]
-        return client._do(client._core.write(None, _if_still, control.delete, ids, plan.states, cascade))
-
-    _carry_out(plan, change, dry_run, as_json)
+    client._read(control.plan, control.Selection(plan.ids, cascade), deleting=True)  # a dry run refuses too
+    change = partial(client._core.delete, plan.ids, cascade, None, states=plan.states)
+    _carry_out(client, plan, change, dry_run, as_json)
 
 
 def _choose(
@@ -170,27 +149,26 @@ def _add_named(client: Client, plan: _Plan, ids: Sequence[int]) -> None:
 
 
 def _add_blockers(client: Client, plan: _Plan) -> None:
-    seen, generation = set(plan.ids), plan.ids
-    while generation:
-        owned = {job for ids in _batches(generation) for job in reads.read(client, _owned, ids)}
-        generation = sorted(owned - seen)
-        seen |= owned
-        for row in _rows(client, generation):
-            if row.state in plan.action.possible:
-                plan.cascaded.append(row.id)
-                plan.tally[row.task, row.state] += 1
+    for row in _rows(client, sorted(client._read(control.owned_blockers, plan.ids).difference(plan.ids))):
+        if row.state in plan.action.possible:
+            plan.cascaded.append(row.id)
+            plan.tally[row.task, row.state] += 1
 
 
 def _carry_out(
-    plan: _Plan, change: Callable[[int, Sequence[int]], int], dry_run: bool, as_json: bool, how: str = ""
+    client: Client, plan: _Plan, change: Callable[..., Op[int]], dry_run: bool, as_json: bool, how: str = ""
 ) -> None:
     action, matched, changed = plan.action, plan.tally.total(), 0
     if not dry_run:
         try:
-            with output.progress(action.verb.capitalize(), len(plan.ids)) as advance:
-                for number, ids in enumerate(_batches(plan.ids)):
-                    changed += change(number * BATCH, ids)
-                    advance(len(ids))
+            with output.progress(action.verb.capitalize(), matched) as advance:
+
+                def count(more: int) -> None:
+                    nonlocal changed
+                    changed += more
+                    advance(more)
+
+                client._do(change(progress=count))
         except (TowlineError, KeyboardInterrupt):
             output.say(f"{action.past} at least {changed:,} of {plural(matched, 'job')} before stopping.", err=True)
             raise
@@ -215,32 +193,3 @@ def _batches(ids: Sequence[int]) -> Iterator[Sequence[int]]:
 def _rows(client: Client, ids: Sequence[int]) -> Iterator[Row]:
     for some in _batches(ids):
         yield from reads.read(client, lambda db, some: db.read(some), some)
-
-
-def _owned(db: StoreTransaction, ids: Sequence[int]) -> Op[list[int]]:
-    return db.owned(ids)
-
-
-def _waiters(db: StoreTransaction, ids: Sequence[int]) -> Op[list[tuple[int, int]]]:
-    edges = yield from blockers.awaited(db, (yield from db.read(ids)), UNFINISHED)
-    return [(edge.job, edge.blocker) for edge in edges]
-
-
-def _retry(changes: LockedJobs, due: Mapping[int, int], states: Collection[str]) -> Op[int]:
-    """Each job has its own instant, so that the spread is even however long the batches take."""
-    rows = [row for row in (yield from changes.lock(list(due))) if row.state in states]
-    for row in rows:
-        changes.retry(row, max(due[row.id] - changes.now, 0))
-    return len(rows)
-
-
-def _if_still(
-    changes: LockedJobs,
-    op: Callable[[LockedJobs, Collection[int], bool], Op[int]],
-    ids: Sequence[int],
-    states: Collection[str],
-    cascade: bool,
-) -> Op[int]:
-    """Leave alone those that have left the chosen states since they were found."""
-    still = [row.id for row in (yield from changes.db.lock(ids)) if row.state in states] if ids else []
-    return (yield from op(changes, still, cascade)) if still else 0

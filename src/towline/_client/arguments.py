@@ -26,14 +26,14 @@ _DEPTH = 50
 
 
 def job_ids(jobs: Jobs) -> list[int]:
-    """Without those that no job could have."""
+    """Each id once, leaving out numbers that no job could have."""
     ids = []
     for job in jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str | bytes) else [jobs]:
         try:
             ids.append(job_id(job))  # type: ignore[arg-type]
         except JobNotFound:
             continue
-    return ids
+    return list(dict.fromkeys(ids))
 
 
 def task_names(task: TaskLike) -> tuple[str, ...]:

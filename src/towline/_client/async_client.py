@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from datetime import datetime
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
-from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter, job_ids
-from towline._client.core import Core, MetaSource, Pager
+from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter
+from towline._client.core import Core, MetaSource, Pager, Run, Sleep
 from towline._common.clock import Duration
 from towline._db.contract import Op
 from towline._db.runner import adrive
 from towline._jobs.events import Event, Listener
 from towline._jobs.job import Job, JobRef, Report
 from towline._jobs.stats import Stats, WorkerInfo
-from towline._ops import control, fleet, views
+from towline._ops import fleet, views
+from towline._store.contract import StoreTransaction
 from towline._tasks.call import Call, CallOptions, job_id
 
+P = ParamSpec("P")
 R = TypeVar("R")
 
 
@@ -85,11 +87,11 @@ class AsyncClient:
 
     async def cancel(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
         """Cancel those that are unfinished, and count them. `cascade` adds the blockers enqueued with them."""
-        return await self._do(self._core.write(tx, control.cancel, job_ids(jobs), cascade))
+        return await self._do(self._core.cancel(jobs, cascade, tx))
 
     async def delete(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
         """Delete jobs in any state, and count them. Raises `JobInUse` if another unfinished job waits on one."""
-        return await self._do(self._core.write(tx, control.delete, job_ids(jobs), cascade))
+        return await self._do(self._core.delete(jobs, cascade, tx))
 
     async def retry(
         self, jobs: Jobs, *, states: States = ("dead", "retrying"), spread: Duration = 0, tx: object = None
@@ -99,19 +101,19 @@ class AsyncClient:
 
     async def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""
-        return await self._do(self._core.read(None, views.history, job_id(job)))
+        return await self._read(views.history, job_id(job))
 
     async def report(self, job: JobLike) -> Report:
         """The job's outcome, its attempts, and its time waiting and running."""
-        return await self._do(self._core.read(None, views.report, job_id(job)))
+        return await self._read(views.report, job_id(job))
 
     async def stats(self) -> Stats:
         """Counts by state, queue and task."""
-        return await self._do(self._core.read(None, views.stats))
+        return await self._read(views.stats)
 
     async def workers(self) -> list[WorkerInfo]:
         """The live workers."""
-        return await self._do(self._core.read(None, fleet.workers))
+        return await self._read(fleet.workers)
 
     async def pause(self, queue: str) -> None:
         """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
@@ -123,7 +125,7 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Close its connections. Using it again reopens them."""
-        if backend := self._core.closable():
+        if backend := self._core.detach():
             await backend.aclose()
 
     async def __aenter__(self) -> Self:
@@ -134,6 +136,11 @@ class AsyncClient:
 
     def __repr__(self) -> str:
         return f"<AsyncClient {self._core}>"
+
+    def _read(
+        self, op: Callable[Concatenate[StoreTransaction, P], Op[R]], *args: P.args, **kwargs: P.kwargs
+    ) -> Awaitable[R]:
+        return self._do(self._core.read(None, op, *args, **kwargs))
 
     def _do(self, op: Op[R]) -> Awaitable[R]:
         return adrive(op, _perform)
@@ -148,9 +155,9 @@ class AsyncClient:
                 return
 
 
-def _perform(request: Any) -> Any:
-    if isinstance(request, tuple):
-        return request[0].run(request[1])
+def _perform(request: Run | Sleep) -> Any:
+    if isinstance(request, Run):
+        return request.run(request.work)
     import asyncio  # here, so that a blocking program never pays for importing it
 
-    return asyncio.sleep(request)
+    return asyncio.sleep(request.seconds)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from contextlib import closing
+from functools import cached_property
 from typing import Any, Final
 from urllib.parse import quote
 
@@ -21,7 +22,7 @@ _LOCK_WAIT: Final = 25.0
 
 
 class Backend:
-    """Making one does no I/O."""
+    """Making one does no I/O, and its pools are made on first use."""
 
     def __init__(self, address: Address, notify: str | bool | None, clock: Clock | None = None) -> None:
         self.address = address
@@ -30,26 +31,18 @@ class Backend:
         self.store.clock = clock
         self.notifier = notifier_for(address, notify)
         self.schema: Schema | None = None
-        self._pool: Pool | None = None
-        self._async_pool: AsyncPool | None = None
 
     def twin(self) -> Backend:
         """The same store, with connections of its own."""
         return Backend(self.address, self.notify, self.store.clock)
 
-    @property
+    @cached_property
     def pool(self) -> Pool:
-        if self._pool is None:
-            pool = self.store.driver.pool(self.store.settings(_POOL_SIZE, _TIMEOUT, _LOCK_WAIT))
-            self._pool = self._pool or pool
-        return self._pool
+        return self.store.driver.pool(self.store.settings(_POOL_SIZE, _TIMEOUT, _LOCK_WAIT))
 
-    @property
+    @cached_property
     def async_pool(self) -> AsyncPool:
-        if self._async_pool is None:
-            pool = self.store.driver.async_pool(self.store.settings(_POOL_SIZE, _TIMEOUT, _LOCK_WAIT))
-            self._async_pool = self._async_pool or pool
-        return self._async_pool
+        return self.store.driver.async_pool(self.store.settings(_POOL_SIZE, _TIMEOUT, _LOCK_WAIT))
 
     def dedicated(self, size: int, timeout: float, lock_wait: float) -> tuple[Store, AsyncPool]:
         """A pool with settings of its own, and the store that goes with them."""
@@ -57,38 +50,22 @@ class Backend:
         store.clock = self.store.clock
         return store, store.driver.async_pool(store.settings(size, timeout, lock_wait))
 
-    def glance(self, is_async: bool) -> Glance:
-        return Glance(self, is_async)
+    def run_without_waiting(self, work: Work[Any]) -> Any:
+        """Run work on a connection of its own, which raises `Contended` rather than wait for a lock."""
+        with closing(self.store.driver.pool(self.store.settings(1, _TIMEOUT, 0.05))) as pool:
+            return pool.run(work)
 
     def close(self) -> None:
         self.notifier.close()
-        if self._pool:
-            self._pool.close()
+        if "pool" in vars(self):
+            self.pool.close()
 
     async def aclose(self) -> None:
         import asyncio
 
-        if self._async_pool:
-            await self._async_pool.close()
-        await asyncio.to_thread(self.close)  # the last wake-up may take a moment to leave
-
-
-class Glance:
-    """Runs one piece of work on a connection that is opened for it, and that hardly waits for a lock."""
-
-    def __init__(self, backend: Backend, is_async: bool) -> None:
-        self._store, self._is_async = backend.store, is_async
-
-    def run(self, work: Work[Any]) -> Any:
-        if not self._is_async:
-            return self._run(work)
-        import asyncio
-
-        return asyncio.to_thread(self._run, work)
-
-    def _run(self, work: Work[Any]) -> Any:
-        with closing(self._store.driver.pool(self._store.settings(1, _TIMEOUT, 0.05))) as pool:
-            return pool.run(work)
+        if "async_pool" in vars(self):
+            await self.async_pool.close()
+        await asyncio.to_thread(self.close)  # the notifier may block while it sends its last wake-up
 
 
 def backend_for(url: str | None, notify: str | bool | None) -> Backend:
@@ -98,7 +75,7 @@ def backend_for(url: str | None, notify: str | bool | None) -> Backend:
     address = parse(url)
     if address.kind != "sqlite" or address.database != ":memory:":
         return Backend(address, notify)
-    # Workers and child processes need to share it, which true memory cannot do.
+    # Workers and child processes must share the database, so ":memory:" is a temporary file.
     import shutil
     import tempfile
 

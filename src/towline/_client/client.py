@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
-from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter, job_ids
-from towline._client.core import Core, MetaSource, Pager
+from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter
+from towline._client.core import Core, MetaSource, Pager, Run, Sleep
 from towline._common.clock import Duration
 from towline._db.contract import Op
 from towline._db.runner import drive
 from towline._jobs.events import Event, Listener
 from towline._jobs.job import Job, JobRef, Report
 from towline._jobs.stats import Stats, WorkerInfo
-from towline._ops import control, fleet, views
+from towline._ops import fleet, views
+from towline._store.contract import StoreTransaction
 from towline._tasks.call import Call, CallOptions, job_id
 
+P = ParamSpec("P")
 R = TypeVar("R")
 
 
@@ -93,11 +95,11 @@ class Client:
 
     def cancel(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
         """Cancel those that are unfinished, and count them. `cascade` adds the blockers enqueued with them."""
-        return self._do(self._core.write(tx, control.cancel, job_ids(jobs), cascade))
+        return self._do(self._core.cancel(jobs, cascade, tx))
 
     def delete(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
         """Delete jobs in any state, and count them. Raises `JobInUse` if another unfinished job waits on one."""
-        return self._do(self._core.write(tx, control.delete, job_ids(jobs), cascade))
+        return self._do(self._core.delete(jobs, cascade, tx))
 
     def retry(
         self, jobs: Jobs, *, states: States = ("dead", "retrying"), spread: Duration = 0, tx: object = None
@@ -107,19 +109,19 @@ class Client:
 
     def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""
-        return self._do(self._core.read(None, views.history, job_id(job)))
+        return self._read(views.history, job_id(job))
 
     def report(self, job: JobLike) -> Report:
         """The job's outcome, its attempts, and its time waiting and running."""
-        return self._do(self._core.read(None, views.report, job_id(job)))
+        return self._read(views.report, job_id(job))
 
     def stats(self) -> Stats:
         """Counts by state, queue and task."""
-        return self._do(self._core.read(None, views.stats))
+        return self._read(views.stats)
 
     def workers(self) -> list[WorkerInfo]:
         """The live workers."""
-        return self._do(self._core.read(None, fleet.workers))
+        return self._read(fleet.workers)
 
     def pause(self, queue: str) -> None:
         """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
@@ -131,7 +133,7 @@ class Client:
 
     def close(self) -> None:
         """Close its connections. Using it again reopens them."""
-        if backend := self._core.closable():
+        if backend := self._core.detach():
             backend.close()
 
     def __enter__(self) -> Self:
@@ -142,6 +144,9 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<Client {self._core}>"
+
+    def _read(self, op: Callable[Concatenate[StoreTransaction, P], Op[R]], *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._do(self._core.read(None, op, *args, **kwargs))
 
     def _do(self, op: Op[R]) -> R:
         return drive(op, _perform)
@@ -155,5 +160,5 @@ class Client:
                 return
 
 
-def _perform(request: Any) -> Any:
-    return request[0].run(request[1]) if isinstance(request, tuple) else time.sleep(request)
+def _perform(request: Run | Sleep) -> Any:
+    return request.run(request.work) if isinstance(request, Run) else time.sleep(request.seconds)

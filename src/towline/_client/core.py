@@ -1,18 +1,20 @@
-"""What a client does, written once.
+"""What a client does, written once for `Client` and `AsyncClient`.
 
-Each method is a generator that yields either a link with the work to run on it, or a number of seconds to sleep.
-`Client` does those things blocking, and `AsyncClient` awaiting.
+Each method is a generator that yields `Run` and `Sleep` requests. `Client` performs them blocking, and `AsyncClient`
+awaiting.
 """
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Self, TypeAlias, TypeVar
 
 from towline._client import arguments
 from towline._client.arguments import JobLike, Jobs, States, TaskLike
@@ -26,18 +28,19 @@ from towline._common.errors import (
     StoreError,
     TransactionError,
     WaitTimeout,
+    warn,
 )
-from towline._common.text import check_name
-from towline._db.contract import Op
+from towline._common.text import check_queue
+from towline._db.contract import Op, Work
 from towline._jobs.events import Event, Listener, check_listeners, deliver
 from towline._jobs.job import Job, JobRef
 from towline._jobs.row import Row
-from towline._jobs.states import COMPLETED, FINISHED, RUNNING
+from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, PENDING, RUNNING
 from towline._notify.contract import Wake
 from towline._ops import blockers, control, schema, views
+from towline._ops.control import Selection
 from towline._ops.enqueue import Ref, enqueue
-from towline._ops.locked_jobs import LockedJobs
-from towline._ops.transactions import change_jobs, transact
+from towline._ops.transactions import LockedJobs, change_jobs, transact
 from towline._store.contract import Filter, StoreTransaction
 from towline._tasks import codec
 from towline._tasks.call import BadArguments, Call, check_call, check_meta, job_id
@@ -51,14 +54,29 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MetaSource: TypeAlias = Callable[[], Mapping[str, str] | None]
+#: Told how many jobs each piece of a large change has changed.
+OnProgress: TypeAlias = Callable[[int], object]
 #: Fetches the page at a cursor (None at first).
 Pager: TypeAlias = Callable[[int | None], Op[views.Page]]
 
-#: A client passes news on through this many batches of dependants, and leaves the rest to workers.
-_FOLDS = 20
+#: A client unblocks this many batches of dependants in its caller's time, and leaves any more to the workers.
+_UNBLOCK_BATCHES = 20
+
+
+class Run(NamedTuple):
+    """A request to call `run(work)`. For an `AsyncClient`, `run` returns an awaitable."""
+
+    run: Callable[[Work[Any]], Any]
+    work: Work[Any]
+
+
+class Sleep(NamedTuple):
+    seconds: float
 
 
 class Core:
+    """`backend` is a worker's, to use and not to close. `guard` may raise to refuse a write outside a `tx`."""
+
     def __init__(
         self,
         url: str | None,
@@ -68,6 +86,8 @@ class Core:
         max_payload: int,
         *,
         is_async: bool,
+        backend: Backend | None = None,
+        guard: Callable[[], object] | None = None,
     ) -> None:
         if meta is not None and not callable(meta):
             raise ConfigError(
@@ -77,126 +97,161 @@ class Core:
             raise ConfigError(f"max_payload must be a number of bytes, not {max_payload!r}")
         self.url, self.notify, self.meta, self.max_payload, self.is_async = url, notify, meta, max_payload, is_async
         self.listeners = check_listeners(listeners)
-        self.opened: Backend | None = None
-        #: Whether `opened` belongs to someone else: a worker or a sandbox.
-        self.lent = False
-        #: Called before each write on our own connection; it may refuse it.
-        self.guard: Callable[[], object] | None = None
+        self._guard = guard
+        self._shared = backend
+        self._own: Backend | None = None
 
     @property
     def backend(self) -> Backend:
         """An operation reads this once, since another thread may close the client meanwhile."""
-        backend = self.opened
+        return self._shared or self.own_backend()
+
+    @property
+    def names_a_store(self) -> bool:
+        """False while it would fall back on `TOWLINE_URL`."""
+        return bool(self.url or self._shared or self._own)
+
+    def own_backend(self) -> Backend:
+        backend = self._own
         if backend is None:
-            from towline._client.backend import backend_for  # sockets and the like wait for first use
+            from towline._client.backend import backend_for  # here, to keep `import towline` fast
 
             backend = backend_for(self.url, self.notify)
-            backend = self.opened = self.opened or backend  # another thread may have been quicker
+            backend = self._own = self._own or backend  # another thread may have been quicker
         return backend
 
-    def closable(self) -> Backend | None:
-        """The backend, if it is open and ours to close. A store in ":memory:" goes once nothing holds it."""
-        backend = self.opened
-        if self.lent:
-            return None
-        self.opened = None
+    def detach(self) -> Backend | None:
+        """Give up the backend that this client opened, if any, for the caller to close."""
+        backend, self._own = self._own, None
         return backend
+
+    @contextmanager
+    def redirected(self, backend: Backend) -> Iterator[None]:
+        """Use a sandbox's store for the length of the block."""
+        before, self._shared = self._shared, backend
+        try:
+            yield
+        finally:
+            self._shared = before
+
+    def with_settings(self, notify: str | bool | None, max_payload: int) -> Self:
+        """A copy on the same store, which opens connections of its own."""
+        other = copy(self)
+        Core.__init__(other, self.url, notify, self.listeners, self.meta, max_payload, is_async=self.is_async)
+        return other
 
     def __str__(self) -> str:
-        return str(backend.address) if (backend := self.opened) else "(not connected)"
+        return str(backend.address) if (backend := self._shared or self._own) else "(not connected)"
 
-    def link(self, backend: Backend, tx: object) -> Any:
-        if tx is None:
-            return backend.async_pool if self.is_async else backend.pool
-        return backend.store.driver.async_caller_tx(tx) if self.is_async else backend.store.driver.caller_tx(tx)
+    def open_transaction(self) -> object:
+        """The transaction that a write joins when it is given no `tx`. Only a framework's client has one."""
+        return None
 
-    def run(self, backend: Backend, link: Any, work: Any, *, borrowed: bool) -> Op[Any]:
-        if backend.schema is None:
-            yield from self._check_schema(backend, link if borrowed else None)
-        try:
-            return (yield link, work)
-        except SchemaError:
-            backend.schema = None
-            raise
+    def pool(self, backend: Backend, *, writes: bool) -> Any:
+        """Where work runs outside a `tx`. A framework's client may run reads and writes differently."""
+        return backend.async_pool if self.is_async else backend.pool
 
     def read(
         self, tx: object, op: Callable[Concatenate[StoreTransaction, P], Op[T]], *args: P.args, **kwargs: P.kwargs
     ) -> Op[T]:
         backend = self.backend
-        work = transact(backend.store, op, *args, **kwargs)
-        result: T = yield from self.run(backend, self.link(backend, tx), work, borrowed=tx is not None)
-        return result
+        caller_tx = self._caller_tx(backend, tx)
+        return (yield from self._run(backend, caller_tx, transact(backend.store, op, *args, **kwargs), writes=False))
 
     def write(
         self, tx: object, op: Callable[Concatenate[LockedJobs, P], Op[T]], *args: P.args, **kwargs: P.kwargs
     ) -> Op[T]:
+        """Change jobs, then tell the listeners, the jobs' dependants and the workers."""
         backend = self.backend
-        link = self.link(backend, tx)
-        folding = op is blockers.apply_results  # this follows a write that is stored, so it is too late to refuse
-        if tx is None and self.guard and not folding:
-            self.guard()
-        result: T
-        result, changes = yield from self.run(
-            backend, link, change_jobs(backend.store, op, *args, **kwargs), borrowed=tx is not None
-        )
+        caller_tx = self._caller_tx(backend, self.open_transaction() if tx is None else tx)
+        if self._guard and not caller_tx:
+            self._guard()
+        work = change_jobs(backend.store, op, *args, **kwargs)
+        result, jobs = yield from self._run(backend, caller_tx, work, writes=True)
         if self.listeners:
-            self.announce(changes.events(), provisional=tx is not None)
-        if tx is None and changes.has_blocker_results and not folding:
-            with suppress(StoreError):  # the change itself is stored, and any worker can do the rest
-                for _ in range(_FOLDS):
-                    if not (yield from self.write(None, blockers.apply_results)):
-                        break
-        if wake := changes.wake_up():
-            if tx is None:
-                backend.notifier.send(wake)
-            elif not link.after_commit(lambda: backend.notifier.send(wake)):
-                backend.notifier.send(wake | Wake.EARLY)
+            self._announce(jobs, provisional=bool(caller_tx))
+        wake = jobs.wake_up()
+        if jobs.has_blocker_results and not caller_tx:
+            yield from self._unblock(backend)
+        if wake and not caller_tx:
+            backend.notifier.send(wake)
+        elif wake and not caller_tx.after_commit(lambda: backend.notifier.send(wake)):
+            backend.notifier.send(wake | Wake.EARLY)
         return result
 
-    def announce(self, events: Iterable[Event], *, provisional: bool = False) -> None:
-        for event in events:
+    def _unblock(self, backend: Backend) -> Op[None]:
+        work = change_jobs(backend.store, blockers.apply_results)
+        with suppress(StoreError):  # the caller's change is stored, and any worker can do the rest
+            for _ in range(_UNBLOCK_BATCHES):
+                found, jobs = yield from self._run(backend, None, work, writes=True)
+                if not found:
+                    return
+                self._announce(jobs, provisional=False)
+
+    def _announce(self, jobs: LockedJobs, *, provisional: bool) -> None:
+        for event in jobs.events():
             deliver(self.listeners, replace(event, provisional=True) if provisional else event)
 
-    def _check_schema(self, backend: Backend, borrowed: Any) -> Op[None]:
+    def _caller_tx(self, backend: Backend, tx: object) -> Any:
+        if tx is None:
+            return None
+        return backend.store.driver.async_caller_tx(tx) if self.is_async else backend.store.driver.caller_tx(tx)
+
+    def _run(self, backend: Backend, caller_tx: Any, work: Work[T], *, writes: bool) -> Op[T]:
+        if backend.schema is None:
+            yield from self._check_schema(backend, caller_tx)
+        try:
+            result: T = yield Run((caller_tx or self.pool(backend, writes=writes)).run, work)
+        except SchemaError:
+            backend.schema = None
+            raise
+        return result
+
+    def _check_schema(self, backend: Backend, caller_tx: Any) -> Op[None]:
         store = backend.store
-        if not (borrowed and store.single_writer):
-            backend.schema = yield self.link(backend, None), transact(store, schema.check, store)
+        if not (caller_tx and store.single_writer):
+            backend.schema = yield Run(self.pool(backend, writes=False).run, transact(store, schema.check, store))
             return
-        # The caller may hold the one lock, so our own connection must neither write nor wait.
+        # The caller may hold SQLite's write lock, so a connection of ours must neither migrate nor wait for it.
+        run: Any = backend.run_without_waiting
+        if self.is_async:
+            import asyncio
+
+            run = partial(asyncio.to_thread, run)
         with suppress(Contended):
-            found = yield backend.glance(self.is_async), transact(store, lambda db: db.schema())
+            found = yield Run(run, transact(store, lambda db: db.schema()))
             if found and found.oldest_reader <= store.version <= found.version:
                 backend.schema = found
                 return
-        yield borrowed, transact(store, schema.check, store)  # tables made here go if its transaction does
+        # The result is not remembered, since tables made in the caller's transaction vanish if it rolls back.
+        yield Run(caller_tx.run, transact(store, schema.check, store))
 
     def migrate(self) -> Op[None]:
         backend = self.backend
         work = transact(backend.store, schema.check, backend.store, migrate=True)
-        backend.schema = yield self.link(backend, None), work
+        backend.schema = yield Run(self.pool(backend, writes=True).run, work)
 
     def enqueue(self, call: Call[T], tx: object, options: Mapping[str, Any]) -> Op[JobRef[T]]:
         call = check_call(call, "what is enqueued").using(**options)
-        [(number, created)] = yield from self._add([arguments.sized(call._step, self.max_payload)], tx)
+        [(number, created)] = yield from self._add([call._step], tx)
         return JobRef(number, created, call._task)
 
     def enqueue_many(self, calls: Iterable[Call[T]], tx: object) -> Op[list[JobRef[T]]]:
         if not isinstance(calls, Iterable):
             raise BadArguments("enqueue_many takes an iterable of calls; for one call, use enqueue")
         calls = [call if type(call) is Call else check_call(call, "what is enqueued") for call in calls]
-        steps = [arguments.sized(call._step, self.max_payload) for call in calls]
-        if not steps:
-            return []
-        refs = yield from self._add(steps, tx)
+        refs = (yield from self._add([call._step for call in calls], tx)) if calls else []
         return [JobRef(ref[0], ref[1], call._task) for ref, call in zip(refs, calls, strict=True)]
 
     def _add(self, steps: list[Step], tx: object) -> Op[list[Ref]]:
+        for step in steps:
+            arguments.sized(step, self.max_payload)
         meta = self.meta and self.meta()
         inline_notify = self.backend.notifier.inline_notify() if tx is None and len(steps) == 1 else None
         return self.write(tx, enqueue, steps, check_meta(meta) if meta else None, inline_notify)
 
     def get(self, job: JobLike, tx: object, lock: bool) -> Op[Job]:
-        if lock and tx is None:
+        if lock and tx is None and (tx := self.open_transaction()) is None:
             raise TransactionError("a lock lasts until its transaction ends, so get(lock=True) needs tx=")
         return (yield from self.read(tx, views.get, job_id(job), lock))
 
@@ -229,24 +284,24 @@ class Core:
 
     def wait(self, job: JobLike, timeout: clock.Duration | None) -> Op[Any]:
         number = job_id(job)
-        patience = math.inf if timeout is None else clock.seconds(timeout, "timeout")
-        deadline, pause = time.monotonic() + patience, 0.002
-        row = yield from self._look_at(number)
+        seconds = math.inf if timeout is None else clock.seconds(timeout, "timeout")
+        deadline, pause = time.monotonic() + seconds, 0.002
+        row = yield from self._poll(number)
         while row.state != COMPLETED:
             if (left := deadline - time.monotonic()) <= 0:
                 raise WaitTimeout(
-                    f"job {number} is still {row.state} after {patience:g} s; `towline show {number}` says why"
+                    f"job {number} is still {row.state} after {seconds:g} s; `towline show {number}` says why"
                 )
-            yield min(pause, left)
+            yield Sleep(min(pause, left))
             pause = min(pause * 1.3, 0.1 if row.state == RUNNING else 0.25)
             try:
-                row = yield from self._look_at(number)
+                row = yield from self._poll(number)
             except StoreError as error:  # the job outlasts an outage, so the wait for it should too
                 if isinstance(error, SchemaError) or time.monotonic() >= deadline:
                     raise
         return output_of(row, job._task if isinstance(job, JobRef) else None)
 
-    def _look_at(self, number: int) -> Op[Row]:
+    def _poll(self, number: int) -> Op[Row]:
         """The job's row, with its output if it has completed. Raises `JobFailed` if it has ended otherwise."""
         row = yield from self.read(None, views.row, number, payloads=False)
         if row.state in FINISHED:  # it may be retried between the two reads, and the second is the one that counts
@@ -267,16 +322,69 @@ class Core:
         names = None if expect is None else arguments.task_names(expect)
         yield from self.write(tx, control.complete, job_id(job), stored, names)
 
-    def retry(self, jobs: Jobs, states: States, spread: clock.Duration, tx: object) -> Op[int]:
+    def cancel(
+        self,
+        jobs: Jobs,
+        cascade: bool,
+        tx: object,
+        *,
+        states: Collection[str] | None = None,
+        progress: OnProgress | None = None,
+    ) -> Op[int]:
+        """With `states`, the jobs named are left alone unless they are in one of them."""
+        return self._in_pieces(control.cancel, Selection(arguments.job_ids(jobs), cascade, states), tx, progress)
+
+    def delete(
+        self,
+        jobs: Jobs,
+        cascade: bool,
+        tx: object,
+        *,
+        states: Collection[str] | None = None,
+        progress: OnProgress | None = None,
+    ) -> Op[int]:
+        return self._in_pieces(control.delete, Selection(arguments.job_ids(jobs), cascade, states), tx, progress)
+
+    def _in_pieces(
+        self, op: Callable[[LockedJobs, Selection], Op[int]], chosen: Selection, tx: object, progress: OnProgress | None
+    ) -> Op[int]:
+        pieces = [chosen]
+        if (chosen.cascade or len(chosen.ids) > control.PIECE) and not self._in_transaction(tx):
+            pieces = yield from self.read(None, control.plan, chosen, deleting=op is control.delete)
+        return (yield from self._write_each(op, pieces, tx, progress))
+
+    def retry(
+        self, jobs: Jobs, states: States, spread: clock.Duration, tx: object, *, progress: OnProgress | None = None
+    ) -> Op[int]:
         wanted = set(arguments.states(states))
         if RUNNING in wanted:
             raise InvalidJob("a running job cannot be retried; cancel it first, then retry with states=['cancelled']")
+        for state in sorted(wanted & {BLOCKED, PENDING}):
+            warn(f"retry leaves {state} jobs as they are, since they are waiting to run; take {state!r} out of states")
         over = clock.micros(clock.seconds(spread, "spread", error=InvalidJob))
-        return (yield from self.write(tx, control.retry, arguments.job_ids(jobs), wanted, over))
+        pieces = [control.Rerun(arguments.job_ids(jobs), wanted, over)]
+        if len(pieces[0].ids) > control.PIECE and not self._in_transaction(tx):
+            pieces = yield from self.read(None, control.plan_retry, pieces[0])
+        return (yield from self._write_each(control.retry, pieces, tx, progress))
+
+    def _in_transaction(self, tx: object) -> bool:
+        return tx is not None or self.open_transaction() is not None
+
+    def _write_each(
+        self, op: Callable[[LockedJobs, T], Op[int]], pieces: list[T], tx: object, progress: OnProgress | None
+    ) -> Op[int]:
+        total = 0
+        for piece in pieces:
+            changed = yield from self.write(tx, op, piece)
+            total += changed
+            if progress:
+                progress(changed)
+        return total
 
     def pause(self, queue: str, paused: bool) -> Op[None]:
-        yield from self.write(None, control.pause, check_name(queue, "queue"), paused)
-        self.announce([Event(name="queue.paused" if paused else "queue.resumed", at=datetime.now(UTC), queue=queue)])
+        yield from self.write(None, control.pause, check_queue(queue, "queue"), paused)
+        event = Event(name="queue.paused" if paused else "queue.resumed", at=datetime.now(UTC), queue=queue)
+        deliver(self.listeners, event)
 
 
 def output_of(row: Row, task: Task[..., Any] | None) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
@@ -108,3 +110,11 @@ class Reschedule(TowlineError):
         super().__init__(delay)
         self.delay = delay
         self.run_at = run_at
+
+
+def warn(message: str) -> None:
+    """Warn of a setting that cannot mean what it says, at the line of the application that gave it."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("towline."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -6,7 +6,7 @@ import re
 import reprlib
 from collections.abc import Iterable, Mapping
 
-from towline._common.errors import InvalidJob, TowlineError
+from towline._common.errors import InvalidJob, TowlineError, warn
 
 NAME_BYTES = 128
 
@@ -33,6 +33,17 @@ def check_name(value: object, what: str, error: type[TowlineError] = InvalidJob)
     if len(value.encode()) > NAME_BYTES:
         raise error(f"{what} is longer than {NAME_BYTES} bytes: {brief(value)}")
     return str.__str__(value)  # an enum member counts as its value
+
+
+def check_queue(value: object, what: str, error: type[TowlineError] = InvalidJob) -> str:
+    """Check a queue's name, and warn if it reads as a pattern or a list."""
+    name = check_name(value, what, error)
+    if "*" in name or "," in name or name != name.strip():
+        warn(
+            f"{name!r} is taken as the exact name of one queue, with any '*', ',' and spaces; name each queue by "
+            "itself, or leave out a worker's queues to serve them all"
+        )
+    return name
 
 
 def check_text(value: object, what: str, limit: int) -> str:

@@ -72,7 +72,7 @@ def _override(worker: Worker, plan: Plan) -> Worker:
         task_defaults={**config.task_defaults, **checked.task_defaults},
     )
     core = config.client
-    has_store = core.url or core.opened or type(core) is not Core
+    has_store = core.names_a_store
     if store := {name: value for name, value in plan.client.items() if name in plan.flagged or not has_store}:
         given: dict[str, Any] = {"url": core.url, "notify": core.notify, "max_payload": core.max_payload} | store
         client = Core(**given, listeners=core.listeners, meta=core.meta, is_async=core.is_async)

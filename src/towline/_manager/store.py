@@ -14,7 +14,7 @@ from towline._jobs.outcome import Ending, Outcome
 from towline._manager.depth import depth
 from towline._manager.messages import Hello
 from towline._ops import fleet, reaping
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import LockedJobs
 from towline._tasks.retry import Retry
 from towline._worker.connection import Connection
 

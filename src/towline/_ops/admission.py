@@ -18,7 +18,7 @@ from towline._db.contract import Op
 from towline._jobs.row import CLAIM_COLUMNS, HOLDS_LINE, Claim
 from towline._jobs.states import PENDING
 from towline._ops import rates
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import LockedJobs
 from towline._store.contract import PAUSED, Claimant, ClaimRequest, Head, StoreTransaction
 from towline._tasks.flow import Flow, Gates, Rate
 

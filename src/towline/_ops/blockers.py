@@ -13,7 +13,7 @@ from towline._db.contract import Op
 from towline._jobs.job_error import JobError
 from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import LockedJobs
 from towline._store.contract import Edge, StoreTransaction
 
 _BATCH: Final = 500

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Final, NamedTuple
 
 from towline._common.errors import JobFinished, JobInUse, JobNotFound, WrongStep
 from towline._db.contract import Op
@@ -13,9 +15,30 @@ from towline._jobs.states import FINISHED, RUNNING, TRANSITIONS, UNFINISHED
 from towline._notify.contract import Wake
 from towline._ops import blockers
 from towline._ops.enqueue import advance, check_continuation
-from towline._ops.locked_jobs import LockedJobs
-from towline._store.contract import PAUSED
+from towline._ops.transactions import LockedJobs
+from towline._store.contract import PAUSED, Edge, StoreTransaction
 from towline._tasks.step import Step
+
+#: Outside a caller's transaction, one store transaction cancels, deletes or retries at most this many jobs.
+PIECE: Final = 500
+
+
+class Selection(NamedTuple):
+    """Jobs to cancel or delete."""
+
+    ids: Sequence[int]
+    cascade: bool = False
+    states: Collection[str] | None = None  # if given, a job in `ids` counts only while it is in one of these
+    planned: Collection[int] = ()  # blockers that `plan` added: `states` does not apply, and each has its own piece
+
+
+class Rerun(NamedTuple):
+    """Jobs to retry, at even intervals over `spread` from `start` or from now."""
+
+    ids: Sequence[int]
+    states: Collection[str]
+    spread: int = 0
+    start: int = 0
 
 
 def complete(jobs: LockedJobs, job_id: int, result: str | Step, expect: Sequence[str] | None) -> Op[None]:
@@ -39,34 +62,28 @@ def complete(jobs: LockedJobs, job_id: int, result: str | Step, expect: Sequence
         jobs.complete(row, result)
 
 
-def cancel(jobs: LockedJobs, ids: Collection[int], cascade: bool) -> Op[int]:
-    rows = [row for row in (yield from _family(jobs, ids, cascade)) if row.state in UNFINISHED]
+def cancel(jobs: LockedJobs, chosen: Selection) -> Op[int]:
+    rows = [row for row in (yield from _lock(jobs, chosen)) if row.state in UNFINISHED]
     for row in rows:
         row.token = None
         jobs.cancel(row)
     return len(rows)
 
 
-def delete(jobs: LockedJobs, ids: Collection[int], cascade: bool) -> Op[int]:
-    rows = yield from _family(jobs, ids, cascade)
-    for edge in (yield from blockers.awaited(jobs.db, rows, UNFINISHED)):
-        if edge.job not in jobs.rows:
-            raise in_use(edge.job, edge.blocker)
+def delete(jobs: LockedJobs, chosen: Selection) -> Op[int]:
+    rows = yield from _lock(jobs, chosen)
+    _refuse_in_use((yield from blockers.awaited(jobs.db, rows, UNFINISHED)), {row.id for row in rows})
     if rows:
         yield from jobs.delete(rows)
     jobs.happened += ((row, Entry("job.deleted", jobs.now, row.step, row.task, row.queue, row.attempt)) for row in rows)
     return len(rows)
 
 
-def in_use(dependant: int, blocker: int) -> JobInUse:
-    return JobInUse(f"job {dependant} waits on job {blocker}; cancel it first, or delete both together")
-
-
-def retry(jobs: LockedJobs, ids: Collection[int], states: Collection[str], spread: int) -> Op[int]:
-    states = TRANSITIONS["job.retried"].sources.intersection(states)
-    rows = [row for row in (yield from jobs.lock(ids)) if row.state in states]
+def retry(jobs: LockedJobs, rerun: Rerun) -> Op[int]:
+    states = TRANSITIONS["job.retried"].sources.intersection(rerun.states)
+    rows = [row for row in (yield from jobs.lock(rerun.ids)) if row.state in states]
     for index, row in enumerate(rows):
-        jobs.retry(row, spread * index // len(rows))
+        jobs.retry(row, max((rerun.start or jobs.now) + rerun.spread * index // len(rows) - jobs.now, 0))
     return len(rows)
 
 
@@ -78,10 +95,76 @@ def pause(jobs: LockedJobs, queue: str, paused: bool) -> Op[None]:
         jobs.wake |= Wake.WORK | Wake.EVERYONE
 
 
-def _family(jobs: LockedJobs, ids: Collection[int], cascade: bool) -> Op[list[Row]]:
-    """Lock these jobs and, to cascade, the blockers that were enqueued with them."""
-    generation = yield from jobs.lock(ids)
-    while cascade and generation:
-        owned = yield from jobs.db.owned([row.id for row in generation])
-        generation = yield from jobs.lock([job_id for job_id in owned if job_id not in jobs.rows])
-    return list(jobs.rows.values())
+def plan(db: StoreTransaction, chosen: Selection, *, deleting: bool) -> Op[list[Selection]]:
+    """Split a selection into pieces. If it is `deleting`, raise `JobInUse` now, before any piece is carried out.
+
+    A job comes before its blockers. Otherwise a cancelled blocker could release it, and a blocker could not be deleted.
+    """
+    named = yield from _in_states(db, chosen.ids, chosen.states)
+    added = (yield from owned_blockers(db, named)) if chosen.cascade else set()
+    everything = dict.fromkeys([*named, *sorted(added)])
+    order = TopologicalSorter[int](dict.fromkeys(everything, ()))
+    for ids in _pieces(list(everything)):
+        edges = yield from blockers.awaited(db, (yield from db.read(ids)), UNFINISHED)
+        if deleting:
+            _refuse_in_use(edges, everything)
+        for edge in edges:
+            if edge.job in everything:
+                order.add(edge.blocker, edge.job)
+    try:
+        return [chosen._replace(ids=ids, planned=added) for ids in _pieces(list(order.static_order()))]
+    except CycleError:  # a finished blocker was retried, and now waits on its dependant: they can only go together
+        return [chosen]
+
+
+def plan_retry(db: StoreTransaction, rerun: Rerun) -> Op[list[Rerun]]:
+    """Split it into pieces, each with its share of the spread."""
+    ids = yield from _in_states(db, rerun.ids, rerun.states)
+    now, spread = (yield from db.now()), rerun.spread
+    return [
+        Rerun(piece, rerun.states, spread * len(piece) // len(ids), now + spread * number * PIECE // len(ids))
+        for number, piece in enumerate(_pieces(ids))
+    ]
+
+
+def owned_blockers(db: StoreTransaction, ids: Sequence[int]) -> Op[set[int]]:
+    """What a cascade adds to these jobs: the blockers that were enqueued with them, and theirs in turn."""
+    found: set[int] = set()
+    while ids:
+        owned: set[int] = set()
+        for piece in _pieces(ids):
+            owned.update((yield from db.owned(piece)))
+        ids = sorted(owned - found)
+        found |= owned
+    return found
+
+
+def _lock(jobs: LockedJobs, chosen: Selection) -> Op[list[Row]]:
+    """A cascade locks each level before it reads the next, so that no blocker can be added behind it."""
+    named = yield from jobs.lock(chosen.ids)
+    level = [row for row in named if chosen.states is None or row.state in chosen.states or row.id in chosen.planned]
+    rows = {row.id: row for row in level}
+    while chosen.cascade and level:
+        owned = yield from jobs.db.owned([row.id for row in level])
+        level = yield from jobs.lock([each for each in owned if each not in rows and each not in chosen.planned])
+        rows |= {row.id: row for row in level}
+    return list(rows.values())
+
+
+def _refuse_in_use(edges: Sequence[Edge], deleted: Collection[int]) -> None:
+    for edge in edges:
+        if edge.job not in deleted:
+            raise JobInUse(f"job {edge.job} waits on job {edge.blocker}; cancel it first, or delete both together")
+
+
+def _in_states(db: StoreTransaction, ids: Sequence[int], states: Collection[str] | None) -> Op[Sequence[int]]:
+    if states is None:
+        return ids
+    found: set[int] = set()
+    for piece in _pieces(ids):
+        found.update(row.id for row in (yield from db.read(piece)) if row.state in states)
+    return [job_id for job_id in ids if job_id in found]
+
+
+def _pieces(ids: Sequence[int]) -> Iterator[Sequence[int]]:
+    return (ids[start : start + PIECE] for start in range(0, len(ids), PIECE))

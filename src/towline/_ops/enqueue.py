@@ -17,7 +17,7 @@ from towline._jobs.job_error import JobError
 from towline._jobs.row import UNTIL_STARTED, NewRow, Row
 from towline._jobs.states import COMPLETED, FINISHED
 from towline._ops import blockers
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import LockedJobs
 from towline._store.contract import Carrier, Edge
 from towline._tasks.step import Step
 
@@ -34,7 +34,7 @@ def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: 
         return (yield from _add(jobs, steps, meta))
     rows = yield from _rows(jobs, steps, meta)
     if inline_notify and len(rows) == 1:
-        job_id, jobs.woke = yield from cast("Carrier", jobs.db).insert_waking(rows[0], inline_notify)
+        job_id, jobs.notified = yield from cast("Carrier", jobs.db).insert_waking(rows[0], inline_notify)
         ids = [job_id]
     else:
         ids = cast("list[int]", (yield from jobs.db.insert(rows)))  # without keys, none is turned away

@@ -14,8 +14,8 @@ from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.states import RUNNING
 from towline._ops.fleet import Terms, last_beats, profiles
-from towline._ops.locked_jobs import LockedJobs
 from towline._ops.settle import apply
+from towline._ops.transactions import LockedJobs
 from towline._tasks.retry import Retry
 
 _BATCH: Final = 1000

@@ -10,7 +10,7 @@ from towline._db.contract import Op
 from towline._jobs import transitions
 from towline._jobs.states import DEAD, UNFINISHED
 from towline._ops import blockers, fleet
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import LockedJobs
 from towline._store.contract import FinishedGroup, StoreTransaction
 
 BATCH: Final = 1000

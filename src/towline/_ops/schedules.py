@@ -13,7 +13,7 @@ from towline._db.contract import Op
 from towline._jobs.states import FINISHED
 from towline._ops import fleet
 from towline._ops.enqueue import enqueue
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import LockedJobs
 from towline._store.contract import StoreTransaction
 from towline._tasks.schedule import Schedule
 

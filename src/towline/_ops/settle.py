@@ -15,7 +15,7 @@ from towline._jobs.outcome import Ending, Outcome, Verdict
 from towline._jobs.row import Claim, Row
 from towline._jobs.states import CANCELLED, RUNNING
 from towline._ops.enqueue import advance, check_continuation
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import LockedJobs
 from towline._store.contract import Claimant, Completion, StoreTransaction
 
 

@@ -1,30 +1,123 @@
-"""Running an operation as one atomic unit, and again if it lost a race."""
+"""Running an operation in one store transaction, which saves the jobs it changed and is repeated if it loses a race."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from typing import Concatenate, Final, ParamSpec, TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from itertools import compress
+from operator import ne
+from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+
+from msgspec.structs import astuple
 
 from towline._common.errors import Contended
+from towline._common.stored import read_meta, write
 from towline._db.contract import Deadlock, Mode, Op, Work
-from towline._ops.locked_jobs import LockedJobs
+from towline._jobs.events import Entry, Event
+from towline._jobs.row import COLUMNS, NewRow, Row
+from towline._jobs.states import COMPLETED, FINISHED, RUNNING, WAITING
+from towline._jobs.transitions import Transitions
+from towline._notify.contract import Wake
 from towline._store.contract import Store, StoreTransaction
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-#: How long to go on repeating a unit that lost a race. A long wait for a lock is not repeated.
-_PERSISTENCE: Final = 2.0
-_QUICK: Final = 0.05
-#: A server takes a while to notice a deadlock, so those are repeated however slowly they came.
-_DEADLOCK_PERSISTENCE: Final = 30.0
+#: A transaction that lost a race is repeated for this many seconds, unless it failed after a long wait for a lock.
+_RETRY_FOR: Final = 2.0
+_LONG_WAIT: Final = 0.05
+#: A server takes a while to notice a deadlock, so those are repeated however long each took.
+_RETRY_DEADLOCKS_FOR: Final = 30.0
+_STATE: Final = COLUMNS.index("state")
+
+
+class LockedJobs(Transitions):
+    """The jobs that one transaction has locked or added. Operations change these rows, and `save` writes them."""
+
+    def __init__(self, db: StoreTransaction) -> None:
+        super().__init__()
+        self.db = db
+        self.rows: dict[int, Row] = {}
+        self.added: list[tuple[int, NewRow]] = []
+        self.wake = Wake.NONE
+        #: Whether a blocker finished, so that `blockers.apply_results` has work to do.
+        self.has_blocker_results = False
+        #: Whether the INSERT itself has notified workers of the jobs added.
+        self.notified = False
+        self._saved: dict[int, tuple[Any, ...]] = {}
+
+    def clock(self) -> Op[int]:
+        """The store's time, read once for the whole transaction."""
+        if not self.now:
+            self.now = yield from self.db.now()
+        return self.now
+
+    def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
+        """The rows that exist, in the order asked. Each job has one `Row` however often it is locked."""
+        if new := {job_id for job_id in ids if job_id not in self.rows}:
+            for row in (yield from self.db.lock(new, skip=skip, payloads=payloads)):
+                self.rows[row.id], self._saved[row.id] = row, astuple(row)
+            yield from self.clock()
+        return [self.rows[job_id] for job_id in dict.fromkeys(ids) if job_id in self.rows]
+
+    def delete(self, rows: list[Row]) -> Op[None]:
+        if any(row.state == RUNNING for row in rows):
+            self.wake |= Wake.ABORT
+        for row in rows:
+            del self.rows[row.id]
+        yield from self.db.delete(rows)
+        yield from self.db.drop("progress", [str(row.id) for row in rows])
+
+    def save(self) -> Op[None]:
+        """Write the columns that changed, and leave blocker results for the dependants of jobs that finished."""
+        batches: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+        completed: list[int] = []
+        failed: list[int] = []
+        for job_id, row in self.rows.items():
+            before, after = self._saved[job_id], astuple(row)
+            if before == after:
+                continue
+            self._saved[job_id] = after
+            batches[tuple(compress(COLUMNS, map(ne, before, after)))].append(row)
+            if row.watched and row.state in FINISHED and before[_STATE] not in FINISHED:
+                (completed if row.state == COMPLETED else failed).append(job_id)
+        for columns, rows in batches.items():
+            yield from self.db.update(columns, rows)
+        if self.history:
+            yield from self.db.append([(job_id, number, write(entry)) for job_id, number, entry in self.history])
+            self.history = []
+        if completed:
+            yield from self.db.add_blocker_results(completed, None, met=True)
+        if failed:
+            yield from self.db.add_blocker_results(failed, "run", met=True)
+            yield from self.db.add_blocker_results(failed, "cancel", met=False)
+        self.has_blocker_results |= bool(completed or failed)
+
+    def wake_up(self) -> Wake:
+        """What workers should be told."""
+        wake = self.wake
+        if self.has_blocker_results or (self.added and not self.notified):
+            wake |= Wake.WORK
+        for row, entry in self.happened:
+            if row.state in WAITING:
+                wake |= Wake.WORK
+            if entry.started_at is not None and row.token is None:
+                wake |= Wake.ABORT
+        return wake
+
+    def events(self) -> Iterator[Event]:
+        now = self.now or time.time_ns() // 1000  # a plain enqueue never reads the store's clock
+        for job_id, new in self.added:
+            yield Entry("job.enqueued", now, 1, new.task, new.queue, 0).event(job_id, read_meta(new.meta))
+        for row, entry in self.happened:
+            yield entry.event(row.id, read_meta(row.meta))
 
 
 def transact(
     store: Store, op: Callable[Concatenate[StoreTransaction, P], Op[T]], *args: P.args, **kwargs: P.kwargs
 ) -> Work[T]:
-    """Run `op` as one unit. It is for operations that change no job through `Changes`."""
+    """Work that runs `op` in one transaction. An operation that moves jobs between states needs `change_jobs`."""
 
     def work(mode: Mode) -> Op[T]:
         began = time.monotonic()
@@ -36,8 +129,8 @@ def transact(
             except Exception as error:
                 yield from db.rollback()
                 now = time.monotonic()
-                raced = isinstance(error, Contended) and now - began <= _PERSISTENCE and now - tried <= _QUICK
-                if not (raced or (isinstance(error, Deadlock) and now - began < _DEADLOCK_PERSISTENCE)):
+                raced = isinstance(error, Contended) and now - began <= _RETRY_FOR and now - tried <= _LONG_WAIT
+                if not (raced or (isinstance(error, Deadlock) and now - began < _RETRY_DEADLOCKS_FOR)):
                     raise
             else:
                 return result
@@ -48,7 +141,7 @@ def transact(
 def change_jobs(
     store: Store, op: Callable[Concatenate[LockedJobs, P], Op[T]], *args: P.args, **kwargs: P.kwargs
 ) -> Work[tuple[T, LockedJobs]]:
-    """Run `op` as one unit and save what it changed."""
+    """Work that runs `op` in one transaction, and saves the changes that it made to the jobs it locked."""
 
     def save(db: StoreTransaction) -> Op[tuple[T, LockedJobs]]:
         jobs = LockedJobs(db)

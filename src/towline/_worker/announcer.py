@@ -12,7 +12,7 @@ from typing import Any
 from towline._common import clock
 from towline._common.stored import read_meta
 from towline._jobs.events import Event, EventName, Listener, deliver
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import LockedJobs
 from towline._worker import logs
 from towline._worker.attempt import Attempt
 

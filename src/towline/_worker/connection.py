@@ -7,8 +7,7 @@ from typing import Concatenate, Final, ParamSpec, TypeVar
 
 from towline._client.backend import Backend
 from towline._db.contract import Op
-from towline._ops.locked_jobs import LockedJobs
-from towline._ops.transactions import change_jobs, transact
+from towline._ops.transactions import LockedJobs, change_jobs, transact
 from towline._store.contract import StoreTransaction
 
 P = ParamSpec("P")

@@ -100,6 +100,6 @@ class Host:
         def meta() -> dict[str, str]:
             return {**inherited, **((model.meta and model.meta()) or {})}
 
-        core = Core(None, None, self.listeners, meta, self.max_payload, is_async=is_async)
-        core.opened, core.lent, core.guard = self.backend, True, guard
-        return core
+        return Core(
+            None, None, self.listeners, meta, self.max_payload, is_async=is_async, backend=self.backend, guard=guard
+        )

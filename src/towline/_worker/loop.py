@@ -23,7 +23,7 @@ from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.row import Claim
 from towline._notify.contract import Wake
 from towline._ops import admission, blockers, settle
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import LockedJobs
 from towline._store.contract import ClaimRequest
 from towline._tasks.retry import backoff
 from towline._worker import logs

@@ -13,7 +13,7 @@ from towline._db.contract import DiskFull
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome, Verdict
 from towline._ops import settle
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops.transactions import LockedJobs
 from towline._store.contract import Completion
 from towline._worker.announcer import Announcer, Exceptions
 from towline._worker.attempt import Attempt

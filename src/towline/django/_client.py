@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+from typing import Any, Final, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.apps import apps
@@ -14,19 +13,16 @@ from django.utils.module_loading import import_string
 from towline._client.async_client import AsyncClient
 from towline._client.backend import Backend
 from towline._client.client import Client
-from towline._client.core import Core
+from towline._client.core import Core, Run
 from towline._common.errors import ConfigError, SchemaError
 from towline._db.address import MEMORY
 from towline._db.contract import Op
 from towline._db.runner import drive
 from towline._ops import schema
-from towline._ops.locked_jobs import LockedJobs
 from towline._ops.transactions import transact
-from towline._store.contract import StoreTransaction
 from towline.django import _settings
 from towline.django._connections import Link
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -57,14 +53,15 @@ class _Core(Core):
         self.meta, self.max_payload = checked.meta, checked.max_payload
 
     def let_go(self) -> None:
-        if backend := self.closable():
+        if backend := self.detach():
             backend.close()
 
     @property
-    def backend(self) -> Backend:
-        backend = self.opened
-        if backend and self.lent:
-            return backend
+    def names_a_store(self) -> bool:
+        return True
+
+    def own_backend(self) -> Backend:
+        backend = self._own
         database = connections[_settings.alias()].settings_dict["NAME"]
         if backend is None or database != self._database:  # the test runner changes it
             if not apps.is_installed("towline.django"):
@@ -72,33 +69,21 @@ class _Core(Core):
             self.let_go()
             # A connection for wake-ups would keep the test database from being dropped.
             notify = False if _settings.under_test() and self.notify is None else self.notify
-            backend = self.opened = DjangoBackend(_settings.address(), notify)
+            backend = self._own = DjangoBackend(_settings.address(), notify)
             self._database = database
         return backend
 
-    def read(
-        self, tx: object, op: Callable[Concatenate[StoreTransaction, P], Op[T]], *args: P.args, **kwargs: P.kwargs
-    ) -> Op[T]:
-        if tx is not None:
-            return (yield from super().read(tx, op, *args, **kwargs))
-        backend = self.backend
-        work = transact(backend.store, op, *args, **kwargs)
-        result: T = yield from self.run(backend, Link(backend.address, atomic=False), work, borrowed=False)
-        return result
+    def pool(self, backend: Backend, *, writes: bool) -> Link:
+        return Link(backend.address, atomic=writes)
 
-    def write(
-        self, tx: object, op: Callable[Concatenate[LockedJobs, P], Op[T]], *args: P.args, **kwargs: P.kwargs
-    ) -> Op[T]:
-        return (yield from super().write(_transaction(tx), op, *args, **kwargs))
-
-    def get(self, job: Any, tx: object, lock: bool) -> Op[Any]:
-        return (yield from super().get(job, _transaction(tx) if lock else tx, lock))
+    def open_transaction(self) -> object:
+        return _transaction(None)
 
     def _check_schema(self, backend: Backend, borrowed: Any) -> Op[None]:
         store = backend.store
         store.self_migrating = False  # not even on SQLite: the tables are the migration's to make
         try:
-            backend.schema = yield Link(backend.address, atomic=False), transact(store, schema.check, store)
+            backend.schema = yield Run(self.pool(backend, writes=False).run, transact(store, schema.check, store))
         except SchemaError as error:
             raise SchemaError(str(error).replace("`towline migrate`", "`manage.py migrate`")) from None
 
@@ -120,9 +105,9 @@ class _Pause(BaseException):
 
 
 def _perform(request: Any) -> Any:
-    if isinstance(request, tuple):
-        return request[0].run(request[1])
-    raise _Pause(request)
+    if isinstance(request, Run):
+        return request.run(request.work)
+    raise _Pause(request.seconds)
 
 
 def _advance(op: Op[T]) -> T | _Pause:

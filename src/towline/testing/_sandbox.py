@@ -111,8 +111,7 @@ class Sandbox:
             backend = self._backend = self._open_backend(exits)
             exits.callback(setattr, self, "_backend", None)
             for core in (client._core for client in self._clients):
-                exits.callback(vars(core).update, opened=core.opened, lent=core.lent)
-                core.opened, core.lent = backend, True
+                exits.enter_context(core.redirected(backend))
             self._install(exits)
             # Schedules count from now, as they would from a worker's start.
             timetable = handlers.schedules(self._config.registries)

@@ -16,7 +16,6 @@ from towline._client.arguments import job_ids
 from towline._common.errors import InvalidJob
 from towline._common.text import check_name, plural
 from towline._jobs.states import CANCELLED, DEAD, RETRYING, SCHEDULED
-from towline._ops import control
 from towline.web import _reads
 from towline.web._access import SESSION_COOKIE, SESSION_SECONDS
 from towline.web._render import NOTICE_COOKIE, link, page
@@ -54,9 +53,9 @@ async def change(request: Request, store: Store, form: Form, verb: Literal["retr
     if verb == "retry":
         done, count = "Retried", await store.do(store.core.retry(ids, RETRIABLE, 0, None))
     elif verb == "cancel":
-        done, count = "Cancelled", await store.do(store.core.write(None, control.cancel, ids, False))
+        done, count = "Cancelled", await store.do(store.core.cancel(ids, False, None))
     else:
-        done, count = "Deleted", await store.do(store.core.write(None, control.delete, ids, False))
+        done, count = "Deleted", await store.do(store.core.delete(ids, False, None))
     left = f" Left {len(ids) - count:,} that had gone or had the wrong state." if count < len(ids) else ""
     return _back(request, store, form, f"{done} {plural(count, 'job')}.{left}" if ids else "No job was selected.")
 

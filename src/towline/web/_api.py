@@ -13,12 +13,10 @@ from pydantic import AwareDatetime
 from towline._client.arguments import job_filter
 from towline._common.errors import InvalidJob, TowlineError
 from towline._common.text import brief, suggest
-from towline._db.contract import Op
 from towline._jobs import wire
 from towline._jobs.states import DEAD, FINISHED, TRANSITIONS, UNFINISHED, State
 from towline._jobs.stats import Counts
-from towline._ops import control, fleet, views
-from towline._ops.locked_jobs import LockedJobs
+from towline._ops import fleet, views
 from towline._tasks.call import call, job_id
 from towline.web import _metrics, _reads, _search, _shapes
 from towline.web._openapi import described
@@ -159,7 +157,7 @@ async def report(store: Store, id: int) -> Response:
 async def cancel(store: Store, id: int, cascade: bool = False) -> Response:
     """Cancel an unfinished job. `cascade` includes the blockers that were enqueued with it."""
     state = await _state(store, id)
-    if state not in UNFINISHED or not await store.do(store.core.write(None, control.cancel, [id], cascade)):
+    if state not in UNFINISHED or not await store.do(store.core.cancel(id, cascade, None)):
         raise HTTPException(409, f"job {id} is already {await _state(store, id)}")
     return await _changed(store, id)
 
@@ -189,7 +187,7 @@ async def complete(request: Request, store: Store, id: int) -> Response:
 @router.delete("/api/jobs/{id}", **described(_shapes.Deleted, 404, 409))
 async def delete(store: Store, id: int, cascade: bool = False) -> Response:
     """Delete a job, unless an unfinished one waits on it."""
-    count = await store.do(store.core.write(None, control.delete, [job_id(id)], cascade))
+    count = await store.do(store.core.delete(job_id(id), cascade, None))
     if not count:
         raise HTTPException(404, f"there is no job {id}")
     store.changed()
@@ -215,7 +213,7 @@ async def retry_dead(store: Store, id: int) -> Response:
 @router.delete("/api/dead/{id}", **described(_shapes.Deleted, 404, 409))
 async def delete_dead(store: Store, id: int) -> Response:
     """Delete a dead job."""
-    if not await store.do(store.core.write(None, _delete_if_dead, job_id(id))):
+    if not await store.do(store.core.delete(job_id(id), False, None, states=[DEAD])):
         raise HTTPException(404, f"there is no dead job {id}")
     store.changed()
     return json(_shapes.Deleted(1))
@@ -233,12 +231,6 @@ async def resume(store: Store, name: str) -> Response:
     """Undo a pause."""
     await store.do(store.core.pause(name, False))
     return json(_shapes.Paused(name, False))
-
-
-def _delete_if_dead(changes: LockedJobs, id: int) -> Op[int]:
-    """Under one lock, so that a job that someone has just retried is spared."""
-    rows = yield from changes.lock([id])
-    return (yield from control.delete(changes, [id], False)) if rows and rows[0].state == DEAD else 0
 
 
 async def _body(request: Request, shape: type[T]) -> T:
