@@ -1,5 +1,6 @@
 """The store contract, primitive by primitive, with no operation in between."""
 
+import dataclasses
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -59,7 +60,7 @@ def test_migrating_again_changes_nothing_and_uninstalling_removes_all(bench):
 
 
 def test_the_real_clock_is_microseconds_since_the_epoch(bench):
-    bench.store.clock = None
+    bench.store = dataclasses.replace(bench.store, clock=None)
     first = bench.now()
     [job] = bench.insert([new()])
     assert first <= bench.row(job).created_at == bench.row(job).run_at <= bench.now()
@@ -229,6 +230,24 @@ def test_claims_go_by_priority_then_time_then_id(bench, lanes):
     three = want(3, ["t", "u"], lanes=lanes)
     assert bench.peek(three) == [(-100, START, high), (0, 5, early), (0, 5, twin)]
     assert [[claim.id for claim in bench.claim(three)] for _ in range(3)] == [[high, early, twin], [late, low], []]
+
+
+@pytest.mark.parametrize("lanes", [None, [("t", "default"), ("t", "other"), ("u", "default")]], ids=["all", "by lane"])
+def test_a_claim_ends_with_the_job_that_fills_it(bench, lanes):
+    sizes = [3000, 10, 400, 590, 10, 10, 2000, 10]
+    texts = ['"' + "é" * (size // 2 - 1) + '"' for size in sizes]  # it is bytes that count
+    ids = bench.insert([new(args=text) for text in texts])
+    batches = [bench.claim(want(5, lanes=lanes, max_bytes=1000)) for _ in range(5)]
+    assert [[claim.id for claim in batch] for batch in batches] == [ids[:1], ids[1:4], ids[4:7], ids[7:], []]
+    assert [claim.args for batch in batches for claim in batch] == texts
+    assert {row.attempt for row in bench.read(ids)} == {1}
+
+
+def test_payloads_can_be_measured_and_left_out_of_a_page(bench):
+    done, waiting = bench.insert([new(args='"é"'), new()])
+    bench.change(done, output="12345")
+    assert bench.payload_sizes([done, waiting, waiting + 1]) == {done: 9, waiting: 2}
+    assert [row.args for row in bench.page(Filter(), None, 5, payloads=False)] == [UNREAD, UNREAD]
 
 
 def test_a_claim_takes_only_what_it_asked_for(bench):

@@ -11,6 +11,7 @@ import pytest
 from tests.conformance.watching import Events, names, reach
 from tests.faults import lease_jobs
 from tests.faults.lease_jobs import freeze, hold, skew_clock, start
+from tests.support.bare_store import set_clock
 from tests.support.waiting import until
 from towline import Limit, Rate, Registry, Retry, Worker, call
 from towline._common import clock
@@ -30,7 +31,7 @@ class StoreClock:
 
     def __init__(self, client):
         self.client, self.now = client, time.time_ns() // 1000
-        client._core.backend.store.clock = lambda: self.now
+        set_clock(client, lambda: self.now)
 
     def advance(self, seconds):
         self.now += clock.micros(seconds)

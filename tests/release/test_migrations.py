@@ -17,7 +17,8 @@ from tests.support.processes import Process
 from tests.support.steps import on_sql, on_sql_servers
 from tests.support.stores import driver_url, family, query
 from towline._common.stored import write
-from towline._store.sql.dialect import Dialect
+from towline._store.migrations import Migration
+from towline._store.sql.store import SqlStore
 
 tasks = towline.Registry()
 
@@ -44,11 +45,11 @@ def next_release(url, steps=NEXT):
     """Clients that connect meanwhile know one more version."""
     store = store_class(url)
     with pytest.MonkeyPatch.context() as patch:
-        if issubclass(store, Dialect):
-            patch.setattr(store, "migrations", (*store.migrations, steps))
+        if issubclass(store, SqlStore):
+            patch.setattr(store, "migrations", (*store.migrations, Migration(len(store.migrations) + 1, 1, steps)))
         else:
-            patch.setattr("towline._store.redis.writes.VERSION", store.version + 1)
-            patch.setattr(store, "version", store.version + 1)
+            patch.setattr("towline._store.redis.writes.VERSION", dumps.VERSIONS[-1] + 1)
+            patch.setattr("towline._store.redis.VERSION", dumps.VERSIONS[-1] + 1)
         yield
 
 

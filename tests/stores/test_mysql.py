@@ -1,5 +1,6 @@
 """What is particular to MySQL and MariaDB: InnoDB's locks at REPEATABLE READ, the planner, and session settings."""
 
+import dataclasses
 from contextlib import closing, contextmanager
 
 import pymysql
@@ -241,7 +242,7 @@ def test_a_process_that_freezes_in_a_transaction_loses_its_locks(url):
     with Bench(url) as bench:
         [job] = bench.insert([new()])
         frozen = Bench(url)
-        frozen.store.settings(1, 1, 1)
+        frozen.store = dataclasses.replace(frozen.store, timeout=1)
 
         def freeze(db):
             yield from db.lock([job])

@@ -1,5 +1,7 @@
 """A store with nothing above it, under a clock that stands still."""
 
+import dataclasses
+
 from msgspec.structs import replace
 
 from towline._db.address import parse
@@ -17,17 +19,16 @@ def new(state="pending", **fields):
 
 
 class Bench:
-    """Any method of a `Unit` can be called on it, and is then run as a unit of its own."""
+    """Any method of a `StoreTransaction` can be called on it, and is then run as a transaction of its own."""
 
     def __init__(self, url):
         self.time = START
-        self.store = open_store(parse(url))
-        self.store.clock = lambda: self.time
-        self.pool = self.store.driver.pool(self.store.settings(4, 30, 10))
+        self.store = dataclasses.replace(open_store(parse(url), lambda: self.time), lock_wait=10)
+        self.pool = self.store.driver.pool(self.store.pool_settings(4))
 
     def __enter__(self):
         self.migrate()
-        self.schema()
+        self.store = dataclasses.replace(self.store, schema=self.schema())
         return self
 
     def __exit__(self, *exc_info):
@@ -73,3 +74,9 @@ class Bench:
 
     def marks(self, job):
         return self.under_lock([job], lambda db: db.take_blocker_results([job]))
+
+
+def set_clock(client, clock):
+    """Replace the store's clock, for this client and the workers made from it later."""
+    backend = client._core.backend
+    backend.store = dataclasses.replace(backend.store, clock=clock)

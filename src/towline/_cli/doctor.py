@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Final
 
@@ -38,7 +39,8 @@ def doctor(settings: Settings, long_transaction: float, strict: bool, as_json: b
     client = options.client(settings)
     with closing(client._core.backend.twin()) as backend:  # connected as a worker would be, whoever lent the client
         if options.sqlite_file(settings):
-            backend.store.self_migrating = False  # it may be the wrong file, which must not gain our tables
+            # It may be the wrong file, which must not gain our tables.
+            backend.store = replace(backend.store, self_migrating=False)
         found = [
             ok("towline", f"Towline {version('towline')} on Python {platform.python_version()}."),
             *diagnose.examine(backend.store, backend.pool, backend.notify, backend.notifier, long_transaction),

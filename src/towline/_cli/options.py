@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Final, TypeAlias
 
 import click
@@ -101,7 +102,8 @@ def existing_client(settings: Settings) -> Client:
                 f"there is no store at {file}; check the path and the working directory, "
                 "or create it with `towline migrate`"
             )
-        made._core.backend.store.self_migrating = False
+        backend = made._core.backend
+        backend.store = replace(backend.store, self_migrating=False)
     return made
 
 

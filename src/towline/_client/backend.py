@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Final
 from urllib.parse import quote
@@ -17,8 +18,6 @@ from towline._store.contract import Clock, Schema, Store
 from towline._store.notifiers import notifier_for
 
 _POOL_SIZE: Final = 10
-_TIMEOUT: Final = 30.0
-_LOCK_WAIT: Final = 25.0
 
 
 class Backend:
@@ -27,10 +26,20 @@ class Backend:
     def __init__(self, address: Address, notify: str | bool | None, clock: Clock | None = None) -> None:
         self.address = address
         self.notify = notify
-        self.store = open_store(address)
-        self.store.clock = clock
+        self.store = open_store(address, clock)
         self.notifier = notifier_for(address, notify)
-        self.schema: Schema | None = None
+        self._checked = False
+
+    @property
+    def schema(self) -> Schema | None:
+        """None until it has been checked, and again once an error has put it in doubt."""
+        return self.store.schema if self._checked else None
+
+    @schema.setter
+    def schema(self, schema: Schema | None) -> None:
+        if schema and schema != self.store.schema:
+            self.store = replace(self.store, schema=schema)
+        self._checked = schema is not None
 
     def twin(self) -> Backend:
         """The same store, with connections of its own."""
@@ -38,21 +47,20 @@ class Backend:
 
     @cached_property
     def pool(self) -> Pool:
-        return self.store.driver.pool(self.store.settings(_POOL_SIZE, _TIMEOUT, _LOCK_WAIT))
+        return self.store.driver.pool(self.store.pool_settings(_POOL_SIZE))
 
     @cached_property
     def async_pool(self) -> AsyncPool:
-        return self.store.driver.async_pool(self.store.settings(_POOL_SIZE, _TIMEOUT, _LOCK_WAIT))
+        return self.store.driver.async_pool(self.store.pool_settings(_POOL_SIZE))
 
     def dedicated(self, size: int, timeout: float, lock_wait: float) -> tuple[Store, AsyncPool]:
         """A pool with settings of its own, and the store that goes with them."""
-        store = open_store(self.address)
-        store.clock = self.store.clock
-        return store, store.driver.async_pool(store.settings(size, timeout, lock_wait))
+        store = replace(self.store, timeout=timeout, lock_wait=lock_wait)
+        return store, store.driver.async_pool(store.pool_settings(size))
 
     def run_without_waiting(self, work: Work[Any]) -> Any:
         """Run work on a connection of its own, which raises `Contended` rather than wait for a lock."""
-        with closing(self.store.driver.pool(self.store.settings(1, _TIMEOUT, 0.05))) as pool:
+        with closing(self.store.driver.pool(replace(self.store, lock_wait=0.05).pool_settings(1))) as pool:
             return pool.run(work)
 
     def close(self) -> None:
@@ -68,13 +76,13 @@ class Backend:
         await asyncio.to_thread(self.close)  # the notifier may block while it sends its last wake-up
 
 
-def backend_for(url: str | None, notify: str | bool | None) -> Backend:
+def backend_for(url: str | None, notify: str | bool | None, clock: Clock | None = None) -> Backend:
     url = url or os.environ.get("TOWLINE_URL")
     if not url:
         raise ConfigError("no store was named; pass a URL or set TOWLINE_URL, for example to sqlite:///jobs.db")
     address = parse(url)
     if address.kind != "sqlite" or address.database != ":memory:":
-        return Backend(address, notify)
+        return Backend(address, notify, clock)
     # Workers and child processes must share the database, so ":memory:" is a temporary file.
     import shutil
     import tempfile
@@ -87,7 +95,7 @@ def backend_for(url: str | None, notify: str | bool | None) -> Backend:
             shutil.rmtree(folder, ignore_errors=True)
 
     try:
-        backend = Backend(parse(f"sqlite:///{quote(folder, safe='/:')}/jobs.db{separator}{options}"), notify)
+        backend = Backend(parse(f"sqlite:///{quote(folder, safe='/:')}/jobs.db{separator}{options}"), notify, clock)
     except ConfigError:
         remove()
         raise

@@ -156,6 +156,8 @@ class Core:
     ) -> Op[T]:
         backend = self.backend
         caller_tx = self._caller_tx(backend, tx)
+        if backend.schema is None:
+            yield from self._check_schema(backend, caller_tx)
         return (yield from self._run(backend, caller_tx, transact(backend.store, op, *args, **kwargs), writes=False))
 
     def write(
@@ -166,6 +168,8 @@ class Core:
         caller_tx = self._caller_tx(backend, self.open_transaction() if tx is None else tx)
         if self._guard and not caller_tx:
             self._guard()
+        if backend.schema is None:
+            yield from self._check_schema(backend, caller_tx)
         work = change_jobs(backend.store, op, *args, **kwargs)
         result, jobs = yield from self._run(backend, caller_tx, work, writes=True)
         if self.listeners:
@@ -198,8 +202,6 @@ class Core:
         return backend.store.driver.async_caller_tx(tx) if self.is_async else backend.store.driver.caller_tx(tx)
 
     def _run(self, backend: Backend, caller_tx: Any, work: Work[T], *, writes: bool) -> Op[T]:
-        if backend.schema is None:
-            yield from self._check_schema(backend, caller_tx)
         try:
             result: T = yield Run((caller_tx or self.pool(backend, writes=writes)).run, work)
         except SchemaError:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from towline._db.address import Address
-    from towline._store.contract import Store
+    from towline._store.contract import Clock, Store
 
 
-def open_store(address: Address) -> Store:
+def open_store(address: Address, clock: Clock | None = None) -> Store:
     """Does no I/O."""
-    store: Store = import_module(f"towline._store.{address.kind}").Store(address)
-    return store
+    store_class: type[Store] = import_module(f"towline._store.{address.kind}").Store
+    return store_class(address, store_class.new_driver(address), clock)

@@ -1,26 +1,30 @@
 """What a store must do. It keeps rows and finds them; what they mean is decided in `_jobs` and `_ops`.
 
-A `Unit` is one atomic piece of work. An operation locks what it is about to change, decides in Python, and
-writes; `commit` then applies all of it or none. A store may take real locks, or check at commit that nothing it
+A `StoreTransaction` is one atomic piece of work. An operation locks what it is about to change, decides in Python,
+and writes; `commit` then applies all of it or none. A store may take real locks, or check at commit that nothing it
 "locked" has changed, and raise `Contended` to have the operation run again. Either way:
 
-- A unit sees its own writes when it reads jobs by id or by key. Other reads need not show them.
-- An edge belongs to its blocker and a mark to its dependant: each is changed only under that job's lock.
-- Only `insert`, `exchange` and `promote` act without locks taken first. They are the hot path, and each is atomic
-  by itself.
-- Every time is read from the store's clock.
+- A transaction sees its own writes when it reads jobs by id or by key. Other reads need not show them.
+- An edge is changed only under its blocker's lock, and a blocker result is taken only under its dependant's.
+- Only `insert`, `complete_and_claim` and `promote_due` act without locks taken first. They are the hot path, and each
+  is atomic by itself.
+- Every time is read from the store's clock, in microseconds since the epoch.
+
+Three words recur. A *lane* is one task in one queue. A *partition* is the jobs of a lane that share a limit, a rate or
+an ordering, and the column `part` names it; it is "" for plain jobs, which any worker may claim at once. A *gate* is
+one concurrency limit or ordering, at which each job has a `place`.
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
+from towline._db.address import Address
 from towline._db.contract import Driver, Mode, Op, PoolSettings
 from towline._jobs.row import Claim, NewRow, Row
-
-if TYPE_CHECKING:
-    from towline._db.address import Address
 
 #: Jobs run in the order of these: minus the priority, `run_at`, the id.
 OrderKey: TypeAlias = tuple[int, int, int]
@@ -39,7 +43,7 @@ class Completion(NamedTuple):
 
 
 class ClaimRequest(NamedTuple):
-    """Up to `limit` pending, unlabelled jobs of these tasks, from these queues (None is all) unless paused."""
+    """Up to `limit` pending, plain jobs of these tasks, from these queues (None is all) unless paused."""
 
     limit: int
     tasks: Sequence[str]
@@ -53,13 +57,13 @@ class ClaimRequest(NamedTuple):
 
 
 class Claimant(NamedTuple):
-    token: int
-    holder: int
-    worker: str
+    token: int  # new for each claim; an outcome is stored only while the job still has it
+    holder: int  # one run of a worker, which has its own heartbeat
+    worker: str  # the worker's id, for people to read
 
 
 class Head(NamedTuple):
-    """Where a job stands."""
+    """A job's place in the order of its lane and partition."""
 
     task: str
     queue: str
@@ -103,7 +107,7 @@ class Record(NamedTuple):
 class NextDue(NamedTuple):
     now: int
     due_at: int | None  # the earliest `run_at` of any scheduled or retrying job
-    has_blocker_results: bool  # whether any marks wait to be folded
+    has_blocker_results: bool  # whether any wait to be applied
 
 
 class StateCount(NamedTuple):
@@ -146,15 +150,15 @@ class Schema(NamedTuple):
     version: int
     oldest_reader: int  # the earliest schema version whose code can still work with it
     installation: str  # random, made with the first migration
+    #: Put before each table's name, so that a caller's connection finds the tables that ours do.
+    qualifier: str = ""
 
 
-class Reader(Protocol):
-    """Reads that take no locks, and write nothing."""
+class Jobs(Protocol):
+    """Storing jobs, finding them, and changing them under a lock."""
 
-    def now(self) -> Op[int]: ...
-
-    def schema(self) -> Op[Schema | None]:
-        """None before the first migration. It never breaks a caller's transaction."""
+    def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
+        """Ascending ids, or None for a row whose `key_hash` is taken. No two of `rows` share one."""
 
     def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
         """Those that exist, in any order. Without `payloads`, `args` and `output` are `UNREAD`."""
@@ -162,16 +166,63 @@ class Reader(Protocol):
     def by_key(self, hashes: Collection[str]) -> Op[list[Row]]:
         """The rows that have these `key_hash`es now, without payloads."""
 
-    def page(self, match: Filter, before: int | None, limit: int) -> Op[list[Row]]:
-        """Newest first, from below the id `before`. It is short only when there are no more."""
+    def payload_sizes(self, ids: Collection[int]) -> Op[dict[int, int]]:
+        """The bytes in the arguments and output of each job that exists."""
+
+    def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
+        """Like `read`, but current, and held until the transaction ends. `skip` leaves out rows that others hold."""
+
+    def update(self, columns: Sequence[str], rows: Sequence[Row]) -> Op[None]: ...
+
+    def delete(self, rows: Sequence[Row]) -> Op[None]:
+        """With their history and the edges to them."""
+
+    def append(self, entries: Sequence[tuple[int, int, str]]) -> Op[None]:
+        """Add (job id, number, text) to histories. Each replaces the one `HISTORY_LIMIT` numbers before it."""
 
     def history(self, job_id: int) -> Op[list[str]]:
         """In the order of their numbers."""
 
-    def count_jobs(self) -> Op[list[StateCount]]: ...
+    def next_due(self) -> Op[NextDue]: ...
 
-    def failures(self) -> Op[list[tuple[str, str, str, int, int]]]:
-        """Dead and retrying jobs by state, task and error type: how many, and the newest id."""
+    def promote_due(self, limit: int) -> Op[int]:
+        """Make scheduled and retrying jobs pending if they are due, longest due first, skipping locked ones."""
+
+
+class Claims(Protocol):
+    """Handing plain jobs to workers, and knowing who has which."""
+
+    def complete_and_claim(
+        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
+    ) -> Op[tuple[Collection[int], list[Claim]]]:
+        """Complete some jobs and claim others, with the same effect as the transitions `complete` and `start`.
+
+        Returns the ids completed and the claims in key order. It may leave any completion undone, and does for
+        one whose claim is lost. For a locked row it does that or raises `Contended`.
+        A job that has dependants is completed only with `watched`, the caller's promise to apply the blocker results
+        that this leaves.
+        """
+
+    def peek(self, request: ClaimRequest) -> Op[list[OrderKey]]:
+        """What a claim would take, were it not for `max_bytes`."""
+
+    def count_unclaimable(self, request: ClaimRequest) -> Op[int]:
+        """How many of the first `request.limit` pending, plain jobs of any kind a claim would pass over."""
+
+    def claims(self, holder: int) -> Op[list[tuple[int, int, str, int]]]:
+        """The id, token, task and `started_at` of each job that it holds."""
+
+    def running_groups(self) -> Op[list[RunningGroup]]:
+        """Running jobs, by holder, task and queue."""
+
+
+class Blockers(Protocol):
+    """Which jobs wait on which.
+
+    A blocker that finishes does not lock its dependants. It leaves each a `BlockerResult`, to be applied later.
+    """
+
+    def link(self, edges: Sequence[Edge]) -> Op[None]: ...
 
     def edges(self, job_id: int, step: int, after: int, limit: int) -> Op[list[Edge]]:
         """One step's edges whose `seq` is past `after`, in order."""
@@ -182,24 +233,29 @@ class Reader(Protocol):
     def dependants(self, ids: Collection[int]) -> Op[list[Edge]]:
         """Every edge to these blockers, also from steps and jobs that are gone."""
 
+    def add_blocker_results(self, blockers: Collection[int], policy: str | None, *, met: bool) -> Op[None]:
+        """Leave results for the open edges to these blockers that have this policy (None is any).
+
+        With `met` the edges are closed and counted; without it they stay open and the results name a failure.
+        """
+
     def with_blocker_results(self, after: int, limit: int) -> Op[list[int]]:
-        """Ids past `after`, ascending, of jobs that have marks."""
+        """Ids past `after`, ascending, of jobs that have results waiting."""
 
-    def next_due(self) -> Op[NextDue]: ...
+    def take_blocker_results(self, ids: Collection[int]) -> Op[list[BlockerResult]]:
+        """Remove and return those of these jobs."""
 
-    def peek(self, want: ClaimRequest) -> Op[list[OrderKey]]:
-        """What a claim would take."""
 
-    def count_unclaimable(self, want: ClaimRequest) -> Op[int]:
-        """How many of the first `want.limit` pending, unlabelled jobs of any kind a claim would pass over."""
+class FlowControl(Protocol):
+    """The reads by which a worker chooses among jobs that have a limit, a rate or an ordering."""
 
     def lane_heads(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
-        """For each task and queue with pending jobs, the first by `part` and then by key."""
+        """For each lane with pending jobs, the first by `part` and then by key."""
 
     def partition_heads(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
         """For each `part` past `after` in that lane, ascending, its first pending job."""
 
-    def first_in_partitions(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
+    def first_in_partitions(self, partitions: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
         """The first so many pending jobs with each head's task, queue and part."""
 
     def slots_in_use(self, gates: Collection[str]) -> Op[dict[str, int]]:
@@ -208,29 +264,38 @@ class Reader(Protocol):
     def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
         """At each gate, the job with the lowest `place` and then id."""
 
-    def running_groups(self) -> Op[list[RunningGroup]]:
-        """Running jobs, by holder, task and queue."""
 
-    def claims(self, holder: int) -> Op[list[tuple[int, int, str, int]]]:
-        """The id, token, task and `started_at` of each job that it holds."""
+class Reports(Protocol):
+    """Reads over many jobs, for people and for retention."""
+
+    def page(self, match: Filter, before: int | None, limit: int, *, payloads: bool = True) -> Op[list[Row]]:
+        """Newest first, from below the id `before`. It is short only when there are no more."""
+
+    def count_jobs(self) -> Op[list[StateCount]]: ...
+
+    def failures(self) -> Op[list[tuple[str, str, str, int, int]]]:
+        """Dead and retrying jobs by state, task and error type: how many, and the newest id."""
 
     def finished_groups(self) -> Op[list[FinishedGroup]]: ...
 
     def finished_before(self, group: FinishedGroup, until: int, limit: int) -> Op[list[int]]:
-        """Ids on that shelf whose `kept_from` is `until` or earlier, oldest first."""
-
-    def records(self, kind: str, names: Collection[str] | None = None) -> Op[dict[str, Record]]:
-        """Small named texts: workers, schedules, rates, pauses, progress. Expired ones may linger."""
+        """Ids in that group whose `kept_from` is `until` or earlier, oldest first."""
 
 
-class StoreTransaction(Reader, Protocol):
+class StoreTransaction(Jobs, Claims, Blockers, FlowControl, Reports, Protocol):
+    """Those five, and what they all rest on: the transaction, the clock, the schema and named records."""
+
     mode: Mode
 
     def begin(self) -> Op[None]:
-        """Make all that follows one transaction. Locks and writes do so by themselves, the hot three apart."""
+        """Make all that follows one transaction. Locks and writes do so by themselves, the hot path apart."""
 
     def commit(self) -> Op[None]: ...
     def rollback(self) -> Op[None]: ...
+    def now(self) -> Op[int]: ...
+
+    def schema(self) -> Op[Schema | None]:
+        """None before the first migration. It never breaks a caller's transaction."""
 
     def migrate(self) -> Op[None]:
         """Safe to repeat and to race."""
@@ -238,47 +303,11 @@ class StoreTransaction(Reader, Protocol):
     def uninstall(self) -> Op[None]:
         """Remove the whole namespace."""
 
-    def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
-        """Ascending ids, or None for a row whose `key_hash` is taken. No two of `rows` share one."""
-
-    def complete_and_claim(
-        self, done: Sequence[Completion], want: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
-    ) -> Op[tuple[Collection[int], list[Claim]]]:
-        """Complete jobs and claim others, as `Journal.complete` and `Journal.start` would.
-
-        Returns the ids completed and the claims in key order. It may leave any completion undone, and does for
-        one whose claim is lost. For a locked row it does that or raises `Contended`.
-        A job with dependants has its edges closed and marked; unless `watched` says to expect such jobs, they are
-        left undone too, or nobody would know to fold their marks.
-        """
-
-    def promote_due(self, limit: int) -> Op[int]:
-        """Make scheduled and retrying jobs pending if they are due, longest due first, skipping locked ones."""
-
-    def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
-        """Like `read`, but current and held to the end of the unit. `skip` leaves out rows that others hold."""
-
-    def update(self, columns: Sequence[str], rows: Sequence[Row]) -> Op[None]: ...
-
-    def delete(self, rows: Sequence[Row]) -> Op[None]:
-        """With their history and the edges to them."""
-
-    def append(self, entries: Sequence[tuple[int, int, str]]) -> Op[None]:
-        """Add (job id, number, text) to histories. Each replaces the one `HISTORY_LIMIT` numbers before it."""
-
-    def link(self, edges: Sequence[Edge]) -> Op[None]: ...
-
-    def add_blocker_results(self, blockers: Collection[int], policy: str | None, *, met: bool) -> Op[None]:
-        """Leave marks for the open edges to these blockers that have this policy (None is any).
-
-        With `met` the edges are closed and counted; without it they stay open and the marks name a failure.
-        """
-
-    def take_blocker_results(self, ids: Collection[int]) -> Op[list[BlockerResult]]:
-        """Remove and return the marks of these jobs."""
+    def records(self, kind: str, names: Collection[str] | None = None) -> Op[dict[str, Record]]:
+        """Small named texts: workers, schedules, rates, pauses, progress. Expired ones may linger."""
 
     def lock_record(self, kind: str, name: str) -> Op[str]:
-        """Its value, or "" if it is new. Units that lock one record take effect one after the other."""
+        """Its value, or "" if it is new. Transactions that lock one record take effect one after the other."""
 
     def put(self, kind: str, values: Mapping[str, str], lifetime: int | None = None) -> Op[None]: ...
     def drop(self, kind: str, names: Collection[str]) -> Op[None]: ...
@@ -288,26 +317,52 @@ class StoreTransaction(Reader, Protocol):
 
 
 class Carrier(StoreTransaction, Protocol):
-    """A unit of a store that can send a wake-up with its own commit."""
+    """A transaction of a store that can send a wake-up with its own commit."""
 
     def insert_waking(self, row: NewRow, message: str) -> Op[tuple[int, bool]]:
         """The id of a row that has no key, and whether the message went too. It never waits in order to send."""
 
 
-class Store(Protocol):
+@dataclass(frozen=True)
+class Store(ABC):
+    """One namespace of one database. It holds no connection and never changes; `replace` makes a variant."""
+
     address: Address
     driver: Driver
-    #: Replaces the store's own clock, in tests.
-    clock: Clock | None
-    #: The schema version that this code writes.
-    version: int
+    #: Tells the time in place of the database's own clock.
+    clock: Clock | None = None
+    #: What the last check of the schema found. Only a store that has it may be used on a caller's connection.
+    schema: Schema | None = None
+    #: Seconds for connecting, for each request, and for which a transaction of ours may sit idle.
+    timeout: float = 30.0
+    #: Seconds for which a request waits for another's lock before it is `Contended`.
+    lock_wait: float = 25.0
     #: Whether first use migrates it.
-    self_migrating: bool
-    #: Whether one writer locks out all others.
-    single_writer: bool
+    self_migrating: bool = False
 
-    def settings(self, size: int, timeout: float, lock_wait: float) -> PoolSettings: ...
+    #: Whether one writer locks out all others.
+    single_writer: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def new_driver(cls, address: Address) -> Driver: ...
+
+    @property
+    @abstractmethod
+    def version(self) -> int:
+        """The schema version that this code writes."""
+
+    def pool_settings(self, size: int) -> PoolSettings:
+        """For a pool on which this store's transactions will run."""
+        return PoolSettings(size, self.timeout, self.lock_wait)
+
+    @abstractmethod
     def transaction(self, mode: Mode) -> StoreTransaction: ...
 
+    @abstractmethod
+    def warnings(self, db: Any) -> Op[list[str]]:
+        """The server's settings that can lose jobs, each with its remedy. `db` is one of this store's transactions."""
+
+    @abstractmethod
     def script(self) -> str:
         """What `migrate` does to an empty database, for people who run their own migrations."""

@@ -98,11 +98,11 @@ class Engine:
         while not (self._joined or self.host.draining):
             try:
                 for connection in (self._main, self._side):
-                    self.backend.schema = await connection.read(schema.check, connection.store)
+                    self.backend.schema = await connection.check_schema()
                 if not self.host.resources:
                     await self.host.open(self.config.registries)
-                if (warnings := getattr(self._main.store, "warnings", None)) and not self.backend.store.clock:
-                    for warning in await self._main.read(warnings):  # a sandbox has nothing to lose
+                if not self.backend.store.clock:
+                    for warning in await self._main.read(self._main.store.warnings):  # a sandbox has nothing to lose
                         logs.logger.warning("%s", warning)
                 await self._main.read(fleet.join, self.holder, self.profile, self._heartbeat.pulse, tasks)
                 self._joined = True

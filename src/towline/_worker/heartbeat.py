@@ -16,7 +16,7 @@ from towline._common import clock
 from towline._common.errors import Contended, StoreError
 from towline._common.stored import digest, write
 from towline._jobs.job_error import JobError
-from towline._ops import fleet, schema
+from towline._ops import fleet
 from towline._worker import logs
 from towline._worker.announcer import Announcer
 from towline._worker.connection import Connection
@@ -110,7 +110,7 @@ class Heartbeat:
         self._trying_since = self._trying_since or began
         try:
             if not self.steady:  # the store may have been swapped or upgraded while we could not see it
-                await connection.read(schema.check, connection.store)
+                await connection.check_schema()
             live = await connection.read(fleet.beat, self._holder, self._profile, self.pulse)
         except Contended:  # the store is there, and its lock keeps reapers out as it does us
             self._answered, self._trying_since = time.monotonic(), None

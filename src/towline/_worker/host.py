@@ -13,6 +13,7 @@ from towline._db.contract import AsyncHandlerPool, HandlerPool
 from towline._jobs.events import Listener
 from towline._jobs.job import Progress
 from towline._jobs.row import Claim
+from towline._store.contract import Store
 from towline._tasks.registry import Registry
 from towline._worker.attempt import Attempt
 from towline._worker.config import Config
@@ -30,7 +31,6 @@ class Host:
     ) -> None:
         self.config = config
         self.backend = backend
-        self.store = backend.store
         self.worker = worker
         self.report = report
         self.max_payload = config.client.max_payload
@@ -44,6 +44,10 @@ class Host:
         self.resources: dict[int, Any] = {}
         self._lenders: dict[bool, HandlerPool | AsyncHandlerPool] = {}
         self._opened = AsyncExitStack()
+
+    @property
+    def store(self) -> Store:
+        return self.backend.store
 
     @property
     def draining(self) -> bool:

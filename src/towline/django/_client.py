@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 from typing import Any, Final, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -14,7 +15,7 @@ from towline._client.async_client import AsyncClient
 from towline._client.backend import Backend
 from towline._client.client import Client
 from towline._client.core import Core, Run
-from towline._common.errors import ConfigError, SchemaError
+from towline._common.errors import ConfigError
 from towline._db.address import MEMORY
 from towline._db.contract import Op
 from towline._db.runner import drive
@@ -80,12 +81,9 @@ class _Core(Core):
         return _transaction(None)
 
     def _check_schema(self, backend: Backend, borrowed: Any) -> Op[None]:
-        store = backend.store
-        store.self_migrating = False  # not even on SQLite: the tables are the migration's to make
-        try:
-            backend.schema = yield Run(self.pool(backend, writes=False).run, transact(store, schema.check, store))
-        except SchemaError as error:
-            raise SchemaError(str(error).replace("`towline migrate`", "`manage.py migrate`")) from None
+        store = replace(backend.store, self_migrating=False)  # not even on SQLite: that is the migration's job
+        work = transact(store, schema.check, store, command="manage.py migrate")
+        backend.schema = yield Run(self.pool(backend, writes=False).run, work)
 
 
 def _transaction(tx: object) -> object:

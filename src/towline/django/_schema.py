@@ -12,8 +12,7 @@ from django.db import migrations, router
 from towline._db.contract import Op
 from towline._ops.transactions import transact
 from towline._store import open_store
-from towline._store.contract import StoreTransaction
-from towline._store.sql.schema import TABLES
+from towline._store.sql.transaction import SqlTransaction
 from towline.django import _settings
 from towline.django._client import core
 from towline.django._connections import Link
@@ -38,7 +37,7 @@ def after_migrate(using: str, **details: Any) -> None:
 
 def _migrate(version: int, _apps: object, editor: Any) -> None:
     if editor.connection.alias == _settings.alias():
-        _run(lambda db: db.migrate(), version)
+        _run(lambda db: db.migrate(version))
 
 
 def _uninstall(_apps: object, editor: Any) -> None:
@@ -46,15 +45,12 @@ def _uninstall(_apps: object, editor: Any) -> None:
         _run(lambda db: db.uninstall())
 
 
-def _empty(db: StoreTransaction) -> Op[None]:
+def _empty(db: SqlTransaction) -> Op[None]:
     if (yield from db.schema()):
-        sql: Any = db
-        for table in TABLES:
-            yield from sql.write(f"DELETE FROM {{{table}}}" + " WHERE kind <> 'schema'" * (table == "records"))
+        yield from db.clear()
 
 
-def _run(op: Callable[[StoreTransaction], Op[None]], version: int | None = None) -> None:
-    store: Any = open_store(_settings.address(options={}))  # on Django's connection, options do not matter
-    store.migrations = store.migrations[:version]
+def _run(op: Callable[[Any], Op[None]]) -> None:
+    store = open_store(_settings.address(options={}))  # on Django's connection, options do not matter
     Link(store.address, atomic=True).run(transact(store, op))
     core.let_go()

@@ -124,8 +124,7 @@ class Sandbox:
 
     def _open_backend(self, exits: ExitStack) -> Backend:
         url = with_namespace(self._url, f"sandbox_{secrets.token_hex(6)}") if self._url else "sqlite:///:memory:"
-        backend = backend_for(url, False)
-        backend.store.clock = lambda: self._now
+        backend = backend_for(url, False, lambda: self._now)
         exits.callback(backend.close)
         return backend
 

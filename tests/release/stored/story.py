@@ -11,6 +11,7 @@ import msgspec
 import towline
 from tests.conformance.watching import operate
 from tests.release.stored import app
+from tests.support.bare_store import set_clock
 from tests.support.processes import ROOT, Process
 from tests.support.waiting import until
 from towline._ops import blockers
@@ -24,7 +25,7 @@ INVOICE = app.Invoice(UUID(int=7), Decimal("12.50"), START, b"\0\xff")
 def client_at(url, instant):
     """A client for which, as for its workers, the store's clock stands still."""
     client = towline.Client(url, notify=False)
-    client._core.backend.store.clock = lambda: int(instant.timestamp()) * 1_000_000
+    set_clock(client, lambda: int(instant.timestamp()) * 1_000_000)
     return client
 
 

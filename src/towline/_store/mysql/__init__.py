@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import math
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from types import MappingProxyType
 from typing import Any
 
 from towline._db.address import Address
-from towline._db.contract import Mode, PoolSettings, Statement
+from towline._db.contract import Op, PoolSettings, Statement
+from towline._store import contract, migrations
+from towline._store.findings import Finding
+from towline._store.mysql import health
 from towline._store.mysql.connect import MysqlDriver
 from towline._store.mysql.literals import listed, literal
 from towline._store.mysql.queries import StoreTransaction
-from towline._store.mysql.schema import FIRST_MIGRATION, SCANS
-from towline._store.sql.dialect import PARAMETER, Dialect
+from towline._store.mysql.schema import SCANS
+from towline._store.sql.store import PARAMETER, SqlStore
 
-_OPTIONS = " ENGINE = InnoDB ROW_FORMAT = DYNAMIC"
 _NOW = "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP'1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
 # A semi-join would trade the order of an index for a sort of the whole backlog.
 _SESSION = "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', optimizer_switch = 'semijoin=off'"
 
 
-class Store(Dialect):
-    words = MappingProxyType(
+class Store(SqlStore):
+    fragments = MappingProxyType(
         {
             "order": "urgency, run_at, id",
             "kept": "kept",
@@ -30,37 +32,29 @@ class Store(Dialect):
             "skip": "FOR UPDATE SKIP LOCKED",
             "by_id": "FORCE INDEX (PRIMARY)",
             "random": "LEFT(SHA2(CONCAT(UUID(), RAND()), 256), 32)",
-            "serial": "BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY",
-            # Bytes compare exactly, and no connection's character set converts them.
-            "name": "VARBINARY(255)",
-            "text": "LONGBLOB",
-            "options": _OPTIONS,
-            "jobs_options": _OPTIONS,
-            "edges_options": _OPTIONS,
         }
     )
     now = _NOW
-    migrations = (FIRST_MIGRATION,)
-    tables = (*Dialect.tables, "keys")
+    migrations = migrations.load("mysql")
+    transaction_class = StoreTransaction
+    tables = (*SqlStore.tables, "keys")
 
-    def __init__(self, address: Address) -> None:
-        super().__init__(address)
-        self.qualify("`{}`.".format(address.database.replace("`", "``")))
-        self._pieces = lru_cache(maxsize=512)(self._split)
-        self._patience = 30
+    @classmethod
+    def new_driver(cls, address: Address) -> MysqlDriver:
+        return MysqlDriver(address)
 
-    def new_driver(self) -> MysqlDriver:
-        return MysqlDriver(self.address)
+    @property
+    def qualifier(self) -> str:
+        return "`{}`.".format(self.address.database.replace("`", "``"))
 
     def scan(self, table: str, index: str) -> str:
         return "{} FORCE INDEX ({}) WHERE {}".format(table, *SCANS[index])
 
-    def settings(self, size: int, timeout: float, lock_wait: float) -> PoolSettings:
-        self._patience = math.ceil(min(timeout, 3600))
-        return PoolSettings(size, timeout, lock_wait, [_SESSION])
+    def pool_settings(self, size: int) -> PoolSettings:
+        return PoolSettings(size, self.timeout, self.lock_wait, [_SESSION])
 
-    def transaction(self, mode: Mode) -> StoreTransaction:
-        return StoreTransaction(self, mode, self._patience)
+    def check_settings(self, db: contract.StoreTransaction) -> Op[list[Finding]]:
+        return health.settings(db)
 
     def statement(self, template: str, params: dict[str, Any]) -> Statement:
         pieces, end = self._pieces(template)
@@ -71,6 +65,10 @@ class Store(Dialect):
             else:
                 sql += text, f"IN {listed(params[name])}" if among else literal(params[name])
         return Statement("".join(sql) + end)
+
+    @cached_property
+    def _pieces(self) -> Callable[[str], tuple[list[tuple[str, str | None, str]], str]]:
+        return lru_cache(maxsize=512)(self._split)
 
     def _split(self, template: str) -> tuple[list[tuple[str, str | None, str]], str]:
         *parts, end = PARAMETER.split(" ".join(template.split()))

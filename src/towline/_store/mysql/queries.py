@@ -22,8 +22,8 @@ from towline._jobs.row import NewRow, Row, by_column
 from towline._store.contract import BlockerResult, Edge
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal
 from towline._store.mysql.scans import Scans
-from towline._store.sql.reads import EDGE
-from towline._store.sql.writes import insertion, results_for
+from towline._store.sql.blockers import EDGE, results_for
+from towline._store.sql.jobs import insert_clauses
 
 _OLDEST: Final = {"MySQL": (8, 0, 1), "MariaDB": (10, 6, 0)}  # the first with SKIP LOCKED
 _EDGE_KEY: Final = ("job", "step", "seq")
@@ -44,27 +44,27 @@ class StoreTransaction(Scans):
         """Whether a read is part of a write, in a transaction whose snapshot may be old."""
         return self.begun and not self.own
 
-    def installed(self) -> Op[bool]:
+    def locate(self) -> Op[str | None]:
         [(version, tables)] = yield from self.query(
             """SELECT VERSION(), (SELECT COUNT(*) FROM information_schema.tables
                                   WHERE table_schema = CONVERT(:database USING utf8mb4) AND table_name = :table)""",
-            database=self.dialect.address.database,
-            table=f"{self.dialect.prefix}records",
+            database=self.store.address.database,
+            table=f"{self.store.prefix}records",
         )
         check_version(version)
-        return bool(tables)
+        return self.store.qualifier if tables else None
 
     def lock_schema(self) -> Op[None]:
         """No transaction outlasts DDL, so `migrate` takes a named lock instead."""
         yield from ()
 
-    def migrate(self) -> Op[None]:
-        name = "towline_" + digest(self.dialect.expand("{jobs}").encode(), 16)
+    def migrate(self, version: int | None = None) -> Op[None]:
+        name = "towline_" + digest(self.store.expand("{jobs}").encode(), 16)
         [(locked,)] = yield from self.query("SELECT GET_LOCK(:name, 20)", name=name)
         if not locked:
-            raise Contended(f"another process is migrating {self.dialect.address}; try again when it has finished")
+            raise Contended(f"another process is migrating {self.store.address}; try again when it has finished")
         try:
-            yield from super().migrate()
+            yield from super().migrate(version)
             yield from self.commit()
         except Exception:
             yield from self.rollback()
@@ -97,7 +97,7 @@ class StoreTransaction(Scans):
             columns["watched"] = [value or 0 for value in columns["watched"]]
         if not columns:
             return []
-        names, expressions = insertion({name: f"{{{{{index}}}}}" for index, name in enumerate(columns)})
+        names, expressions = insert_clauses({name: f"{{{{{index}}}}}" for index, name in enumerate(columns)})
         shape = self.sql(f"({expressions})")
         texts = [shape.format(*map(literal, row)) for row in zip(*columns.values(), strict=True)]
         ids: list[int] = []

@@ -10,7 +10,8 @@ from towline._jobs.states import CANCELLED, DEAD, RETRYING
 from towline._store.contract import ClaimRequest, Filter, Head, OrderKey
 from towline._store.mysql.literals import Sql, literal
 from towline._store.mysql.session import Session
-from towline._store.sql.reads import HEAD, UNPAUSED, wanted
+from towline._store.sql.claims import UNPAUSED, claimable
+from towline._store.sql.flow import HEAD
 
 _FRONT: Final = "urgency AS seen_urgency, run_at AS seen_at, id AS seen, task AS seen_task, queue AS seen_queue"
 _PROBES_AT_ONCE: Final = 100
@@ -20,46 +21,47 @@ Prefix = tuple[tuple[str, str], ...]
 
 
 class Scans(Session):
-    def select_wanted(self, want: ClaimRequest, columns: str, locking: str = "") -> Op[Rows]:
+    def select_claimable(self, request: ClaimRequest, columns: str, locking: str = "") -> Op[Rows]:
         """InnoDB keeps a lock on all that a locking scan passes, so a plain scan picks the rows to lock.
 
         If others hold some of those, it looks again at a wider front.
         """
-        width, last_look = 2 * want.limit, False  # a worker's other exchange may well hold the first half
+        width, last_look = 2 * request.limit, False  # a worker's other exchange may well hold the first half
         while True:
             rows = yield from self.query(
                 f"""SELECT {columns} FROM (:front) AS front STRAIGHT_JOIN {{jobs_by_id}} ON id = seen
                     WHERE state = 'pending' AND part = '' AND task = seen_task AND queue = seen_queue
                     LIMIT :limit {locking}""",
-                front=self._front(want, width),
-                limit=want.limit,
+                front=self._front(request, width),
+                limit=request.limit,
+                max_bytes=request.max_bytes,
             )
-            if len(rows) == want.limit or last_look:
+            if len(rows) == request.limit or last_look:
                 break
             width *= 8
             [(pending,)] = yield from self.query(
-                "SELECT COUNT(*) FROM (:front) AS front", front=self._front(want, width)
+                "SELECT COUNT(*) FROM (:front) AS front", front=self._front(request, width)
             )
             if pending <= len(rows):
                 break
             last_look = pending < width
         return sorted(rows, key=lambda row: (-row[0], row[1], row[2]))
 
-    def peek(self, want: ClaimRequest) -> Op[list[OrderKey]]:
-        return [(row[0], row[1], row[2]) for row in (yield from self.fetch(self._front(want, want.limit)))]
+    def peek(self, request: ClaimRequest) -> Op[list[OrderKey]]:
+        return [(row[0], row[1], row[2]) for row in (yield from self.fetch(self._front(request, request.limit)))]
 
-    def _front(self, want: ClaimRequest, width: int) -> Sql:
-        if want.lanes is None:
+    def _front(self, request: ClaimRequest, width: int) -> Sql:
+        if request.lanes is None:
             return self.sql(
-                f"SELECT {_FRONT} FROM {{ready}} AND (:past) AND {wanted(want)} ORDER BY {{order}} LIMIT :width",
-                past=_past(want.after),
-                tasks=want.tasks,
-                queues=want.queues,
+                f"SELECT {_FRONT} FROM {{ready}} AND (:past) AND {claimable(request)} ORDER BY {{order}} LIMIT :width",
+                past=_past(request.after),
+                tasks=request.tasks,
+                queues=request.queues,
                 width=width,
             )
         lane = f"""(SELECT {_FRONT} FROM {{lanes}} AND task = :task AND queue = :queue AND part = '' AND {UNPAUSED}
                    ORDER BY {{order}} LIMIT :width)"""
-        lanes = " UNION ALL ".join(self.sql(lane, task=task, queue=queue, width=width) for task, queue in want.lanes)
+        lanes = " UNION ALL ".join(self.sql(lane, task=task, queue=queue, width=width) for task, queue in request.lanes)
         return self.sql("SELECT * FROM (:lanes) AS lanes ORDER BY 1, 2, 3 LIMIT :width", lanes=Sql(lanes), width=width)
 
     def newest_in(self, state: str, where: str, match: Filter) -> str:
@@ -68,10 +70,10 @@ class Scans(Session):
         source = f"{{jobs}} FORCE INDEX (troubled) WHERE trouble = '{state}'"
         return f"SELECT id FROM {source}{where} ORDER BY id DESC LIMIT :limit"
 
-    def first_in_partitions(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
+    def first_in_partitions(self, partitions: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
         template = f"""SELECT {HEAD} FROM {{lanes}} AND task = :task AND queue = :queue AND part = :part
                        ORDER BY {{order}} LIMIT :limit"""
-        rows = yield from self._union([self.sql(template, limit=limit, **head._asdict()) for head, limit in lines])
+        rows = yield from self._union([self.sql(template, limit=limit, **head._asdict()) for head, limit in partitions])
         return [Head(*row) for row in rows]
 
     def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:

@@ -6,6 +6,7 @@ commit. The server stops at the first of them that fails.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Final
@@ -13,8 +14,8 @@ from typing import Any, Final
 from towline._common.errors import StoreError, TowlineError
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal, spans
-from towline._store.sql.dialect import Dialect
-from towline._store.sql.writes import Writes
+from towline._store.sql.store import SqlStore
+from towline._store.sql.transaction import SqlTransaction
 
 #: Lists of primary keys. A statement that has one treats each row alone, so it can be run a piece at a time.
 _LISTS: Final = frozenset({"ids", "hashes", "names"})
@@ -23,16 +24,15 @@ _ROWS_PER_CASE: Final = 200  # CASE tries its branches in turn
 _RELAX: Final = "SET wait_timeout = DEFAULT"
 
 
-class Session(Writes):
-    def __init__(self, dialect: Dialect, mode: Mode, patience: int) -> None:
-        super().__init__(dialect, mode)
-        self._patience = patience
+class Session(SqlTransaction):
+    def __init__(self, store: SqlStore, mode: Mode) -> None:
+        super().__init__(store, mode)
         self._waiting: list[str] = []
         self._size = 0
 
     def open(self) -> Op[None]:
         if self.own:  # The server hangs up on a frozen process, which must not keep its locks.
-            yield from self.defer(f"SET wait_timeout = {self._patience}")
+            yield from self.defer(f"SET wait_timeout = {math.ceil(min(self.store.timeout, 3600))}")
             yield from self.defer("BEGIN")
 
     def commit(self) -> Op[None]:
@@ -62,7 +62,7 @@ class Session(Writes):
             yield from self.defer(sql)
 
     def sql(self, template: str, /, **params: Any) -> Sql:
-        return Sql(self.dialect.statement(template, params).sql)
+        return Sql(self.store.statement(template, params).sql)
 
     def defer(self, sql: str) -> Op[None]:
         yield from self._add_to_batch(sql)
@@ -100,8 +100,8 @@ class Session(Writes):
             if (values := params[name]) is not None and not 0 < len(values) <= LIST_LENGTH:
                 values = sorted(values)
                 pieces = (values[start : start + LIST_LENGTH] for start in range(0, len(values), LIST_LENGTH))
-                return [self.dialect.statement(template, params | {name: piece}).sql for piece in pieces]
-        return [self.dialect.statement(template, params).sql]
+                return [self.store.statement(template, params | {name: piece}).sql for piece in pieces]
+        return [self.store.statement(template, params).sql]
 
     def joined(self, texts: Sequence[str]) -> list[tuple[int, Sql]]:
         """The VALUES of as many INSERTs as these rows need, each with its number of rows."""

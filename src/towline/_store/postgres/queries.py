@@ -11,11 +11,24 @@ from towline._common.stored import digest
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
 from towline._store.contract import Claimant, ClaimRequest, Completion, Head, OrderKey, StateCount
-from towline._store.postgres.enqueue import DROP_ENQUEUE
-from towline._store.sql.dialect import Dialect
-from towline._store.sql.reads import HEAD, UNPAUSED
-from towline._store.sql.writes import COMPLETE, START, Writes, in_use, insert_one, insertion
+from towline._store.sql.claims import COMPLETE, START, UNPAUSED
+from towline._store.sql.flow import HEAD
+from towline._store.sql.jobs import given_fields, insert_clauses, insert_one
+from towline._store.sql.transaction import SqlTransaction
 
+# A queue's table is empty one minute and huge the next, so its statistics cannot be trusted. Every statement here
+# is written for one index, and these settings leave the planner no other choice.
+_PLANNER: Final = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_sort": "off",
+    "enable_incremental_sort": "off",
+    "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "max_parallel_workers_per_gather": "0",
+}
 _TEXTS: Final = frozenset(
     """state task queue part worker origin gate key_hash zone error_type job_key meta error fallback args output
        policy entry kind name body""".split()  # noqa: SIM905
@@ -27,7 +40,8 @@ _FIRST: Final = -(2**62)
 _DONE: Final = ("id", "token", "result")
 _LANE: Final = ("task", "queue", "part")
 _SPAN: Final = ("urgency", "due", "past", "short_of")
-#: How long a worker may sit between its fenced completion and its commit before the server lets go of the job.
+#: How long a worker may sit between completing a job in a handler's transaction and the commit,
+#: before the server lets go of the job.
 _COMMIT_WITHIN: Final = "set_config('idle_in_transaction_session_timeout', '10000', true)"
 # Commits that notify go one at a time, so of those that overlap only the first does. A full queue would fail it.
 _WAKE: Final = """CASE WHEN pg_try_advisory_xact_lock(hashtext('{prefix}wake')) AND pg_notification_queue_usage() < 0.5
@@ -55,16 +69,22 @@ def _arrays(columns: Mapping[str, Sequence[Any]]) -> dict[str, str | list[Any]]:
     }
 
 
-class StoreTransaction(Writes):
-    def __init__(self, dialect: Dialect, mode: Mode, session: Sequence[str]) -> None:
-        super().__init__(dialect, mode)
-        self.session = session
+@lru_cache
+def session_settings(scope: str, timeout: float, lock_wait: float) -> str:
+    """The SET statements for our own connections. `scope` is SESSION, or LOCAL behind a pooler."""
+    values = {
+        **_PLANNER,
+        "lock_timeout": max(round(lock_wait * 1000), 1),
+        "idle_in_transaction_session_timeout": round(timeout * 1000),  # a frozen process must not keep its locks
+    }
+    return "; ".join(f"SET {scope} {name} = {value}" for name, value in values.items())
 
+
+class PostgresTransaction(SqlTransaction):
     def open(self) -> Op[None]:
         if self.mode is Mode.BEHIND_POOLER:
-            yield Statement(
-                "; ".join(["BEGIN ISOLATION LEVEL READ COMMITTED", *(f"SET LOCAL {s}" for s in self.session)])
-            )
+            settings = session_settings("LOCAL", self.store.timeout, self.store.lock_wait)
+            yield Statement(f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}")
         elif self.mode is Mode.HANDLER_TX:
             yield Statement(f"SELECT {_COMMIT_WITHIN}")
         else:
@@ -73,25 +93,27 @@ class StoreTransaction(Writes):
     def query(self, template: str, /, **params: Any) -> Op[Rows]:
         if self.mode is Mode.BEHIND_POOLER:  # our settings last only as long as a transaction
             yield from self.begin()
-        rows: Rows = yield self.dialect.statement(template, params)
+        rows: Rows = yield self.store.statement(template, params)
         return rows
 
-    def installed(self) -> Op[bool]:
+    def locate(self) -> Op[str | None]:
         rows = yield from self.query(
-            "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass('{records}')"
+            "SELECT relnamespace::regnamespace::text || '.' FROM pg_class WHERE oid = to_regclass(:table)",
+            table=self.store.expand("{records}"),
         )
-        if rows and self.own:
-            self.dialect.qualify(rows[0][0] + ".")
-        return bool(rows)
+        if not rows:
+            return None
+        # On Django's connection the search_path of the moment decides, as it does for Django's own tables.
+        return str(rows[0][0]) if self.own else self.store.qualifier
 
     def lock_schema(self) -> Op[None]:
-        key = int(digest(self.dialect.prefix.encode(), 7), 16)
+        key = int(digest(self.store.prefix.encode(), 7), 16)
         yield from self.write(f"SELECT pg_advisory_xact_lock({key})::text")
         # Taking a table lock is what makes this session notice tables made while it waited.
         yield from self.query("SELECT 1 FROM pg_namespace LIMIT 1")
 
     def uninstall(self) -> Op[None]:
-        yield from self.write(DROP_ENQUEUE)
+        yield from self.write("DROP FUNCTION IF EXISTS {qualifier}{prefix}enqueue")
         yield from super().uninstall()
 
     def insert_rows(self, table: str, columns: Sequence[str], rows: Rows, replacing: Sequence[str] = ()) -> Op[None]:
@@ -113,14 +135,14 @@ class StoreTransaction(Writes):
         )
 
     def insert_waking(self, row: NewRow, message: str) -> Op[tuple[int, bool]]:
-        values = in_use(row)
+        values = given_fields(row)
         [(job_id, sent)] = yield from self.query(f"{insert_one(*values)}, {_WAKE}", message=message, **values)
         return job_id, sent is not None
 
     def insert_jobs(
         self, count: int, same: dict[str, Any], varying: Mapping[str, Sequence[Any]]
     ) -> Op[Sequence[int | None]]:
-        columns, expressions = insertion(
+        columns, expressions = insert_clauses(
             {name: f":{name}::{_type(name)}" for name in same} | {name: f"u.{name}" for name in varying}
         )
         expressions = expressions.replace(":now", "(SELECT :now)")  # once, and not for each row
@@ -148,10 +170,10 @@ class StoreTransaction(Writes):
         return [job_id if job_id in added else None for job_id in sorted(rows[0][0])]
 
     def complete_and_claim(
-        self, done: Sequence[Completion], want: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
+        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
     ) -> Op[tuple[Collection[int], list[Claim]]]:
         """One statement. Its snapshot could miss an edge added meanwhile, so edges get a statement of their own."""
-        if len(done) == 1 and not (want or watched):  # every transactional step, so it is kept plain
+        if len(done) == 1 and not (request or watched):  # every transactional step, so it is kept plain
             setting = _COMMIT_WITHIN if self.mode is Mode.HANDLER_TX else "NULL"
             rows = yield from self.query(
                 f"""UPDATE {{jobs}} SET {COMPLETE}, output = :output
@@ -163,12 +185,14 @@ class StoreTransaction(Writes):
         params: dict[str, Any] = {"token": claimant.token, "holder": claimant.holder, "worker": claimant.worker}
         if done:
             params |= _arrays(dict(zip(_DONE, zip(*done, strict=True), strict=True)))
-        if want:
-            params |= _wanted_params(want)
+        if request:
+            params |= _claimable_params(request)
         if watched and self.own:
             yield from self.begin()
-        source = want and _wanted(want.lanes is not None, want.queues is not None, "ctid", "{skip}")
-        rows = yield from self.query(_exchange(bool(done), watched, self.mode is Mode.HANDLER_TX, source), **params)
+        source = request and _claimable(request.lanes is not None, request.queues is not None, "ctid, size", "{skip}")
+        rows = yield from self.query(
+            _complete_and_claim(bool(done), watched, self.mode is Mode.HANDLER_TX, source), **params
+        )
         completed: Collection[int] = ()
         if done:
             # One more row, the last, lists the jobs that were left undone.
@@ -189,9 +213,9 @@ class StoreTransaction(Writes):
             yield Statement("SET LOCAL max_parallel_workers_per_gather TO DEFAULT")
         return (yield from super().count_jobs())
 
-    def peek(self, want: ClaimRequest) -> Op[list[OrderKey]]:
-        source = _wanted(want.lanes is not None, want.queues is not None, "-priority, run_at, id", "")
-        return [tuple(row) for row in (yield from self.query(source, **_wanted_params(want)))]
+    def peek(self, request: ClaimRequest) -> Op[list[OrderKey]]:
+        source = _claimable(request.lanes is not None, request.queues is not None, "-priority, run_at, id", "")
+        return [tuple(row) for row in (yield from self.query(source, **_claimable_params(request)))]
 
     def promote_due(self, limit: int) -> Op[int]:
         rows = yield from self.query(
@@ -203,9 +227,9 @@ class StoreTransaction(Writes):
         )
         return int(rows[0][0])
 
-    def mark_edges(self, where: str, met: bool, **params: Any) -> Op[None]:
+    def report_to_dependants(self, where: str, met: bool, **params: Any) -> Op[None]:
         if not met:
-            return (yield from super().mark_edges(where, met, **params))
+            return (yield from super().report_to_dependants(where, met, **params))
         yield from self.query(
             f"""WITH met AS (UPDATE {{edges}} SET closed = 1 WHERE {where} RETURNING job, step)
                 INSERT INTO {{marks}} (job, step, met) SELECT job, step, COUNT(*) FROM met GROUP BY job, step""",
@@ -224,7 +248,7 @@ class StoreTransaction(Writes):
         limit: int = 2**31 - 1,
         **params: Any,
     ) -> Op[Rows]:
-        def hop(past: str) -> str:
+        def next_head(past: str) -> str:
             fixed = f" AND {within[0]} = last.{within[0]}" if within else ""
             return f"""LATERAL (SELECT {", ".join(select)} FROM {source}{fixed} AND {past}
                        ORDER BY {", ".join(group)}, {order} LIMIT 1) AS head"""
@@ -234,8 +258,8 @@ class StoreTransaction(Writes):
         return (
             yield from self.query(
                 f"""WITH RECURSIVE walk AS (
-                        SELECT head.* FROM {seeds}{hop(f"{group[0]} > :after")}
-                        UNION ALL SELECT head.* FROM walk AS last, {hop(onward)}
+                        SELECT head.* FROM {seeds}{next_head(f"{group[0]} > :after")}
+                        UNION ALL SELECT head.* FROM walk AS last, {next_head(onward)}
                     ) SELECT * FROM walk LIMIT :limit""",
                 within=within and list(within[1]),
                 after=after,
@@ -244,9 +268,9 @@ class StoreTransaction(Writes):
             )
         )
 
-    def first_in_partitions(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
-        columns = {name: [getattr(head, name) for head, _ in lines] for name in ("task", "queue", "part")}
-        columns["depth"] = [depth for _, depth in lines]
+    def first_in_partitions(self, partitions: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
+        columns = {name: [getattr(head, name) for head, _ in partitions] for name in ("task", "queue", "part")}
+        columns["depth"] = [depth for _, depth in partitions]
         rows = yield from self.query(
             f"""SELECT front.* FROM {_unnest(columns)}, LATERAL (
                     SELECT {HEAD} FROM {{lanes}} AND task = u.task AND queue = u.queue AND part = u.part
@@ -265,41 +289,45 @@ class StoreTransaction(Writes):
 
 
 @lru_cache
-def _wanted(by_lane: bool, by_queue: bool, columns: str, locking: str) -> str:
-    """A SELECT of the jobs that a claim wants."""
-    # Each span starts past the dead entries of earlier claims, which an old snapshot can keep in the index for as
-    # long as it lives.
-    inner = "SELECT ctid, priority, run_at, id FROM"
+def _claimable(by_lane: bool, by_queue: bool, columns: str, locking: str) -> str:
+    """A SELECT of the jobs that a claim may take, in order."""
+    # The index is read in spans, one for each priority that `after` names. Each starts past the dead entries of earlier
+    # claims, which an old snapshot can keep in the index for as long as it lives.
+    inner = "SELECT ctid, priority, run_at, id, {args_size} AS size FROM"
     tail = f"""AND (-priority, run_at, id) > (u.urgency, u.due, u.past) AND -priority < u.short_of AND {UNPAUSED}
         ORDER BY {{order}} LIMIT :limit {locking}"""
     if by_lane:
         return f"""SELECT {columns} FROM {_unnest([*_LANE, *_SPAN])}, LATERAL (
             {inner} {{lanes}} AND task = u.task AND queue = u.queue AND part = u.part {tail}
-        ) AS wanted ORDER BY {{order}} LIMIT :limit"""
-    # These are in order, so they are read in turn and only until the limit is met.
+        ) AS claimable ORDER BY {{order}} LIMIT :limit"""
+    # The spans are in order, so they are read in turn until the limit is met. `|| ''` keeps the planner off `lanes`.
     queues = "AND queue || '' = ANY(:queues::text[])" if by_queue else ""
     return f"""SELECT {columns} FROM {_unnest(_SPAN)}, LATERAL (
         {inner} {{ready}} AND task || '' = ANY(:tasks::text[]) {queues} {tail}
-    ) AS wanted LIMIT :limit"""
+    ) AS claimable LIMIT :limit"""
 
 
-def _wanted_params(want: ClaimRequest) -> dict[str, Any]:
-    starts = [(_FIRST, 0, 0), *want.after]
+def _claimable_params(request: ClaimRequest) -> dict[str, Any]:
+    starts = [(_FIRST, 0, 0), *request.after]
     rows: list[tuple[Any, ...]] = [(*start, end[0]) for start, end in pairwise([*starts, (-_FIRST, 0, 0)])]
-    if want.lanes is not None:
-        rows = [(task, queue, "", *span) for task, queue in want.lanes for span in rows]
-    names = _SPAN if want.lanes is None else (*_LANE, *_SPAN)
+    if request.lanes is not None:
+        rows = [(task, queue, "", *span) for task, queue in request.lanes for span in rows]
+    names = _SPAN if request.lanes is None else (*_LANE, *_SPAN)
     arrays = _arrays(dict(zip(names, zip(*rows, strict=True), strict=True)))
-    return {"limit": want.limit, "tasks": want.tasks, "queues": want.queues, **arrays}
+    return {**request._asdict(), **arrays}
 
 
 @lru_cache
-def _exchange(completes: bool, watched: bool, in_step: bool, source: str | None) -> str:
+def _complete_and_claim(completes: bool, watched: bool, in_step: bool, source: str | None) -> str:
     parts, results = [], []
     if source:
+        # A value's size is in its header, so the arguments of the jobs that do not fit are never read.
+        fitting = f"""SELECT ctid FROM (
+            SELECT ctid, SUM(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS ahead FROM ({source}) AS sized
+        ) AS summed WHERE ahead < :max_bytes"""
         parts.append(
             f"""claimed AS (UPDATE {{jobs}} SET {START}, started_at = :now
-                WHERE ctid = ANY(ARRAY({source})) RETURNING {", ".join(CLAIM_COLUMNS)})"""
+                WHERE ctid = ANY(ARRAY({fitting})) RETURNING {", ".join(CLAIM_COLUMNS)})"""
         )
         results.append("SELECT * FROM claimed")
     if completes:

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from towline._db.address import Address
-from towline._db.contract import Mode, Op, PoolSettings
-from towline._store.contract import Clock
+from towline._db.contract import Mode, Op
+from towline._store import contract
 from towline._store.redis.driver import RedisDriver
 from towline._store.redis.health import risks
 from towline._store.redis.writes import VERSION, StoreTransaction
 
 
-class Store:
-    version = VERSION
-    self_migrating = True
-    single_writer = False
+@dataclass(frozen=True)
+class Store(contract.Store):
+    self_migrating: bool = True
 
-    def __init__(self, address: Address) -> None:
-        self.address = address
-        self.driver = RedisDriver(address)
-        self.clock: Clock | None = None
+    @classmethod
+    def new_driver(cls, address: Address) -> RedisDriver:
+        return RedisDriver(address)
 
-    def settings(self, size: int, timeout: float, lock_wait: float) -> PoolSettings:
-        return PoolSettings(size, timeout, lock_wait)
+    @property
+    def version(self) -> int:
+        return VERSION
 
     def transaction(self, mode: Mode) -> StoreTransaction:
         return StoreTransaction(mode, self.clock)

@@ -72,8 +72,9 @@ class Reads:
         return heard or int((yield self.request(scripts.READS, {"name": "now"})))
 
     def schema(self) -> Op[Schema | None]:
-        facts = {name: each.value for name, each in (yield from self.records("schema", Schema._fields)).items()}
-        if len(facts) < len(Schema._fields):
+        names = ("version", "oldest_reader", "installation")
+        facts = {name: each.value for name, each in (yield from self.records("schema", names)).items()}
+        if len(facts) < len(names):
             return None
         return Schema(int(facts["version"]), int(facts["oldest_reader"]), facts["installation"])
 

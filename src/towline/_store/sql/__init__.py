@@ -1,1 +1,4 @@
-"""The SQL that SQLite, PostgreSQL and MySQL share."""
+"""The store contract in portable SQL, one file for each of its protocols. A database overrides what it does better.
+
+Queries are templates, which `store.py` explains and fills in.
+"""

@@ -1,121 +1,60 @@
-"""The tables, as migrations. A released migration never changes; a new one is added after it."""
+"""Finding, migrating and removing the tables."""
 
 from __future__ import annotations
 
-from typing import Final, NamedTuple
+import secrets
+
+from towline._db.contract import Op, Statement
+from towline._store.contract import Schema
+from towline._store.sql.records import Records
 
 
-class Index(NamedTuple):
-    columns: str
-    where: str
+class Migrator(Records):
+    def locate(self) -> Op[str | None]:
+        """The tables' qualifier, or None if they are not there. It finds out without an error."""
+        raise NotImplementedError
 
+    def schema(self) -> Op[Schema | None]:
+        if (qualifier := (yield from self.locate())) is None:
+            return None
+        facts = {name: record.value for name, record in (yield from self.records("schema")).items()}
+        if "version" not in facts:
+            return None
+        return Schema(int(facts["version"]), int(facts["oldest_reader"]), facts["installation"], qualifier)
 
-#: Each index of the jobs table holds only the rows that its queries want, so a backlog of one kind slows no other.
-INDEXES: Final = {
-    "ready": Index("{urgency}, run_at, id", "state = 'pending' AND part = ''"),
-    "lanes": Index("task, queue, part, {urgency}, run_at, id", "state = 'pending'"),
-    "timed": Index("run_at", "state IN ('scheduled', 'retrying')"),
-    "held": Index("holder", "holder IS NOT NULL"),
-    "rest": Index("state, task, queue, kept_from", "state NOT IN ('pending', 'running')"),
-    "troubled": Index("state, id", "state IN ('dead', 'retrying', 'cancelled')"),
-    "gates": Index("gate, place, id", "place IS NOT NULL"),
-}
+    def lock_schema(self) -> Op[None]:
+        """Keep other migrators out until this transaction ends."""
+        yield from self.begin()
 
-# `Row` says what the columns mean. Fixed-width ones come first, where PostgreSQL reaches them fastest.
-_JOBS = """
-    id {serial},
-    created_at BIGINT NOT NULL,
-    run_at BIGINT NOT NULL,
-    step BIGINT NOT NULL DEFAULT 1,
-    attempt BIGINT NOT NULL DEFAULT 0,
-    failures BIGINT NOT NULL DEFAULT 0,
-    entries BIGINT NOT NULL DEFAULT 0,
-    runs BIGINT NOT NULL DEFAULT 0,
-    ran BIGINT NOT NULL DEFAULT 0,
-    watched BIGINT NOT NULL DEFAULT 0,
-    crashes INTEGER NOT NULL DEFAULT 0,
-    blockers INTEGER NOT NULL DEFAULT 0,
-    waiting INTEGER NOT NULL DEFAULT 0,
-    priority INTEGER NOT NULL DEFAULT 0,
-    state {name} NOT NULL,
-    task {name} NOT NULL,
-    queue {name} NOT NULL,
-    part {name} NOT NULL DEFAULT '',
-    token BIGINT,
-    holder BIGINT,
-    started_at BIGINT,
-    finished_at BIGINT,
-    kept_from BIGINT,
-    worker {name},
-    origin {name},
-    gate {name},
-    place BIGINT,
-    key_hash {name},
-    key_for BIGINT,
-    tick BIGINT,
-    zone {name},
-    error_type {name},
-    job_key {text},
-    meta {text},
-    error {text},
-    fallback {text},
-    args {text} NOT NULL,
-    output {text}"""
+    def migrate(self, version: int | None = None) -> Op[None]:
+        """Up to `version`, or else to the newest."""
+        for migration in self.store.migrations[:version]:
+            if migration.steps_outside_transaction and (yield from self._stored_version()) < migration.version:
+                yield from self.commit()
+                yield from self._run(migration.steps_outside_transaction)
+            yield from self.lock_schema()
+            if (yield from self._stored_version()) < migration.version:
+                yield from self._run(migration.steps)
+                facts = {"version": str(migration.version), "oldest_reader": str(migration.oldest_reader)}
+                if migration.version == 1:
+                    facts["installation"] = secrets.token_hex(16)
+                yield from self.put("schema", facts)
 
-_EDGES = """
-    job BIGINT NOT NULL,
-    step BIGINT NOT NULL,
-    blocker BIGINT NOT NULL,
-    seq INTEGER NOT NULL,
-    owned INTEGER NOT NULL,
-    closed INTEGER NOT NULL,
-    policy {name} NOT NULL,
-    PRIMARY KEY (job, step, seq)"""
+    def _stored_version(self) -> Op[int]:
+        schema = yield from self.schema()
+        return schema.version if schema else 0
 
-_MARKS = """
-    id {serial},
-    job BIGINT NOT NULL,
-    step BIGINT NOT NULL,
-    failed BIGINT,
-    met INTEGER NOT NULL"""
+    def _run(self, steps: tuple[str, ...]) -> Op[None]:
+        for step in steps:
+            yield Statement(self.store.expand(step))
 
-_HISTORY = """
-    job BIGINT NOT NULL,
-    seq BIGINT NOT NULL,
-    slot INTEGER NOT NULL,
-    entry {text} NOT NULL,
-    PRIMARY KEY (job, slot)"""
+    def clear(self) -> Op[None]:
+        """Delete every job and record, and leave the schema."""
+        for table in self.store.tables:
+            yield from self.write(
+                f"DELETE FROM {{{table}}}" + (" WHERE kind <> 'schema'" if table == "records" else "")
+            )
 
-_RECORDS = """
-    put_at BIGINT NOT NULL,
-    expires_at BIGINT,
-    kind {name} NOT NULL,
-    name {name} NOT NULL,
-    body {text} NOT NULL,
-    PRIMARY KEY (kind, name)"""
-
-_COLUMNS: Final = {"jobs": _JOBS, "edges": _EDGES, "marks": _MARKS, "history": _HISTORY, "records": _RECORDS}
-
-
-def create_table(name: str, *additions: str) -> str:
-    body = ",\n    ".join([_COLUMNS[name], *additions])
-    options = f"{name}_options" if name in ("jobs", "edges") else "options"
-    return f"CREATE TABLE IF NOT EXISTS {{{name}}} ({body}\n){{{options}}}"
-
-
-TABLES: Final = {name: create_table(name) for name in _COLUMNS}
-
-
-def first_migration() -> list[str]:
-    """For databases that have partial indexes."""
-    return [
-        *TABLES.values(),
-        *(
-            f"CREATE INDEX {{prefix}}{name} ON {{jobs}} ({columns}) WHERE {where}"
-            for name, (columns, where) in INDEXES.items()
-        ),
-        "CREATE UNIQUE INDEX {prefix}keyed ON {jobs} (key_hash) WHERE key_hash IS NOT NULL",
-        "CREATE INDEX {prefix}edges_blocker ON {edges} (blocker)",
-        "CREATE INDEX {prefix}marks_job ON {marks} (job)",
-        "CREATE INDEX {prefix}records_expiry ON {records} (expires_at) WHERE expires_at IS NOT NULL",
-    ]
+    def uninstall(self) -> Op[None]:
+        for table in self.store.tables:
+            yield from self.write(f"DROP TABLE IF EXISTS {{{table}}}")

@@ -8,16 +8,19 @@ from typing import Any, ClassVar
 
 from towline._common.errors import StoreError
 from towline._db.contract import Mode, Op, Rows, Statement
-from towline._store.sql.dialect import Dialect
+from towline._store.sql.store import SqlStore
 
 
 class Session:
+    """One store transaction on one connection. On a caller's connection, beginning and ending it are the caller's."""
+
     #: Opens a transaction on our own connection.
     opening: ClassVar[str] = "BEGIN"
 
-    def __init__(self, dialect: Dialect, mode: Mode) -> None:
-        self.dialect = dialect
+    def __init__(self, store: SqlStore, mode: Mode) -> None:
+        self.store = store
         self.mode = mode
+        #: Whether the connection is Towline's own.
         self.own = mode is Mode.DIRECT or mode is Mode.BEHIND_POOLER
         self.begun = False
 
@@ -42,10 +45,15 @@ class Session:
         self.begun = False
 
     def query(self, template: str, /, **params: Any) -> Op[Rows]:
-        rows: Rows = yield self.dialect.statement(template, params)
+        rows: Rows = yield self.store.statement(template, params)
         return rows
 
+    def now(self) -> Op[int]:
+        rows = yield from self.query("SELECT :now")
+        return int(rows[0][0])
+
     def write(self, template: str, /, **params: Any) -> Op[Rows]:
+        """A query inside the transaction, which it begins if need be."""
         yield from self.begin()
         return (yield from self.query(template, **params))
 
@@ -57,7 +65,7 @@ class Session:
         """With `replacing`, the table's primary key, a row takes the place of one that is there."""
         yield from self.begin()
         sql = f"INSERT INTO {{{table}}} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
-        yield Statement(self.dialect.expand(sql + self.upsert(columns, replacing)), rows, many=True)
+        yield Statement(self.store.expand(sql + self.upsert(columns, replacing)), rows, many=True)
 
     def upsert(self, columns: Sequence[str], key: Sequence[str]) -> str:
         changes = ", ".join(f"{column} = excluded.{column}" for column in columns if column not in key)
@@ -65,7 +73,7 @@ class Session:
 
     def update_jobs(self, ids: Sequence[int], columns: Mapping[str, Sequence[Any]], fixed: str = "") -> Op[None]:
         """Give each job its own value of each column, and all of them the assignments `fixed`."""
-        same, varying = split(columns)
+        same, varying = split_constant(columns)
         assignments = [*filter(None, [fixed]), *(f"{column} = :{column}" for column in same)]
         yield from self.begin()
         if varying:
@@ -79,7 +87,7 @@ class Session:
         self, ids: Sequence[int], varying: Mapping[str, Sequence[Any]], assignments: list[str], same: dict[str, Any]
     ) -> Op[None]:
         changes = ", ".join([*assignments, *(f"{column} = ?" for column in varying)])
-        sql, shared, _ = self.dialect.statement(f"UPDATE {{jobs}} SET {changes} WHERE id = ?", same)
+        sql, shared, _ = self.store.statement(f"UPDATE {{jobs}} SET {changes} WHERE id = ?", same)
         yield Statement(sql, [(*shared, *row) for row in zip(*varying.values(), ids, strict=True)], many=True)
 
     def group_heads(
@@ -94,7 +102,7 @@ class Session:
         limit: int = 2**31 - 1,
         **params: Any,
     ) -> Op[Rows]:
-        """The first row by `order` of each `group`, found by hopping along an index instead of reading it all.
+        """The first row by `order` of each `group`, found by skipping along an index instead of reading it all.
 
         `within` repeats the walk for each value of one column that comes before the group in the index, and
         `after` is where the group's first column starts. `select` must include all those columns.
@@ -122,7 +130,7 @@ class Session:
         return heads
 
 
-def split(columns: Mapping[str, Sequence[Any]]) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+def split_constant(columns: Mapping[str, Sequence[Any]]) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
     """The columns that hold one value throughout, which need be sent only once, and the others."""
     same, varying = {}, {}
     for name, values in columns.items():

@@ -1,110 +1,59 @@
-"""SQLite. There is one write lock, taken as a unit begins, so no row needs a lock of its own."""
+"""SQLite."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
+import sqlite3
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 from towline._common.stored import write
-from towline._db.contract import Mode, Op, Statement
-from towline._store.sql.dialect import Dialect
-from towline._store.sql.schema import INDEXES, TABLES, first_migration
-from towline._store.sql.writes import Writes, insertion
+from towline._db.address import Address
+from towline._db.contract import Op
+from towline._store import migrations
+from towline._store.contract import StoreTransaction
+from towline._store.findings import Finding
+from towline._store.sql.store import INDEXES, SqlStore
+from towline._store.sqlite import health
 from towline._store.sqlite.connect import SqliteDriver
+from towline._store.sqlite.queries import SqliteTransaction
 
-# Well within the 32,766 parameters that a statement may have.
-_ROWS_PER_INSERT = 250
-
-
-class StoreTransaction(Writes):
-    opening = "BEGIN IMMEDIATE"
-
-    def open(self) -> Op[None]:
-        if self.mode is Mode.CALLER_TX:
-            # A write, though of nothing: it takes the lock, and makes sqlite3 open its lazy transaction.
-            yield from self.query("UPDATE {records} SET body = body WHERE 0")
-        yield from super().open()
-
-    def installed(self) -> Op[bool]:
-        return bool((yield from self.query("SELECT 1 FROM sqlite_master WHERE name = '{records}'")))
-
-    def lock_schema(self) -> Op[None]:
-        if self.own:
-            return (yield from self.begin())
-        # There may be no table yet for `open` to write to. A savepoint opens the caller's lazy transaction as well.
-        self.begun = True
-        yield Statement("SAVEPOINT towline")
-        yield Statement(self.dialect.expand(TABLES["records"]))
-
-    def insert_jobs(
-        self, count: int, same: dict[str, Any], varying: Mapping[str, Sequence[Any]]
-    ) -> Op[Sequence[int | None]]:
-        if "key_hash" in varying or "key_hash" in same:
-            return (yield from super().insert_jobs(count, same, varying))
-        yield from self.begin()
-        varying = varying or {"args": [same.pop("args")] * count}  # VALUES needs a column
-        columns, expressions = insertion(
-            {name: f":{name}" for name in same} | {name: f"column{n}" for n, name in enumerate(varying, 1)}
-        )
-        head, shared, _ = self.dialect.statement(f"INSERT INTO {{jobs}} ({columns}) SELECT {expressions}", same)
-        rows, row = list(zip(*varying.values(), strict=True)), f"({', '.join('?' * len(varying))})"
-        for start in range(0, count, _ROWS_PER_INSERT):
-            some = rows[start : start + _ROWS_PER_INSERT]
-            yield Statement(f"{head} FROM (VALUES {', '.join([row] * len(some))})", [*shared, *chain(*some)])
-        last = (yield from self.query("SELECT last_insert_rowid()"))[0][0]
-        return range(last - count + 1, last + 1)
-
-    def update_each(
-        self, ids: Sequence[int], varying: Mapping[str, Sequence[Any]], assignments: list[str], same: dict[str, Any]
-    ) -> Op[None]:
-        """One statement opens the table's indexes once, and so takes half the time of one for each row."""
-        if len(varying) > 1:
-            return (yield from super().update_each(ids, varying, assignments, same))
-        [(column, values)] = varying.items()
-        yield from self.query(
-            f"""UPDATE {{jobs}} AS job SET {", ".join([*assignments, f"{column} = u.value"])}
-                FROM json_each(:each) AS u WHERE job.id = CAST(u.key AS INTEGER)""",
-            each=write(dict(zip(ids, values, strict=True))),
-            **same,
-        )
+# Only `octet_length` measures a value without reading it.
+_SIZE = "octet_length({})" if sqlite3.sqlite_version_info >= (3, 43) else "length(CAST({} AS BLOB))"
 
 
-class Store(Dialect):
-    words = MappingProxyType(
+@dataclass(frozen=True)
+class Store(SqlStore):
+    self_migrating: bool = True
+
+    fragments = MappingProxyType(
         {
             "order": "priority DESC, run_at, id",  # the order in which jobs run
-            "urgency": "priority DESC",  # the index column that gives it
             "lock": "",  # after a SELECT: hold its rows
             "skip": "",  # the same, leaving out those that others hold
-            "current": "",  # after a SELECT under a lock: see the latest rows, not a snapshot's
             "by_id": "NOT INDEXED",  # after the jobs table: use its primary key
-            "keep_record": "ON CONFLICT DO NOTHING",
-            "instant": "?",  # a bound time
-            "random": "lower(hex(randomblob(16)))",
-            "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
-            "name": "TEXT",
-            "text": "TEXT",
-            "options": "",
-            "jobs_options": "",
-            "edges_options": " WITHOUT ROWID",
+            "keep_record": "ON CONFLICT DO NOTHING",  # after an INSERT: leave a record that is already there
+            "instant": "?",  # a time that is sent as a parameter
+            "random": "lower(hex(randomblob(16)))",  # a new installation's id
+            "args_size": _SIZE.format("args"),
+            "output_size": _SIZE.format("output"),
         }
     )
     now = None
     among = "IN (SELECT value FROM json_each(?))"
-    migrations = (first_migration(),)
-    self_migrating = True
+    migrations = migrations.load("sqlite")
+    transaction_class = SqliteTransaction
     single_writer = True
 
-    def new_driver(self) -> SqliteDriver:
-        return SqliteDriver(self.address, unmeasured=[self.prefix + table for table in self.tables])
+    @classmethod
+    def new_driver(cls, address: Address) -> SqliteDriver:
+        return SqliteDriver(address, unmeasured=[f"{address.namespace}_{table}" for table in cls.tables])
+
+    def check_settings(self, db: StoreTransaction) -> Op[list[Finding]]:
+        return health.settings(db)
 
     def scan(self, table: str, index: str) -> str:
-        return f"{table} INDEXED BY {self.prefix}{index} WHERE {INDEXES[index].where}"
+        return f"{table} INDEXED BY {self.prefix}{index} WHERE {INDEXES[index]}"
 
     def pack(self, values: Any) -> str:
         return write(list(values))
-
-    def transaction(self, mode: Mode) -> StoreTransaction:
-        return StoreTransaction(self, mode)

@@ -1,0 +1,151 @@
+"""Storing jobs, finding them, and changing them under a lock."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Final
+
+import msgspec
+
+from towline._db.contract import Op
+from towline._jobs.events import HISTORY_LIMIT
+from towline._jobs.row import COLUMNS, NewRow, Row, by_column
+from towline._store.contract import (
+    NextDue,
+)
+from towline._store.sql.session import Session, split_constant
+
+_ALL_COLUMNS: Final = ", ".join(COLUMNS)
+_WITHOUT_PAYLOADS: Final = ", ".join(f"'' AS {name}" if name in ("args", "output") else name for name in COLUMNS)
+ROWS_PER_INSERT: Final = 5_000
+_CHARACTERS_PER_INSERT: Final = 2_000_000
+
+
+class Jobs(Session):
+    def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
+        if len(rows) == 1:
+            return [(yield from self.insert_job(given_fields(rows[0])))]
+        ids: list[int | None] = []
+        for chunk in _chunks(rows):
+            if len(chunk) < len(rows):
+                yield from self.begin()
+            same, varying = split_constant(by_column(chunk))
+            if "watched" in varying:
+                varying["watched"] = [value or 0 for value in varying["watched"]]
+            ids += yield from self.insert_jobs(len(chunk), {k: v for k, v in same.items() if v is not None}, varying)
+        return ids
+
+    def insert_job(self, values: dict[str, Any]) -> Op[int | None]:
+        rows = yield from self.query(insert_one(*values), **values)
+        return rows[0][0] if rows else None
+
+    def insert_jobs(
+        self, count: int, same: dict[str, Any], varying: Mapping[str, Sequence[Any]]
+    ) -> Op[Sequence[int | None]]:
+        """Atomically. Databases with a faster way for a batch use this one for what that cannot do."""
+        yield from self.begin()
+        ids = []
+        for index in range(count):
+            own = {name: values[index] for name, values in varying.items() if values[index] is not None}
+            ids.append((yield from self.insert_job(same | own)))
+        return ids
+
+    def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
+        if not ids:
+            return []
+        rows = yield from self.query(
+            f"SELECT {_ALL_COLUMNS if payloads else _WITHOUT_PAYLOADS} FROM {{jobs}} WHERE id IN :ids", ids=ids
+        )
+        return [Row(*row) for row in rows]
+
+    def by_key(self, hashes: Collection[str]) -> Op[list[Row]]:
+        rows = yield from self.query(
+            f"SELECT {_WITHOUT_PAYLOADS} FROM {{jobs}} WHERE key_hash IS NOT NULL AND key_hash IN :hashes",
+            hashes=hashes,
+        )
+        return [Row(*row) for row in rows]
+
+    def payload_sizes(self, ids: Collection[int]) -> Op[dict[int, int]]:
+        template = "SELECT id, {args_size} + COALESCE({output_size}, 0) FROM {jobs} WHERE id IN :ids"
+        return {row[0]: row[1] for row in (yield from self.query(template, ids=ids))}
+
+    def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
+        if not ids:
+            return []
+        rows = yield from self.write(
+            f"""SELECT {_ALL_COLUMNS if payloads else _WITHOUT_PAYLOADS} FROM {{jobs_by_id}} WHERE id IN :ids
+                ORDER BY id {"{skip}" if skip else "{lock}"}""",
+            ids=ids,
+        )
+        return [Row(*row) for row in rows]
+
+    def update(self, columns: Sequence[str], rows: Sequence[Row]) -> Op[None]:
+        values = {column: [getattr(row, column) for row in rows] for column in columns}
+        yield from self.update_jobs([row.id for row in rows], values)
+
+    def delete(self, rows: Sequence[Row]) -> Op[None]:
+        for template, ids in (
+            ("DELETE FROM {jobs} WHERE id IN :ids", [row.id for row in rows]),
+            ("DELETE FROM {history} WHERE job IN :ids", [row.id for row in rows if row.entries]),
+            ("DELETE FROM {edges} WHERE blocker IN :ids", [row.id for row in rows if row.watched]),
+        ):
+            if ids:
+                yield from self.write(template, ids=ids)
+
+    def append(self, entries: Sequence[tuple[int, int, str]]) -> Op[None]:
+        rows = [(job_id, number % HISTORY_LIMIT, number, text) for job_id, number, text in entries]
+        yield from self.insert_rows("history", ("job", "slot", "seq", "entry"), rows, replacing=("job", "slot"))
+
+    def history(self, job_id: int) -> Op[list[str]]:
+        rows = yield from self.query("SELECT entry FROM {history} WHERE job = :job ORDER BY seq", job=job_id)
+        return [row[0] for row in rows]
+
+    def next_due(self) -> Op[NextDue]:
+        rows = yield from self.query(
+            """SELECT :now, (SELECT run_at FROM {timed} ORDER BY run_at LIMIT 1),
+                      (SELECT job FROM {marks} ORDER BY job LIMIT 1)"""
+        )
+        now, due_at, has_blocker_results = rows[0]
+        return NextDue(int(now), due_at, has_blocker_results is not None)
+
+    def promote_due(self, limit: int) -> Op[int]:
+        rows = yield from self.write(
+            "SELECT id FROM {timed} AND run_at <= :now ORDER BY run_at LIMIT :limit {skip}", limit=limit
+        )
+        if rows:
+            yield from self.update_jobs([row[0] for row in rows], {}, "state = 'pending'")
+        return len(rows)
+
+
+def insert_clauses(values: Mapping[str, str]) -> tuple[str, str]:
+    """The column list and the expressions of a job's INSERT, given an expression for each `NewRow` field in use."""
+    due = f":now + {values['delay']}"
+    columns = {name: value for name, value in values.items() if name != "delay"}
+    columns["run_at"] = f"COALESCE({values['run_at']}, {due})" if "run_at" in values else due
+    columns["created_at"] = ":now"
+    return ", ".join(columns), ", ".join(columns.values())
+
+
+def given_fields(row: NewRow) -> dict[str, Any]:
+    """The fields that are not None."""
+    fields: dict[str, Any] = msgspec.to_builtins(row)
+    return fields
+
+
+@lru_cache
+def insert_one(*fields: str) -> str:
+    columns, expressions = insert_clauses({name: f":{name}" for name in fields})
+    conflict = "ON CONFLICT (key_hash) WHERE key_hash IS NOT NULL DO NOTHING" if "key_hash" in fields else ""
+    return f"INSERT INTO {{jobs}} ({columns}) VALUES ({expressions}) {conflict} RETURNING id"
+
+
+def _chunks(rows: Sequence[NewRow]) -> Iterator[Sequence[NewRow]]:
+    start = size = 0
+    for index, row in enumerate(rows):
+        size += len(row.args) + 100 if row.meta is row.fallback else len(f"{row.args}{row.meta}{row.fallback}")
+        if size > _CHARACTERS_PER_INSERT or index - start + 1 == ROWS_PER_INSERT:
+            yield rows[start : index + 1]
+            start, size = index + 1, 0
+    if start < len(rows):
+        yield rows[start:]

@@ -1,0 +1,71 @@
+"""SQLite has one write lock, taken as a transaction begins, so no row needs a lock of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from towline._common.stored import write
+from towline._db.contract import Mode, Op, Statement
+from towline._store.sql.jobs import insert_clauses
+from towline._store.sql.transaction import SqlTransaction
+
+# Well within the 32,766 parameters that a statement may have.
+_ROWS_PER_INSERT = 250
+
+
+class SqliteTransaction(SqlTransaction):
+    opening = "BEGIN IMMEDIATE"
+
+    def open(self) -> Op[None]:
+        if self.mode is Mode.CALLER_TX:
+            # A write, though of nothing: it takes the lock, and makes sqlite3 open its lazy transaction.
+            yield from self.query("UPDATE {records} SET body = body WHERE 0")
+        yield from super().open()
+
+    def locate(self) -> Op[str | None]:
+        return "" if (yield from self.query("SELECT 1 FROM sqlite_master WHERE name = '{records}'")) else None
+
+    def lock_schema(self) -> Op[None]:
+        if self.own:
+            return (yield from self.begin())
+        # There may be no table yet for `open` to write to. A savepoint opens the caller's lazy transaction as well.
+        self.begun = True
+        yield Statement("SAVEPOINT towline")
+        # A write, to take the lock before the version is read. This step is `CREATE TABLE IF NOT EXISTS`.
+        yield Statement(
+            self.store.expand(next(step for step in self.store.migrations[0].steps if "}records (" in step))
+        )
+
+    def insert_jobs(
+        self, count: int, same: dict[str, Any], varying: Mapping[str, Sequence[Any]]
+    ) -> Op[Sequence[int | None]]:
+        if "key_hash" in varying or "key_hash" in same:
+            return (yield from super().insert_jobs(count, same, varying))
+        yield from self.begin()
+        varying = varying or {"args": [same.pop("args")] * count}  # VALUES needs a column
+        columns, expressions = insert_clauses(
+            {name: f":{name}" for name in same} | {name: f"column{n}" for n, name in enumerate(varying, 1)}
+        )
+        head, shared, _ = self.store.statement(f"INSERT INTO {{jobs}} ({columns}) SELECT {expressions}", same)
+        rows, row = list(zip(*varying.values(), strict=True)), f"({', '.join('?' * len(varying))})"
+        for start in range(0, count, _ROWS_PER_INSERT):
+            some = rows[start : start + _ROWS_PER_INSERT]
+            yield Statement(f"{head} FROM (VALUES {', '.join([row] * len(some))})", [*shared, *chain(*some)])
+        last = (yield from self.query("SELECT last_insert_rowid()"))[0][0]
+        return range(last - count + 1, last + 1)
+
+    def update_each(
+        self, ids: Sequence[int], varying: Mapping[str, Sequence[Any]], assignments: list[str], same: dict[str, Any]
+    ) -> Op[None]:
+        """One statement opens the table's indexes once, and so takes half the time of one for each row."""
+        if len(varying) > 1:
+            return (yield from super().update_each(ids, varying, assignments, same))
+        [(column, values)] = varying.items()
+        yield from self.query(
+            f"""UPDATE {{jobs}} AS job SET {", ".join([*assignments, f"{column} = u.value"])}
+                FROM json_each(:each) AS u WHERE job.id = CAST(u.key AS INTEGER)""",
+            each=write(dict(zip(ids, values, strict=True))),
+            **same,
+        )
