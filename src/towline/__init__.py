@@ -10,8 +10,6 @@ from towline._common.errors import (
     ConfigError,
     Fatal,
     InvalidJob,
-    JobFailed,
-    JobFinished,
     JobInUse,
     JobNotFound,
     Reschedule,
@@ -20,15 +18,14 @@ from towline._common.errors import (
     TowlineError,
     TransactionError,
     WaitTimeout,
-    WrongStep,
 )
 from towline._db.executor import AsyncExecutor, Executor
 from towline._jobs.events import Event
-from towline._jobs.job import Job, JobRef, Progress, Report
+from towline._jobs.job import Job, JobFailed, JobFinished, Progress, Report, WrongStep
 from towline._jobs.job_error import JobError
 from towline._jobs.states import State
 from towline._jobs.stats import Counts, Stats, WorkerInfo
-from towline._tasks.call import Call, call
+from towline._tasks.call import Call, JobRef, call
 from towline._tasks.flow import Limit, Rate
 from towline._tasks.middleware import Middleware
 from towline._tasks.registry import Registry, Resource

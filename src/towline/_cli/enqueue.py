@@ -10,13 +10,13 @@ from typing import Any, Final
 import click
 
 from towline._cli import documents, files, options, output, values
-from towline._client.arguments import sized
 from towline._client.client import Client
-from towline._common.errors import InvalidJob, JobFailed, TowlineError, WaitTimeout
+from towline._common.errors import InvalidJob, TowlineError, WaitTimeout
 from towline._common.text import brief, check_name, plural, suggest
 from towline._jobs import wire
-from towline._jobs.job import JobRef
-from towline._tasks.call import Call, CallOptions, call
+from towline._jobs.job import JobFailed
+from towline._tasks import graph
+from towline._tasks.call import Call, CallOptions, JobRef, call
 
 _FIELDS: Final = ("task", "args", *sorted(CallOptions.__optional_keys__))
 _TIMED_OUT: Final = 3
@@ -100,7 +100,7 @@ def _read(path: str, task: str | None, shared: Mapping[str, Any], max_payload: i
             try:
                 fields = _object(record, "each record")
                 calls.append(_described(fields, shared) if task is None else call(task, fields, **shared))
-                sized(calls[-1]._step, max_payload)
+                graph.check([calls[-1]._step], max_payload)
             except (TowlineError, ValueError) as error:
                 raise InvalidJob(f"{where}: {error}") from None
     except TowlineError as error:

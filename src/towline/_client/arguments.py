@@ -11,7 +11,7 @@ from towline._common.errors import InvalidJob, JobNotFound
 from towline._common.text import brief, check_name, check_text
 from towline._jobs.states import State
 from towline._store.contract import Filter
-from towline._tasks import codec
+from towline._tasks import codec, graph
 from towline._tasks.call import KEY_CHARACTERS, BadArguments, Call, HasId, job_id
 from towline._tasks.step import Step
 from towline._tasks.task import Task
@@ -20,9 +20,6 @@ JobLike: TypeAlias = int | HasId
 Jobs: TypeAlias = JobLike | Iterable[JobLike]
 TaskLike: TypeAlias = str | Task[..., Any]
 States: TypeAlias = str | Iterable[str]
-
-#: Blockers that are calls may have blockers of their own, down to this depth.
-_DEPTH = 50
 
 
 def job_ids(jobs: Jobs) -> list[int]:
@@ -74,21 +71,6 @@ def count(value: object, name: str, least: int) -> int:
     return value
 
 
-def sized(step: Step, max_payload: int, depth: int = 0) -> Step:
-    """Check the arguments of a step and of every call that comes with it, each by itself."""
-    if depth > _DEPTH:
-        raise InvalidJob(
-            f"calls are nested more than {_DEPTH} deep; enqueue the inner ones first and wait on their jobs"
-        )
-    if len(step.args) * 4 > max_payload:
-        codec.check_size(step.args, max_payload, f"the arguments of {step.task}")
-    if step.blockers or step.fallback:
-        for inner in (*step.blockers, step.fallback):
-            if isinstance(inner, Step):
-                sized(inner, max_payload, depth + 1)
-    return step
-
-
 def result(value: object, max_payload: int, what: str) -> str | Step:
     """What a step ends with, as it is stored: an output, or the next step."""
     if value is None:
@@ -99,4 +81,5 @@ def result(value: object, max_payload: int, what: str) -> str | Step:
         return output
     if value._step.key is not None:
         raise InvalidJob(f"the continuation {value.task} cannot have a key; a job keeps the one it was enqueued with")
-    return sized(value._step, max_payload)
+    graph.check([value._step], max_payload)
+    return value._step

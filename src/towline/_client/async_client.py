@@ -12,11 +12,11 @@ from towline._common.clock import Duration
 from towline._db.contract import Op
 from towline._db.runner import adrive
 from towline._jobs.events import Event, Listener
-from towline._jobs.job import Job, JobRef, Report
+from towline._jobs.job import Job, Report
 from towline._jobs.stats import Stats, WorkerInfo
 from towline._ops import fleet, views
 from towline._store.contract import StoreTransaction
-from towline._tasks.call import Call, CallOptions, job_id
+from towline._tasks.call import Call, CallOptions, JobRef, job_id
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -23,7 +23,6 @@ from towline._common.errors import (
     ConfigError,
     Contended,
     InvalidJob,
-    JobFailed,
     SchemaError,
     StoreError,
     TransactionError,
@@ -33,7 +32,7 @@ from towline._common.errors import (
 from towline._common.text import check_queue
 from towline._db.contract import Op, Work
 from towline._jobs.events import Event, Listener, check_listeners, deliver
-from towline._jobs.job import Job, JobRef
+from towline._jobs.job import Job, JobFailed
 from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, PENDING, RUNNING
 from towline._notify.contract import Wake
@@ -42,10 +41,9 @@ from towline._ops.control import Selection
 from towline._ops.enqueue import Ref, enqueue
 from towline._ops.transactions import LockedJobs, change_jobs, transact
 from towline._store.contract import Filter, StoreTransaction
-from towline._tasks import codec
-from towline._tasks.call import BadArguments, Call, check_call, check_meta, job_id
+from towline._tasks import codec, graph
+from towline._tasks.call import BadArguments, BoundTask, Call, JobRef, check_call, check_meta, job_id
 from towline._tasks.step import Step
-from towline._tasks.task import Task
 
 if TYPE_CHECKING:
     from towline._client.backend import Backend
@@ -246,8 +244,8 @@ class Core:
         return [JobRef(ref[0], ref[1], call._task) for ref, call in zip(refs, calls, strict=True)]
 
     def _add(self, steps: list[Step], tx: object) -> Op[list[Ref]]:
-        for step in steps:
-            arguments.sized(step, self.max_payload)
+        if to_check := [s for s in steps if s.blockers or s.fallback or len(s.args) * 4 > self.max_payload]:
+            graph.check(to_check, self.max_payload)
         meta = self.meta and self.meta()
         inline_notify = self.backend.notifier.inline_notify() if tx is None and len(steps) == 1 else None
         return self.write(tx, enqueue, steps, check_meta(meta) if meta else None, inline_notify)
@@ -389,7 +387,7 @@ class Core:
         deliver(self.listeners, event)
 
 
-def output_of(row: Row, task: Task[..., Any] | None) -> Any:
+def output_of(row: Row, task: BoundTask | None) -> Any:
     """A completed job's output, decoded by the task that it was enqueued as, if that is known."""
     output = row.output or "null"
     if task:

@@ -1,14 +1,10 @@
-"""Every exception that Towline raises, and the three that handlers raise to steer their job."""
+"""Towline's exceptions and warnings. The three that carry a `Job` are beside it, in `_jobs/job.py`."""
 
 from __future__ import annotations
 
 import sys
 import warnings
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from towline._jobs.job import Job
 
 
 class TowlineError(Exception):
@@ -56,28 +52,6 @@ class JobNotFound(TowlineError, LookupError):
 
 class JobInUse(TowlineError):
     """A job cannot be deleted, because an unfinished job waits on it."""
-
-
-class _AboutJob(TowlineError):
-    def __init__(self, message: str, job: Job) -> None:
-        super().__init__(message, job)
-        self.job = job
-        self.job_id = job.id
-
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-
-class JobFailed(_AboutJob):
-    """The job that was waited for is dead or cancelled. `job` is its snapshot."""
-
-
-class JobFinished(_AboutJob):
-    """The job had already finished. `job` is its snapshot."""
-
-
-class WrongStep(_AboutJob):
-    """The job is not at the expected task. `job` is its snapshot."""
 
 
 class WaitTimeout(TowlineError, TimeoutError):

@@ -1,61 +1,18 @@
-"""A job as users are shown it."""
+"""A job as users are shown it, and the errors that carry one."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import Any
 
 from towline._common import clock
+from towline._common.errors import TowlineError
 from towline._common.stored import read_meta
-from towline._common.text import no_attribute
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.row import Row
 from towline._jobs.states import State
 from towline._tasks import codec
-
-if TYPE_CHECKING:
-    from towline._tasks.task import Task
-
-R_co = TypeVar("R_co", covariant=True)
-
-#: What Celery and Dramatiq have on a result.
-_INSTEAD = {
-    **dict.fromkeys(("get", "get_result", "result", "wait"), "client.wait(job)"),
-    **dict.fromkeys(("state", "status", "ready"), "client.get(job).state"),
-    "revoke": "client.cancel(job)",
-}
-
-
-class JobRef(Generic[R_co]):
-    """A stored job, as `enqueue` returns it: its `id`, typed by its output so that `wait` can decode that.
-
-    `created` is False when its key matched a job that was already there. Two with one id are equal.
-    """
-
-    __slots__ = ("_task", "created", "id")
-
-    def __init__(self, id: int, created: bool = True, _task: Task[..., Any] | None = None) -> None:
-        self.id = id
-        self.created = created
-        self._task = _task
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, JobRef) and other.id == self.id
-
-    def __hash__(self) -> int:
-        return hash(self.id)
-
-    def __repr__(self) -> str:
-        return f"JobRef(id={self.id}, created={self.created})"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return JobRef, (self.id, self.created)
-
-    if not TYPE_CHECKING:  # or a type checker would accept any name
-
-        def __getattr__(self, name: str) -> NoReturn:
-            raise no_attribute(self, name, _INSTEAD)
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,3 +99,25 @@ class Report:
     waiting: float
     running: float
     error: JobError | None
+
+
+class _AboutJob(TowlineError):
+    def __init__(self, message: str, job: Job) -> None:
+        super().__init__(message, job)
+        self.job = job
+        self.job_id = job.id
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class JobFailed(_AboutJob):
+    """The job that was waited for is dead or cancelled. `job` is its snapshot."""
+
+
+class JobFinished(_AboutJob):
+    """The job had already finished. `job` is its snapshot."""
+
+
+class WrongStep(_AboutJob):
+    """The job is not at the expected task. `job` is its snapshot."""

@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from towline._jobs.events import Event
-from towline._jobs.job import Job, JobRef, Report
+from towline._jobs.job import Job, Report
 from towline._jobs.job_error import JobError
 from towline._jobs.stats import Counts, Stats, WorkerInfo
+from towline._tasks.call import JobRef
 
 Json: TypeAlias = dict[str, Any]
 

@@ -1,7 +1,7 @@
-"""Passing news from blockers to the jobs that wait on them.
+"""Unblocking the jobs that wait on others, and keeping them from waiting in a cycle.
 
-A blocker that finishes only leaves a mark. Folding marks into dependants is a separate batch, so that thousands of
-children never queue on their parent's row.
+A blocker that finishes does not touch its dependants' rows: it stores a blocker result for each. `apply_results` counts
+those later, in batches, so that thousands of children never queue for the lock on their parent's row.
 """
 
 from __future__ import annotations
@@ -20,22 +20,23 @@ _BATCH: Final = 500
 
 
 def apply_results(jobs: LockedJobs) -> Op[bool]:
-    """Fold one batch of marks. False if there were none, or only those of jobs that others have locked."""
+    """Apply one batch of blocker results. False if there were none, or only those of jobs that others have locked."""
     db, after = jobs.db, 0
     while ids := (yield from db.with_blocker_results(after, _BATCH)):
         rows = {row.id: row for row in (yield from jobs.lock(ids, skip=True))}
         locked = {row.id for row in (yield from db.read([job_id for job_id in ids if job_id not in rows]))}
         if len(locked) < len(ids):
-            for mark in (yield from db.take_blocker_results([job_id for job_id in ids if job_id not in locked])):
-                if (row := rows.get(mark.job)) and row.step == mark.step:
-                    row.waiting -= mark.met
-                    reconsider(jobs, row, mark.failed)
+            for result in (yield from db.take_blocker_results([job_id for job_id in ids if job_id not in locked])):
+                if (row := rows.get(result.job)) and row.step == result.step:
+                    row.waiting -= result.met
+                    reconsider(jobs, row, result.failed)
             return True
         after = ids[-1]
     return False
 
 
 def reconsider(jobs: LockedJobs, row: Row, failed: int | None) -> None:
+    """Unblock a job that waits for nothing more, or cancel it because its blocker `failed`."""
     if row.state != BLOCKED:
         return
     if failed is not None:
@@ -44,21 +45,38 @@ def reconsider(jobs: LockedJobs, row: Row, failed: int | None) -> None:
         jobs.unblock(row)
 
 
-def reaches(jobs: LockedJobs, ids: Iterable[int], target: int) -> Op[bool]:
-    """Whether any of these jobs is `target`, or waits on it however indirectly."""
-    # Two edges that close a cycle need have no row in common, so those who might add one take turns.
+def reaches(jobs: LockedJobs, ids: Iterable[int], target: Row) -> Op[bool]:
+    """Whether any of these jobs is `target`, which is locked, or waits on it however indirectly.
+
+    It searches down from them and up from `target` by turns, and stops when either side runs out. So a huge graph on
+    one side costs no more round trips than the other side does.
+    """
+    below, above = set(ids), {target.id}
+    if not target.watched:  # nothing waits on it, and nothing can start to while it is locked
+        return target.id in below
+    # Two transactions can close a cycle between them without locking any row in common, so they take turns.
     yield from jobs.db.lock_record("lock", "cycles")
-    seen, frontier = set(ids), set(ids)
-    while frontier and target not in seen:
-        found = set()
-        for stored in (yield from jobs.db.read(frontier)):
-            row = jobs.rows.get(stored.id, stored)
-            if row.waiting and row.state != COMPLETED:  # one completed from outside has stopped waiting
-                edges = yield from jobs.db.edges(row.id, row.step, -1, row.blockers)
-                found |= {edge.blocker for edge in edges if not edge.closed}
-        frontier = found - seen
-        seen |= found
-    return target in seen
+    down, up, met = (yield from _waiting(jobs, below)), [target], target.id in below
+    while down and up and not met:
+        edges = [edge for edge in (yield from jobs.db.dependants([row.id for row in up])) if not edge.closed]
+        steps = {(edge.job, edge.step) for edge in edges}
+        up = yield from _waiting(jobs, {edge.job for edge in edges} - above)
+        up = [row for row in up if (row.id, row.step) in steps]
+        above.update(row.id for row in up)
+
+        row = down.pop()
+        edges = yield from jobs.db.edges(row.id, row.step, -1, row.blockers)
+        found = {edge.blocker for edge in edges if not edge.closed} - below
+        below |= found
+        down += yield from _waiting(jobs, found)
+        met = not found.isdisjoint(above) or any(row.id in below for row in up)
+    return met
+
+
+def _waiting(jobs: LockedJobs, ids: Collection[int]) -> Op[list[Row]]:
+    """Those of these jobs that still wait on blockers. One that was completed from outside has stopped."""
+    rows = [jobs.rows.get(row.id, row) for row in (yield from jobs.db.read(ids))]
+    return [row for row in rows if row.waiting and row.state != COMPLETED]
 
 
 def awaited(db: StoreTransaction, rows: Sequence[Row], by_states: Collection[str]) -> Op[list[Edge]]:

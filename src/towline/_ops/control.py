@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Final, NamedTuple
 
-from towline._common.errors import JobFinished, JobInUse, JobNotFound, WrongStep
+from towline._common.errors import JobInUse, JobNotFound
 from towline._db.contract import Op
 from towline._jobs.events import Entry
-from towline._jobs.job import snapshot
+from towline._jobs.job import JobFinished, WrongStep, snapshot
 from towline._jobs.row import Row
 from towline._jobs.states import FINISHED, RUNNING, TRANSITIONS, UNFINISHED
 from towline._notify.contract import Wake

@@ -5,7 +5,7 @@ Whatever can refuse a step is checked before the first write, so a refusal leave
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import cast
 
@@ -19,6 +19,7 @@ from towline._jobs.states import COMPLETED, FINISHED
 from towline._ops import blockers
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import Carrier, Edge
+from towline._tasks import graph
 from towline._tasks.step import Step
 
 Meta = dict[str, str] | None
@@ -27,7 +28,7 @@ Ref = tuple[int, bool]
 
 
 def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: str | None = None) -> Op[list[Ref]]:
-    """`rider` is a wake-up that a lone, plain job may take along."""
+    """`inline_notify` is a NOTIFY payload to send in the INSERT itself. Only for one job with no key or blockers."""
     if any(step.blockers or step.key is not None for step in steps):
         yield from jobs.db.begin()
         yield from _lock_blockers(jobs, steps)
@@ -45,9 +46,10 @@ def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: 
 def check_continuation(jobs: LockedJobs, row: Row, step: Step) -> Op[None]:
     """Raises `JobNotFound` or `InvalidJob` if the step's blockers make it impossible."""
     existing = yield from _lock_blockers(jobs, [step])
-    if keyed := _keys(_tree([step])):
+    inside = graph.walk(graph.inner(step))
+    if keyed := {transitions.key_hash(each.task, each.key) for each in inside if each.key is not None}:
         existing += [held.id for held in (yield from jobs.db.by_key(keyed)) if transitions.holds_key(held, jobs.now)]
-    if existing and (yield from blockers.reaches(jobs, existing, row.id)):
+    if existing and (yield from blockers.reaches(jobs, existing, row)):
         raise InvalidJob(f"job {row.id} would wait on itself through the blockers of {step.task}; remove that blocker")
 
 
@@ -58,39 +60,26 @@ def advance(jobs: LockedJobs, row: Row, step: Step, error: JobError | None = Non
         yield from _block(jobs, [(row, step)], read_meta(row.meta))
 
 
-def _tree(steps: Iterable[Step]) -> Iterator[int | Step]:
-    """Every blocker of these steps, and theirs in turn."""
-    stack = list(steps)
-    while stack:
-        for blocker in stack.pop().blockers:
-            yield blocker
-            if isinstance(blocker, Step):
-                stack.append(blocker)
-
-
-def _keys(blockers: Iterable[int | Step]) -> set[str]:
-    return {
-        transitions.key_hash(each.task, each.key)
-        for each in blockers
-        if isinstance(each, Step) and each.key is not None
-    }
-
-
 def _refuse_keyed_cycles(steps: Sequence[Step]) -> None:
-    """Calls nest like a tree, but those that share a key become one job, which can close a loop."""
-    graph: TopologicalSorter[str] = TopologicalSorter()
-    for step in (*steps, *_tree(steps)):
-        if isinstance(step, Step) and step.blockers and step.key is not None:
-            graph.add(transitions.key_hash(step.task, step.key), *_keys(_tree([step])))
+    """Calls alone cannot form a cycle, but those that share a key become one job, which can close one."""
+
+    def job(step: Step) -> object:
+        return id(step) if step.key is None else (step.task, step.key)
+
+    order: TopologicalSorter[object] = TopologicalSorter()
+    for step in graph.walk(steps):
+        order.add(job(step), *(job(each) for each in graph.inner(step) if each.blockers or each.key is not None))
     try:
-        graph.prepare()
+        order.prepare()
     except CycleError:
         raise InvalidJob("a job would wait on itself, through a blocker with its own task and key; remove it") from None
 
 
 def _lock_blockers(jobs: LockedJobs, steps: Sequence[Step]) -> Op[list[int]]:
+    """Lock the stored jobs that these steps wait on, and return their ids. Raises if the steps cannot be stored."""
+    steps = [step for step in steps if step.blockers]
     _refuse_keyed_cycles(steps)
-    ids = [blocker for blocker in _tree(steps) if isinstance(blocker, int)]
+    ids = [blocker for step in graph.walk(steps) for blocker in step.blockers if isinstance(blocker, int)]
     yield from jobs.lock(ids)
     for job_id in ids:
         if job_id not in jobs.rows:

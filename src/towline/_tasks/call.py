@@ -1,28 +1,41 @@
-"""A task with its arguments and options, checked and ready to be stored."""
+"""What `enqueue` takes and returns: a `Call`, checked and ready to be stored, and a `JobRef` to the job it became."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, get_args
+from itertools import chain
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NoReturn,
+    Protocol,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+)
 
 import msgspec
 from msgspec.structs import replace
 
 from towline._common import clock
 from towline._common.errors import InvalidJob, JobNotFound
-from towline._common.text import brief, check_name, check_text, printable, scrub, suggest
-from towline._tasks import codec
+from towline._common.text import brief, check_name, check_queue, check_text, no_attribute, printable, scrub, suggest
+from towline._tasks import codec, graph
 from towline._tasks.settings import check_priority
 from towline._tasks.step import OnFailure, Step
-
-if TYPE_CHECKING:
-    from towline._tasks.task import Task
 
 R_co = TypeVar("R_co", covariant=True)
 
 KEY_CHARACTERS = 1000
 META_BYTES = 8192
+
+#: The blockers of each `after`, as a linked list: the earlier ones, and the latest.
+_Added: TypeAlias = "tuple[_Added | None, list[int | Step]]"
 
 
 class BadArguments(InvalidJob, TypeError):
@@ -32,6 +45,14 @@ class BadArguments(InvalidJob, TypeError):
 class HasId(Protocol):
     @property
     def id(self) -> int: ...
+
+
+class BoundTask(Protocol):
+    """What a call and its job need of the `Task` that made them."""
+
+    _aliases: tuple[str, ...]
+
+    def _decode_output(self, text: str) -> Any: ...
 
 
 class CallOptions(TypedDict, total=False):
@@ -50,25 +71,39 @@ class CallOptions(TypedDict, total=False):
 class Call(Generic[R_co]):
     """A task with arguments and options, not stored yet. Make one with `task.bind(...)` or `towline.call(...)`."""
 
-    __slots__ = ("_step", "_task")
+    __slots__ = ("_added", "_base", "_built", "_task")
 
     if TYPE_CHECKING:
         # This lets the task decorator's overloads tell a function that may return a call from one that cannot.
         __sizeof__: None  # type: ignore[assignment]
 
-    def __init__(self, step: Step, task: Task[..., Any] | None = None) -> None:
-        self._step = step
-        self._task = task
+    def __init__(self, step: Step, task: BoundTask | None = None, _added: _Added | None = None) -> None:
+        self._base, self._task, self._added = step, task, _added
+        self._built = None if _added else step
+
+    @property
+    def _step(self) -> Step:
+        """The whole call. Its blockers are gathered only now, so that each `after` need not copy them."""
+        if self._built is None:
+            groups, link = [], self._added
+            while link:
+                link, blockers = link
+                groups.append(blockers)
+            every = enumerate(chain(self._base.blockers, *reversed(groups)))
+            # A stored job counts once, but a call that is listed twice makes two jobs.
+            distinct = {each if isinstance(each, int) else -index: each for index, each in every}
+            self._built = replace(self._base, blockers=tuple(distinct.values()))
+        return self._built
 
     @property
     def task(self) -> str:
         """The task's name."""
-        return self._step.task
+        return self._base.task
 
     @property
     def args(self) -> dict[str, Any]:
         """The arguments by name, as plain JSON."""
-        args: dict[str, Any] = codec.plain(self._step.args)
+        args: dict[str, Any] = codec.plain(self._base.args)
         return args
 
     def using(self, **options: Unpack[CallOptions]) -> Call[R_co]:
@@ -79,7 +114,9 @@ class Call(Generic[R_co]):
         or for a duration, as `key_until` says. With `replace`, that job takes the new arguments and time if it has not
         started. `meta` is a few strings that travel with the job.
         """
-        return Call(_with_options(self._step, options), self._task) if options else self
+        if not options:
+            return self
+        return Call(_with_options(self._base, options), self._task, self._added)
 
     def after(self, *blockers: int | HasId | Call[Any], on_failure: OnFailure | None = None) -> Call[R_co]:
         """A copy that is blocked until these jobs complete too. A call among them is enqueued with this one.
@@ -87,42 +124,81 @@ class Call(Generic[R_co]):
         When a blocker is dead or cancelled, "wait" (the default) stays blocked, "cancel" cancels this job, and
         "run" counts the blocker as done.
         """
-        step = self._step
         if on_failure is not None and on_failure not in get_args(OnFailure):
             raise InvalidJob(f'on_failure must be "wait", "cancel" or "run", not {brief(on_failure)}')
-        merged = list(step.blockers)
-        ids = {each for each in merged if isinstance(each, int)}
+        added: list[int | Step] = []
         for blocker in blockers:
             if isinstance(blocker, Call):
-                merged.append(blocker._step)
+                added.append(blocker._step)
             elif not isinstance(getattr(blocker, "id", blocker), int):
                 raise BadArguments(
                     f"a blocker is a job, its id or a call, not {brief(blocker)}; "
                     "write after(task.bind(...)) for a task, and after(*jobs) for several"
                 )
-            elif (number := job_id(blocker)) not in ids:
-                ids.add(number)
-                merged.append(number)
-        return Call(replace(step, blockers=tuple(merged), on_failure=on_failure or step.on_failure), self._task)
+            else:
+                added.append(job_id(blocker))
+        step = replace(self._base, on_failure=on_failure) if on_failure else self._base
+        return Call(step, self._task, (self._added, added))
 
     def otherwise(self, fallback: Call[Any]) -> Call[R_co]:
         """A copy whose job continues with `fallback` when this step, and any earlier fallback, would die."""
         last = check_call(fallback, "a fallback")._step
         if last.key is not None:
             raise InvalidJob("a fallback continues its job, so it cannot have a key; put the key on the first call")
-        return Call(_with_fallback(self._step, last), self._task)
+        return Call(graph.with_fallback(self._base, last), self._task, self._added)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Call):
             return NotImplemented
-        # The order in which keywords were given does not count.
-        return replace(self._step, args="") == replace(other._step, args="") and self.args == other.args
+        return graph.equal(self._step, other._step)
 
     def __hash__(self) -> int:
         return hash((self.task, frozenset(self.args)))
 
     def __repr__(self) -> str:
-        return f"<Call {_describe(self._step)}>"
+        return f"<Call {' otherwise '.join(map(_describe, graph.with_fallbacks(self._step)))}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Call, (self._step, self._task)
+
+
+#: What Celery and Dramatiq have on a result.
+_INSTEAD = {
+    **dict.fromkeys(("get", "get_result", "result", "wait"), "client.wait(job)"),
+    **dict.fromkeys(("state", "status", "ready"), "client.get(job).state"),
+    "revoke": "client.cancel(job)",
+}
+
+
+class JobRef(Generic[R_co]):
+    """A stored job, as `enqueue` returns it: its `id`, typed by its output so that `wait` can decode that.
+
+    `created` is False when its key matched a job that was already there. Two with one id are equal.
+    """
+
+    __slots__ = ("_task", "created", "id")
+
+    def __init__(self, id: int, created: bool = True, _task: BoundTask | None = None) -> None:
+        self.id = id
+        self.created = created
+        self._task = _task
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JobRef) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"JobRef(id={self.id}, created={self.created})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JobRef, (self.id, self.created)
+
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise no_attribute(self, name, _INSTEAD)
 
 
 def call(name: str, args: Mapping[str, object] | None = None, **options: Unpack[CallOptions]) -> Call[Any]:
@@ -179,7 +255,7 @@ def _with_options(step: Step, options: Mapping[str, Any]) -> Step:
             case "delay" | "run_at":
                 changes["delay"], changes["run_at"] = clock.due(options.get("delay"), options.get("run_at"))
             case "queue":
-                changes[name] = check_name(value, "queue")
+                changes[name] = check_queue(value, "queue")
             case "priority":
                 changes[name] = check_priority(value, "priority", InvalidJob)
             case "key":
@@ -211,10 +287,6 @@ def _key_until(value: object) -> str | int:
     return str.__str__(value)
 
 
-def _with_fallback(step: Step, last: Step) -> Step:
-    return replace(step, fallback=last if step.fallback is None else _with_fallback(step.fallback, last))
-
-
 def _describe(step: Step) -> str:
     args = ", ".join(f"{name}={brief(value)}" for name, value in codec.plain(step.args).items())
     words = [f"{step.task}({scrub(printable(args), 200)})"]
@@ -229,6 +301,4 @@ def _describe(step: Step) -> str:
             words.append(f"{name}={brief(value / clock.SECOND if in_micros else value)}")
     if step.blockers:
         words.append(f"blockers={len(step.blockers)}")
-    if step.fallback:
-        words.append(f"otherwise {_describe(step.fallback)}")
     return " ".join(words)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import random
 from dataclasses import dataclass
+from typing import cast
 
 from towline._common import clock
-from towline._common.errors import ConfigError
+from towline._common.errors import ConfigError, warn
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Retry:
         _check_count("max_crashes", self.max_crashes)
         for name in ("delay", "max_delay"):
             object.__setattr__(self, name, clock.seconds(getattr(self, name), f"Retry's {name}"))
+        delay, longest = cast(tuple[float, float], (self.delay, self.max_delay))
+        if delay > longest and delay != Retry.delay:  # a low max_delay alone means what it says
+            warn(f"Retry's delay of {delay:g} s is cut to its max_delay of {longest:g} s; raise max_delay too")
         if not (isinstance(self.multiplier, int | float) and 1 <= self.multiplier < math.inf):
             raise ConfigError(f"Retry's multiplier must be 1 or more, not {self.multiplier!r}")
         if not (isinstance(self.jitter, int | float) and 0 <= self.jitter <= 1):

@@ -7,6 +7,7 @@ they repeat it. A job with `*` for its hour or minute runs whenever the clocks r
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,10 +17,10 @@ from typing import Literal, TypeAlias, get_args
 import msgspec
 
 from towline._common import clock
-from towline._common.errors import ConfigError
+from towline._common.errors import ConfigError, warn
 from towline._common.stored import digest
 from towline._common.text import brief, check_name, suggest
-from towline._tasks import codec
+from towline._tasks import codec, graph
 from towline._tasks.call import Call
 from towline._tasks.step import Step
 
@@ -27,6 +28,8 @@ Missed: TypeAlias = Literal["skip", "latest", "all"]
 
 _EPOCH = datetime(1970, 1, 1)
 _SECOND = timedelta(seconds=1)
+#: The fields of an expression, from last to first, and how many values each has.
+_FIELDS = {"weekday": 7, "month": 12, "day": 31, "hour": 24, "minute": 60, "second": 60}
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -143,6 +146,7 @@ def cron(expression: str, call: Call[object], tz: object, name: str | None, miss
         raise ConfigError(f"{problem}: {str(error).lower()}") from None
     if first is None:
         raise ConfigError(f"the cron expression {spec!r} matches no date")
+    _warn_of_long_steps(spec, fields.split())
     return _schedule(call, name, missed, overlap, zone_name, spec, ticks)
 
 
@@ -161,7 +165,8 @@ def _schedule(
     step = call._step
     if step.delay or step.run_at is not None:
         raise ConfigError(f"the schedule decides when {step.task} runs; take delay and run_at off its call")
-    if _names_a_job(step):
+    graph.check([step])
+    if any(isinstance(blocker, int) for each in graph.walk([step]) for blocker in each.blockers):
         raise ConfigError(f"the schedule of {step.task} waits on a stored job, which will not be there for every tick")
     if missed not in get_args(Missed):
         raise ConfigError(f'missed must be "skip", "latest" or "all", not {brief(missed)}')
@@ -171,8 +176,13 @@ def _schedule(
     return Schedule(name, step, missed, overlap, zone, spec, ticks)
 
 
-def _names_a_job(step: Step) -> bool:
-    return any(isinstance(blocker, int) or _names_a_job(blocker) for blocker in step.blockers)
+def _warn_of_long_steps(spec: str, fields: list[str]) -> None:
+    for field, (name, size) in zip(reversed(fields), _FIELDS.items(), strict=False):
+        if (step := max(map(int, re.findall(r"/(\d+)", field)), default=0)) > size:
+            warn(
+                f"the cron expression {spec!r} does not tick every {step} {name}s: a step starts again after the "
+                f"field's {size} values, so this one matches only the first. For a fixed interval, use every(...)"
+            )
 
 
 def _default_name(step: Step) -> str:

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 
 from towline._common import clock
 from towline._common.errors import ConfigError, TowlineError
-from towline._common.text import brief, check_name, suggest
+from towline._common.text import brief, check_name, check_queue, suggest
 from towline._tasks.flow import Limit, Rate
 from towline._tasks.retry import Retry
 
@@ -100,6 +100,6 @@ _CHECKS: dict[str, Callable[[object, str], object]] = {
     "limit": _instance(Limit, "a Limit, such as Limit(5)", optional=True),
     "rate": _instance(Rate, "a Rate, such as Rate(5, seconds=1)", optional=True),
     "fair_by": lambda value, what: None if value is None else check_name(value, what, ConfigError),
-    "queue": lambda value, what: check_name(value, what, ConfigError),
+    "queue": lambda value, what: check_queue(value, what, ConfigError),
     "priority": check_priority,
 }

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from towline._client.async_client import AsyncClient
 from towline._client.client import Client
 from towline._common import errors
+from towline._jobs.job import JobFinished, WrongStep
 from towline.web import _actions, _api, _openapi, _pages
 from towline.web._access import Guard, Rules
 from towline.web._render import compile_templates, refusal
@@ -21,8 +22,8 @@ _ENVELOPE: Final = 16 * 1024
 
 _STATUSES: Final = {
     errors.JobNotFound: 404,
-    errors.JobFinished: 409,
-    errors.WrongStep: 409,
+    JobFinished: 409,
+    WrongStep: 409,
     errors.JobInUse: 409,
     errors.InvalidJob: 422,
     errors.StoreError: 503,
