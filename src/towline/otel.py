@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final
 
 from towline._common.stored import read_meta
 from towline._db.extras import require
@@ -27,13 +27,8 @@ _SECONDS: Final = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 
 #: A request's baggage is the caller's to choose, and must not make a job's `meta` too large to store.
 _LONGEST_HEADER: Final = 2048
 
-
-class _Sending(NamedTuple):
-    owner: Telemetry
-    span: trace.Span
-
-
-_sending: ContextVar[_Sending | None] = ContextVar("towline_sending", default=None)
+#: The span of the enqueue in progress, with the `Telemetry` that started it.
+_sending: ContextVar[tuple[Telemetry, trace.Span] | None] = ContextVar("towline_sending", default=None)
 #: Whether this process has the span of the current attempt.
 _tracing: ContextVar[bool] = ContextVar("towline_tracing", default=False)
 
@@ -65,7 +60,7 @@ class Telemetry:
                 ("towline.wait.duration", "How long jobs were due before they started"),
             )
         )
-        #: By worker, job and step. A worker may start a step again before it has heard how the last attempt ended.
+        #: Open spans by worker, job and step. A retry can start before the last attempt's end is reported.
         self._open: dict[tuple[Any, ...], list[trace.Span]] = {}
         self._lock = threading.Lock()
 
@@ -73,12 +68,12 @@ class Telemetry:
         """Start the span of an enqueue, and return its context. The span ends when the job has been stored."""
         carrier: dict[str, str] = {}
         if (claim := logs.current.get()) and not _tracing.get():
-            # A handler in a child process. Its events go to the worker, so a span begun here would never end.
+            # This is a handler in a child process. The worker gets its events, so a span begun here would never end.
             has_own = trace.get_current_span().get_span_context().is_valid
             propagate.inject(carrier, None if has_own else propagate.extract(read_meta(claim.meta)))
         else:
             span = self._tracer.start_span("send", kind=trace.SpanKind.PRODUCER, attributes=_operation("send"))
-            _sending.set(_Sending(self, span))
+            _sending.set((self, span))
             propagate.inject(carrier, trace.set_span_in_context(span))
         return {name: value for name, value in carrier.items() if len(value) <= _LONGEST_HEADER}
 
@@ -100,11 +95,12 @@ class Telemetry:
     def _stored(self, event: Event) -> None:
         labels = _labels("send", event)
         self._sent.add(1, labels)
-        if (sending := _sending.get()) and sending.owner is self:
+        owner, span = _sending.get() or (None, None)
+        if span and owner is self:
             _sending.set(None)
-            sending.span.update_name(f"send {event.queue}")
-            sending.span.set_attributes({**labels, "messaging.message.id": str(event.job_id)})
-            sending.span.end()
+            span.update_name(f"send {event.queue}")
+            span.set_attributes({**labels, "messaging.message.id": str(event.job_id)})
+            span.end()
 
     def _started(self, event: Event) -> None:
         carried = propagate.extract(event.meta, context.Context())
@@ -125,7 +121,7 @@ class Telemetry:
         )
         with self._lock:
             self._open.setdefault((event.worker, event.job_id, event.step), []).append(span)
-        # Never detached: this event comes in the attempt's own context, which ends with it.
+        # There is no need to detach: each attempt runs in its own copy of the context, and this event is sent in it.
         context.attach(trace.set_span_in_context(span, carried))
         _tracing.set(True)
         self._consumed.add(1, labels)
@@ -147,7 +143,7 @@ class Telemetry:
         if (error := event.error) and event.name != "job.cancelled":
             labels["error.type"] = error.type
             span.set_status(trace.StatusCode.ERROR, str(error))
-            # Not record_exception: an attempt in a child process has only this account of its exception.
+            # record_exception needs the exception object, which a child process does not send back.
             details = {"type": error.type, "message": error.message, "stacktrace": error.traceback or ""}
             span.add_event("exception", {f"exception.{name}": value for name, value in details.items()})
         span.set_attributes(labels)

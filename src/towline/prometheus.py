@@ -42,6 +42,6 @@ class Metrics:
             self._jobs.labels(event.queue, event.task, what).inc()
             if event.waited is not None:
                 self._wait.labels(event.queue, event.task).observe(event.waited)
-            # Whatever took the job from an aborted attempt has an event of its own, with that attempt's duration.
+            # An aborted attempt's duration also comes with the event that caused the abort, so it is counted there.
             if event.duration is not None and what != "aborted":
                 self._duration.labels(event.queue, event.task).observe(event.duration)
