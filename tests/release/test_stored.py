@@ -9,6 +9,8 @@ import pytest
 
 import towline
 from tests.release.stored import app, dumps, story
+from tests.support import released
+from tests.support.processes import Process
 from tests.support.steps import on_sql
 from tests.support.stores import private_namespace
 from tests.support.waiting import until
@@ -79,7 +81,10 @@ def as_much_as(then, now):
 @every_version
 def test_it_is_read_whole(stored, version):
     lines = (dumps.folder(version) / "reading.jsonl").read_text(encoding="utf-8").splitlines()
-    then = [json.loads(line) for line in lines]
+    check_reading(stored, [json.loads(line) for line in lines])
+
+
+def check_reading(stored, then):
     assert {each["job"]["state"] for each in then if "job" in each} == set(towline.State)
     with story.client_at(stored, story.TAKEN) as client:
         for expected, found in zip(then, story.reading(client), strict=True):
@@ -88,6 +93,10 @@ def test_it_is_read_whole(stored, version):
 
 @every_version
 def test_its_jobs_finish(stored):
+    check_finishing(stored)
+
+
+def check_finishing(stored):
     with story.client_at(stored, story.TAKEN) as client:
         ids = story.named(client)
         newest, lost = next(client.jobs()), client.get(ids["running"])
@@ -128,6 +137,29 @@ def test_its_jobs_finish(stored):
         client.complete(ids["approval"], "yes")
         assert outputs(client, RELEASED) == RELEASED
         assert {client.get(job).state for job in ids.values()} == {"completed", "cancelled"}
+
+
+PLAY = """
+import json, pathlib, sys, towline
+from tests.release.stored import story
+
+url, reading = sys.argv[1:]
+print(f"using {towline.__file__}")
+story.play(url)
+story.without_paths = str
+with story.client_at(url, story.TAKEN) as client:
+    pathlib.Path(reading).write_text(json.dumps(story.reading(client)))
+"""
+
+
+def test_what_the_released_code_writes_now_is_read_whole_and_finishes(release, url, tmp_path):
+    reading, variables = tmp_path / "reading.json", released.environment(release, tests=release)
+    with Process("-c", PLAY, url, reading, env=variables, cwd=release) as writer:
+        assert writer.wait(150) == 0 and f"using {release}" in writer.output
+    with story.client_at(url, story.TAKEN) as client:
+        client.migrate()
+    check_reading(url, json.loads(story.without_paths(reading.read_text())))
+    check_finishing(url)
 
 
 def test_todays_version_has_fixtures(url):
