@@ -5,13 +5,11 @@ import pytest
 import towline
 from tests.cli.app import add, echo, fail, kill, tasks
 from tests.cli.conftest import Cli
-from towline._cli import bulk
 from towline.testing import Sandbox
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(bulk, "BATCH", 3)
     monkeypatch.setattr("towline._ops.control.PIECE", 3)
 
 
@@ -60,11 +58,16 @@ def test_filters_delete_only_finished_jobs_unless_told(cli, box):
     assert box.enqueued() == []
 
 
-def test_a_job_that_moves_on_meanwhile_is_left_alone(cli, box, monkeypatch):
-    ids, carry_out = kill(box, 2), bulk._carry_out
-    monkeypatch.setattr(bulk, "_carry_out", lambda *arguments: (box.client.retry(ids[0]), carry_out(*arguments)))
+def test_a_job_that_moves_on_meanwhile_is_left_alone(cli, box):
+    ids, jobs = kill(box, 2), box.client.jobs
+
+    def find_and_then_retry_one(**filters):
+        yield from jobs(**filters)
+        box.client.retry(ids[0])
+
+    box.client.jobs = find_and_then_retry_one
     assert cli("delete", "--state", "dead").stdout == "Deleted 1 job. 1 had moved on meanwhile.\n"
-    assert [job.id for job in box.enqueued()] == ids[:1]
+    assert [job.id for job in jobs()] == ids[:1]
 
 
 @pytest.mark.parametrize("verb", ["cancel", "delete"])

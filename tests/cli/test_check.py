@@ -2,7 +2,6 @@ import math
 
 import towline
 from tests.cli.app import add, tasks
-from towline._cli import check
 
 APP = "tests.cli.app"
 
@@ -14,16 +13,15 @@ def test_jobs_that_can_run(cli, box):
     assert cli.json("check", APP) == {"ok": True, "checked": 2, "problems": []}
 
 
-def test_each_kind_of_problem_across_pages(cli, box, monkeypatch):
-    monkeypatch.setattr(check, "PAGE", 3)
-    box.client.enqueue_many([towline.call("ad")] * 7)
+def test_each_kind_of_problem_across_pages(cli, box):
+    box.client.enqueue_many([towline.call("ad")] * 207)
     box.client.enqueue(towline.call("add", {"a": "one"}), delay=60)
     box.client.enqueue(add.bind(1).otherwise(add.bind(2)).otherwise(towline.call("refund")))
     box.client.enqueue(add.bind(1), queue="lost")
     found = cli.json("check", APP, "--queue", "default", status=1)
-    assert found["checked"] == 10
+    assert found["checked"] == 210
     assert [(each["kind"], each["task"], each["fallback"], each["jobs"]) for each in found["problems"]] == [
-        ("unknown_task", "ad", False, 7),
+        ("unknown_task", "ad", False, 207),
         ("bad_arguments", "add", False, 1),
         ("unserved_queue", "add", False, 1),
         ("unknown_task", "refund", True, 1),

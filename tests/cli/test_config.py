@@ -1,8 +1,8 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-
-from towline._cli import config
 
 
 def test_each_source_outranks_the_next(bare):
@@ -20,16 +20,16 @@ def test_each_source_outranks_the_next(bare):
 def test_a_named_file_takes_the_place_of_the_usual_one(bare):
     Path("towline.toml").write_text("[worker]\nconcurrency = 2\n")
     Path("other.toml").write_text("[manager]\nprocesses = 'auto'\nmax-memory = '1.5 GB'\n")
-    settings = config.load(path="other.toml")
-    assert settings.given("worker") == {}
-    assert settings.given("manager") == {"processes": (2, 8), "max_memory": 3 * 2**29}
+    found = bare.json("config", "--config", "other.toml")
+    given = {key: it["value"] for section in found.values() for key, it in section.items() if it["source"] != "default"}
+    assert given == {"processes": "2..8", "max_memory": 3 * 2**29}
     assert "cannot read nowhere.toml" in bare.error("config", "--config", "nowhere.toml")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows(encoding):
+def test_files_saved_on_windows(bare, encoding):
     Path("towline.toml").write_bytes("[worker]\r\nqueues = ['é']\r\n".encode(encoding))
-    assert config.load()["queues"] == ("é",)
+    assert bare.json("config")["worker"]["queues"]["value"] == ["é"]
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,20 @@ def test_secrets_are_masked(bare, env):
 
 def test_a_malformed_url_is_not_quoted(bare):
     assert "hunter2" not in bare.error("config", "--url", "postgresql://me:hunter2/x@db/shop")
+    assert "hunter2" not in bare.error("config", env={"TOWLINE_NOTIFY": "redis://me:hunter2/x@cache"})
 
 
-def test_every_setting_is_documented():
+def test_every_setting_is_documented(bare):
     page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
-    assert [key for key in config.SETTINGS if f"| `{key}` |" not in page] == []
+    assert [key for section in bare.json("config").values() for key in section if f"| `{key}` |" not in page] == []
+
+
+def test_a_queue_name_that_reads_as_a_pattern_or_a_list_is_warned_about():
+    def warnings(*arguments):
+        command = [sys.executable, "-m", "towline", *arguments, "--url", "sqlite:///jobs.db"]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+        return [line.partition(" is taken as the exact name")[0] for line in lines]
+
+    assert warnings("enqueue", "add", "--queue", "a,b") == ["Warning: 'a,b'"]
+    Path("towline.toml").write_text("[worker]\nqueues = ['*', 'a,b']")
+    assert warnings("config") == ["Warning: '*'", "Warning: 'a,b'"]

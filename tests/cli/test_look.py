@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import towline
 from tests.cli.app import add, echo, fail, kill, tasks
 from tests.cli.conftest import Cli
-from towline._cli import _MODULES, main, overview
+from towline._cli import main
 from towline.testing import Sandbox
 
 
@@ -80,7 +80,7 @@ def test_watching_outlasts_an_outage(cli, box, monkeypatch):
         lambda: (vars(box.client).pop("stats"), box.client.enqueue(add.bind(1))),
         interrupt,
     ]
-    monkeypatch.setattr(overview, "time", type("Time", (), {"sleep": lambda seconds: steps.pop(0)()}))
+    monkeypatch.setattr("towline._cli.overview.time", type("Time", (), {"sleep": lambda seconds: steps.pop(0)()}))
     result = cli("stats", "--watch", "--json")
     assert [json.loads(line)["states"]["pending"] for line in result.stdout.splitlines()] == [0, 1]
     assert "gone" in result.stderr
@@ -139,7 +139,7 @@ def test_commands_that_add_something_create_the_store(bare, command):
 
 
 def test_help_and_mistakes(bare):
-    for name in _MODULES:
+    for name in main.list_commands(None):
         assert "--url" in bare(name, "--help").stdout
     assert "Did you mean 'stats'?" in bare("stat", status=2).stderr
     assert "sqlite:///jobs.db" in bare.error("stats")

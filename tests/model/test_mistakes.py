@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 import towline
-from towline._cli.modules import find
+from towline._manager.modules import find
 from towline.testing import Sandbox
 
 tasks = towline.Registry()

@@ -8,7 +8,7 @@ import towline
 from tests.support.network import Port
 from tests.web import shop
 from towline._ops import views
-from towline.web import _search, create_app
+from towline.web import create_app
 
 
 async def test_a_job_from_enqueue_to_report(http, client):
@@ -59,7 +59,7 @@ async def test_filters_and_paging(http, client):
 
 @pytest.mark.parametrize("search", [{"key": "old"}, {"error_type": "ValueError"}, {"contains": "needle"}])
 async def test_a_filter_with_no_index_looks_at_a_bounded_stretch(local, visit, monkeypatch, search):
-    monkeypatch.setattr(_search, "SCAN_JOBS", 200)
+    monkeypatch.setattr("towline._ops.search.SCAN_JOBS", 200)
     http = visit(create_app(local, unprotected=True))
     old = local.enqueue(shop.fail.bind(), key="old", meta={"note": "needle"})
     await asyncio.to_thread(shop.run, local)

@@ -2,6 +2,7 @@
 
 import asyncio
 import html
+import inspect
 import math
 import re
 from collections import Counter
@@ -14,7 +15,7 @@ from tests.support.waiting import async_until
 from tests.web import shop
 from towline._common import clock
 from towline._ops.activity import Activity
-from towline.web import _charts, _reads, _search, _source, create_app
+from towline.web import _charts, _source, create_app
 
 PAGES = ["/", "/?period=day", "/jobs", "/failures", "/queues", "/workers", "/schedules", "/limits"]
 
@@ -70,14 +71,17 @@ async def test_retry_all_takes_the_group_that_was_shown_and_spreads_it(http, cli
 @pytest.fixture
 def cost(async_client, monkeypatch):
     """Counts the calls that the application makes on the real store, and the rows that they return."""
-    store, cost = async_client._core.backend.store, Counter()
-    db = store.db
+    kind, cost = type(async_client._core.backend.store), Counter()
+    transaction = kind.transaction
 
     class Counting:
-        def __init__(self, mode):
-            self.db = db(mode)
+        def __init__(self, store, mode):
+            self.db = transaction(store, mode)
 
         def __getattr__(self, name):
+            if not inspect.ismethod(getattr(self.db, name)):
+                return getattr(self.db, name)
+
             def counted(*args, **kwargs):
                 result = yield from getattr(self.db, name)(*args, **kwargs)
                 cost.update({name: 1, "calls": 1, "rows": len(result) if isinstance(result, list | dict) else 0})
@@ -85,7 +89,7 @@ def cost(async_client, monkeypatch):
 
             return counted
 
-    monkeypatch.setattr(store, "unit", Counting)
+    monkeypatch.setattr(kind, "transaction", lambda store, mode: Counting(store, mode))
     return cost
 
 
@@ -93,8 +97,8 @@ async def test_pages_cost_no_more_in_a_larger_store(http, client, cost, monkeypa
     monkeypatch.setattr(_source, "SMALL", 100)
     monkeypatch.setattr(_source, "_REST", 600)
     monkeypatch.setattr(_source, "_RECENT", 1200)
-    monkeypatch.setattr(_search, "SCAN_JOBS", 200)
-    monkeypatch.setattr(_reads, "_RELATIVES", 20)
+    monkeypatch.setattr("towline._ops.search.SCAN_JOBS", 200)
+    monkeypatch.setattr("towline._ops.dashboard._RELATIVES", 20)
     gate = client.enqueue(shop.echo.bind("needle"), delay=math.inf, key="old")
     searches = ["contains=needle", "key=old", "error_type=Rare", "since=2999-01-01", "state=blocked", "task=echo"]
     paths = [*PAGES, *(f"/jobs?{query}" for query in searches), f"/jobs/{gate.id}"]
@@ -112,7 +116,7 @@ async def test_pages_cost_no_more_in_a_larger_store(http, client, cost, monkeypa
     await grow_and_look()
     monkeypatch.setattr(_source, "SMALL", 0)
     before, after = await grow_and_look(), await grow_and_look()
-    assert before == after and after["rows"] < 1500 and after["tallies"] == 0
+    assert before == after and after["rows"] < 1500 and after["count_jobs"] == 0
     assert re.search(r"Counted .* ago Blocked 250 ", await read(http, "/"))
 
     # The search says where it stopped, and going on finds the job.

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any, Final
 
@@ -47,6 +50,8 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        ctx.call_on_close(partial(setattr, warnings, "formatwarning", warnings.formatwarning))
+        warnings.formatwarning = partial(_format_warning, warnings.formatwarning)
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()  # here, click ends quietly on a closed pipe; at exit, Python would complain
@@ -56,6 +61,11 @@ class _Commands(click.Group):
         except click.ClickException as error:
             error.message = printable(error.message, lines=True)  # type: ignore[misc,unused-ignore]
             raise
+
+
+def _format_warning(usual: Callable[..., str], message: object, category: object, path: str, *rest: object) -> str:
+    """A warning about a flag or a setting is blamed on a line of click, which would mean nothing to its reader."""
+    return f"Warning: {message}\n" if path == click.core.__file__ else usual(message, category, path, *rest)
 
 
 @click.group("towline", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import click
 
-from towline._cli import documents, filters, options, output, reads
+from towline._cli import documents, filters, options, output
 from towline._cli.enqueue import arguments
 from towline._client.client import Client
 from towline._common.text import suggest
-from towline._jobs import wire
-from towline._store.contract import PAUSED
+from towline._ops import views
 from towline._tasks.call import call
 
 
@@ -43,7 +42,7 @@ def complete(
     else:
         client.complete(job_id, None if value is None else documents.value(value, """'"yes"'"""), expect=expect)
     if as_json:
-        output.print_json(wire.job(client.get(job_id)))
+        output.print_json(client.get(job_id))
     else:
         output.say(f"Job {job_id} continues with {then}." if then else f"Completed job {job_id}.")
 
@@ -65,6 +64,6 @@ def pause(client: Client, queue: str) -> None:
 @options.connected
 def resume(client: Client, queue: str) -> None:
     """Let a paused queue run again."""
-    paused = reads.read(client, lambda db: db.records(PAUSED))
+    paused = client._read(views.paused)
     client.resume(queue)
     output.say(f"Resumed {queue}." if queue in paused else f"{queue} was not paused.{suggest(queue, paused)}")

@@ -1,49 +1,33 @@
-"""`towline retry`, `towline cancel` and `towline delete`: choose the jobs first, then change them in batches."""
+"""`towline retry`, `towline cancel` and `towline delete`: choose the jobs, then have the client change them."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
 import click
 
-from towline._cli import filters, options, output, reads
+from towline._cli import filters, options, output
 from towline._client.client import Client
 from towline._common.errors import JobNotFound, TowlineError
 from towline._common.text import lasting, plural
-from towline._db.contract import Op
-from towline._jobs.row import Row
 from towline._jobs.states import DEAD, FINISHED, RETRYING, TRANSITIONS, UNFINISHED
-from towline._ops import control
-
-BATCH = 500
+from towline._ops import control, views
 
 
 class _Action(NamedTuple):
     verb: str
     past: str
     possible: Collection[str]  # the states that it can change
-    named: Collection[str]  # those that it changes among ids, unless --state says otherwise
-    matched: Collection[str]  # the same, among jobs that filters found
+    by_id: Collection[str]  # those that it changes among jobs named by id, unless --state says otherwise
+    by_filter: Collection[str]  # the same, among jobs that filters found
 
 
 _RETRY: Final = _Action("retry", "Retried", TRANSITIONS["job.retried"].sources, (DEAD, RETRYING), (DEAD, RETRYING))
 _CANCEL: Final = _Action("cancel", "Cancelled", UNFINISHED, UNFINISHED, UNFINISHED)
 _DELETE: Final = _Action("delete", "Deleted", UNFINISHED | FINISHED, UNFINISHED | FINISHED, FINISHED)
-
-
-@dataclass
-class _Plan:
-    """The jobs that a command has chosen, before it changes any."""
-
-    action: _Action
-    states: Collection[str]
-    ids: list[int] = field(default_factory=list)  # oldest first
-    cascaded: list[int] = field(default_factory=list)
-    tally: Counter[tuple[str, str]] = field(default_factory=Counter)  # by task and state
 
 
 def _choosing(command: options.Command) -> options.Command:
@@ -66,40 +50,61 @@ _cascade: Final = click.option("--cascade", is_flag=True, help="Also the blocker
 @click.command()
 @_choosing
 @click.option("--spread", type=options.DURATION, default=0, help="Stagger them evenly over this long: 90, 15m, 2h.")
-def retry(client: Client, spread: float, dry_run: bool, as_json: bool, **choice: Any) -> None:
+def retry(client: Client, spread: float, **given: Any) -> None:
     """Run dead or retrying jobs again, with fresh attempts.
 
     With --state, also cancelled, completed or scheduled ones.
     """
-    plan = _choose(client, _RETRY, **choice)
     how = f", spread over {lasting(spread)}" if spread else ""
-    change = partial(client._core.retry, plan.ids, plan.states, spread, None)
-    _carry_out(client, plan, change, dry_run, as_json, how)
+    _run(client, _RETRY, partial(client._core.retry, spread=spread), how=how, **given)
 
 
 @click.command()
 @_choosing
 @_cascade
-def cancel(client: Client, cascade: bool, dry_run: bool, as_json: bool, **choice: Any) -> None:
+def cancel(client: Client, **given: Any) -> None:
     """Cancel unfinished jobs. Running ones are told to stop."""
-    plan = _choose(client, _CANCEL, cascade=cascade, **choice)
-    change = partial(client._core.cancel, plan.ids, cascade, None, states=plan.states)
-    _carry_out(client, plan, change, dry_run, as_json)
+    _run(client, _CANCEL, partial(client._core.cancel, cascade=given["cascade"]), **given)
 
 
 @click.command()
 @_choosing
 @_cascade
-def delete(client: Client, cascade: bool, dry_run: bool, as_json: bool, **choice: Any) -> None:
+def delete(client: Client, **given: Any) -> None:
     """Delete jobs and their history for good.
 
     Filters and --all take only finished jobs, unless --state names others.
     """
-    plan = _choose(client, _DELETE, cascade=cascade, **choice)
+    _run(client, _DELETE, partial(client._core.delete, cascade=given["cascade"]), **given)
 
-    client._read(control.plan, control.Selection(plan.ids, cascade), deleting=True)  # a dry run refuses too
-    change = partial(client._core.delete, plan.ids, cascade, None, states=plan.states)
-    _carry_out(client, plan, change, dry_run, as_json)
+
+def _run(
+    client: Client, action: _Action, change: options.Command, dry_run: bool, as_json: bool, how: str = "", **given: Any
+) -> None:
+    ids, states, affected = _choose(client, action, **given)
+    matched, changed = len(affected), 0
+    if dry_run and action is _DELETE:  # it raises if the deletion would be refused
+        client._read(control.plan, control.Selection(list(affected)), deleting=True)
+    if not dry_run:
+        with output.progress() as bar:
+            task = bar.add_task(action.verb.capitalize(), total=matched)
+            try:
+                changed = client._do(change(ids, states=states, tx=None, progress=partial(bar.advance, task)))
+            except (TowlineError, KeyboardInterrupt):
+                if done := int(bar.tasks[0].completed):
+                    output.say(f"{action.past} at least {done:,} of {matched:,} before stopping.", err=True)
+                raise
+    if as_json:
+        output.print_json({"dry_run": dry_run, "matched": matched, "changed": changed, "ids": sorted(affected)})
+    elif not matched:
+        output.say(f"Nothing to {action.verb}: no job matches that is {' or '.join(sorted(states))}.")
+    elif dry_run:
+        rows = [(task, output.state(state), n) for (task, state), n in sorted(Counter(affected.values()).items())]
+        summary = output.text(f"Would {action.verb} {plural(matched, 'job')}{how}.")
+        output.show(output.table(("Task", "State", "Jobs"), rows, right=["Jobs"]), summary)
+    else:
+        moved = f" {matched - changed:,} had moved on meanwhile." if changed < matched else ""
+        output.say(f"{action.past} {plural(changed, 'job')}{how}.{moved}")
 
 
 def _choose(
@@ -110,86 +115,38 @@ def _choose(
     limit: int | None,
     everything: bool,
     cascade: bool = False,
-) -> _Plan:
+) -> tuple[list[int], Collection[str], dict[int, tuple[str, str]]]:
+    """The ids to give the client, the states that they must be in, and the task and state of each job affected."""
     if ids and (match.keys() - {"state"} or limit or everything):
         raise click.UsageError("Give ids or filters, not both.")
     if not (ids or match or everything):
         raise click.UsageError(f"Say which jobs to {action.verb}: give ids, a filter such as --task, or --all.")
-    plan = _Plan(action, match.get("state") or (action.named if ids else action.matched))
-    if impossible := [state for state in plan.states if state not in action.possible]:
+    states = match.get("state") or (action.by_id if ids else action.by_filter)
+    if impossible := [state for state in states if state not in action.possible]:
         raise click.UsageError(f"Cannot {action.verb} a job that is {impossible[0]}.")
+    if ids and cascade and not match:  # as in the client, a job that has finished still passes a cascade on
+        states = UNFINISHED | FINISHED
     if ids:
-        _add_named(client, plan, sorted(set(ids)))
+        chosen = _named(client, action, ids, states)
     else:
-        match["state"] = plan.states
-        with output.progress("Finding jobs") as advance:
-            for job in client.jobs(**match, limit=limit):
-                plan.ids.append(job.id)
-                plan.tally[job.task, job.state.value] += 1
-                advance(1)
-        plan.ids.reverse()
-    if cascade:
-        _add_blockers(client, plan)
-    return plan
+        match["state"] = states
+        with output.progress() as bar:
+            found = bar.track(client.jobs(**match, limit=limit), description="Finding jobs")
+            chosen = {job.id: (job.task, job.state.value) for job in found}
+    added = client._read(views.rows, client._read(control.owned_blockers, list(chosen))) if cascade else []
+    reached = chosen | {row.id: (row.task, row.state) for row in added}
+    affected = {job: (task, state) for job, (task, state) in reached.items() if state in action.possible}
+    if ids and not affected:
+        raise click.ClickException(f"there is nothing to {action.verb}")
+    return sorted(chosen), states, affected
 
 
-def _add_named(client: Client, plan: _Plan, ids: Sequence[int]) -> None:
-    rows = {row.id: row for row in _rows(client, ids)}
-    if missing := [job for job in ids if job not in rows]:
-        raise JobNotFound(missing[0])
-    for row in (rows[job] for job in ids):
-        if row.state in plan.states:
-            plan.ids.append(row.id)
-            plan.tally[row.task, row.state] += 1
-        else:
-            hint = f"; add --state {row.state} to include it" if row.state in plan.action.possible else ""
+def _named(client: Client, action: _Action, ids: Sequence[int], states: Collection[str]) -> dict[int, tuple[str, str]]:
+    rows = client._read(views.rows, ids)
+    if missing := set(ids) - {row.id for row in rows}:
+        raise JobNotFound(min(missing))
+    for row in rows:
+        if row.state not in states:
+            hint = f"; add --state {row.state} to include it" if row.state in action.possible else ""
             output.say(f"Skipped job {row.id}, which is {row.state}{hint}.", err=True)
-    if not plan.ids:
-        raise click.ClickException(f"there is nothing to {plan.action.verb}")
-
-
-def _add_blockers(client: Client, plan: _Plan) -> None:
-    for row in _rows(client, sorted(client._read(control.owned_blockers, plan.ids).difference(plan.ids))):
-        if row.state in plan.action.possible:
-            plan.cascaded.append(row.id)
-            plan.tally[row.task, row.state] += 1
-
-
-def _carry_out(
-    client: Client, plan: _Plan, change: Callable[..., Op[int]], dry_run: bool, as_json: bool, how: str = ""
-) -> None:
-    action, matched, changed = plan.action, plan.tally.total(), 0
-    if not dry_run:
-        try:
-            with output.progress(action.verb.capitalize(), matched) as advance:
-
-                def count(more: int) -> None:
-                    nonlocal changed
-                    changed += more
-                    advance(more)
-
-                client._do(change(progress=count))
-        except (TowlineError, KeyboardInterrupt):
-            output.say(f"{action.past} at least {changed:,} of {plural(matched, 'job')} before stopping.", err=True)
-            raise
-    if as_json:
-        ids = sorted(plan.ids + plan.cascaded)
-        output.print_json({"dry_run": dry_run, "matched": matched, "changed": changed, "ids": ids})
-    elif not matched:
-        output.say(f"Nothing to {action.verb}: no job matches that is {' or '.join(sorted(plan.states))}.")
-    elif dry_run:
-        rows = [(task, output.state(state), count) for (task, state), count in sorted(plan.tally.items())]
-        summary = output.text(f"Would {action.verb} {plural(matched, 'job')}{how}.")
-        output.show(output.table(("Task", "State", "Jobs"), rows, right=["Jobs"]), summary)
-    else:
-        moved = f" {matched - changed:,} had moved on meanwhile." if changed < matched else ""
-        output.say(f"{action.past} {plural(changed, 'job')}{how}.{moved}")
-
-
-def _batches(ids: Sequence[int]) -> Iterator[Sequence[int]]:
-    return (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
-
-
-def _rows(client: Client, ids: Sequence[int]) -> Iterator[Row]:
-    for some in _batches(ids):
-        yield from reads.read(client, lambda db, some: db.read(some), some)
+    return {row.id: (row.task, row.state) for row in rows if row.state in states}

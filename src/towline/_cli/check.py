@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 import click
 
-from towline._cli import options, output, reads
+from towline._cli import options, output
 from towline._cli.config import Settings
 from towline._client.client import Client
 from towline._common import clock
@@ -16,12 +17,11 @@ from towline._common.errors import InvalidJob
 from towline._common.text import plural, suggest
 from towline._jobs import transitions
 from towline._jobs.row import Row
-from towline._jobs.states import UNFINISHED
-from towline._store.contract import Filter
+from towline._jobs.stats import WorkerInfo
+from towline._ops import diagnose, views
 from towline._tasks.step import Step
 from towline._tasks.task import Task
 
-PAGE = 200
 _EXAMPLES: Final = 5
 _FIXES: Final = {
     "unknown_task": "Keep the old name with aliases=[...], or cancel those jobs.",
@@ -52,33 +52,25 @@ def check(settings: Settings, targets: tuple[str, ...], as_json: bool) -> None:
     Run it before a deploy. It exits with 1 if there are any. The queues that count as served are those of --queue
     or the settings, or else of the Worker named, or else of the live workers.
     """
-    from towline._cli import modules
+    from towline._manager.plan import assemble
     from towline._worker.handlers import handlers
-    from towline._worker.worker import Worker
 
-    found, queues = modules.find(targets), settings["queues"]
-    if isinstance(found, Worker):
-        own = found._config
-        table = handlers(own.registries, own.task_defaults, own.require_middleware)
-        queues = queues or own.queues
-        if own.client.url and settings.sources.get("url") != "--url" and not options.lent_client(settings):
-            settings = Settings({"url": own.client.url}, {})
-    else:
-        table = handlers(found, {}, ())
-    client = options.existing_client(settings)
-    checked, problems = _survey(client, {name: each.task for name, each in table.items()}, queues or _served(client))
+    host = options.host_client(settings)
+    config = assemble(options.plan(settings, targets), host)._config
+    table = handlers(config.registries, config.task_defaults, config.require_middleware)
+    client, core = Client(), config.client
+    client._core = core.with_settings(core.notify, core.max_payload) if core.is_async else core
+    client._core.is_async = False  # the application may have given its Worker an AsyncClient
+    with nullcontext() if host else client:
+        tasks = {name: each.task for name, each in table.items()}
+        checked, problems = _survey(options.existing(client), tasks, config.queues)
 
     if as_json:
-        output.print_json({"ok": not problems, "checked": checked, "problems": [asdict(each) for each in problems]})
+        output.print_json({"ok": not problems, "checked": checked, "problems": problems})
     elif problems:
         rows = [
-            (
-                each.jobs,
-                each.task + " (as a fallback)" * each.fallback,
-                each.message,
-                ", ".join(map(str, each.examples)),
-            )
-            for each in problems
+            (it.jobs, it.task + " (as a fallback)" * it.fallback, it.message, ", ".join(map(str, it.examples)))
+            for it in problems
         ]
         fixes = "\n".join(fix for kind, fix in _FIXES.items() if any(each.kind == kind for each in problems))
         output.show(
@@ -92,64 +84,60 @@ def check(settings: Settings, targets: tuple[str, ...], as_json: bool) -> None:
         click.get_current_context().exit(1)
 
 
-def _served(client: Client) -> set[str] | None:
-    """None is every queue."""
-    live = client.workers()
-    if not live or any(worker.queues is None for worker in live):
-        return None
-    return {queue for worker in live for queue in worker.queues or ()}
-
-
 def _survey(
     client: Client, tasks: Mapping[str, Task[..., Any]], queues: Collection[str] | None
 ) -> tuple[int, list[_Problem]]:
     problems: dict[tuple[object, ...], _Problem] = {}
-    checked = 0
+    checked, live = 0, client.workers()
     for row in _unfinished(client):
         checked += 1
-        noted = set()
-        for index, step in enumerate(_steps(row)):
-            for kind, subject, message in _faults(step, tasks, queues):
-                if (key := (kind, step.task, index > 0, subject)) not in problems:
+        found: dict[tuple[object, ...], _Problem] = {}
+        for step, is_fallback in _steps(row):
+            for kind, message in _faults(step, tasks, queues, live):
+                key = kind, step.task, is_fallback, kind == "unserved_queue" and step.queue
+                if key not in problems:
                     hint = suggest(step.task, tasks) if kind == "unknown_task" else ""
-                    problems[key] = _Problem(kind, step.task, index > 0, f"{message}.{hint}" if hint else message)
-                noted.add(key)
-        for key in noted:
-            problems[key].jobs += 1
-            if len(problems[key].examples) < _EXAMPLES:
-                problems[key].examples.append(row.id)
+                    problems[key] = _Problem(kind, step.task, is_fallback, f"{message}.{hint}" if hint else message)
+                found[key] = problems[key]
+        for problem in found.values():
+            problem.jobs += 1
+            problem.examples = [*problem.examples, row.id][:_EXAMPLES]
     return checked, sorted(problems.values(), key=lambda each: (-each.jobs, each.task, each.kind))
 
 
 def _unfinished(client: Client) -> Iterator[Row]:
-    match, before = Filter(states=sorted(UNFINISHED)), None
-    with output.progress("Checking jobs") as advance:
-        while rows := reads.read(client, lambda db, before: db.page(match, before, PAGE), before):
+    with output.progress() as bar:
+        task, rows = bar.add_task("Checking jobs", total=None), client._read(views.unfinished, None)
+        while rows:
             yield from rows
-            advance(len(rows))
-            before = rows[-1].id
+            bar.advance(task, len(rows))
+            rows = client._read(views.unfinished, rows[-1].id)
 
 
-def _steps(row: Row) -> Iterator[Step]:
-    """The current step, then each fallback."""
-    if row.run_at >= clock.FOREVER:  # it waits to be completed from outside, so no worker ever runs it
-        return
-    step: Step | None = Step(row.task, row.args, row.queue, fallback=transitions.fallback(row))
-    while step:
-        yield step
-        step = step.fallback
+def _steps(row: Row) -> Iterator[tuple[Step, bool]]:
+    """Each step that a worker may have to run for this job, and whether it is a fallback or a blocker of one."""
+    current = Step(row.task, row.args, row.queue, run_at=row.run_at, fallback=transitions.fallback(row))
+    left = [current]
+    while left:
+        step = left.pop()
+        left += (each for each in step.blockers if isinstance(each, Step))
+        if max(step.run_at or 0, step.delay) < clock.FOREVER:  # otherwise it only waits to be completed from outside
+            yield step, step is not current
+            left += [step.fallback] if step.fallback else []
 
 
 def _faults(
-    step: Step, tasks: Mapping[str, Task[..., Any]], queues: Collection[str] | None
-) -> Iterator[tuple[str, str, str]]:
-    """The kind of each, what sets it apart from others of that kind and task, and its words."""
+    step: Step, tasks: Mapping[str, Task[..., Any]], queues: Collection[str] | None, live: Sequence[WorkerInfo]
+) -> Iterator[tuple[str, str]]:
     if step.task not in tasks:
-        yield "unknown_task", "", "no task has this name"
+        yield "unknown_task", "no task has this name"
     else:
         try:
             tasks[step.task]._decode_args(step.args)
         except InvalidJob as error:
-            yield "bad_arguments", "", str(error)
-    if queues is not None and step.queue not in queues:
-        yield "unserved_queue", step.queue, f"nobody serves the queue {step.queue}"
+            yield "bad_arguments", str(error)
+    # A task that no live worker knows is new in this deploy, which may give it to any of them.
+    workers = [worker for worker in live if step.task in worker.tasks] or live
+    served = step.queue in queues if queues else not live or any(diagnose.serves(each, step.queue) for each in workers)
+    if not served:
+        yield "unserved_queue", f"nobody serves the queue {step.queue}"

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 from towline._cli import files, values
+from towline._common import defaults
 from towline._common.errors import ConfigError, TowlineError
 from towline._common.text import brief, suggest
+from towline._db.address import hide_secrets
 
 
 class Setting(NamedTuple):
@@ -29,38 +32,50 @@ class Setting(NamedTuple):
     def variable(self) -> str:
         return "TOWLINE_WORKER_ID" if self.key == "id" else f"TOWLINE_{self.key.upper()}"
 
+    def masked(self, value: object) -> object:
+        if not self.secret or not isinstance(value, str):
+            return value
+        return hide_secrets(value) if self.metavar == "URL" else "***"
+
+    def written(self, value: Any) -> str:
+        """As a person would give it."""
+        if value is None or isinstance(value, bool):
+            return "-" if value is None else str(value).lower()
+        return f"{value:g}s" if self.metavar == "TIME" else ", ".join(value) if self.key == "queues" else str(value)
+
 
 _PORT: Final = values.whole(0, 65_535)
 _LEVEL: Final = values.one_of("debug", "info", "warning", "error")
+_SECTIONS: Final = ("store", "worker", "manager", "server")
+_store, _worker, _manager, _server = (partial(Setting, section) for section in _SECTIONS)
 _TABLE: Final = (
-    Setting("store", "url", values.url, None, "URL", "The store, such as sqlite:///jobs.db.", secret=True),
-    Setting("store", "notify", values.notifier, None, "URL", "Where wake-ups go, or false to poll.", secret=True),
-    Setting("store", "max_payload", values.size(4), 2**20, "SIZE", "The largest arguments or output."),
-    Setting("worker", "concurrency", values.whole(1), 10, "N", "How many jobs a process runs at once."),
-    Setting("worker", "queues", values.names, None, "NAME", "Serve only these queues."),
-    Setting("worker", "poll_interval", values.interval, None, "TIME", "How often to look for unannounced jobs."),
-    Setting("worker", "lease", values.interval, 30.0, "TIME", "How long a silent worker keeps its jobs."),
-    Setting("worker", "heartbeat_interval", values.interval, 5.0, "TIME", "How often to renew leases."),
-    Setting("worker", "reap", values.switch, True, "", "Whether to recover lost workers' jobs."),
-    Setting("worker", "reap_interval", values.interval, 5.0, "TIME", "How often to look for lost workers."),
-    Setting("worker", "shutdown_timeout", values.duration, 25.0, "TIME", "How long jobs get to finish on a stop."),
-    Setting("worker", "id", values.name, None, "NAME", "The worker's name."),
-    Setting("worker", "log_format", values.one_of("text", "json"), "text", "text|json", "How to write the log."),
-    Setting("worker", "log_level", _LEVEL, "info", "LEVEL", "debug, info, warning or error."),
-    Setting("worker", "health_port", _PORT, None, "PORT", "Answer health checks over HTTP on this port."),
-    Setting("worker", "health_host", values.text, "127.0.0.1", "HOST", "The address of the health port."),
-    Setting("manager", "processes", values.processes, None, "N|MIN..MAX|auto", "How many worker processes to run."),
-    Setting("manager", "scale_interval", values.interval, 1.0, "TIME", "How often to reconsider their number."),
-    Setting("manager", "scale_down_after", values.duration, 10.0, "TIME", "How long to be quiet before shrinking."),
-    Setting("manager", "max_memory", values.size(2**20), None, "SIZE", "Replace a process that grows past this."),
-    Setting("manager", "max_jobs", values.whole(1), None, "N", "Replace a process after this many jobs."),
-    Setting("server", "host", values.text, "127.0.0.1", "HOST", "The address to listen on."),
-    Setting("server", "port", _PORT, 8000, "PORT", "The port to listen on."),
-    Setting("server", "token", values.text, None, "TOKEN", "The secret that callers must present.", secret=True),
-    Setting("server", "read_only", values.switch, False, "", "Whether to refuse every change."),
+    _store("url", values.url, None, "URL", "The store, such as sqlite:///jobs.db.", secret=True),
+    _store("notify", values.notifier, None, "URL", "Where wake-ups go, or false to poll.", secret=True),
+    _store("max_payload", values.size(4), defaults.MAX_PAYLOAD, "SIZE", "The largest arguments or output."),
+    _worker("concurrency", values.whole(1), defaults.CONCURRENCY, "N", "How many jobs a process runs at once."),
+    _worker("queues", values.queues, None, "NAME", "Serve only these queues."),
+    _worker("poll_interval", values.interval, None, "TIME", "How often to look for unannounced jobs."),
+    _worker("lease", values.interval, defaults.LEASE, "TIME", "How long a silent worker keeps its jobs."),
+    _worker("heartbeat_interval", values.interval, defaults.HEARTBEAT_INTERVAL, "TIME", "How often to renew leases."),
+    _worker("reap", values.switch, True, "", "Whether to recover lost workers' jobs."),
+    _worker("reap_interval", values.interval, defaults.REAP_INTERVAL, "TIME", "How often to look for lost workers."),
+    _worker("shutdown_timeout", values.duration, defaults.SHUTDOWN_TIMEOUT, "TIME", "How long a stop waits for jobs."),
+    _worker("id", values.name, None, "NAME", "The worker's name."),
+    _worker("log_format", values.one_of("text", "json"), "text", "text|json", "How to write the log."),
+    _worker("log_level", _LEVEL, "info", "LEVEL", "debug, info, warning or error."),
+    _worker("health_port", _PORT, None, "PORT", "Answer health checks over HTTP on this port."),
+    _worker("health_host", values.text, "127.0.0.1", "HOST", "The address of the health port."),
+    _manager("processes", values.processes, None, "N|MIN..MAX|auto", "How many worker processes to run."),
+    _manager("scale_interval", values.interval, 1.0, "TIME", "How often to reconsider their number."),
+    _manager("scale_down_after", values.duration, 10.0, "TIME", "How long to be quiet before shrinking."),
+    _manager("max_memory", values.size(2**20), None, "SIZE", "Replace a process that grows past this."),
+    _manager("max_jobs", values.whole(1), None, "N", "Replace a process after this many jobs."),
+    _server("host", values.text, "127.0.0.1", "HOST", "The address to listen on."),
+    _server("port", _PORT, 8000, "PORT", "The port to listen on."),
+    _server("token", values.text, None, "TOKEN", "The secret that callers must present.", secret=True),
+    _server("read_only", values.switch, False, "", "Whether to refuse every change."),
 )
-SETTINGS: Final = {setting.key: setting for setting in _TABLE}
-_SECTIONS: Final = tuple(dict.fromkeys(setting.section for setting in _TABLE))
+SETTINGS: Final = {each.key: each._replace(default=each.default and each.read(each.default)) for each in _TABLE}
 
 
 class _Given(NamedTuple):
@@ -70,13 +85,12 @@ class _Given(NamedTuple):
     label: str  # how an error names it
 
 
+@dataclass
 class Settings:
     """The value of every setting, by key."""
 
-    def __init__(self, given: Mapping[str, Any], sources: Mapping[str, str]) -> None:
-        self._given = dict(given)
-        #: Where each one that was set came from.
-        self.sources = dict(sources)
+    _given: dict[str, Any]
+    sources: dict[str, str]  # where each one that was set came from
 
     def __getitem__(self, key: str) -> Any:
         return self._given.get(key, SETTINGS[key].default)
@@ -169,20 +183,3 @@ def _table(value: object, path: str, name: str) -> dict[str, Any]:
 
 def _home(key: str, prefix: str) -> str:
     return f" Put {key} under [{prefix}{SETTINGS[key].section}]." if key in SETTINGS else ""
-
-
-def masked(key: str, value: Any) -> Any:
-    """A value without its secrets."""
-    if not SETTINGS[key].secret or not isinstance(value, str):
-        return value
-    if key == "token":
-        return "***"
-    scheme, _, rest = value.partition("://")
-    rest = re.sub(r"(?i)(?<=[?&])([^=&]*(?:pass|secret|token)[^=&]*)=[^&]*", r"\1=***", rest)
-    login, at, place = rest.rpartition("@")
-    if not at or scheme.startswith("sqlite"):
-        return f"{scheme}://{rest}"
-    user, colon, _ = login.partition(":")
-    if colon:
-        return f"{scheme}://{user}:***@{place}"
-    return f"{scheme}://{'***' if scheme.lower() in ('nats', 'tls') else user}@{place}"  # to NATS, a token

@@ -37,8 +37,8 @@ def doctor(settings: Settings, long_transaction: float, strict: bool, as_json: b
     It exits with 1 if it finds a problem.
     """
     client = options.client(settings)
-    with closing(client._core.backend.twin()) as backend:  # connected as a worker would be, whoever lent the client
-        if options.sqlite_file(settings):
+    with closing(client._core.backend.twin()) as backend:  # connected as a worker would be, even under Django
+        if options.sqlite_file(client):
             # It may be the wrong file, which must not gain our tables.
             backend.store = replace(backend.store, self_migrating=False)
         found = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
@@ -74,7 +74,7 @@ def enqueue(
             output.say(f"{plural(known, 'job')} already existed with the same key.", err=True)
     status = _wait(client, refs, timeout, quiet=as_json) if wait else 0
     if as_json:
-        results = ((wire.job(client.get(ref)) if wait else {}) | wire.ref(ref) for ref in refs)
+        results = (dict(wire.fields(client.get(ref)) if wait else {}, id=ref.id, created=ref.created) for ref in refs)
         output.print_json(next(results)) if path is None else output.print_json_list(results)
     if status:
         click.get_current_context().exit(status)
@@ -92,11 +92,9 @@ def _object(value: object, what: str) -> dict[str, Any]:
 
 
 def _read(path: str, task: str | None, shared: Mapping[str, Any], max_payload: int) -> list[Call[Any]]:
-    name = "standard input" if path == "-" else path
     calls = []
     try:
-        text = files.decode(sys.stdin.buffer.read(), name) if path == "-" else files.read(path)
-        for where, record in documents.records(text, name):
+        for where, record in documents.records(files.read(path), files.name(path)):
             try:
                 fields = _object(record, "each record")
                 calls.append(_described(fields, shared) if task is None else call(task, fields, **shared))
@@ -118,6 +116,8 @@ def _described(record: dict[str, Any], shared: Mapping[str, Any]) -> Call[Any]:
             f"{brief(unknown)} is not a field." + (suggest(unknown, _FIELDS) or ' Put arguments inside "args".')
         )
     own = {name: value for name, value in record.items() if value is not None and name not in ("task", "args")}
+    if own.get("delay") == "forever":
+        own["delay"] = math.inf
     for name, read in (("delay", values.duration), ("run_at", values.moment)):
         if isinstance(own.get(name), str):
             try:

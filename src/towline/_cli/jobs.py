@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 import click
 
-from towline._cli import filters, options, output, reads
+from towline._cli import filters, options, output
 from towline._cli.output import Cell, clip, compact, relative, stamp, text
 from towline._client.client import Client
 from towline._common.text import lasting
@@ -17,7 +17,7 @@ from towline._jobs import wire
 from towline._jobs.events import Event
 from towline._jobs.job import Job, Progress, Report
 from towline._jobs.states import State
-from towline._ops import explain
+from towline._ops import explain, views
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -38,9 +38,9 @@ def jobs(client: Client, match: dict[str, Any], limit: int, unlimited: bool, as_
     found = client.jobs(**match, limit=None if unlimited else limit + 1)
     wanted = islice(found, None if unlimited else limit)
     if as_json:
-        output.print_json_list(map(wire.job, wanted))
+        output.print_json_list(wanted)
     else:
-        now, first = reads.now(client), True
+        now, first = client._read(views.now), True
         while some := list(islice(wanted, _ROWS)):
             output.show(_listing(some, now, header=first))
             first = False
@@ -82,25 +82,17 @@ def _progress(progress: Progress) -> str:
 def show(client: Client, job_id: int, as_json: bool) -> None:
     """Show one job, its history, and why it is not running."""
     job = client.get(job_id)
-    why = reads.read(client, explain.why, job_id)
+    why = client._read(explain.why, job_id)
     history, report = client.history(job_id), client.report(job_id)
     if as_json:
-        output.print_json(
-            wire.job(job)
-            | {
-                "why": why,
-                "report": wire.report(report),
-                "history": [wire.event(event) for event in history],
-                "blockers": [wire.job(each) for each in client.blockers(job_id)],
-            }
-        )
-        return
-    now = reads.now(client)
+        more = {"why": why, "report": report, "history": history, "blockers": list(client.blockers(job_id))}
+        return output.print_json(wire.fields(job) | more)
+    now = client._read(views.now)
     title = text(f"Job {job.id}  {job.task}  ", "bold") + output.state(job.state) + "\n" + text(why, "not bold")
     parts: list[RenderableType] = [title, output.table(["name", ""], _facts(job, report), whole=["name"], header=False)]
     if blockers := list(islice(client.blockers(job_id), _BLOCKERS + 1)):
-        more = f" (the first {_BLOCKERS}; --json lists all)" if len(blockers) > _BLOCKERS else ""
-        parts += text(f"Blockers{more}", "bold"), _listing(blockers[:_BLOCKERS], now)
+        cut = f" (the first {_BLOCKERS}; --json lists all)" if len(blockers) > _BLOCKERS else ""
+        parts += text(f"Blockers{cut}", "bold"), _listing(blockers[:_BLOCKERS], now)
     headings = ("When", "Event", "Step", "Attempt", "Worker", "Details")
     parts.append(output.table(headings, map(_entry, history), right=["Attempt"], whole=["When", "Event"]))
     if job.error and job.error.traceback:

@@ -7,26 +7,23 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 import click
-import msgspec
 
 from towline import catalog
-from towline._cli import options, reads
+from towline._cli import options, output, values
 from towline._client.client import Client
 from towline._common import clock
-from towline._common.text import printable
 from towline._jobs.row import Row
 from towline._jobs.states import FINISHED
+from towline._ops import views
 from towline._tasks.call import Call
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
 _BATCH: Final = 500
-_LOOK_EVERY: Final = 0.25
+_CHECK_EVERY: Final = 0.25
 _SURPRISES_SHOWN: Final = 20
+_NUMBER: Final = options.Value("number", values.number)
 
 
 class _Run:
@@ -36,7 +33,7 @@ class _Run:
         self._client, self._calls = client, calls
         self.unfinished: dict[int, catalog.Kind] = {}
         self.sent: Counter[str] = Counter()
-        self.right: Counter[str] = Counter()
+        self.as_expected: Counter[str] = Counter()
         self.surprises: list[str] = []
         self._waits: list[float] = []
         self._first, self._last = math.inf, 0
@@ -51,12 +48,12 @@ class _Run:
             self.unfinished[job.id] = kind
             self.sent[kind.name] += 1
 
-    def look(self) -> None:
-        """Oldest first, and no further than the workers have got."""
+    def check(self) -> None:
+        """Judge the jobs that have ended. It stops at the first page of which no job has started."""
         ids = list(self.unfinished)
         for start in range(0, len(ids), _BATCH):
             page = ids[start : start + _BATCH]
-            rows = reads.read(self._client, lambda db, ids: db.read(ids), page)
+            rows = self._client._read(views.rows, page)
             for job_id in set(page) - {row.id for row in rows}:
                 self.surprises.append(f"job {job_id} ({self.unfinished.pop(job_id).name}) was deleted")
             for row in rows:
@@ -76,7 +73,7 @@ class _Run:
             "jobs_per_second": self.ended / seconds if seconds else 0,
             "wait": {name: waits[math.ceil(rank * len(waits)) - 1] for name, rank in ranks.items() if waits},
             "kinds": {
-                name: {"enqueued": self.sent[name], "as_expected": self.right[name]}
+                name: {"enqueued": self.sent[name], "as_expected": self.as_expected[name]}
                 for name in catalog.KINDS
                 if name in self.sent
             },
@@ -89,7 +86,7 @@ class _Run:
             self._waits.append(max(row.started_at - max(row.run_at, row.created_at), 0) / clock.SECOND)
         found = _ending(row.state, row.error_type, row.step, row.attempt)
         if found == (expected := _ending(kind.state, kind.error, kind.steps, kind.attempts)):
-            self.right[kind.name] += 1
+            self.as_expected[kind.name] += 1
         else:
             self.surprises.append(f"job {row.id} ({kind.name}) was {found}, not {expected}")
 
@@ -98,31 +95,11 @@ def _ending(state: str, error: str | None, step: int, attempt: int) -> str:
     return f"{state}{f' with {error}' if error else ''} on attempt {attempt} of step {step}"
 
 
-def _finite(ctx: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not math.isfinite(value):
-        raise click.BadParameter("it must be a finite number")
-    return value
-
-
 @click.command()
 @click.option("--jobs", type=click.IntRange(1), default=200, show_default=True, help="How many jobs to enqueue.")
-@click.option(
-    "--rate",
-    type=click.FloatRange(0),
-    default=20,
-    show_default=True,
-    callback=_finite,
-    help="Jobs a second; 0 for all at once.",
-)
+@click.option("--rate", type=_NUMBER, default=20, show_default=True, help="Jobs a second; 0 for all at once.")
 @click.option("--seed", type=int, default=0, show_default=True, help="The same seed gives the same jobs.")
-@click.option(
-    "--scale",
-    type=click.FloatRange(0),
-    default=1,
-    show_default=True,
-    callback=_finite,
-    help="Multiply every duration by this.",
-)
+@click.option("--scale", type=_NUMBER, default=1, show_default=True, help="Multiply every duration by this.")
 @click.option("--kind", "kinds", multiple=True, help="Use only this kind. May be repeated.")
 @click.option("--wait/--no-wait", default=True, help="Whether to wait for the jobs to end, and check them.")
 @click.option("--timeout", type=options.DURATION, help="Give up this long after the last enqueue.")
@@ -143,71 +120,56 @@ def load(
 
     Run them with `towline worker towline.catalog`. The exit status is 1 if any job did not end as its kind says.
     """
-    from rich.console import Console
-
-    calls, console = catalog.mix(seed, scale, kinds), Console(stderr=True)
+    run = _Run(client, catalog.mix(seed, scale, kinds))
     if wait and not any("catalog.fast" in worker.tasks for worker in client.workers()):
-        console.print("No worker runs the catalog yet; start one with: towline worker towline.catalog")
-    run = _Run(client, calls)
+        output.say("No worker runs the catalog yet; start one with: towline worker towline.catalog", err=True)
     try:
-        _drive(run, jobs, rate, console, (math.inf if timeout is None else timeout) if wait else None)
+        _drive(run, jobs, rate, wait, math.inf if timeout is None else timeout)
     except KeyboardInterrupt:
-        console.print("Interrupted; the jobs that were enqueued remain.")
+        output.say("Interrupted; the jobs that were enqueued remain.", err=True)
     if not wait:
         count = run.sent.total()
-        return click.echo(msgspec.json.encode({"enqueued": count}) if as_json else f"Enqueued {count} jobs.")
+        return output.print_json({"enqueued": count}) if as_json else output.say(f"Enqueued {count} jobs.")
     report = run.report()
-    click.echo(msgspec.json.encode(report)) if as_json else _show(report)
+    output.print_json(report) if as_json else _show(report)
     if not report["ok"]:
         raise SystemExit(1)
 
 
-def _drive(run: _Run, jobs: int, rate: float, console: Console, patience: float | None) -> None:
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        sending = progress.add_task("enqueued", total=jobs)
-        ending = progress.add_task("ended", total=jobs, visible=patience is not None)
-        began = sent_at = look_at = time.monotonic()
-        while (sent := run.sent.total()) < jobs or (patience is not None and run.unfinished):
+def _drive(run: _Run, jobs: int, rate: float, wait: bool, timeout: float) -> None:
+    with output.progress() as bars:
+        sending, ending = bars.add_task("enqueued", total=jobs), bars.add_task("ended", total=jobs, visible=wait)
+        began = sent_at = check_at = time.monotonic()
+        while (sent := run.sent.total()) < jobs or (wait and run.unfinished):
             now = time.monotonic()
-            if (due := min(jobs, int((now - began) * rate) + 1) if rate else jobs) > sent:
+            due = min(jobs, int((now - began) * rate) + 1) if rate else jobs
+            if wait and now >= check_at:
+                run.check()
+                check_at = time.monotonic() + _CHECK_EVERY
+                if sent == jobs and now - sent_at > timeout:
+                    return
+            elif due > sent:
                 run.send(min(due - sent, _BATCH))
                 sent_at = time.monotonic()
-            elif patience is not None and now >= look_at:
-                run.look()
-                look_at = time.monotonic() + _LOOK_EVERY
-                if sent == jobs and now - sent_at > patience:
-                    return
             else:
-                time.sleep(min(_LOOK_EVERY, max(began + sent / rate - now, 0)) if sent < jobs else _LOOK_EVERY)
-            if patience is not None and now >= look_at + _LOOK_EVERY:  # the enqueues have left no gap
-                run.look()
-                look_at = time.monotonic() + _LOOK_EVERY
-            progress.update(sending, completed=run.sent.total())
-            progress.update(ending, completed=run.ended)
+                time.sleep(min(_CHECK_EVERY, max(began + sent / rate - now, 0)) if sent < jobs else _CHECK_EVERY)
+            bars.update(sending, completed=run.sent.total())
+            bars.update(ending, completed=run.ended)
 
 
 def _show(report: dict[str, Any]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-
-    console = Console(markup=False, highlight=False)
-    table = Table("kind", box=None, pad_edge=False)
-    for heading in ("enqueued", "as expected"):
-        table.add_column(heading, justify="right")
-    for name, counts in report["kinds"].items():
-        style = None if counts["enqueued"] == counts["as_expected"] else "red"
-        table.add_row(name, str(counts["enqueued"]), str(counts["as_expected"]), style=style)
-    console.print(table)
+    rows = [
+        (output.text(name, "" if each["enqueued"] == each["as_expected"] else "red"), *each.values())
+        for name, each in report["kinds"].items()
+    ]
     ended = report["enqueued"] - report["unfinished"]
-    console.print(f"\n{ended} jobs ended in {report['seconds']:.1f} s: {report['jobs_per_second']:.1f} a second")
+    lines = [f"{ended} jobs ended in {report['seconds']:.1f} s: {report['jobs_per_second']:.1f} a second"]
     if report["wait"]:
-        console.print("waited " + ", ".join(f"{name} {wait * 1000:.0f} ms" for name, wait in report["wait"].items()))
-    for surprise in report["surprises"][:_SURPRISES_SHOWN]:
-        console.print(printable(surprise), style="red")
-    if report["ok"]:
-        console.print("Every job ended as its kind says.", style="green")
-    else:
-        console.print(f"{len(report['surprises'])} ended otherwise; {report['unfinished']} unfinished.", style="red")
+        lines.append("waited " + ", ".join(f"{name} {wait * 1000:.0f} ms" for name, wait in report["wait"].items()))
+    lines += report["surprises"][:_SURPRISES_SHOWN]
+    failure = output.text(f"{len(report['surprises'])} ended otherwise; {report['unfinished']} unfinished.", "red")
+    output.show(
+        output.table(("kind", "enqueued", "as expected"), rows, right=["enqueued", "as expected"]),
+        output.text("\n".join(lines), lines=True),
+        output.text("Every job ended as its kind says.", "green") if report["ok"] else failure,
+    )

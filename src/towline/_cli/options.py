@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 import click
 
@@ -16,6 +16,9 @@ from towline._client.client import Client
 from towline._common.errors import ConfigError
 from towline._common.text import brief
 from towline._db.address import MEMORY, parse
+
+if TYPE_CHECKING:
+    from towline._manager.plan import Plan
 
 Command: TypeAlias = Callable[..., Any]
 
@@ -56,35 +59,32 @@ def configured(*keys: str) -> Callable[[Command], Command]:
     return decorate
 
 
-def connected(command: Command) -> Command:
-    """Give a command --url and --config. It receives `client`, on a store that exists already."""
-    return _with_client(command, existing_client)
-
-
 def creating(command: Command) -> Command:
-    """Like `connected`, for a command that has a use for a new, empty store."""
-    return _with_client(command, client)
+    """Give a command --url and --config. It receives `client`, which may create a SQLite store."""
 
-
-def _with_client(command: Command, make: Callable[[Settings], Client]) -> Command:
     @configured()
     @functools.wraps(command)
     def run(settings: Settings, **arguments: Any) -> Any:
-        return command(client=make(settings), **arguments)
+        return command(client=client(settings), **arguments)
 
     return run
 
 
-def lent_client(settings: Settings) -> Client | None:
+def connected(command: Command) -> Command:
+    """Like `creating`, for a command that has no use for a new, empty store."""
+    return creating(functools.wraps(command)(lambda client, **rest: command(client=existing(client), **rest)))
+
+
+def host_client(settings: Settings) -> Client | None:
     """The one that a host, such as Django, passed as the context's `obj`. Only --url outranks it."""
-    lent = click.get_current_context().find_object(Client)
-    return None if settings.sources.get("url") == "--url" else lent
+    host = click.get_current_context().find_object(Client)
+    return None if settings.sources.get("url") == "--url" else host
 
 
 def client(settings: Settings) -> Client:
     """One that we make is closed when the command ends."""
-    if lent := lent_client(settings):
-        return lent
+    if host := host_client(settings):
+        return host
     if settings["url"] is None:
         raise ConfigError(
             "no store was named; pass --url, set TOWLINE_URL, or put url under [store] in towline.toml, "
@@ -93,36 +93,45 @@ def client(settings: Settings) -> Client:
     return click.get_current_context().with_resource(Client(**settings.given("store")))
 
 
-def existing_client(settings: Settings) -> Client:
+def existing(client: Client) -> Client:
     """SQLite sets a store up on first use, which would make a mistyped path look like an empty queue."""
-    made = client(settings)
-    if file := sqlite_file(settings):
-        if not os.path.exists(file):
-            raise ConfigError(
-                f"there is no store at {file}; check the path and the working directory, "
-                "or create it with `towline migrate`"
-            )
-        backend = made._core.backend
+    if (file := sqlite_file(client)) and not os.path.exists(file):
+        fix = "check the path and the working directory, or create it with `towline migrate`"
+        raise ConfigError(f"there is no store at {file}; {fix}")
+    if file:
+        backend = client._core.backend
         backend.store = replace(backend.store, self_migrating=False)
-    return made
+    return client
 
 
-def sqlite_file(settings: Settings) -> str | None:
-    """The file that the settings name as the store, unless a lent client takes its place."""
-    if lent_client(settings) or settings["url"] is None:
-        return None
-    address = parse(settings["url"])
-    return address.database if address.kind == "sqlite" and address.database != MEMORY else None
+def sqlite_file(client: Client) -> str | None:
+    address = parse(url) if (url := client._core.url) else None
+    return address.database if address and address.kind == "sqlite" and address.database != MEMORY else None
+
+
+def plan(settings: Settings, targets: Sequence[str]) -> Plan:
+    from towline._manager.plan import Plan
+
+    given = settings.given("worker")
+    return Plan(
+        targets=list(targets),
+        client=settings.given("store"),
+        flagged=[key for key, source in settings.sources.items() if source.startswith("--")],
+        worker={key: value for key, value in given.items() if not key.startswith(("log_", "health_"))},
+        log_format=given.get("log_format"),
+        log_level=given.get("log_level"),
+        max_jobs=settings["max_jobs"],
+        max_memory=settings["max_memory"],
+    )
 
 
 def _flag(setting: Setting) -> Callable[[Command], Command]:
     if setting.read is values.switch:
         return click.option(f"{setting.flag}/--no-{setting.flag[2:]}", setting.key, default=None, help=setting.help)
-    default = f"{setting.default:g}s" if isinstance(setting.default, float) else setting.default
     return click.option(
         setting.flag,
         setting.key,
         metavar=setting.metavar,
-        multiple=setting.read is values.names,
-        help=setting.help + ("" if default is None else f"  [default: {default}]"),
+        multiple=setting.read is values.queues,
+        help=setting.help + ("" if setting.default is None else f"  [default: {setting.written(setting.default)}]"),
     )

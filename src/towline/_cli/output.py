@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 import click
 
 from towline._common.text import printable, span
+from towline._jobs import wire
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
+    from rich.progress import Progress
     from rich.table import Table
     from rich.text import Text
 
@@ -45,14 +46,14 @@ def _encodable(words: str) -> str:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(value))  # all ASCII, so it is safe on a terminal too
+    click.echo(wire.dumps(value))
 
 
 def print_json_list(values: Iterable[object]) -> None:
-    """One array, written as it is read."""
+    """One array, written as it is read, since a listing may not fit in memory."""
     before = "[\n"
     for value in values:
-        click.echo(before + json.dumps(value), nl=False)
+        click.echo(before + wire.dumps(value), nl=False)
         before = ",\n"
     click.echo("[]" if before == "[\n" else "\n]")
 
@@ -133,15 +134,9 @@ def show(*parts: RenderableType) -> None:
     click.echo(_encodable(lines), nl=False, color=True)
 
 
-@contextmanager
-def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, if that is a terminal. Call the result with how many more are done."""
-    if not sys.stderr.isatty():
-        yield lambda count: None
-        return
+def progress() -> Progress:
+    """Bars on standard error, if that is a terminal."""
     from rich.progress import MofNCompleteColumn, Progress
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console(err=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda count: bar.advance(task, count)
+    columns, screen = (*Progress.get_default_columns(), MofNCompleteColumn()), console(err=True)
+    return Progress(*columns, console=screen, transient=True, redirect_stdout=False, disable=not sys.stderr.isatty())

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import click
 
-from towline._cli import options, output, reads, values
+from towline._cli import options, output, values
 from towline._cli.output import Cell, clip, relative, text
 from towline._client.client import Client
 from towline._common import clock
 from towline._common.errors import StoreError
 from towline._common.text import lasting
-from towline._jobs import wire
 from towline._jobs.states import State
 from towline._jobs.stats import Counts, Stats
+from towline._ops import views
 from towline._ops.schedules import Timetable, timetables
 
 if TYPE_CHECKING:
@@ -32,38 +33,31 @@ if TYPE_CHECKING:
 @options.connected
 def stats(client: Client, watch: bool, interval: float, as_json: bool) -> None:
     """Count jobs by state, queue and task."""
-
-    def once(found: Stats) -> None:
-        output.print_json(wire.stats(found)) if as_json else output.show(_counts(found))
-
-    first = client.stats()
-    if not watch:
-        return once(first)
+    readings: Iterable[Stats | str] = [client.stats()]
+    if watch:
+        readings = chain(readings, _later_stats(client, interval))
     with suppress(KeyboardInterrupt):
-        if as_json or not output.console().is_terminal:
-            return _watch(client, interval, first, once, lambda line: output.say(line, err=True))
-        from rich.live import Live
+        if watch and not as_json and output.console().is_terminal:
+            from rich.live import Live
 
-        with Live(console=output.console(), auto_refresh=False) as live:
-            _watch(
-                client,
-                interval,
-                first,
-                lambda found: live.update(_counts(found), refresh=True),
-                lambda line: live.update(text(line, "red"), refresh=True),
-            )
+            with Live(console=output.console(), auto_refresh=False) as live:
+                for found in readings:
+                    live.update(text(found, "red") if isinstance(found, str) else _counts(found), refresh=True)
+        for found in readings:
+            if isinstance(found, str):
+                output.say(found, err=True)
+            else:
+                output.print_json(found) if as_json else output.show(_counts(found))
 
 
-def _watch(
-    client: Client, interval: float, first: Stats, draw: Callable[[Stats], None], complain: Callable[[str], None]
-) -> None:
-    draw(first)
+def _later_stats(client: Client, interval: float) -> Iterator[Stats | str]:
+    """Without end. During an outage, which is when people are watching, it gives the error's words instead."""
     while True:
         time.sleep(min(interval, 86_400))
         try:
-            draw(client.stats())
-        except StoreError as error:  # an outage is when people are watching
-            complain(f"Still trying: {error}")
+            yield client.stats()
+        except StoreError as error:
+            yield f"Still trying: {error}"
 
 
 def _counts(found: Stats) -> RenderableType:
@@ -97,10 +91,10 @@ def workers(client: Client, as_json: bool) -> None:
     """List the live workers."""
     live = client.workers()
     if as_json:
-        return output.print_json_list(map(wire.worker, live))
+        return output.print_json_list(live)
     if not live:
         return output.say("No worker is running. Start one with `towline worker MODULE`.")
-    now = reads.now(client)
+    now = client._read(views.now)
     rows = [
         (
             each.id,
@@ -121,12 +115,12 @@ def workers(client: Client, as_json: bool) -> None:
 @options.connected
 def schedules(client: Client, as_json: bool) -> None:
     """List schedules with their last and next tick."""
-    found = reads.read(client, timetables)
+    found = client._read(timetables)
     if as_json:
         return output.print_json_list(map(_schedule, found))
     if not found:
         return output.say("There are no schedules. One appears when a worker that has it starts.")
-    now = reads.now(client)
+    now = client._read(views.now)
     rows = [
         (
             name,
@@ -142,16 +136,16 @@ def schedules(client: Client, as_json: bool) -> None:
     output.show(output.table(("Schedule", "Task", "When", "Zone", "Last tick", "Job", "Next tick"), rows))
 
 
-def _schedule(timetable: Timetable) -> wire.Json:
+def _schedule(timetable: Timetable) -> dict[str, object]:
     name, position, served, _ = timetable
     return {
         "name": name,
         "task": position.task,
         "spec": position.spec,
         "tz": position.zone,
-        "last_tick": wire.instant(clock.maybe_datetime(position.last)),
+        "last_tick": clock.maybe_datetime(position.last),
         "last_job": position.job,
-        "next_tick": wire.instant(clock.maybe_datetime(position.next)),
+        "next_tick": clock.maybe_datetime(position.next),
         "active": served,
     }
 

@@ -10,6 +10,7 @@ import click
 
 from towline._cli import options
 from towline._cli.config import Settings
+from towline._common.defaults import LOCAL_HOSTS
 from towline._common.errors import ConfigError
 from towline._db.extras import require
 from towline.web import create_app
@@ -38,7 +39,7 @@ def serve(settings: Settings, hosts: tuple[str, ...]) -> None:
         token=token,
         unprotected=token is None,
         read_only=bool(settings["read_only"]),
-        hosts=None if token and not hosts else ("localhost", "127.0.0.1", "[::1]", name, *hosts),
+        hosts=None if token and not hosts else (*LOCAL_HOSTS, name, *hosts),
     )
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

@@ -5,12 +5,14 @@ Each reader raises `ValueError` with the rest of a sentence that starts with the
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Final, TypeAlias
 
-from towline._common.text import check_name
+from towline._common.text import check_name, check_queue
 from towline._db.address import parse
 from towline._manager.scaling import Range
 
@@ -33,6 +35,13 @@ def whole(least: int, most: int | None = None) -> Reader:
         return value
 
     return read
+
+
+def number(value: object) -> float:
+    with suppress(ValueError):
+        if 0 <= (found := float(str(value))) < math.inf:
+            return found
+    raise ValueError("must be a finite number from 0 up")
 
 
 def duration(value: object) -> float:
@@ -104,12 +113,12 @@ def name(value: object) -> str:
     return check_name(text(value), "it")
 
 
-def names(value: object) -> tuple[str, ...]:
+def queues(value: object) -> tuple[str, ...]:
     """A list, or one string with commas."""
     items = [each for each in value.split(",") if each.strip()] if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or not items or not all(isinstance(each, str) for each in items):
         raise ValueError('must be one or more names, as in ["default", "mail"]')
-    return tuple(dict.fromkeys(name(each) for each in items))
+    return tuple(dict.fromkeys(check_queue(text(each), "it") for each in items))
 
 
 def url(value: object) -> str:
@@ -119,6 +128,7 @@ def url(value: object) -> str:
 
 def notifier(value: object) -> str | bool:
     if isinstance(value, str) and "://" in value:
+        parse(f"redis://{value.partition('://')[2]}")  # a password could not be found and hidden in a malformed one
         return value.strip()
     try:
         return switch(value)

@@ -28,25 +28,14 @@ def worker(settings: config.Settings, targets: tuple[str, ...], burst: bool, rel
     """
     from towline._manager import health, logformat, metrics
     from towline._manager.manager import Manager, Policy
-    from towline._manager.plan import Plan, build
+    from towline._manager.plan import build
     from towline._manager.scaling import Range
 
     if burst and reload:
         raise click.UsageError("--reload waits for changes and --burst does not; choose one")
-    given, port = settings.given("worker"), settings["health_port"]
-    plan = Plan(
-        finder="towline._cli.modules:find",
-        targets=list(targets),
-        client=settings.given("store"),
-        flagged=[key for key, source in settings.sources.items() if source.startswith("--")],
-        worker={key: value for key, value in given.items() if not key.startswith(("log_", "health_"))},
-        burst=burst,
-        log_format=given.get("log_format"),
-        log_level=given.get("log_level"),
-        metrics=port is not None and metrics.available(),
-        max_jobs=settings["max_jobs"],
-        max_memory=settings["max_memory"],
-    )
+    port = settings["health_port"]
+    plan = options.plan(settings, targets)
+    plan.burst, plan.metrics = burst, port is not None and metrics.available()
     with ExitStack() as stack:
 
         def watch(verdict: health.Judge, read: metrics.Reader | None) -> None:

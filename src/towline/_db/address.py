@@ -32,7 +32,7 @@ _URL = re.compile(
 )
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:\[\]]*))(?::(?P<port>[0-9]{1,5})?)?")
 _NAMESPACE = re.compile(r"[a-z][a-z0-9_]{0,31}")
-_SECRET_OPTION = re.compile(r"(?<=[?&])([^=&]*(?:password|passwd|secret|token)[^=&]*)=[^&]*", re.I)
+_SECRET_OPTION = re.compile(r"(?<=[?&])([^=&]*(?:pass|secret|token)[^=&]*)=[^&]*", re.I)
 _ESCAPE = "a password's special characters must be percent-encoded, as by urllib.parse.quote(password, safe='')"
 
 
@@ -50,8 +50,7 @@ class Address:
     options: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
     def __str__(self) -> str:
-        masked = re.sub(r"^([^/]*//[^:/?]*):[^/?]*@", r"\1:***@", self.url)
-        return _SECRET_OPTION.sub(r"\1=***", masked)
+        return hide_secrets(self.url)
 
     def check_options(self, known: Collection[str]) -> None:
         """Refuse what would otherwise be dropped in silence."""
@@ -90,6 +89,13 @@ def parse(url: str) -> Address:
     return Address(
         kind, namespace, url, database, hosts, unquote(user) or None, unquote(password) or None, tuple(options)
     )
+
+
+def hide_secrets(url: str) -> str:
+    """A well-formed URL, fit to be shown."""
+    url = re.sub(r"^([^/]*//[^:/?]*):[^/?]*@", r"\1:***@", url)
+    url = re.sub(r"(?i)^((?:nats|tls)[^/]*//)[^:/?]*@", r"\1***@", url)  # to NATS, a user with no password is a token
+    return _SECRET_OPTION.sub(r"\1=***", url)
 
 
 def with_namespace(url: str, namespace: str) -> str:

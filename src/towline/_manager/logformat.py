@@ -14,6 +14,8 @@ _STANDARD: Final = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asc
 
 def configure(log_format: str | None, level: str | None) -> None:
     """The application's own set-up stands, unless a format was asked for."""
+    for name in ("towline", "towline.manager"):  # dictConfig, by default, disables every logger that exists already
+        logging.getLogger(name).disabled = False
     if log_format or not logging.root.handlers:
         handler = logging.StreamHandler()
         handler.setFormatter(_Json() if log_format == "json" else _Text())

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
@@ -13,16 +11,13 @@ import msgspec
 from towline._client.client import Client
 from towline._client.core import Core
 from towline._jobs.events import Listener
-from towline._manager import logformat
+from towline._manager import logformat, modules
 from towline._manager.metrics import Meter
-from towline._tasks.registry import Registry
 from towline._worker import ambient
 from towline._worker.worker import Worker
 
 
 class Plan(msgspec.Struct, kw_only=True):
-    #: The function, as "module:name", that turns `targets` into registries or a worker.
-    finder: str
     targets: list[str]
     #: Only the settings that were given: keywords of `Client`, and of `Worker`.
     client: dict[str, Any]
@@ -37,17 +32,33 @@ class Plan(msgspec.Struct, kw_only=True):
     max_memory: int | None = None
 
 
-def build(plan: Plan) -> tuple[Worker, Meter | None]:
-    find: Callable[[list[str]], list[Registry] | Worker] = resolve_name(plan.finder)
-    found = find(plan.targets)
-    logformat.configure(plan.log_format, plan.log_level)  # after the import, which may have set up its own
-    if isinstance(found, Worker):
-        worker = _override(found, plan)
-    elif ambient.client and "url" not in plan.flagged:
-        client = ambient.client()
-        worker = Worker(client, *found, listeners=client._core.listeners, **plan.worker)
+def assemble(plan: Plan, host: Client | None = None) -> Worker:
+    """Import the application, and settle which tasks, queues and store its worker has. `towline check` asks too."""
+    found = modules.find(plan.targets)
+    host = host or (ambient.client() if ambient.client and "url" not in plan.flagged else None)
+    if isinstance(found, Worker):  # it is changed in place, since the application may hold it in order to stop it
+        worker, given = found, Worker(Client(), *found._config.registries, **plan.worker)._config
+        changes = {name: getattr(given, name) for name in plan.worker.keys() - given.task_defaults.keys()}
+        changes["task_defaults"] = {**worker._config.task_defaults, **given.task_defaults}
     else:
-        worker = Worker(Client(**plan.client), *found, **plan.worker)
+        worker = Worker(host or Client(), *found, listeners=host._core.listeners if host else (), **plan.worker)
+        changes = {}
+    worker._config = replace(worker._config, client=_with_settings(worker._config.client, plan), **changes)
+    return worker
+
+
+def _with_settings(core: Core, plan: Plan) -> Core:
+    """A client that names its own store yields only to flags."""
+    given = {key: value for key, value in plan.client.items() if key in plan.flagged or not core.names_a_store}
+    notify, max_payload = given.get("notify", core.notify), given.get("max_payload", core.max_payload)
+    if "url" in given:
+        return Core(given["url"], notify, core.listeners, core.meta, max_payload, is_async=core.is_async)
+    return core.with_settings(notify, max_payload) if given else core
+
+
+def build(plan: Plan) -> tuple[Worker, Meter | None]:
+    worker = assemble(plan)
+    logformat.configure(plan.log_format, plan.log_level)  # after the import, which may have set up its own
     with suppress(ImportError):
         import uvloop
 
@@ -59,23 +70,3 @@ def build(plan: Plan) -> tuple[Worker, Meter | None]:
 
 def listen(worker: Worker, listener: Listener) -> None:
     worker._config = replace(worker._config, listeners=(*worker._config.listeners, listener))
-
-
-def _override(worker: Worker, plan: Plan) -> Worker:
-    """Change the application's own worker in place, since its code may hold it in order to stop it."""
-    config = worker._config
-    checked = Worker(Client(), *config.registries, **plan.worker)._config
-    own = plan.worker.keys() - checked.task_defaults.keys()
-    config = replace(
-        config,
-        **{name: getattr(checked, name) for name in own},
-        task_defaults={**config.task_defaults, **checked.task_defaults},
-    )
-    core = config.client
-    has_store = core.names_a_store
-    if store := {name: value for name, value in plan.client.items() if name in plan.flagged or not has_store}:
-        given: dict[str, Any] = {"url": core.url, "notify": core.notify, "max_payload": core.max_payload} | store
-        client = Core(**given, listeners=core.listeners, meta=core.meta, is_async=core.is_async)
-        config = replace(config, client=client)
-    worker._config = config
-    return worker

@@ -72,9 +72,13 @@ def examine(
         yield from attempt("workers", _fleet)
 
 
+def serves(worker: WorkerInfo, queue: str) -> bool:
+    return worker.queues is None or queue in worker.queues
+
+
 def able_workers(live: Iterable[WorkerInfo], task: str, queue: str) -> list[WorkerInfo]:
     """Those that can run a job of this task in this queue."""
-    return [worker for worker in live if task in worker.tasks and (worker.queues is None or queue in worker.queues)]
+    return [worker for worker in live if task in worker.tasks and serves(worker, queue)]
 
 
 def why_unserved(live: Sequence[WorkerInfo], task: str, queue: str) -> tuple[str, str] | None:
@@ -89,18 +93,12 @@ def why_unserved(live: Sequence[WorkerInfo], task: str, queue: str) -> tuple[str
     return f"No live worker knows the task {task}", fix
 
 
-def unserved(db: StoreTransaction, live: Sequence[WorkerInfo]) -> Op[Counter[tuple[str, str]]]:
-    """How many pending jobs no worker can run, by what `why_unserved` says of them."""
-    found: Counter[tuple[str, str]] = Counter()
-    for count in (yield from db.count_jobs()):
-        if count.state == PENDING and count.jobs and (why := why_unserved(live, count.task, count.queue)):
-            found[why] += count.jobs
-    return found
-
-
 def _fleet(db: StoreTransaction) -> Op[list[Finding]]:
     live = yield from fleet.workers(db)
-    stuck = yield from unserved(db, live)
+    stuck: Counter[tuple[str, str]] = Counter()
+    for count in (yield from db.count_jobs()):
+        if count.state == PENDING and count.jobs and (why := why_unserved(live, count.task, count.queue)):
+            stuck[why] += count.jobs
     paused = [
         warning("queues", f"The queue {queue} is paused.", "When it should run again, use `towline resume`.")
         for queue in sorted((yield from db.records(PAUSED)))
@@ -109,7 +107,7 @@ def _fleet(db: StoreTransaction) -> Op[list[Finding]]:
         message = f"No worker is running, with {plural(stuck.total(), 'job')} pending."
         return [warning("workers", message, "Start one with `towline worker MODULE`."), *paused]
     busy, slots = sum(worker.running for worker in live), sum(worker.concurrency for worker in live)
-    tasks = [problem("tasks", f"{why}: {jobs:,} pending.", fix) for (why, fix), jobs in stuck.most_common()]
+    tasks = [problem("tasks", f"{cause}: {jobs:,} pending.", fix) for (cause, fix), jobs in stuck.most_common()]
     return [
         ok("workers", f"{len(live):,} live, with {busy:,} of {plural(slots, 'slot')} busy."),
         *paused,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Final, NamedTuple
 
 import msgspec
@@ -18,7 +19,7 @@ from towline._jobs.events import Entry, Event
 from towline._jobs.job import Job, Progress, Report, snapshot
 from towline._jobs.job_error import read_error
 from towline._jobs.row import Claim, Row
-from towline._jobs.states import COMPLETED, RUNNING, State
+from towline._jobs.states import COMPLETED, RUNNING, UNFINISHED, State
 from towline._jobs.stats import Counts, Stats
 from towline._store.contract import PAUSED, Filter, StateCount, StoreTransaction
 
@@ -35,6 +36,14 @@ def row(db: StoreTransaction, job_id: int, *, lock: bool = False, payloads: bool
     if not rows:
         raise JobNotFound(job_id)
     return rows[0]
+
+
+def rows(db: StoreTransaction, ids: Iterable[int]) -> Op[list[Row]]:
+    """Those that exist, oldest first, without their arguments and outputs."""
+    wanted, found = sorted(set(ids)), list[Row]()
+    for start in range(0, len(wanted), PAGE):
+        found += yield from db.read(wanted[start : start + PAGE])
+    return sorted(found, key=lambda each: each.id)
 
 
 def get(db: StoreTransaction, job_id: int, lock: bool = False) -> Op[Job]:
@@ -73,6 +82,10 @@ def page(db: StoreTransaction, match: Filter, contains: str | None, size: int, b
     return Page((yield from snapshots(db, rows)), cursor)
 
 
+def unfinished(db: StoreTransaction, before: int | None) -> Op[list[Row]]:
+    return db.page(Filter(states=sorted(UNFINISHED)), before, PAGE)
+
+
 def blocker_rows(
     db: StoreTransaction, job_id: int, step: int, after: int | None, size: int
 ) -> Op[tuple[list[Row], int | None]]:
@@ -87,10 +100,11 @@ def blocker_page(db: StoreTransaction, job_id: int, step: int, after: int | None
 
 
 def history(db: StoreTransaction, job_id: int) -> Op[list[Event]]:
-    job = yield from row(db, job_id, payloads=False)
-    entries = [msgspec.json.decode(text, type=Entry) for text in (yield from db.history(job_id))]
-    while job.entries != (again := (yield from row(db, job_id, payloads=False))).entries:  # it moved meanwhile
-        job, entries = again, [msgspec.json.decode(text, type=Entry) for text in (yield from db.history(job_id))]
+    job, counted = (yield from row(db, job_id, payloads=False)), None
+    while job.entries != counted:  # read again if the job changed between the two reads
+        counted = job.entries
+        entries = [msgspec.json.decode(text, type=Entry) for text in (yield from db.history(job_id))]
+        job = yield from row(db, job_id, payloads=False)
     if job.state == COMPLETED:
         entries.append(transitions.completion(job))
     elif job.state == RUNNING:
@@ -126,29 +140,40 @@ def report(db: StoreTransaction, job_id: int) -> Op[Report]:
     )
 
 
+def now(db: StoreTransaction) -> Op[datetime]:
+    """By the store's clock, which is the one that stamped the jobs."""
+    return clock.to_datetime((yield from db.now()))
+
+
+def paused(db: StoreTransaction) -> Op[tuple[str, ...]]:
+    return tuple(sorted((yield from db.records(PAUSED))))
+
+
 def stats(db: StoreTransaction) -> Op[Stats]:
-    tallies = yield from db.count_jobs()
-    paused = yield from db.records(PAUSED)
-    now = yield from db.now()
+    return (yield from summarise(db, (yield from db.count_jobs())))
 
-    def count(some: Iterable[StateCount]) -> Counts:
-        states, oldest = dict.fromkeys(State, 0), []
-        for tally in some:
-            states[State(tally.state)] += tally.jobs
-            if tally.oldest is not None:
-                oldest.append(tally.oldest)
-        return Counts(states=states, oldest_pending=max(now - min(oldest), 0) / clock.SECOND if oldest else None)
 
-    queues: dict[str, list[StateCount]] = defaultdict(list, {name: [] for name in paused})
+def summarise(db: StoreTransaction, counts: Sequence[StateCount]) -> Op[Stats]:
+    paused_queues = yield from paused(db)
+    moment = yield from db.now()
+
+    def add_up(some: Sequence[StateCount]) -> Counts:
+        states = dict.fromkeys(State, 0)
+        for count in some:
+            states[State(count.state)] += count.jobs
+        oldest = min((count.oldest for count in some if count.oldest is not None), default=None)
+        return Counts(states=states, oldest_pending=None if oldest is None else max(moment - oldest, 0) / clock.SECOND)
+
+    queues: dict[str, list[StateCount]] = defaultdict(list, {name: [] for name in paused_queues})
     tasks: dict[str, list[StateCount]] = defaultdict(list)
-    for tally in tallies:
-        queues[tally.queue].append(tally)
-        tasks[tally.task].append(tally)
-    total = count(tallies)
+    for count in counts:
+        queues[count.queue].append(count)
+        tasks[count.task].append(count)
+    total = add_up(counts)
     return Stats(
         states=total.states,
         oldest_pending=total.oldest_pending,
-        queues={name: count(queues[name]) for name in sorted(queues)},
-        tasks={name: count(tasks[name]) for name in sorted(tasks)},
-        paused=tuple(sorted(paused)),
+        queues={name: add_up(queues[name]) for name in sorted(queues)},
+        tasks={name: add_up(tasks[name]) for name in sorted(tasks)},
+        paused=paused_queues,
     )

@@ -16,6 +16,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from towline._common.defaults import LOCAL_HOSTS
 from towline._common.errors import ConfigError
 from towline.web._render import here, link, local_path, refusal, wants_json
 
@@ -23,7 +24,6 @@ Authorize: TypeAlias = Callable[[Request], bool | Response | Awaitable[bool | Re
 
 SESSION_COOKIE: Final = "towline_session"
 SESSION_SECONDS: Final = 14 * 86_400
-LOCAL_HOSTS: Final = ("localhost", "127.0.0.1", "[::1]")
 
 #: Wrong guesses are not slowed: a pause could be waited out in parallel, and a lock-out would shut out the owner too.
 _SHORTEST_TOKEN: Final = 16

@@ -12,11 +12,9 @@ from fastapi import APIRouter, Depends, Request, Response
 from starlette.datastructures import FormData
 from starlette.responses import RedirectResponse
 
-from towline._client.arguments import job_ids
 from towline._common.errors import InvalidJob
-from towline._common.text import check_name, plural
+from towline._common.text import plural
 from towline._jobs.states import CANCELLED, DEAD, RETRYING, SCHEDULED
-from towline.web import _reads
 from towline.web._access import SESSION_COOKIE, SESSION_SECONDS
 from towline.web._render import NOTICE_COOKIE, link, page
 from towline.web._source import Store
@@ -26,7 +24,6 @@ router = APIRouter(include_in_schema=False)
 
 #: A job that someone has picked out is retried from any of these.
 RETRIABLE: Final = (DEAD, RETRYING, CANCELLED, SCHEDULED)
-_BATCH: Final = 1000
 
 
 async def _form(request: Request) -> FormData:
@@ -43,19 +40,19 @@ async def complete(request: Request, store: Store, form: Form) -> Response:
     except (ValueError, RecursionError) as error:
         raise InvalidJob(f'the output must be JSON, as in {{"ok": true}} or "text": {error}') from None
     number = _whole(_text(form, "id"), "id")
-    await store.do(store.core.complete(number, result, _text(form, "expect") or None, None))
+    await store.client.complete(number, result, expect=_text(form, "expect") or None)
     return _back(request, store, form, f"Completed job {number}.")
 
 
 @router.post("/jobs/{verb}")
 async def change(request: Request, store: Store, form: Form, verb: Literal["retry", "cancel", "delete"]) -> Response:
-    ids = job_ids(_whole(str(each), "id") for each in form.getlist("id"))
+    ids = [_whole(str(each), "id") for each in form.getlist("id")]
     if verb == "retry":
-        done, count = "Retried", await store.do(store.core.retry(ids, RETRIABLE, 0, None))
+        done, count = "Retried", await store.client.retry(ids, states=RETRIABLE)
     elif verb == "cancel":
-        done, count = "Cancelled", await store.do(store.core.cancel(ids, False, None))
+        done, count = "Cancelled", await store.client.cancel(ids)
     else:
-        done, count = "Deleted", await store.do(store.core.delete(ids, False, None))
+        done, count = "Deleted", await store.client.delete(ids)
     left = f" Left {len(ids) - count:,} that had gone or had the wrong state." if count < len(ids) else ""
     return _back(request, store, form, f"{done} {plural(count, 'job')}.{left}" if ids else "No job was selected.")
 
@@ -63,18 +60,12 @@ async def change(request: Request, store: Store, form: Form, verb: Literal["retr
 @router.post("/failures/retry")
 async def retry_all(request: Request, store: Store, form: Form) -> Response:
     state = RETRYING if _text(form, "state") == RETRYING else DEAD
-    task, error_type = check_name(_text(form, "task"), "task"), _text(form, "error_type")
+    task, error_type = _text(form, "task"), _text(form, "error_type")
     spread = _whole(_text(form, "spread") or "0", "spread")
-    ids: list[int] = []
-    before: int | None = _whole(_text(form, "newest"), "newest") + 1  # jobs newer than those shown are left alone
-    while before:
-        more, before = await store.read(_reads.matching, state, task, error_type, before)
-        ids += more
-    ids.reverse()
-    # Every batch is a transaction of its own, and spans the whole spread.
-    batches, count = -(-len(ids) // _BATCH), 0
-    for first in range(batches):
-        count += await store.do(store.core.retry(ids[first::batches], state, spread, None))
+    newest = _whole(_text(form, "newest"), "newest")  # jobs newer than those shown are left alone
+    found = store.client.jobs(state=state, task=task, error_type=error_type or None)
+    ids = [job.id async for job in found if job.id <= newest and (error_type or not job.error)]
+    count = await store.client.retry(reversed(ids), states=state, spread=spread)
     over = f", spread over {duration(spread)}" if spread else ""
     return _back(request, store, form, f"Retried {plural(count, 'job')} of {task}{over}.")
 
@@ -82,7 +73,7 @@ async def retry_all(request: Request, store: Store, form: Form) -> Response:
 @router.post("/queues/{verb}")
 async def pause(request: Request, store: Store, form: Form, verb: Literal["pause", "resume"]) -> Response:
     queue = _text(form, "queue")
-    await store.do(store.core.pause(queue, verb == "pause"))
+    await (store.client.pause if verb == "pause" else store.client.resume)(queue)
     notice = f"Paused {queue}. Running jobs will finish." if verb == "pause" else f"Resumed {queue}."
     return _back(request, store, form, notice)
 

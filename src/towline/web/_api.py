@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from typing import Annotated, Final, TypeVar
+from typing import Annotated, Any, Final, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
@@ -13,12 +13,13 @@ from pydantic import AwareDatetime
 from towline._client.arguments import job_filter
 from towline._common.errors import InvalidJob, TowlineError
 from towline._common.text import brief, suggest
-from towline._jobs import wire
-from towline._jobs.states import DEAD, FINISHED, TRANSITIONS, UNFINISHED, State
+from towline._db.extras import require
+from towline._jobs.job import Job, Report
+from towline._jobs.states import DEAD, FINISHED, TRANSITIONS, State
 from towline._jobs.stats import Counts
-from towline._ops import fleet, views
+from towline._ops import dashboard, search, views
 from towline._tasks.call import call, job_id
-from towline.web import _metrics, _reads, _search, _shapes
+from towline.web import _shapes
 from towline.web._openapi import described
 from towline.web._render import json, link
 from towline.web._source import Source, Store
@@ -46,7 +47,7 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 async def health(store: Store) -> Response:
     """Whether the store answers. It needs no token."""
     try:
-        await asyncio.wait_for(store.read(_reads.now), _HEALTH_PATIENCE)
+        await asyncio.wait_for(store.read(views.now), _HEALTH_PATIENCE)
     except (TowlineError, TimeoutError):
         # Anyone may ask, so the cause, which names the store, is left out.
         return json({"status": "unavailable", "error": "the store does not answer; `towline doctor` says why"}, 503)
@@ -56,8 +57,11 @@ async def health(store: Store) -> Response:
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(store: Store) -> Response:
     """Depth and age by queue, for Prometheus."""
-    text = _metrics.exposition(await store.stats.recent(), await store.read(_reads.pulse))
-    return Response(text, media_type=_metrics.MEDIA_TYPE)
+    require("prometheus_client", "web")
+    from towline.web._metrics import exposition
+
+    text = exposition(*await store.stats.recent(), await store.read(dashboard.live))
+    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 @router.get("/api/stats", **described(_shapes.Stats))
@@ -65,25 +69,18 @@ async def stats(store: Store) -> Response:
     """A count under each state's name, and the same by queue and by task."""
     found, age = await store.stats.recent()
 
-    def flat(counts: Counts) -> wire.Json:
-        return {state.value: count for state, count in counts.states.items()} | wire.counts(counts)
+    def flat(counts: Counts) -> dict[Any, object]:
+        return {**counts.states, "states": counts.states, "oldest_pending": counts.oldest_pending}
 
-    return json(
-        flat(found)
-        | {
-            "queues": {name: flat(each) for name, each in found.queues.items()},
-            "tasks": {name: flat(each) for name, each in found.tasks.items()},
-            "paused": sorted(await store.read(_reads.paused)),
-            "age": age,
-        }
-    )
+    queues, tasks = ({name: flat(each) for name, each in some.items()} for some in (found.queues, found.tasks))
+    return json(flat(found) | {"queues": queues, "tasks": tasks, "paused": await store.read(views.paused), "age": age})
 
 
 @router.get("/api/workers", **described(_shapes.Workers))
 async def workers(store: Store) -> Response:
     """The live workers."""
-    live = await store.read(fleet.workers)
-    return json({"workers": [wire.worker(each) for each in live], "total": len(live)})
+    live = await store.client.workers()
+    return json(_shapes.Workers(live, len(live)))
 
 
 @router.post("/api/jobs", **described(_shapes.Enqueued, 400, 413, status=201, body=_shapes.NewJob))
@@ -99,8 +96,8 @@ async def enqueue(request: Request, store: Store, idempotency_key: Annotated[str
     if options["delay"] == "forever":
         options["delay"] = float("inf")
     _check_size(store, options["args"], "args")
-    ref = await store.do(store.core.enqueue(call(options.pop("task"), options.pop("args")), None, options))
-    return json(wire.ref(ref), 201, {"location": link(request, f"/api/jobs/{ref.id}")})
+    ref = await store.client.enqueue(call(options.pop("task"), options.pop("args")), **options)
+    return json(_shapes.Enqueued(ref.id, ref.created), 201, {"location": link(request, f"/api/jobs/{ref.id}")})
 
 
 @router.get("/api/jobs", **described(_shapes.Jobs))
@@ -124,11 +121,11 @@ async def jobs(
             hint = suggest(name, _LISTING) or f" There are {', '.join(_LISTING)}."
             raise HTTPException(422, f"{brief(name)} is not a parameter.{hint}")
     match = job_filter(state, task, queue, key, error_type, since)
-    found, cursor, _ = await store.read(_search.search, match, contains or None, limit, cursor)
-    return json({"jobs": [wire.job(each) for each in found], "cursor": cursor})
+    found, cursor, _ = await store.read(search.search, match, contains or None, limit, cursor)
+    return json(_shapes.Jobs(found, cursor))
 
 
-@router.get("/api/jobs/{id}", **described(_shapes.Job, 404))
+@router.get("/api/jobs/{id}", **described(Job, 404))
 async def job(request: Request, store: Store, id: int, wait: Annotated[float, Query(ge=0, le=300)] = 0) -> Response:
     """One job. With `wait`, the answer comes when it finishes or after that many seconds, whichever is first."""
     deadline, pause = time.monotonic() + wait, 0.01
@@ -138,56 +135,55 @@ async def job(request: Request, store: Store, id: int, wait: Annotated[float, Qu
             break
         await asyncio.sleep(min(pause, left))
         pause = min(pause * 1.5, 0.25)
-    return await _job(store, id)
+    return json(await store.client.get(id))
 
 
 @router.get("/api/jobs/{id}/history", **described(_shapes.History, 404))
 async def history(store: Store, id: int) -> Response:
     """Its events, in order."""
-    return json({"events": [wire.event(each) for each in await store.read(views.history, job_id(id))]})
+    return json({"events": await store.client.history(id)})
 
 
-@router.get("/api/jobs/{id}/report", **described(_shapes.Report, 404))
+@router.get("/api/jobs/{id}/report", **described(Report, 404))
 async def report(store: Store, id: int) -> Response:
     """Its outcome, attempts, and seconds spent waiting and running."""
-    return json(wire.report(await store.read(views.report, job_id(id))))
+    return json(await store.client.report(id))
 
 
-@router.post("/api/jobs/{id}/cancel", **described(_shapes.Job, 404, 409))
+@router.post("/api/jobs/{id}/cancel", **described(Job, 404, 409))
 async def cancel(store: Store, id: int, cascade: bool = False) -> Response:
     """Cancel an unfinished job. `cascade` includes the blockers that were enqueued with it."""
-    state = await _state(store, id)
-    if state not in UNFINISHED or not await store.do(store.core.cancel(id, cascade, None)):
+    if not await store.client.cancel(id, cascade=cascade):
         raise HTTPException(409, f"job {id} is already {await _state(store, id)}")
     return await _changed(store, id)
 
 
-@router.post("/api/jobs/{id}/retry", **described(_shapes.Job, 404, 409))
+@router.post("/api/jobs/{id}/retry", **described(Job, 404, 409))
 async def retry(store: Store, id: int, state: Annotated[list[State] | None, Query()] = None) -> Response:
     """Run a job again now, with fresh attempts, if it is in one of the states given: by default dead or retrying."""
     states = state or [State.DEAD, State.RETRYING]
     if impossible := [each for each in states if each not in _RETRIABLE]:
         raise HTTPException(422, f"a {impossible[0]} job cannot be retried; state may be {', '.join(_RETRIABLE)}")
-    if not await store.do(store.core.retry(id, states, 0, None)):
+    if not await store.client.retry(id, states=states):
         actual = await _state(store, id)
         fix = f"add ?state={actual} to retry it" if actual in _RETRIABLE else f"a {actual} job cannot be retried"
         raise HTTPException(409, f"job {id} is {actual}, not {' or '.join(states)}; {fix}")
     return await _changed(store, id)
 
 
-@router.post("/api/jobs/{id}/complete", **described(_shapes.Job, 400, 404, 409, 413, body=_shapes.Completion))
+@router.post("/api/jobs/{id}/complete", **described(Job, 400, 404, 409, 413, body=_shapes.Completion))
 async def complete(request: Request, store: Store, id: int) -> Response:
     """Complete its current step without a worker. With `expect`, only if it is at that task."""
     body = await _body(request, _shapes.Completion)
     _check_size(store, body.result, "result")
-    await store.do(store.core.complete(id, body.result, body.expect, None))
+    await store.client.complete(id, body.result, expect=body.expect)
     return await _changed(store, id)
 
 
 @router.delete("/api/jobs/{id}", **described(_shapes.Deleted, 404, 409))
 async def delete(store: Store, id: int, cascade: bool = False) -> Response:
     """Delete a job, unless an unfinished one waits on it."""
-    count = await store.do(store.core.delete(job_id(id), cascade, None))
+    count = await store.client.delete(job_id(id), cascade=cascade)
     if not count:
         raise HTTPException(404, f"there is no job {id}")
     store.changed()
@@ -197,15 +193,15 @@ async def delete(store: Store, id: int, cascade: bool = False) -> Response:
 @router.get("/api/dead", **described(_shapes.DeadJobs))
 async def dead(store: Store, limit: Limit = 20, offset: Annotated[int, Query(ge=0)] = 0) -> Response:
     """Dead jobs, newest first. To go through very many, `/api/jobs?state=dead` is quicker."""
-    found = await store.read(_search.at_offset, job_filter(DEAD), offset, limit)
+    found = await store.read(search.at_offset, job_filter(DEAD), offset, limit)
     total = sum(group.jobs for group in (await store.failures.recent()).value if group.state == DEAD)
-    return json({"jobs": [wire.job(each) for each in found], "total": total})
+    return json(_shapes.DeadJobs(found, total))
 
 
-@router.post("/api/dead/{id}/retry", **described(_shapes.Job, 404))
+@router.post("/api/dead/{id}/retry", **described(Job, 404))
 async def retry_dead(store: Store, id: int) -> Response:
     """Run a dead job again."""
-    if not await store.do(store.core.retry(id, DEAD, 0, None)):
+    if not await store.client.retry(id, states=DEAD):
         raise HTTPException(404, f"there is no dead job {id}")
     return await _changed(store, id)
 
@@ -213,7 +209,7 @@ async def retry_dead(store: Store, id: int) -> Response:
 @router.delete("/api/dead/{id}", **described(_shapes.Deleted, 404, 409))
 async def delete_dead(store: Store, id: int) -> Response:
     """Delete a dead job."""
-    if not await store.do(store.core.delete(job_id(id), False, None, states=[DEAD])):
+    if not await store.delete_if_dead(job_id(id)):
         raise HTTPException(404, f"there is no dead job {id}")
     store.changed()
     return json(_shapes.Deleted(1))
@@ -222,14 +218,14 @@ async def delete_dead(store: Store, id: int) -> Response:
 @router.post("/api/queues/{name:path}/pause", **described(_shapes.Paused))
 async def pause(store: Store, name: str) -> Response:
     """Start no more jobs from this queue."""
-    await store.do(store.core.pause(name, True))
+    await store.client.pause(name)
     return json(_shapes.Paused(name, True))
 
 
 @router.post("/api/queues/{name:path}/resume", **described(_shapes.Paused))
 async def resume(store: Store, name: str) -> Response:
     """Undo a pause."""
-    await store.do(store.core.pause(name, False))
+    await store.client.resume(name)
     return json(_shapes.Paused(name, False))
 
 
@@ -244,18 +240,14 @@ async def _body(request: Request, shape: type[T]) -> T:
 
 
 def _check_size(store: Source, value: object, name: str) -> None:
-    if (size := len(msgspec.json.encode(value))) > store.core.max_payload:
-        raise HTTPException(413, f"{name} takes {size:,} bytes; the limit is {store.core.max_payload:,}")
+    if (size := len(msgspec.json.encode(value))) > store.max_payload:
+        raise HTTPException(413, f"{name} takes {size:,} bytes; the limit is {store.max_payload:,}")
 
 
 async def _state(store: Source, id: int) -> str:
     return (await store.read(views.row, job_id(id), payloads=False)).state
 
 
-async def _job(store: Source, id: int) -> Response:
-    return json(wire.job(await store.read(views.get, job_id(id))))
-
-
 async def _changed(store: Source, id: int) -> Response:
     store.changed()
-    return await _job(store, id)
+    return json(await store.client.get(id))

@@ -40,7 +40,7 @@ def build(client: Client | AsyncClient, rules: Rules) -> FastAPI:
         app.include_router(router)
     for kind in (errors.TowlineError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _answer)
-    app.add_middleware(Guard, rules=rules, max_body=source.core.max_payload + _ENVELOPE)
+    app.add_middleware(Guard, rules=rules, max_body=source.max_payload + _ENVELOPE)
     compile_templates()
     return app
 

@@ -1,54 +1,31 @@
-"""The queue's depth and age, in Prometheus's text format."""
+"""The queue's depth and age, for Prometheus."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Final
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from towline._jobs.stats import Stats
-from towline.web._reads import Pulse
-from towline.web._source import Counted
-
-MEDIA_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
-
-_ESCAPES: Final = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+from towline._ops.dashboard import Live
 
 
-def exposition(counted: Counted[Stats], pulse: Pulse) -> str:
-    queues, tasks = counted.value.queues, counted.value.tasks
-    lines = [
-        *_gauge(
-            "queue_jobs",
-            "Jobs by queue and state.",
-            (({"queue": q, "state": state}, n) for q, counts in queues.items() for state, n in counts.states.items()),
-        ),
-        *_gauge(
-            "task_jobs",
-            "Jobs by task and state.",
-            (({"task": t, "state": state}, n) for t, counts in tasks.items() for state, n in counts.states.items()),
-        ),
-        *_gauge(
-            "queue_oldest_pending_seconds",
-            "How long the oldest pending job has been due, or 0.",
-            (({"queue": queue}, counts.oldest_pending or 0) for queue, counts in queues.items()),
-        ),
-        *_gauge(
-            "queue_paused",
-            "1 while the queue is paused.",
-            (({"queue": queue}, int(queue in pulse.paused)) for queue in sorted({*queues, *pulse.paused})),
-        ),
-        *_gauge("workers", "Live workers.", [({}, len(pulse.workers))]),
-        *_gauge(
-            "slots", "The live workers' concurrency, summed.", [({}, sum(each.concurrency for each in pulse.workers))]
-        ),
-        *_gauge("counts_age_seconds", "How long ago the jobs were counted.", [({}, round(counted.age, 3))]),
-    ]
-    return "\n".join([*lines, ""])
+def exposition(stats: Stats, age: float, live: Live) -> bytes:
+    registry = CollectorRegistry()
 
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"towline_{name}", meaning, labels, registry=registry)
 
-def _gauge(name: str, meaning: str, samples: Iterable[tuple[dict[str, str], float]]) -> Iterator[str]:
-    yield f"# HELP towline_{name} {meaning}"
-    yield f"# TYPE towline_{name} gauge"
-    for labels, value in samples:
-        pairs = ",".join(f'{label}="{text.translate(_ESCAPES)}"' for label, text in labels.items())
-        yield f"towline_{name}{{{pairs}}} {value}" if pairs else f"towline_{name} {value}"
+    for label, groups in (("queue", stats.queues), ("task", stats.tasks)):
+        jobs = gauge(f"{label}_jobs", f"Jobs by {label} and state.", label, "state")
+        for name, counts in groups.items():
+            for state, count in counts.states.items():
+                jobs.labels(name, state).set(count)
+    oldest = gauge("queue_oldest_pending_seconds", "How long the oldest pending job has been due, or 0.", "queue")
+    for queue, counts in stats.queues.items():
+        oldest.labels(queue).set(counts.oldest_pending or 0)
+    paused = gauge("queue_paused", "1 while the queue is paused.", "queue")
+    for queue in sorted({*stats.queues, *live.paused}):
+        paused.labels(queue).set(queue in live.paused)
+    gauge("workers", "Live workers.").set(len(live.workers))
+    gauge("slots", "The live workers' concurrency, summed.").set(sum(each.concurrency for each in live.workers))
+    gauge("counts_age_seconds", "How long ago the jobs were counted.").set(round(age, 3))
+    return generate_latest(registry)

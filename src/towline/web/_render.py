@@ -11,12 +11,12 @@ from typing import Any, Final
 from urllib.parse import quote, unquote, urlencode
 
 import jinja2
-import msgspec
 from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from towline._common.text import printable
+from towline._jobs import wire
 from towline._jobs.states import State
 from towline.web import _words
 
@@ -47,7 +47,7 @@ def wants_json(request: Request) -> bool:
 
 
 def json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(msgspec.json.encode(value), status, headers, "application/json")
+    return Response(wire.dumps(value), status, headers, "application/json")
 
 
 def page(request: Request, template: str, status: int = 200, /, **context: object) -> Response:

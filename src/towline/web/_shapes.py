@@ -7,12 +7,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from towline._jobs.job import Job, Report
-from towline._jobs.job_error import JobError
+from towline._jobs.job import Job
 from towline._jobs.states import State
 from towline._jobs.stats import WorkerInfo
-
-__all__ = ["Job", "Report"]
+from towline._jobs.wire import Event
 
 
 class NewJob(Struct, forbid_unknown_fields=True):
@@ -92,21 +90,6 @@ class Jobs(Struct):
 class DeadJobs(Struct):
     jobs: list[Job]
     total: int
-
-
-class Event(Struct):
-    name: str
-    at: datetime
-    job_id: int
-    task: str
-    queue: str
-    step: int
-    attempt: int
-    worker: str | None
-    waited: float | None
-    duration: float | None
-    reason: str | None
-    error: JobError | None
 
 
 class History(Struct):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Callable
-from typing import Annotated, Concatenate, Final, Generic, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Final, Generic, NamedTuple, TypeVar
 
 import anyio.to_thread
 from fastapi import Depends, Request
@@ -16,11 +16,10 @@ from towline._client.client import Client
 from towline._common.errors import ConfigError
 from towline._common.text import brief
 from towline._db.contract import Op
-from towline._ops import views
+from towline._jobs.states import DEAD
+from towline._ops import dashboard
 from towline._store.contract import StoreTransaction
-from towline.web import _reads
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 #: A store with up to this many jobs is counted afresh for every request.
@@ -32,25 +31,32 @@ _PATIENCE: Final = 0.08
 _RECENT: Final = 60
 
 
+class _ThreadedClient(AsyncClient):
+    """A blocking client's work, done in a thread so that it can be awaited."""
+
+    def __init__(self, client: Client) -> None:
+        self._core, self._blocking = client._core, client
+
+    def _do(self, op: Op[T]) -> Awaitable[T]:
+        return anyio.to_thread.run_sync(self._blocking._do, op, abandon_on_cancel=True)
+
+
 class Source:
     def __init__(self, client: Client | AsyncClient) -> None:
         if not isinstance(client, Client | AsyncClient):
             raise ConfigError(f"create_app takes a towline.Client or AsyncClient, not a {brief(type(client).__name__)}")
-        self._client, self.core = client, client._core
-        self.stats = Census(self, views.stats, lambda stats: sum(stats.states.values()))
+        self.client = _ThreadedClient(client) if isinstance(client, Client) else client
+        self.read, self.max_payload = self.client._read, client._core.max_payload
+        self.stats = SharedCount(self, dashboard.totals, lambda stats: sum(stats.states.values()))
         # Grouping a failure reads its row and not just an index, which costs as much as counting five jobs.
-        self.failures = Census(self, _reads.failures, lambda groups: 5 * sum(each.jobs for each in groups))
+        self.failures = SharedCount(self, dashboard.failures, lambda groups: 5 * sum(each.jobs for each in groups))
 
-    async def do(self, op: Op[T]) -> T:
-        if isinstance(self._client, AsyncClient):
-            return await self._client._do(op)
-        return await anyio.to_thread.run_sync(self._client._do, op, abandon_on_cancel=True)
-
-    async def read(self, op: Callable[Concatenate[StoreTransaction, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self.do(self.core.read(None, op, *args, **kwargs))
+    async def delete_if_dead(self, id: int) -> int:
+        """The state is checked under the job's lock, so one that has just been retried is spared."""
+        return await self.client._do(self.client._core.delete([id], False, None, states=[DEAD]))
 
     def changed(self) -> None:
-        """Someone acted, and will look for the effect."""
+        """Count again soon, since whoever changed a job will look for the effect."""
         self.stats.expire()
         self.failures.expire()
 
@@ -60,20 +66,20 @@ class Counted(NamedTuple, Generic[T]):
     age: float  # seconds since the count began; zero if it was made for this request
 
 
-class Census(Generic[T]):
+class SharedCount(Generic[T]):
     """A read whose cost grows with the store. On a large one it runs in the background, once for all who ask."""
 
     def __init__(self, source: Source, op: Callable[[StoreTransaction], Op[T]], size: Callable[[T], int]) -> None:
         self._source, self._op, self._size = source, op, size
         self._value: T | None = None
         self._began = self._due = -math.inf
-        self._absent = 0  # ids that the last count showed to be no part of it
+        self._absent = 0  # how many ids the last count did not cover: deleted jobs, or those in other states
         self._task: asyncio.Task[T] | None = None
 
     def expire(self) -> None:
         self._due = -math.inf
 
-    async def glance(self) -> Counted[T] | None:
+    async def latest(self) -> Counted[T] | None:
         """For a page: whatever there is. None while a large store is counted for the first time."""
         return await self._get(_PATIENCE)
 
@@ -85,7 +91,7 @@ class Census(Generic[T]):
 
     async def _get(self, patience: float | None) -> Counted[T] | None:
         # Ids only rise, so the newest bounds how much there can be to count.
-        newest = await self._source.read(_reads.newest_id)
+        newest = await self._source.read(dashboard.newest_id)
         if newest - self._absent <= SMALL:
             return Counted(await self._count(newest), 0)
         task = self._task

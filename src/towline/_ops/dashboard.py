@@ -1,22 +1,23 @@
-"""What the application reads, over the store contract. A page waits only for reads that are bounded."""
+"""What the dashboard reads. Only `totals` and `failures` cost more as the store grows."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Final, NamedTuple
 
 from towline._common import clock
 from towline._db.contract import Op
+from towline._jobs import wire
 from towline._jobs.events import Event
 from towline._jobs.job import Job, Report
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.row import Row
-from towline._jobs.states import CANCELLED, COMPLETED, DEAD
-from towline._jobs.stats import WorkerInfo
+from towline._jobs.states import CANCELLED, COMPLETED, DEAD, PENDING
+from towline._jobs.stats import Stats, WorkerInfo
 from towline._ops import explain, fleet, rates, views
-from towline._store.contract import PAUSED, Filter, StoreTransaction
+from towline._store.contract import Filter, StoreTransaction
 from towline._tasks.flow import Limit, Rate
 
 #: How many of a job's blockers, or dependants, are looked at, and how many boxes they get.
@@ -29,22 +30,27 @@ def newest_id(db: StoreTransaction) -> Op[int]:
     return rows[0].id if rows else 0
 
 
-class Pulse(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Totals(Stats):
+    pending: list[tuple[str, str]]  # each task and queue that has pending jobs
+
+
+def totals(db: StoreTransaction) -> Op[Totals]:
+    counts = yield from db.count_jobs()
+    pending = sorted((count.task, count.queue) for count in counts if count.state == PENDING and count.jobs)
+    return Totals(**wire.fields((yield from views.summarise(db, counts))), pending=pending)
+
+
+class Live(NamedTuple):
+    """What is cheap enough to read afresh for every page."""
+
     now: datetime
-    paused: frozenset[str]
+    paused: tuple[str, ...]
     workers: list[WorkerInfo]
 
 
-def now(db: StoreTransaction) -> Op[datetime]:
-    return clock.to_datetime((yield from db.now()))
-
-
-def paused(db: StoreTransaction) -> Op[frozenset[str]]:
-    return frozenset((yield from db.records(PAUSED)))
-
-
-def pulse(db: StoreTransaction) -> Op[Pulse]:
-    return Pulse((yield from now(db)), (yield from paused(db)), (yield from fleet.workers(db)))
+def live(db: StoreTransaction) -> Op[Live]:
+    return Live((yield from views.now(db)), (yield from views.paused(db)), (yield from fleet.workers(db)))
 
 
 class Failure(NamedTuple):
@@ -72,14 +78,6 @@ def examples(db: StoreTransaction, groups: list[Failure]) -> Op[dict[int, Exampl
     }
 
 
-def matching(
-    db: StoreTransaction, state: str, task: str, error_type: str, before: int
-) -> Op[tuple[list[int], int | None]]:
-    """The next ids in one group of failures, and where to go on from."""
-    rows = yield from db.page(Filter([state], [task], error_type=error_type or None), before, 1000)
-    return [row.id for row in rows if (row.error_type or "") == error_type], rows[-1].id if len(rows) == 1000 else None
-
-
 class Box(NamedTuple):
     """One job in the graph, or `jobs` of them that are alike."""
 
@@ -90,6 +88,8 @@ class Box(NamedTuple):
 
 
 class Side(NamedTuple):
+    """A job's blockers, or its dependants."""
+
     boxes: list[Box]
     others: int  # jobs that have no box
 
@@ -121,7 +121,7 @@ def detail(db: StoreTransaction, job_id: int) -> Op[Detail]:
         _side(blockers, max(row.blockers, len(edges))),
         _side(dependants, len(dependants)),
         crowded,
-        (yield from now(db)),
+        (yield from views.now(db)),
     )
 
 
@@ -154,9 +154,9 @@ def throttles(db: StoreTransaction) -> Op[list[Throttle]]:
     limit_gates = [gate.limit for gate in gates.values() if gate.limit]
     taken = (yield from db.slots_in_use(limit_gates)) if limit_gates else {}
     starts = yield from rates.load(db, [gate.rate for gate in gates.values() if gate.rate])
-    running: dict[str, int] = defaultdict(int)
-    for holding in (yield from db.running_groups()):
-        running[holding.task] += holding.jobs
+    running: Counter[str] = Counter()
+    for group in (yield from db.running_groups()):
+        running[group.task] += group.jobs
     moment = yield from db.now()
     found = []
     for name, flow in sorted(flows.items()):

@@ -27,7 +27,7 @@ class Found(NamedTuple):
 
 
 def search(db: StoreTransaction, match: Filter, contains: str | None, size: int, before: int | None) -> Op[Found]:
-    """A page of jobs. What no index serves is tested here, over a bounded stretch."""
+    """A page of jobs. Filters that no index serves are applied here, to at most `SCAN_JOBS` jobs."""
     tests: list[Callable[[Job], bool]] = []
     indexed = match._replace(key=None, since=None)
     since = None if match.since is None else clock.to_datetime(match.since)

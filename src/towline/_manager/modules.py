@@ -6,10 +6,16 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from towline._common.errors import ConfigError
 from towline._tasks.registry import Registry
 from towline._worker.worker import Worker
+
+
+def registries_in(module: ModuleType) -> list[Registry]:
+    # Not isinstance, which would make Django's lazy objects load themselves.
+    return [value for value in vars(module).values() if issubclass(type(value), Registry)]
 
 
 def find(targets: Sequence[str]) -> list[Registry] | Worker:
@@ -33,7 +39,7 @@ def find(targets: Sequence[str]) -> list[Registry] | Worker:
             found.append(getattr(module, name, None))
             if not isinstance(found[-1], Registry | Worker):
                 raise ConfigError(f"{target} is not a Registry or a Worker")
-        elif registries := [value for value in vars(module).values() if isinstance(value, Registry)]:
+        elif registries := registries_in(module):
             found += registries
         else:
             raise ConfigError(f"the module {path} has no Registry; make one with tasks = towline.Registry()")
