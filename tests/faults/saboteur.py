@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from tests.support.needs import need_module
 from towline._db import sockets
 from towline._store.redis import scripts
-from towline._store.redis.wire import AsyncWire, BlockingWire
+from towline._store.redis.connection import AsyncConnection, BlockingConnection
 
 #: When the call fails. Redis's driver sends a request again by itself: that fails too, except under RESENT.
 BEFORE, AFTER, RESENT = "before", "after", "resent"
@@ -84,7 +84,7 @@ class Saboteur:
                 return None, False
             self.failed.append(call)
             self.victim, self._armed = call, False
-            if self.when != RESENT and isinstance(link, BlockingWire | AsyncWire):
+            if self.when != RESENT and isinstance(link, BlockingConnection | AsyncConnection):
                 self._resender = link
             return self.when, True
 
@@ -147,9 +147,9 @@ def _seams(store):
             yield library("pymysql").PyMySQL, "execute", _statement, shut(lambda link: link.connection._sock)
             yield library("asyncmy").Asyncmy, "execute", _statement, transport
         case "redis":
-            writer = shut(lambda link: link._connection._writer.get_extra_info("socket"))
-            yield BlockingWire, "send", _commands, shut(lambda link: link._connection._sock)
-            yield AsyncWire, "send", _commands, writer
+            writer = shut(lambda link: link.raw._writer.get_extra_info("socket"))
+            yield BlockingConnection, "send", _commands, shut(lambda link: link.raw._sock)
+            yield AsyncConnection, "send", _commands, writer
 
 
 def _io_error(link):
@@ -166,11 +166,16 @@ def _outline(text):
 
 def _statement(link, statement):
     sql = statement.sql.strip()
+    if sql.startswith("SELECT pg_notify("):  # a wake-up is no call to the store
+        return None
     reads = sql.startswith(("SELECT", "WITH")) and not re.search(r";|\b(INSERT|UPDATE|DELETE|SHARE|LOCK)\b|_lock", sql)
     return _READ * reads + "; ".join(map(_outline, sql.split("; ")))
 
 
-def _commands(link, commands, timeout):
+def _commands(link, commands):
+    if commands[0][0] in ("PUBLISH", "SUBSCRIBE"):  # a wake-up is no call to the store
+        return None
+
     def outline(name, *words):
         if name != "EVALSHA":
             return name

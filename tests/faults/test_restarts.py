@@ -16,7 +16,7 @@ from tests.support.network import with_options
 from tests.support.stores import query
 from tests.support.waiting import until
 from towline import Registry, Retry, Worker, call
-from towline._notify import local
+from towline._notify import notifier
 from towline._worker.engine import Engine
 
 SERVERS = {"postgres": servers.Postgres, "mariadb": servers.MariaDB, "mysql": servers.MySQL, "redis": servers.Redis}
@@ -25,7 +25,8 @@ PASSWORD = "p@ss:/?#%&+ é"
 
 @pytest.mark.stores(*SERVERS)
 def test_workers_outlive_a_crash_and_another_in_the_middle_of_recovery(store, monkeypatch):
-    monkeypatch.setattr(local, "_hub_for", lambda address: local.Hub())  # wake-ups must go through the server
+    # wake-ups must go through the server
+    monkeypatch.setattr(notifier, "_listeners_on", lambda _: notifier._Listeners())
     registry, events, down, again = Registry(), Events(), threading.Event(), threading.Event()
     registry.task(lambda: down.wait(60), name="held")
     registry.task(lambda: "done", name="quick")

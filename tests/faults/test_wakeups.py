@@ -13,7 +13,7 @@ from tests.faults.lease_jobs import echo, hold, start
 from tests.support import servers
 from tests.support.waiting import async_until
 from towline import Registry, Worker
-from towline._notify import local
+from towline._notify import notifier
 from towline._worker.exchanges import Exchanges
 
 
@@ -33,7 +33,8 @@ def test_polling_alone_finds_jobs_pauses_and_cancellations(client, url):
 
 @pytest.mark.stores("postgres", "redis")
 async def test_one_job_wakes_few_of_a_dozen_workers_and_a_burst_reaches_them_all(store, monkeypatch):
-    monkeypatch.setattr(local, "_hub_for", lambda address: local.Hub())  # as if each were a process of its own
+    # as if each were a process of its own
+    monkeypatch.setattr(notifier, "_listeners_on", lambda _: notifier._Listeners())
     registry, release, busy, claimers = Registry(), threading.Event(), set(), Counter()
     exchange = Exchanges._exchange
 

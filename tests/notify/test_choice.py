@@ -45,6 +45,10 @@ def test_which_reach_other_processes(store_url, notify, reaches_others):
         ("redis://localhost?namespace=other", "store's namespace"),
         ("postgresql://app:hunter2@localhost?colour=red", "'colour'"),
         ("nats://app:hunter2@localhost/subject", "a NATS URL is"),
+        ("nats://app:hunter2@localhost?ssl_ca_certs=ca.pem", "tls://... with TLS options"),
+        ("tls://app:hunter2@localhost?colour=red", "'colour'"),
+        ("tls://localhost?tls_handshake_first=maybe", "true or false"),
+        ("tls://localhost?ssl_keyfile=key.pem&ssl_password=hunter2", "'ssl_certfile' too"),
     ],
 )
 def test_a_bad_setting_is_refused_at_once(notify, says):
@@ -61,6 +65,7 @@ def test_a_missing_library_is_named_at_once(monkeypatch):
 
 def test_without_the_stores_own_library_sending_only_warns(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "asyncpg", None)
+    monkeypatch.setitem(sys.modules, "psycopg", None)
     notifier = notifier_for(parse("postgresql://localhost/shop"), None)
     for _ in range(3):
         notifier.send(Wake.WORK)
@@ -95,7 +100,6 @@ async def test_listeners_in_the_process_hear_of_their_own_store_only():
         await asyncio.to_thread(first.send, Wake.WORK)
         await two.until(Wake.WORK)
     assert one.wakes == two.wakes == [Wake.WORK | Wake.EVERYONE]
-    assert one.draws == two.draws
     assert three.wakes == four.wakes == one.states == []
     assert await probe(first, 30) is None
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -15,8 +16,6 @@ from tests.support.stores import connect, query
 from tests.support.waiting import until
 from towline._common.text import NAME_BYTES
 from towline._db.address import parse
-from towline._notify.contract import Wake
-from towline._notify.message import decode
 from towline._tasks.call import META_BYTES
 
 pytestmark = pytest.mark.stores("postgres")
@@ -120,7 +119,7 @@ def test_a_transaction_sends_one_wake_up_or_none_if_told(client, url, prefix, po
         query(url, f"SELECT {prefix}_enqueue('t'), pg_sleep(0.03) FROM generate_series(1, 4)")
         query(url, f"NOTIFY {prefix}_wake, 'end'")
         until(lambda: listener.execute("SELECT 1") and "end" in heard)
-    assert [decode(text).flags for text in heard[:-1]] == [Wake.WORK | Wake.EARLY]
+    assert len(heard) == 2 and re.fullmatch(r"wake 5 \d{1,10} [0-9a-f]{16}", heard[0])  # work, before its commit
 
 
 def test_uninstalling_drops_it(url):

@@ -5,12 +5,15 @@ import logging
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import pytest
 
 import towline
 from tests.support import servers
+from tests.support.needs import need_module
+from tests.support.processes import Process
 from tests.support.proxy import Proxy
 from tests.support.stores import connect, private_namespace
 from tests.support.waiting import until
@@ -18,6 +21,7 @@ from towline._ops.transactions import transact
 from towline._store.contract import Claimant, ClaimRequest, Completion
 from towline._store.redis import scripts
 from towline._store.redis import session as redis_session
+from towline._store.redis.connection import BlockingConnection
 from towline.testing import Sandbox
 
 QUICK = {"poll_interval": 0.05, "heartbeat_interval": 0.2, "recovery": towline.Retry(delay=0.05, max_delay=0.2)}
@@ -113,18 +117,69 @@ def test_settings_that_lose_jobs_are_named_with_their_remedy():
         assert "allkeys-lru" in eviction and "`maxmemory-policy noeviction`" in eviction
         assert "`appendonly yes`" in persistence
         server.command("CONFIG", "SET", "maxmemory-policy", "volatile-lru", "appendonly", "yes")
-        assert warnings(server.url) == []  # no job has an expiry
+        [receipts] = warnings(server.url)
+        assert "receipts" in receipts and "volatile-lru" in receipts
+        server.command("CONFIG", "SET", "maxmemory-policy", "noeviction")
+        assert warnings(server.url) == []
 
 
-def test_a_user_who_is_denied_dangerous_commands_can_do_everything():
-    with servers.Redis() as server:
-        server.command("ACL", "SETUSER", "app", "on", ">s3cret", "~{*", "&*", "+@all", "-@dangerous")
-        url = server.url.replace("//", "//app:s3cret@")
-        assert warnings(url) == []
+def documented_user(server):
+    """The URL of a user who has only the permissions that the manual lists."""
+    manual = (Path(__file__).parents[2] / "docs" / "redis.md").read_text(encoding="utf-8")
+    [line] = [line for line in manual.splitlines() if line.startswith("ACL SETUSER")]
+    server.command(*line.split())
+    return server.url.replace("//", "//app:s3cret@")
+
+
+def doctor(url):
+    with Process("-m", "towline", "doctor", "--url", url) as process:
+        return process.wait(60), " ".join(process.output.split())
+
+
+def test_a_user_with_the_documented_permissions_can_do_everything():
+    with servers.Redis(durable=True) as server:
+        url = documented_user(server)
+        with towline.Client(url) as client, closing(connect(url)) as raw:
+            pipeline = raw.pipeline()
+            job = client.enqueue(count_in.bind("{towline}:count"), tx=pipeline)
+            pipeline.execute()
+            towline.Worker(client, tasks).run(burst=True)
+            assert (client.get(job).state, raw.get("{towline}:count")) == ("completed", b"1")
+        status, report = doctor(url)
+        assert status == 0 and "wake-up arrived" in report
+        server.command("ACL", "SETUSER", "app", "~{*", "&towline.*")  # A sandbox has a namespace of its own.
         exercise(url)
+        assert server.command("ACL", "LOG") == []
         with towline.Client(url.replace("s3cret", "wr0ng")) as client, pytest.raises(towline.StoreError) as refusal:
             client.stats()
         assert "password" in str(refusal.value) and "wr0ng" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("how", ["forbidden", "renamed"])
+def test_it_works_without_info_and_config_and_doctor_says_what_it_cannot_see(how):
+    renamed = {"rename-command INFO": '""', "rename-command CONFIG": "secret"}
+    with servers.Redis(settings=renamed if how == "renamed" else {}) as server:
+        url = documented_user(server) if how == "forbidden" else server.url
+        server.command("ACL", "SETUSER", "app", "-@dangerous", "~{*", "&towline.*")
+        exercise(url)
+        status, report = doctor(url)
+        assert status == 0 and "may not run INFO" in report
+
+
+def test_a_user_who_lacks_a_command_is_refused_before_half_a_job_is_written():
+    with servers.Redis() as server:
+        url = documented_user(server)
+        with towline.Client(url) as client:
+            client.migrate()
+        server.command("ACL", "SETUSER", "app", "-zadd", "-ltrim")
+        with towline.Client(url) as client:
+            for options in ({}, {"key": "k"}):
+                with pytest.raises(towline.StoreError, match=r"may not run.* LTRIM, ZADD"):
+                    client.enqueue(double.bind(1), **options)
+            assert client.stats()["pending"] == 0
+        assert server.command("KEYS", "*:job:*") == []
+        status, report = doctor(url)
+        assert status == 1 and "LTRIM, ZADD" in report
 
 
 def test_a_starting_worker_logs_the_warnings(caplog):
@@ -143,7 +198,7 @@ def test_an_evicted_job_does_not_stop_the_others(url):
         assert client.stats().states["pending"] == 0
 
 
-@pytest.mark.parametrize(("script", "options"), [(scripts.INSERT, {}), (scripts.APPLY, {"key": "k"})])
+@pytest.mark.parametrize(("script", "options"), [(scripts.INSERT, {}), (scripts.COMMIT, {"key": "k"})])
 def test_a_resent_enqueue_makes_one_job(url, script, options):
     with Proxy(url) as proxy, towline.Client(proxy.url, notify=False) as client:
         client.enqueue(total.bind(), **options)  # so that the server has the script
@@ -151,6 +206,27 @@ def test_a_resent_enqueue_makes_one_job(url, script, options):
         job = client.enqueue(double.bind(1), **options)
         assert dropped.is_set() and job.created
         assert [each.id for each in client.jobs(task=double)] == [job.id]
+
+
+def test_a_write_whose_receipt_was_evicted_does_not_take_effect_twice(monkeypatch):
+    def evict_receipts_first(connection, *arguments):
+        server.command("CONFIG", "SET", "maxmemory", 1)
+        until(lambda: not server.command("KEYS", "*receipt*"))
+        server.command("CONFIG", "SET", "maxmemory", 0)
+        reconnect(connection, *arguments)
+
+    reconnect = BlockingConnection.open
+    with (
+        servers.Redis(settings={"maxmemory-policy": "volatile-lru"}) as server,
+        Proxy(server.url) as proxy,
+        towline.Client(proxy.url, notify=False) as client,
+    ):
+        client.enqueue(total.bind())
+        proxy.drop_reply(scripts.INSERT.sha.encode())
+        monkeypatch.setattr(BlockingConnection, "open", evict_receipts_first)
+        with pytest.raises(towline.StoreError, match="evicts keys"):
+            client.enqueue(double.bind(1))
+        assert len(list(client.jobs(task=double))) == 1
 
 
 def test_a_request_is_not_resent_once_its_receipt_may_have_expired(url, monkeypatch):
@@ -165,7 +241,7 @@ def test_a_request_is_not_resent_once_its_receipt_may_have_expired(url, monkeypa
 def test_a_resent_commit_is_not_taken_for_a_conflict(url):
     with Proxy(url) as proxy, towline.Client(proxy.url, notify=False) as client:
         job = client.enqueue(double.bind(1), key="k")
-        dropped = proxy.drop_reply(scripts.APPLY.sha.encode())
+        dropped = proxy.drop_reply(scripts.COMMIT.sha.encode())
         assert client.cancel(job) == 1
         assert dropped.is_set()
         assert [event.name for event in client.history(job)] == ["job.enqueued", "job.cancelled"]
@@ -175,7 +251,7 @@ def test_a_resent_claim_gets_the_same_jobs(url):
     with Proxy(url) as proxy, towline.Client(proxy.url, notify=False) as client:
         towline.Worker(client, tasks).run(burst=True)
         jobs = client.enqueue_many(double.bind(n) for n in range(6))
-        dropped = proxy.drop_reply(scripts.EXCHANGE.sha.encode())
+        dropped = proxy.drop_reply(scripts.COMPLETE_AND_CLAIM.sha.encode())
         towline.Worker(client, tasks, concurrency=2).run(burst=True)
         assert dropped.is_set()
         assert [(client.wait(job, timeout=0), client.report(job).attempts) for job in jobs] == [
@@ -216,6 +292,29 @@ def test_a_sentinel_failover_under_load():
         assert group.primary.command("GET", "steps") == b"300"
         with towline.Client(f"{group.url}x") as lost, pytest.raises(towline.StoreError, match="no service called"):
             lost.stats()
+
+
+def test_a_planned_failover_loses_no_acknowledged_job():
+    with servers.RedisSentinel() as group, towline.Client(group.url) as steady:
+        old, acknowledged = group.primary, []
+        [new] = [node for node in group.nodes if node is not old]
+
+        def enqueue(client):
+            acknowledged.append((client.enqueue(double.bind(len(acknowledged))).id, {"n": len(acknowledged)}))
+
+        def start_failover():
+            with suppress(need_module("redis").ResponseError):  # until this Sentinel has seen the replica
+                return group.sentinels[-1].command("SENTINEL", "FAILOVER", group.service)
+
+        enqueue(steady)
+        until(start_failover)
+        until(lambda: enqueue(steady) or new.command("ROLE")[0] == b"master")
+        with towline.Client(group.url) as newcomer:
+            for client in (newcomer, steady) * 5:
+                enqueue(client)
+        assert old.command("ROLE")[0] == b"master"  # so it would still have taken them
+        with towline.Client(new.url) as direct:
+            assert sorted((job.id, job.args) for job in direct.jobs()) == acknowledged
 
 
 @pytest.fixture(scope="module")
@@ -286,14 +385,18 @@ def test_every_script_runs_on_valkey():
         exercise(server.url)
 
 
-def test_a_replica_is_explained():
-    with (
-        servers.Redis() as primary,
-        servers.Redis(settings={"replicaof": f"127.0.0.1 {primary.port}"}) as replica,
-        towline.Client(replica.url) as client,
-        pytest.raises(towline.StoreError, match="read-only replica"),
-    ):
+@pytest.mark.parametrize("read_only", ["yes", "no"])
+def test_a_replica_is_refused_even_if_it_takes_writes(read_only):
+    with servers.Redis() as primary, towline.Client(primary.url) as client:
         client.enqueue(double.bind(1))
+        settings = {"replicaof": f"127.0.0.1 {primary.port}", "replica-read-only": read_only}
+        with servers.Redis(settings=settings) as replica, towline.Client(replica.url) as mistaken:
+            until(lambda: replica.command("INFO", "replication")["master_link_status"] == "up")
+            with pytest.raises(towline.StoreError, match="is a replica"):
+                mistaken.enqueue(double.bind(2))
+            assert mistaken.stats()["pending"] == 1
+            status, report = doctor(replica.url)
+            assert status == 1 and "is a replica" in report
 
 
 def test_cancelling_a_batch_that_is_being_drained_gets_through(url):
@@ -357,7 +460,7 @@ def test_a_claim_sends_no_command_for_any_one_job():
             client.enqueue_many(double.bind(n).using(delay=3600) for n in range(crowd))
             client.enqueue_many(double.bind(n) for n in range(count))
             backend, claimant = client._core.backend, Claimant(1, 2, "w")
-            server.command("SCRIPT", "LOAD", scripts.EXCHANGE.text)
+            server.command("SCRIPT", "LOAD", scripts.COMPLETE_AND_CLAIM.text)
             server.command("CONFIG", "RESETSTAT")
             want = ClaimRequest(count, ["double"], None)
             _, claims = backend.pool.run(transact(backend.store, lambda db: db.complete_and_claim([], want, claimant)))
@@ -368,7 +471,8 @@ def test_a_claim_sends_no_command_for_any_one_job():
             return {name: each["calls"] for name, each in calls.items() if "client" not in name}
 
     with servers.Redis() as server:
-        assert commands(1, 1) == commands(200, 2000)
+        one, many = commands(1, 1), commands(200, 2000)
+    assert many == one | {"cmdstat_mget": one["cmdstat_mget"] + 5}  # arguments are read in chunks of up to 64
 
 
 def test_deleting_jobs_leaves_no_keys_of_theirs(url):

@@ -11,7 +11,7 @@ from tests.support import servers
 from tests.support.needs import need_module
 from tests.support.proxy import Proxy
 from tests.support.stores import connect
-from towline._store.redis.wire import BlockingWire
+from towline._store.redis.connection import BlockingConnection
 
 
 @pytest.fixture(scope="module")
@@ -234,14 +234,14 @@ def test_a_job_that_changes_just_before_the_commit_is_looked_at_again(
     def step(ctx: towline.Context) -> None:
         ctx.begin().incr("count")
 
-    job, send, rivals = client.enqueue(step.bind()), BlockingWire.send, [rival]
+    job, send, rivals = client.enqueue(step.bind()), BlockingConnection.send, [rival]
 
-    def racing(wire, commands, timeout):
+    def racing(connection, commands):
         if commands[0][0] == moment and rivals:
             rivals.pop()(client, job)
-        return send(wire, commands, timeout)
+        return send(connection, commands)
 
-    monkeypatch.setattr(BlockingWire, "send", racing)
+    monkeypatch.setattr(BlockingConnection, "send", racing)
     work(client, tasks)
     assert not rivals
     assert (client.get(job).state, raw.get("count")) == outcome

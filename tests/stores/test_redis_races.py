@@ -11,7 +11,7 @@ from towline import Registry, Worker, WrongStep, call
 from towline._jobs.outcome import Ending, Outcome
 from towline._ops import settle
 from towline._store.contract import Claimant, ClaimRequest
-from towline._store.redis.wire import BlockingWire
+from towline._store.redis.connection import BlockingConnection
 
 pytestmark = pytest.mark.stores("redis")
 
@@ -21,12 +21,12 @@ MANUAL = call("manual", delay=math.inf)
 @pytest.fixture
 def races(monkeypatch):
     """Yields functions that run `rival` whole before the first request of `slow`, the second, and so on to the end."""
-    send, waiting = BlockingWire.send, []
+    send, waiting = BlockingConnection.send, []
 
-    def racing(wire, commands, timeout):
-        if waiting and (rival := waiting.pop()):
+    def racing(connection, commands):
+        if commands[0][0] != "PUBLISH" and waiting and (rival := waiting.pop()):
             rival()
-        return send(wire, commands, timeout)
+        return send(connection, commands)
 
     def each_point():
         over = False
@@ -47,7 +47,7 @@ def races(monkeypatch):
                 break
         assert point >= 2  # so one of them came between a read and the commit
 
-    monkeypatch.setattr(BlockingWire, "send", racing)
+    monkeypatch.setattr(BlockingConnection, "send", racing)
     return each_point()
 
 
@@ -69,7 +69,7 @@ def test_the_last_two_blockers_finish_at_once(client, races):
     assert set(map(run, races)) == {1}
 
 
-@pytest.mark.parametrize("order", [1, -1], ids=["the blocker is overtaken", "the dependant is overtaken"])
+@pytest.mark.parametrize("order", [1, -1], ids=["the blocker is slower", "the dependant is slower"])
 def test_a_blocker_is_completed_while_its_dependant_is_being_created(client, races, order):
     def run(race):
         blocker = client.enqueue(MANUAL)
@@ -79,7 +79,7 @@ def test_a_blocker_is_completed_while_its_dependant_is_being_created(client, rac
     assert set(map(run, races)) == {1}
 
 
-@pytest.mark.parametrize("order", [1, -1], ids=["the worker is overtaken", "complete is overtaken"])
+@pytest.mark.parametrize("order", [1, -1], ids=["the worker is slower", "complete is slower"])
 def test_a_worker_and_complete_race_on_one_step(client, races, order):
     def run(race):
         job, core, told = client.enqueue(call("decide")), client._core, []

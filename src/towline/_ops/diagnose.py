@@ -19,7 +19,7 @@ from towline._db.contract import Mode, Op, Pool
 from towline._jobs.states import PENDING
 from towline._jobs.stats import WorkerInfo
 from towline._notify.contract import Notifier
-from towline._notify.local import LocalNotifier
+from towline._notify.notifier import LocalNotifier
 from towline._ops import fleet, schema
 from towline._ops.transactions import transact
 from towline._store.contract import PAUSED, Store, StoreTransaction

@@ -5,17 +5,13 @@ from __future__ import annotations
 import importlib.util
 import pkgutil
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from towline._common.errors import ConfigError
 from towline._db.address import MEMORY, Address, parse
 from towline._db.extras import require
-from towline._notify.local import LocalNotifier, Silent
-from towline._notify.remote import RemoteNotifier
-
-if TYPE_CHECKING:
-    from towline._notify.contract import Notifier
-    from towline._notify.transport import Transport
+from towline._notify.contract import Notifier
+from towline._notify.notifier import LocalNotifier, ServerNotifier
+from towline._notify.transport import Transport
 
 _TRANSPORTS = {
     "postgres": "towline._store.postgres.notify:PostgresTransport",
@@ -26,27 +22,29 @@ _SCHEMES = ("postgres", "postgresql", "redis", "rediss", "valkey", "valkeys", "n
 _CHOICES = "it must be a redis://, nats:// or postgresql:// URL, False for polling alone, or None for the default"
 
 
-def notifier_for(address: Address, notify: str | bool | None) -> Notifier:
-    """The notifier for the store at `address`. Making one does no I/O and imports no driver."""
+def notifier_for(store: Address, notify: str | bool | None) -> Notifier:
+    """Making one does no I/O and imports no driver."""
     if notify is False:
-        return Silent()
+        return Notifier()
     if notify is not None and notify is not True:
-        return RemoteNotifier(address, _chosen(notify, address.namespace))
-    if address.kind in ("postgres", "redis"):
-        return RemoteNotifier(address, _transport(address.kind, address), carried=address.kind == "postgres")
-    if address.kind == "sqlite" and address.database != MEMORY:
+        try:
+            return ServerNotifier(store, _transport_at(notify, store.namespace))
+        except ConfigError as error:
+            raise ConfigError(f"notify: {error}") from None
+    if store.kind in _TRANSPORTS:
+        transport = pkgutil.resolve_name(_TRANSPORTS[store.kind])(store)
+        return ServerNotifier(store, transport, inline=store.kind == "postgres")
+    if store.kind == "sqlite" and store.database != MEMORY:
         from towline._store.sqlite.notify import SqliteNotifier
 
-        return SqliteNotifier(address)
-    return LocalNotifier(address)
+        return SqliteNotifier(store)
+    return LocalNotifier(store)
 
 
 async def probe(notifier: Notifier, timeout: float) -> float | None:
-    """The seconds that a wake-up takes to come back by the way that other processes hear it. None if it does not."""
+    """The seconds that a wake-up takes to reach another process. None if it does not."""
     import asyncio
 
-    if not isinstance(notifier, LocalNotifier):
-        return None
     try:
         async with asyncio.timeout(timeout):
             return await notifier.round_trip()
@@ -54,29 +52,17 @@ async def probe(notifier: Notifier, timeout: float) -> float | None:
         return None
 
 
-def _parse(notify: object, namespace: str) -> tuple[str, Address]:
-    scheme, separator, rest = notify.strip().partition("://") if isinstance(notify, str) else ("", "", "")
+def _transport_at(url: object, namespace: str) -> Transport:
+    scheme, separator, rest = url.strip().partition("://") if isinstance(url, str) else ("", "", "")
     family = scheme.lower().partition("+")[0]
     if not separator or family not in _SCHEMES:
         raise ConfigError(_CHOICES)
     is_nats = family in ("nats", "tls")
     server = parse(f"{'redis' if is_nats else scheme}://{rest}")  # NATS is no store, but its URL has the same parts.
-    if "namespace=" in rest and server.namespace != namespace:
+    if "namespace=" in rest.partition("?")[2] and server.namespace != namespace:
         raise ConfigError("wake-ups use the store's namespace, so remove `namespace` from this URL")
-    url = f"{scheme.lower()}://{server.url.partition('://')[2]}"
-    return "nats" if is_nats else server.kind, replace(server, url=url, namespace=namespace)
-
-
-def _transport(kind: str, server: Address) -> Transport:
-    transport: Transport = pkgutil.resolve_name(_TRANSPORTS[kind])(server)
-    return transport
-
-
-def _chosen(notify: object, namespace: str) -> Transport:
-    try:
-        transport = _transport(*_parse(notify, namespace))
-        if importlib.util.find_spec(transport.library.partition(".")[0]) is None:
-            require(transport.library, transport.extra)
-    except ConfigError as error:
-        raise ConfigError(f"notify: {error}") from None
+    server = replace(server, url=f"{scheme.lower()}://{server.url.partition('://')[2]}", namespace=namespace)
+    transport: Transport = pkgutil.resolve_name(_TRANSPORTS["nats" if is_nats else server.kind])(server)
+    if importlib.util.find_spec(transport.library) is None:
+        require(transport.library, transport.extra)  # to raise its error, which says what to install
     return transport

@@ -32,5 +32,5 @@ class Store(contract.Store):
 
     def warnings(self, db: StoreTransaction) -> Op[list[str]]:
         """The server's settings that can lose jobs, each with its remedy."""
-        facts = yield from db.server_facts()
-        return [f"{risk.message} {risk.fix}" for risk in risks(facts)]
+        info, _ = yield from db.server_settings()
+        return [f"{risk.message} {risk.fix}" for risk in risks(info)]

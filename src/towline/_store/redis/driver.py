@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from functools import cached_property
 from time import monotonic
 from typing import Any, Final, TypeVar
 
@@ -12,170 +9,95 @@ from towline._db.address import Address
 from towline._db.async_pool import AsyncConnectionPool
 from towline._db.contract import Mode, Op, PoolSettings, Work
 from towline._db.pool import ConnectionPool
-from towline._db.runner import adrive, drive
-from towline._store.redis.connect import spare_pipelines, target_of
-from towline._store.redis.pipelines import (
-    AsyncPipelineLink,
-    AsyncStep,
-    PipelineLink,
-    Pipelines,
-    Step,
-    relay,
-    seal,
-)
-from towline._store.redis.session import Overtaken, Request, Session
-from towline._store.redis.wire import AsyncWire, BlockingWire
+from towline._store.redis.pipelines import CallerPipeline, HandlerPipeline, HandlerPool, Pipelines, intercept
+from towline._store.redis.scripts import Request
+from towline._store.redis.session import AsyncSession, BlockingSession, Conflict
+from towline._store.redis.url import Target, target_of
 
 T = TypeVar("T")
 
-#: For the reads and commits that go with pipelines.
-_BESIDE_PIPELINES: Final = PoolSettings(size=10, timeout=30, lock_wait=25)
-_LONGEST_TURN: Final = 30.0
+_FOR_PIPELINES: Final = PoolSettings(size=10, timeout=30, lock_wait=25)
+_LONGEST_RESERVATION: Final = 30.0
 
 
 class RedisDriver:
     def __init__(self, address: Address) -> None:
-        self._address, self._target = address, target_of(address)
-        self._pipelines = Pipelines(address)
+        self._target = target_of(address)
+        # A pipeline gives no answers, so the reads that go with it need connections of ours. Nobody closes a driver,
+        # so these close whenever another of its pools does, and reopen on demand.
+        self._pipelines = Pipelines(address, _Pool(self._target, _FOR_PIPELINES), is_async=False)
+        self._async_pipelines = Pipelines(address, _AsyncPool(self._target, _FOR_PIPELINES), is_async=True)
 
-    def pool(self, settings: PoolSettings) -> Pool:
-        return Pool(self._sessions(settings), self._close)
+    def pool(self, settings: PoolSettings) -> _Pool:
+        return _Pool(self._target, settings, also_close=self._pipelines.pool)
 
-    def async_pool(self, settings: PoolSettings) -> AsyncPool:
-        return AsyncPool(self._async_sessions(settings), self._aclose)
+    def async_pool(self, settings: PoolSettings) -> _AsyncPool:
+        return _AsyncPool(self._target, settings, also_close=self._async_pipelines.pool)
 
-    def caller_tx(self, tx: object) -> PipelineLink:
-        return PipelineLink(self._pipelines, tx, self._own.run)
+    def caller_tx(self, tx: object) -> CallerPipeline:
+        return CallerPipeline(self._pipelines, tx)
 
-    def async_caller_tx(self, tx: object) -> AsyncPipelineLink:
-        return AsyncPipelineLink(self._pipelines, tx, self._async_own.run)
+    def async_caller_tx(self, tx: object) -> CallerPipeline:
+        return CallerPipeline(self._async_pipelines, tx)
 
     def handler_pool(self, size: int) -> HandlerPool:
-        return HandlerPool(spare_pipelines("redis"), self._close)
+        return HandlerPool(self._pipelines)
 
-    def async_handler_pool(self, size: int) -> AsyncHandlerPool:
-        return AsyncHandlerPool(spare_pipelines("redis.asyncio"), self._aclose)
+    def async_handler_pool(self, size: int) -> HandlerPool:
+        return HandlerPool(self._async_pipelines)
 
-    def transaction(self, connection: object) -> Step:
-        return Step(self._pipelines, connection, self._own.run)
+    def transaction(self, connection: object) -> HandlerPipeline:
+        return HandlerPipeline(self._pipelines, connection)
 
-    def async_transaction(self, connection: object) -> AsyncStep:
-        return AsyncStep(self._pipelines, connection, self._async_own.run)
+    def async_transaction(self, connection: object) -> HandlerPipeline:
+        return HandlerPipeline(self._async_pipelines, connection)
 
-    @cached_property
-    def _own(self) -> Pool:
-        return self.pool(_BESIDE_PIPELINES)
 
-    @cached_property
-    def _async_own(self) -> AsyncPool:
-        return self.async_pool(_BESIDE_PIPELINES)
-
-    def _close(self) -> None:
-        """Nobody closes a driver, so its own connections go with any pool's. They reopen on demand."""
-        if "_own" in vars(self):
-            self._own.sessions.close()
-
-    async def _aclose(self) -> None:
-        if "_async_own" in vars(self):
-            await self._async_own.sessions.close()
-
-    def _sessions(self, settings: PoolSettings) -> ConnectionPool:
+class _Pool(ConnectionPool):
+    def __init__(self, target: Target, settings: PoolSettings, also_close: Any = None) -> None:
         def connect() -> Any:
-            return _BlockingSession(self._address, self._target, settings, BlockingWire())
+            return BlockingSession(target, settings)
 
-        return ConnectionPool(connect, self._size(settings), settings.timeout)
-
-    def _async_sessions(self, settings: PoolSettings) -> AsyncConnectionPool:
-        async def connect() -> Any:
-            return _AsyncSession(self._address, self._target, settings, AsyncWire())
-
-        return AsyncConnectionPool(connect, self._size(settings), settings.timeout)
-
-    def _size(self, settings: PoolSettings) -> int:
-        return int(min(settings.size, self._target.options.get("max_connections", settings.size)))
-
-
-class _BlockingSession(Session):
-    def execute(self, request: Request) -> Any:
-        return drive(self.perform(request))
-
-    def close(self) -> None:
-        self._wire.close()
-
-
-class _AsyncSession(Session):
-    async def execute(self, request: Request) -> Any:
-        return await adrive(self.perform(request))
-
-    async def close(self) -> None:
-        await self._wire.close()
-
-
-def _insisting(work: Work[T]) -> Work[T]:
-    """Once overtaken, work asks for the turn as it tries again, so that no stream of smaller writes can starve it."""
-
-    def insist(mode: Mode) -> Op[T]:
-        turn, since = 0, monotonic()
-
-        def send(request: Request) -> Op[Any]:
-            nonlocal turn, since
-            try:
-                return (yield request._replace(turn=turn) if turn else request)
-            except Overtaken:
-                # Long enough for another try like the last, and short in case this process dies with it.
-                turn, since = round(1000 * min(1 + 3 * (monotonic() - since), _LONGEST_TURN)), monotonic()
-                raise
-
-        return relay(work(mode), send)
-
-    return insist
-
-
-class Pool:
-    def __init__(self, sessions: ConnectionPool, on_close: Callable[[], None]) -> None:
-        self.sessions, self._on_close = sessions, on_close
+        super().__init__(connect, int(min(settings.size, target.max_connections)), settings.timeout)
+        self._also_close = also_close
 
     def run(self, work: Work[T]) -> T:
-        return self.sessions.run(_insisting(work))
+        return super().run(lambda mode: _reserving_after_conflict(work, mode))
 
     def close(self) -> None:
-        self.sessions.close()
-        self._on_close()
+        super().close()
+        if self._also_close:
+            self._also_close.close()
 
 
-class AsyncPool:
-    def __init__(self, sessions: AsyncConnectionPool, on_close: Callable[[], Any]) -> None:
-        self.sessions, self._on_close = sessions, on_close
+class _AsyncPool(AsyncConnectionPool):
+    def __init__(self, target: Target, settings: PoolSettings, also_close: Any = None) -> None:
+        async def connect() -> Any:
+            return AsyncSession(target, settings)
+
+        super().__init__(connect, int(min(settings.size, target.max_connections)), settings.timeout)
+        self._also_close = also_close
 
     async def run(self, work: Work[T]) -> T:
-        return await self.sessions.run(_insisting(work))
+        return await super().run(lambda mode: _reserving_after_conflict(work, mode))
 
     async def close(self) -> None:
-        await self.sessions.close()
-        await self._on_close()
+        await super().close()
+        if self._also_close:
+            await self._also_close.close()
 
 
-class HandlerPool:
-    """A lent pipeline only gathers commands. It has no connection, so no handler waits for one."""
+def _reserving_after_conflict(work: Work[T], mode: Mode) -> Op[T]:
+    """After a conflict, the next try reserves what it locks, so that a stream of smaller writes cannot starve it."""
+    reserve_ms, since = 0, monotonic()
 
-    def __init__(self, make: Callable[[], Any], on_close: Callable[[], None]) -> None:
-        self._make, self._on_close = make, on_close
+    def send(request: Request) -> Op[Any]:
+        nonlocal reserve_ms, since
+        try:
+            return (yield request._replace(reserve_ms=reserve_ms) if reserve_ms else request)
+        except Conflict:
+            # Long enough for another try like the last, and short in case this process dies holding it.
+            reserve_ms, since = round(1000 * min(1 + 3 * (monotonic() - since), _LONGEST_RESERVATION)), monotonic()
+            raise
 
-    @contextmanager
-    def __call__(self) -> Iterator[Any]:
-        yield seal(self._make())
-
-    def close(self) -> None:
-        self._on_close()
-
-
-class AsyncHandlerPool:
-    def __init__(self, make: Callable[[], Any], on_close: Callable[[], Any]) -> None:
-        self._make, self._on_close = make, on_close
-
-    @asynccontextmanager
-    async def __call__(self) -> AsyncIterator[Any]:
-        yield seal(self._make())
-
-    async def close(self) -> None:
-        await self._on_close()
+    return intercept(work(mode), send)

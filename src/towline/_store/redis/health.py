@@ -10,26 +10,39 @@ from towline._store.redis.writes import StoreTransaction
 
 
 def settings(db: StoreTransaction) -> Op[list[Finding]]:
-    facts = yield from db.server_facts()
-    if not facts:
-        return [warning("durability", "This user may not run INFO, so it could not be checked.", "Grant it +info.")]
+    info, refused = yield from db.server_settings()
     found = [
-        server(product, facts[field], "7")
+        server(product, info[field], "7")
         for product, field in (("Valkey", "valkey_version"), ("Redis", "redis_version"))
-        if field in facts
+        if field in info
     ][:1]
-    return found + (list(risks(facts)) or [ok("durability", "It keeps an append-only file and evicts no jobs.")])
+    if refused:
+        message = f"This user may not run, or the server has renamed, {refused}."
+        found.append(problem("permissions", message, "Allow them: Towline writes nothing without them."))
+    if not info:
+        message = "This user may not run INFO, or the server has renamed it, so its settings could not be checked."
+        return [*found, warning("durability", message, "Grant it +info.")]
+    return found + (list(risks(info)) or [ok("durability", "It keeps an append-only file and evicts no jobs.")])
 
 
-def risks(facts: Mapping[str, str]) -> Iterator[Finding]:
+def risks(info: Mapping[str, str]) -> Iterator[Finding]:
     """The settings that can lose jobs. A worker logs these too, as it starts."""
-    if (policy := facts.get("maxmemory_policy", "")).startswith("allkeys"):
+    if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
         yield problem(
             "eviction",
             f"Redis may evict jobs when its memory is full (maxmemory-policy is {policy}).",
             "Set `maxmemory-policy noeviction`, or give Towline a Redis that is not a cache.",
         )
-    if facts.get("aof_enabled") == "0":
+    if policy.startswith("volatile"):
+        yield warning(
+            "eviction",
+            "When its memory is full, Redis may evict the receipts that make it safe to resend a write after a lost "
+            f"connection, and such a write then fails (maxmemory-policy is {policy}).",
+            "Set `maxmemory-policy noeviction`.",
+        )
+    if info.get("role") == "slave":
+        yield problem("server", "This server is a replica.", "Name the primary, or use a redis+sentinel:// URL.")
+    if info.get("aof_enabled") == "0":
         yield warning(
             "durability",
             "Redis keeps no append-only file, so a crash loses every job since its last snapshot.",

@@ -1,6 +1,7 @@
 """Redis's transactions are pipelines: a caller's, which we add an enqueue to, and a handler's, which we run.
 
-Either way the operation reads on a connection of ours, and only its commit goes into the MULTI.
+Either way the operation reads on a connection of ours, and only its commit goes into the MULTI. Each class serves
+blocking and async pipelines alike: for the latter, its methods return awaitables.
 """
 
 from __future__ import annotations
@@ -8,21 +9,19 @@ from __future__ import annotations
 import secrets
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Final, NoReturn, TypeVar
 
 from towline._common.errors import TransactionError
 from towline._db.address import Address
 from towline._db.contract import Mode, Op, Work
 from towline._db.extras import require
-from towline._db.runner import adrive, drive
-from towline._store.redis.session import Request, Script, arguments, prefix
-from towline._store.redis.wire import Command
+from towline._db.runner import Steps, adrive, drive
+from towline._store.redis.connection import Command
+from towline._store.redis.scripts import READS, Request, key_prefix
 
 T = TypeVar("T")
 
-Run = Callable[[Work[Any]], Any]
-
-_GET: Final = Script(b"#!lua flags=no-writes\nreturn redis.call('GET', ARGV[5])")
 _GUARDED: Final = ("execute", "watch", "discard")
 #: They would change a connection that later steps commit on, or end the MULTI early.
 _STATEFUL: Final = frozenset(
@@ -32,10 +31,9 @@ _REFUSED: Final = (
     "a handler must not execute, watch or reset its step's pipeline: return to run its commands with the step's "
     "completion, or raise to drop them"
 )
-_ENDED: Final = "this pipeline belonged to a step's transaction, which has ended"
 
 
-def relay(op: Op[T], send: Callable[[Request], Op[Any]]) -> Op[T]:
+def intercept(op: Op[T], send: Callable[[Request], Op[Any]]) -> Op[T]:
     """Run an operation, passing each of its requests through `send`."""
     resume: Callable[[Any], Any] = op.send
     reply: Any = None
@@ -50,35 +48,28 @@ def relay(op: Op[T], send: Callable[[Request], Op[Any]]) -> Op[T]:
             resume, reply = op.throw, error
 
 
-def seal(pipeline: Any) -> Any:
-    """Make a pipeline of ours unable to reach a server by itself, also once its step is over."""
-
-    def refuse(*args: object, **kwargs: object) -> NoReturn:
-        raise TransactionError(_ENDED)
-
-    vars(pipeline).update(execute=refuse, watch=refuse, _towline_lent=True)
-    return pipeline
-
-
 class Pipelines:
-    """Tells which pipelines can be atomic with one store."""
+    """What one store needs to work with blocking pipelines, or with async ones."""
 
-    def __init__(self, address: Address) -> None:
-        self.address = address
-        self._trusted: weakref.WeakSet[Any] = weakref.WeakSet()
+    def __init__(self, address: Address, pool: Any, *, is_async: bool) -> None:
+        self.address, self.pool, self.is_async = address, pool, is_async
+        self.package = "redis.asyncio" if is_async else "redis"
+        self.drive: Callable[[Steps[Any]], Any] = adrive if is_async else drive
+        self._verified: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def check(self, pipeline: Any, *, is_async: bool) -> None:
-        cls = type(pipeline)
+    def check(self, pipeline: Any) -> None:
+        """Refuse anything but a redis-py pipeline that is a MULTI."""
+        cls, is_async = type(pipeline), self.is_async
         name = f"{cls.__module__}.{cls.__qualname__}"
-        ours = [base for base in cls.__mro__ if base.__module__.partition(".")[0] == "redis"]
-        if not ours:
+        bases = [base for base in cls.__mro__ if base.__module__.partition(".")[0] == "redis"]
+        if not bases:
             raise TransactionError(
                 f"{name} cannot commit together with jobs that are kept in Redis: pass a redis-py pipeline, enqueue "
                 "after your commit, or keep the jobs in that database"
             )
-        if not ours[0].__name__.endswith("Pipeline"):
+        if not bases[0].__name__.endswith("Pipeline"):
             raise TransactionError(f"{name} runs each command at once: pass its pipeline(transaction=True)")
-        if (".asyncio." in ours[0].__module__) != is_async:
+        if (".asyncio." in bases[0].__module__) != is_async:
             raise TransactionError(
                 f"{name} blocks: use it with Client, or in a plain `def` task"
                 if is_async
@@ -95,40 +86,40 @@ class Pipelines:
         if not atomic:
             raise TransactionError("this pipeline is not a MULTI, so it is not atomic: use pipeline(transaction=True)")
 
-    def verify(self, pipeline: Any, run: Run, *, is_async: bool) -> Op[None]:
+    def verify_server(self, pipeline: Any) -> Steps[None]:
         """Ask, once for each of the caller's pools, whether it leads to the server and database that we use."""
-        if "_towline_lent" in vars(pipeline):
+        if "_from_towline" in vars(pipeline):
             return
-        key, cluster = f"{prefix(self.address)}record:schema:installation", _cluster_strategy(pipeline)
-        pool = (
-            (pipeline.cluster_client if is_async else pipeline.nodes_manager) if cluster else pipeline.connection_pool
-        )
-        if pool in self._trusted:
+        key, cluster = f"{key_prefix(self.address)}record:schema:installation", _cluster_strategy(pipeline)
+        if cluster:
+            pool = pipeline.cluster_client if self.is_async else pipeline.nodes_manager
+        else:
+            pool = pipeline.connection_pool
+        if pool in self._verified:
             return
         if cluster:
-            client = pool if is_async else pipeline.get_redis_connection(pipeline.get_node_from_key(key))
+            client = pool if self.is_async else pipeline.get_redis_connection(pipeline.get_node_from_key(key))
             theirs = yield client.get(key)
         elif pipeline.watching:  # it may hold the pool's only connection
             theirs = yield pipeline.immediate_execute_command("GET", key)
         else:
-            library = require("redis.asyncio" if is_async else "redis", "redis")
-            theirs = yield library.Redis(connection_pool=pool).get(key)
-        ours = yield run(lambda _: _get(key))
+            theirs = yield require(self.package, "redis").Redis(connection_pool=pool).get(key)
+        ours = yield self.pool.run(lambda _: _installation())
         if ours != (theirs.encode() if isinstance(theirs, str) else theirs):
             raise TransactionError(
                 f"this pipeline leads to another Redis server or database than {self.address}, "
                 "so it cannot be atomic with the jobs there"
             )
         if ours:
-            self._trusted.add(pool)
+            self._verified.add(pool)
 
 
-def _get(key: str) -> Op[Any]:
-    return (yield Request(_GET, "", key.encode()))
+def _installation() -> Op[Any]:
+    return (yield Request(READS, "", b'{"name": "installation"}'))
 
 
 def _encoded(words: Command, encode: Callable[[Any], Any]) -> Command:
-    """Before anything is sent, so that a handler's mistake is never taken for the connection's."""
+    """Encoded before anything is sent, so that a handler's mistake is never taken for the connection's."""
     name = words[0].decode() if isinstance(words[0], bytes) else words[0]
     first, *others = name.split()  # redis-py keeps a command of two words as one
     if first.upper() in _STATEFUL:
@@ -145,121 +136,107 @@ def _cluster_strategy(pipeline: Any) -> Any:
     return getattr(pipeline, "_execution_strategy", None)
 
 
-class _Use:
-    """Its generators yield what the pipeline's and the pool's methods return, and are sent the (awaited) result."""
+class CallerPipeline:
+    """The operation's commit is queued on the caller's pipeline, and the caller executes it."""
 
-    is_async = False
-
-    def __init__(self, pipelines: Pipelines, pipeline: Any, run: Run) -> None:
-        pipelines.check(pipeline, is_async=self.is_async)
-        self._pipelines, self._pipeline, self._run = pipelines, pipeline, run
-
-
-class _Borrowing(_Use):
-    """A caller's pipeline: the operation's commit is queued on it, and the caller executes it."""
+    def __init__(self, pipelines: Pipelines, pipeline: Any) -> None:
+        pipelines.check(pipeline)
+        self._pipelines, self._pipeline = pipelines, pipeline
 
     def after_commit(self, callback: Callable[[], None]) -> bool:
         return False
 
-    def _add(self, work: Work[T]) -> Op[T]:
+    def run(self, work: Work[T]) -> Any:
+        return self._pipelines.drive(self._queue_commit(work))
+
+    def _queue_commit(self, work: Work[T]) -> Steps[T]:
         commits: list[Request] = []
 
         def send(request: Request) -> Op[Any]:
-            return (yield request) if request.watch is None else commits.append(request)
+            return (yield request) if request.locked_keys is None else commits.append(request)
 
-        yield from self._pipelines.verify(self._pipeline, self._run, is_async=self.is_async)
-        result: T = yield self._run(lambda _: relay(work(Mode.CALLER_TX), send))
+        yield from self._pipelines.verify_server(self._pipeline)
+        result: T = yield self._pipelines.pool.run(lambda _: intercept(work(Mode.CALLER_TX), send))
         for commit in commits:
-            # The whole script, which no restart can have flushed, with a name that makes a resent MULTI harmless.
-            rest = arguments(self._pipelines.address, commit, secrets.token_hex(8), 1)
-            self._pipeline.execute_command("EVAL", commit.script.text, *rest, "checked")
+            # EVAL, as the server may have forgotten the script by then. Its receipt makes a resent MULTI harmless.
+            arguments = commit.arguments(key_prefix(self._pipelines.address), secrets.token_hex(8), 1, "checked")
+            self._pipeline.execute_command("EVAL", commit.script.text, *arguments)
         return result
 
 
-class PipelineLink(_Borrowing):
-    def run(self, work: Work[T]) -> T:
-        return drive(self._add(work))
+class HandlerPipeline:
+    """The handler's commands and the step's completion are one MULTI, so it is `run` that commits."""
 
+    def __init__(self, pipelines: Pipelines, pipeline: Any) -> None:
+        pipelines.check(pipeline)
+        self._pipelines, self._pipeline = pipelines, pipeline
+        self._misused = False
+        self._saved_methods = {name: vars(pipeline)[name] for name in _GUARDED if name in vars(pipeline)}
 
-class AsyncPipelineLink(_Borrowing):
-    is_async = True
+    def begin(self) -> Any:
+        return self._pipelines.drive(self._begin())
 
-    async def run(self, work: Work[T]) -> T:
-        return await adrive(self._add(work))
+    def run(self, work: Work[T]) -> Any:
+        return self._pipelines.drive(self._commit_with(work))
 
+    def commit(self) -> Any:
+        return self._pipelines.drive(self._end())
 
-class _Stepping(_Use):
-    """The fence and the handler's commands are one MULTI, so `run` is what commits."""
+    rollback = commit
 
-    def __init__(self, pipelines: Pipelines, pipeline: Any, run: Run) -> None:
-        super().__init__(pipelines, pipeline, run)
-        self._doomed = False
-        self._own_methods = {name: vars(pipeline)[name] for name in _GUARDED if name in vars(pipeline)}
+    def interrupt(self) -> None:
+        """It locks nothing."""
 
-    def _begin(self) -> Op[None]:
+    def _begin(self) -> Steps[None]:
         pipeline = self._pipeline
         if _cluster_strategy(pipeline) or pipeline.watching:
             raise TransactionError(
                 "a step cannot take over a cluster's pipeline, or one that is watching: leave out the source, "
-                "and Towline lends one"
+                "and Towline provides one"
             )
-        yield from self._pipelines.verify(pipeline, self._run, is_async=self.is_async)
+        yield from self._pipelines.verify_server(pipeline)
         vars(pipeline).update(dict.fromkeys(_GUARDED, self._refuse))
         self._stack = pipeline.command_stack
 
-    def _fence(self, work: Work[T]) -> Op[T]:
+    def _commit_with(self, work: Work[T]) -> Steps[T]:
         pipeline = self._pipeline
-        if self._doomed or pipeline.command_stack is not self._stack:  # a reset gives it a new one
+        if self._misused or pipeline.command_stack is not self._stack:  # `reset()` gives it a new stack
             raise TransactionError(_REFUSED)
         commands: list[Command] = [("SCRIPT", "LOAD", script.script) for script in pipeline.scripts]
         encode = pipeline.connection_pool.get_encoder().encode
         commands += [_encoded(words, encode) for words, _ in self._stack]
 
         def send(request: Request) -> Op[Any]:
-            return (yield request if request.watch is None else request._replace(beside=commands))
+            return (yield request if request.locked_keys is None else request._replace(handler_commands=commands))
 
-        result: T = yield self._run(lambda _: relay(work(Mode.HANDLER_TX), send))
+        result: T = yield self._pipelines.pool.run(lambda _: intercept(work(Mode.HANDLER_TX), send))
         return result
 
-    def _end(self) -> None:
+    def _end(self) -> Steps[None]:
         attributes = vars(self._pipeline)
         for name in _GUARDED:
             attributes.pop(name, None)
-        attributes.update(self._own_methods, command_stack=[], scripts=set())
+        attributes.update(self._saved_methods, command_stack=[], scripts=set())
+        yield from ()
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        self._doomed = True  # a handler that swallows this must not commit what it meant to undo
+        self._misused = True  # A handler that catches this error must not commit what it meant to undo.
         raise TransactionError(_REFUSED)
 
 
-class Step(_Stepping):
-    def begin(self) -> None:
-        drive(self._begin())
+class HandlerPool:
+    """Pipelines for handlers. They only gather commands and never connect, so no handler waits for one."""
 
-    def run(self, work: Work[T]) -> T:
-        return drive(self._fence(work))
+    def __init__(self, pipelines: Pipelines) -> None:
+        library = require(pipelines.package, "redis")
+        self._client = library.Redis(connection_pool=library.ConnectionPool(protocol=2))
+        self.close = pipelines.pool.close
 
-    def commit(self) -> None:
-        self._end()
-
-    def rollback(self) -> None:
-        self._end()
-
-    def interrupt(self) -> None:
-        """It locks nothing."""
+    def __call__(self) -> nullcontext[Any]:
+        pipeline = self._client.pipeline()
+        vars(pipeline).update(execute=_refuse_after_step, watch=_refuse_after_step, _from_towline=True)
+        return nullcontext(pipeline)
 
 
-class AsyncStep(_Stepping):
-    is_async = True
-
-    async def begin(self) -> None:
-        await adrive(self._begin())
-
-    async def run(self, work: Work[T]) -> T:
-        return await adrive(self._fence(work))
-
-    async def commit(self) -> None:
-        self._end()
-
-    async def rollback(self) -> None:
-        self._end()
+def _refuse_after_step(*args: object, **kwargs: object) -> NoReturn:
+    raise TransactionError("this pipeline belonged to a step's transaction, which has ended")

@@ -28,7 +28,7 @@ from towline._store.contract import (
 )
 from towline._store.redis import rows, scripts
 from towline._store.redis.rows import pack, unpack
-from towline._store.redis.session import Request, Script
+from towline._store.redis.scripts import Request, Script
 
 #: The most jobs that one script reads, so that no other client waits long for it.
 _BATCH: Final = 1000
@@ -42,46 +42,53 @@ class Reads:
     def __init__(self, mode: Mode, clock: Clock | None) -> None:
         self.mode = mode
         self._clock = clock
-        #: The time that came with the latest reply, until it is used.
-        self._heard: int | None = None
+        #: The server's time, if it came with the latest reply. It saves the next `now` a request.
+        self._reply_time: int | None = None
 
-    def request(self, script: Script, body: dict[str, Any], watch: Sequence[str] | None = None) -> Request:
-        self._heard = None
-        return Request(script, str(self._clock()) if self._clock else "", _encode(given(body)), watch)
+    def request(self, script: Script, body: dict[str, Any], locked_keys: Sequence[str] | None = None) -> Request:
+        self._reply_time = None
+        return Request(script, str(self._clock()) if self._clock else "", _encode(without_nones(body)), locked_keys)
 
-    def ask(self, name: str, **body: Any) -> Op[Any]:
-        self.refuse_pipeline()
+    def query(self, name: str, **body: Any) -> Op[Any]:
+        self.refuse_in_caller_tx()
         return (yield self.request(scripts.READS, {"name": name, **body}))
 
-    def refuse_pipeline(self) -> None:
+    def refuse_in_caller_tx(self) -> None:
         if self.mode is Mode.CALLER_TX:
             raise TransactionError(
                 "on Redis, tx= takes only plain enqueues, with no key and no blockers: anything else has to read "
                 "before it writes, and a MULTI gives no answers until it has run; make this call without tx="
             )
 
-    def server_facts(self) -> Op[dict[str, str]]:
-        """INFO's fields; none if our user may not run it."""
-        info = (yield from self.ask("settings")).decode(errors="replace")
-        return dict(line.partition(":")[::2] for line in info.splitlines())
+    def server_settings(self) -> Op[tuple[dict[str, str], str]]:
+        """INFO's fields, or none if we may not run it; and the names of the commands that we need and may not run."""
+        info, refused = yield from self.query("settings")
+        return dict(line.partition(":")[::2] for line in info.decode(errors="replace").splitlines()), refused.decode()
 
     def now(self) -> Op[int]:
-        heard, self._heard = self._heard, None
+        reply_time, self._reply_time = self._reply_time, None
         if self._clock:
             return self._clock()
-        return heard or int((yield self.request(scripts.READS, {"name": "now"})))
+        return reply_time or int((yield self.request(scripts.READS, {"name": "now"})))
 
     def schema(self) -> Op[Schema | None]:
         names = ("version", "oldest_reader", "installation")
-        facts = {name: each.value for name, each in (yield from self.records("schema", names)).items()}
-        if len(facts) < len(names):
+        fields = {name: each.value for name, each in (yield from self.records("schema", names)).items()}
+        if len(fields) < len(names):
             return None
-        return Schema(int(facts["version"]), int(facts["oldest_reader"]), facts["installation"])
+        return Schema(int(fields["version"]), int(fields["oldest_reader"]), fields["installation"])
 
     def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
         found: list[Row] = []
         for batch in batches(ids):
             found += yield from self._rows("jobs", ids=batch, payloads=payloads)
+        return found
+
+    def payload_sizes(self, ids: Collection[int]) -> Op[dict[int, int]]:
+        found: dict[int, int] = {}
+        for batch in batches(ids):
+            sizes = yield from self.query("payload_sizes", ids=batch)
+            found |= {int(job_id): size for job_id, size in zip(batch, sizes, strict=True) if size is not None}
         return found
 
     def by_key(self, hashes: Collection[str]) -> Op[list[Row]]:
@@ -90,7 +97,7 @@ class Reads:
             found += yield from self._rows("by_key", hashes=batch)
         return found
 
-    def page(self, match: Filter, before: int | None, limit: int) -> Op[list[Row]]:
+    def page(self, match: Filter, before: int | None, limit: int, *, payloads: bool = True) -> Op[list[Row]]:
         body = match._asdict() | {
             "states": list(dict.fromkeys(match.states or _STATES)),
             "key": None if match.key is None else pack(match.key),
@@ -99,7 +106,7 @@ class Reads:
         found: list[Row] = []
         before, size = before or _NO_MORE, limit
         while len(found) < limit:
-            setback, reply = yield from self.ask("page", before=str(before), limit=size, **body)
+            setback, reply = yield from self.query("page", before=str(before), limit=size, payloads=payloads, **body)
             page = [each.row for each in rows.decode(reply)]
             found += (row for row in page if _matches(row, match))
             too_old = match.since is not None and page and page[-1].created_at + int(setback) < match.since
@@ -109,11 +116,11 @@ class Reads:
         return found[:limit]
 
     def history(self, job_id: int) -> Op[list[str]]:
-        entries = [entry.decode().partition(" ") for entry in (yield from self.ask("history", id=str(job_id)))]
+        entries = [entry.decode().partition(" ") for entry in (yield from self.query("history", id=str(job_id)))]
         return [entry[2] for entry in sorted(entries, key=lambda entry: int(entry[0]))]
 
     def count_jobs(self) -> Op[list[StateCount]]:
-        groups, times = yield from self.ask("tallies", states=_STATES)
+        groups, times = yield from self.query("count_jobs", states=_STATES)
         counts: Counter[tuple[str, str, str]] = Counter()
         for state, task, queue, _, _, count, _ in unpack(groups):
             counts[state, task, queue] += count
@@ -125,13 +132,15 @@ class Reads:
 
     def failures(self) -> Op[list[tuple[str, str, str, int, int]]]:
         totals: dict[tuple[str, str, str], tuple[int, int]] = {}
-        for state, task, _, error, _, count, newest in unpack((yield from self.ask("groups", states=[DEAD, RETRYING]))):
+        for state, task, _, error, _, count, newest in unpack(
+            (yield from self.query("groups", states=[DEAD, RETRYING]))
+        ):
             so_far = totals.get((state, task, error or ""), (0, 0))
             totals[state, task, error or ""] = so_far[0] + count, max(so_far[1], newest)
         return [(*kind, *total) for kind, total in totals.items()]
 
     def edges(self, job_id: int, step: int, after: int, limit: int) -> Op[list[Edge]]:
-        texts = yield from self.ask("edges", id=str(job_id), step=str(step), first=str(after + 1), limit=limit)
+        texts = yield from self.query("edges", id=str(job_id), step=str(step), first=str(after + 1), limit=limit)
         return [Edge(*fields) for fields in unpack(texts)]
 
     def owned(self, ids: Collection[int]) -> Op[list[int]]:
@@ -141,65 +150,68 @@ class Reads:
         return (yield from self._edges("dependants", ids))
 
     def with_blocker_results(self, after: int, limit: int) -> Op[list[int]]:
-        return [int(job_id) for job_id in (yield from self.ask("marked", after=str(after), limit=limit))]
+        return [
+            int(job_id) for job_id in (yield from self.query("with_blocker_results", after=str(after), limit=limit))
+        ]
 
     def next_due(self) -> Op[NextDue]:
-        now, due_at, has_blocker_results = yield from self.ask("outlook")
+        now, due_at, has_blocker_results = yield from self.query("next_due")
         return NextDue(int(now), None if due_at is None else int(due_at), bool(has_blocker_results))
 
-    def peek(self, want: ClaimRequest) -> Op[list[OrderKey]]:
-        return [head.key for head in (yield from self._heads("peek", want=wanted(want)))]
+    def peek(self, claim: ClaimRequest) -> Op[list[OrderKey]]:
+        return [head.key for head in (yield from self._heads("peek", claim=claim_body(claim)))]
 
-    def count_unclaimable(self, want: ClaimRequest) -> Op[int]:
-        return int((yield from self.ask("foreign", want=wanted(want._replace(lanes=None)))))
+    def count_unclaimable(self, claim: ClaimRequest) -> Op[int]:
+        return int((yield from self.query("count_unclaimable", claim=claim_body(claim._replace(lanes=None)))))
 
     def lane_heads(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
-        return sorted((yield from self._heads("lanes", tasks=tasks)))
+        return sorted((yield from self._heads("lane_heads", tasks=tasks)))
 
     def partition_heads(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
-        return (yield from self._heads("lines", lane=pack(task, queue), after=pack(after)[1:-1], limit=limit))
+        lane = pack(task, queue)
+        return (yield from self._heads("partition_heads", lane=lane, after=pack(after)[1:-1], limit=limit))
 
-    def first_in_partitions(self, lines: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
-        asked = [(pack(head.task, head.queue), pack(head.part)[1:-1], limit) for head, limit in lines]
-        return (yield from self._heads("fronts", lines=asked))
+    def first_in_partitions(self, partitions: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
+        asked = [(pack(head.task, head.queue), pack(head.part)[1:-1], limit) for head, limit in partitions]
+        return (yield from self._heads("first_in_partitions", partitions=asked))
 
     def slots_in_use(self, gates: Collection[str]) -> Op[dict[str, int]]:
-        counts = yield from self.ask("taken", gates=[pack(gate) for gate in gates])
+        counts = yield from self.query("slots_in_use", gates=[pack(gate) for gate in gates])
         return {gate: count for gate, count in zip(gates, counts, strict=True) if count}
 
     def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
-        found = yield from self._rows("firsts", gates=[pack(gate) for gate in gates])
+        found = yield from self._rows("first_at_gates", gates=[pack(gate) for gate in gates])
         return {row.gate or "": _head(row) for row in found}
 
     def running_groups(self) -> Op[list[RunningGroup]]:
         starts: dict[tuple[int, str, str], list[int]] = {}
-        for _, task, queue, holder, _, started_at in unpack((yield from self.ask("running"))):
+        for _, task, queue, holder, _, started_at in unpack((yield from self.query("running"))):
             starts.setdefault((holder, task, queue), []).append(started_at)
-        return [RunningGroup(*holding, len(times), min(times)) for holding, times in starts.items()]
+        return [RunningGroup(*group, len(times), min(times)) for group, times in starts.items()]
 
     def claims(self, holder: int) -> Op[list[tuple[int, int, str, int]]]:
-        running = unpack((yield from self.ask("running", holder=str(holder))))
+        running = unpack((yield from self.query("running", holder=str(holder))))
         return [(job_id, token, task, started_at) for job_id, task, _, _, token, started_at in running]
 
     def finished_groups(self) -> Op[list[FinishedGroup]]:
         return [
             FinishedGroup(row.state, row.task, row.queue, row.kept_from or 0)
-            for row in (yield from self._rows("shelves"))
+            for row in (yield from self._rows("finished_groups"))
         ]
 
     def finished_before(self, group: FinishedGroup, until: int, limit: int) -> Op[list[int]]:
-        span = {"oldest": str(group.oldest), "last": str(until)}
-        ids = yield from self.ask("shelved", state=group.state, lane=pack(group.task, group.queue), limit=limit, **span)
+        index = {"state": group.state, "lane": pack(group.task, group.queue)}
+        ids = yield from self.query("finished_before", **index, oldest=str(group.oldest), last=str(until), limit=limit)
         return [int(job_id) for job_id in ids]
 
     def records(self, kind: str, names: Collection[str] | None = None) -> Op[dict[str, Record]]:
         if names is not None and not names:
             return {}
-        found, texts = yield from self.ask("records", kind=kind, names=None if names is None else list(names))
+        found, texts = yield from self.query("records", kind=kind, names=None if names is None else list(names))
         return {name.decode(): record(text) for name, text in zip(found, texts, strict=True) if text}
 
     def _rows(self, name: str, **body: Any) -> Op[list[Row]]:
-        return [each.row for each in rows.decode((yield from self.ask(name, **body)))]
+        return [each.row for each in rows.decode((yield from self.query(name, **body)))]
 
     def _heads(self, name: str, **body: Any) -> Op[list[Head]]:
         return [_head(row) for row in (yield from self._rows(name, **body))]
@@ -207,12 +219,12 @@ class Reads:
     def _edges(self, name: str, ids: Collection[int]) -> Op[list[Edge]]:
         found: list[Edge] = []
         for batch in batches(ids):
-            found += (Edge(*fields) for fields in unpack((yield from self.ask(name, ids=batch))))
+            found += (Edge(*fields) for fields in unpack((yield from self.query(name, ids=batch))))
         return found
 
 
-def given(body: dict[str, Any]) -> dict[str, Any]:
-    """In Lua a JSON null is true, so what is None is left out."""
+def without_nones(body: dict[str, Any]) -> dict[str, Any]:
+    """Lua decodes a JSON null to a value that counts as true."""
     return {name: value for name, value in body.items() if value is not None}
 
 
@@ -221,10 +233,11 @@ def batches(values: Collection[int] | Collection[str]) -> Iterator[list[str]]:
     return (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
 
 
-def wanted(want: ClaimRequest) -> dict[str, Any]:
-    if want.lanes is not None:
-        return {"limit": want.limit, "lanes": [pack(*lane) for lane in dict.fromkeys(want.lanes)]}
-    return given({"limit": want.limit, "tasks": want.tasks, "queues": want.queues})
+def claim_body(claim: ClaimRequest) -> dict[str, Any]:
+    body = {"limit": claim.limit, "max_bytes": claim.max_bytes}
+    if claim.lanes is not None:
+        return {**body, "lanes": [pack(*lane) for lane in dict.fromkeys(claim.lanes)]}
+    return without_nones({**body, "tasks": claim.tasks, "queues": claim.queues})
 
 
 def record(text: bytes) -> Record:

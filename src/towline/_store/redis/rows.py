@@ -36,7 +36,7 @@ _TO_CLAIM: Final = itemgetter(*map(_FIELDS.index, CLAIM_COLUMNS))
 
 _COUNTERS: Final = ("attempt", "failures", "crashes", "blockers", "waiting", "entries", "runs", "ran")
 _BLANK: Final[dict[str, Any]] = {**dict.fromkeys(COLUMNS), **dict.fromkeys(_COUNTERS, 0), "step": 1}
-_GAP: Final[Any] = msgspec.Raw(b"\0")
+_PLACEHOLDER: Final[Any] = msgspec.Raw(b"\0")
 
 _encoder: Final = msgspec.json.Encoder()
 _decode: Final = msgspec.json.Decoder().decode
@@ -63,7 +63,7 @@ def encode(row: Row, revision: int) -> str:
 
 
 def decode(reply: Sequence[Sequence[Any]]) -> Iterator[Stored]:
-    """The rows that exist, from what the prelude's `jobs` answers."""
+    """The rows that exist, from what `jobs` in storage.lua answers."""
     ids, texts, args, outputs = reply
     present = [index for index, text in enumerate(texts) if text]
     for index, fields in zip(present, unpack([texts[index] for index in present]), strict=True):
@@ -91,9 +91,9 @@ def inserted(new: NewRow, job_id: int, now: int) -> Row:
     return _row(new, job_id, now, now + new.delay if new.run_at is None else new.run_at)
 
 
-def form(new: NewRow) -> dict[str, object]:
-    """What the insert script makes a row from, once it knows the time."""
-    text = encode(_row(new, 0, _GAP, _GAP), 0).split("\0")
+def template(new: NewRow) -> dict[str, object]:
+    """A row's text, cut where insert.lua will put its `run_at` and `created_at`."""
+    text = encode(_row(new, 0, _PLACEHOLDER, _PLACEHOLDER), 0).split("\0")
     return {"text": text, "delay": str(new.delay)} if new.run_at is None else {"text": text, "run_at": str(new.run_at)}
 
 

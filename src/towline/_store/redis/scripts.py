@@ -1,27 +1,56 @@
-"""The Lua scripts, each put behind the prelude."""
+"""The Lua scripts, and how one is called."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from hashlib import sha1
 from importlib.resources import files
-from typing import Final
+from typing import Final, NamedTuple
 
-from towline._store.redis.session import Script
+from towline._db.address import Address
+from towline._store.redis.connection import Command
 
 _FOLDER: Final = files(__package__) / "lua"
-_PRELUDE: Final = (_FOLDER / "prelude.lua").read_bytes()
+#: Redis has no way to import Lua, so every script starts with these.
+_SHARED: Final = b"".join((_FOLDER / f"{name}.lua").read_bytes() for name in ("request", "storage"))
 
 
-def _load(name: str, flags: str = "") -> Script:
-    return Script(f"#!lua flags={flags}\n".encode() + _PRELUDE + (_FOLDER / f"{name}.lua").read_bytes())
+class Script:
+    def __init__(self, name: str, flags: str = "") -> None:
+        self.text = f"#!lua flags={flags}\n".encode() + _SHARED + (_FOLDER / f"{name}.lua").read_bytes()
+        self.sha = sha1(self.text, usedforsecurity=False).hexdigest()
 
 
 # Over `maxmemory`, Redis refuses new jobs. All else goes on, so that the queue can drain.
-INSERT: Final = _load("insert")
-ALLOCATE: Final = _load("allocate")
-ALLOCATE_FOR_STEP: Final = _load("allocate", "allow-oom")
-EXCHANGE: Final = _load("exchange", "allow-oom")
-PROMOTE: Final = _load("promote", "allow-oom")
-LOCK: Final = _load("lock", "allow-oom")
-APPLY: Final = _load("apply", "allow-oom")
-UPKEEP: Final = _load("upkeep", "allow-oom")
-READS: Final = _load("reads", "no-writes")
+INSERT: Final = Script("insert")
+ALLOCATE: Final = Script("allocate")
+ALLOCATE_FOR_STEP: Final = Script("allocate", "allow-oom")
+COMPLETE_AND_CLAIM: Final = Script("complete_and_claim", "allow-oom")
+PROMOTE_DUE: Final = Script("promote_due", "allow-oom")
+LOCK: Final = Script("lock", "allow-oom")
+COMMIT: Final = Script("commit", "allow-oom")
+MAINTENANCE: Final = Script("maintenance", "allow-oom")
+READS: Final = Script("reads", "no-writes")
+
+
+class Request(NamedTuple):
+    script: Script
+    clock: str  # the time, or "" for the server's own
+    body: bytes  # JSON
+    locked_keys: Sequence[str] | None = None  # only a commit has these
+    reserve_ms: int = 0  # for how long to reserve what it locks
+    handler_commands: Sequence[Command] = ()  # to run with the commit, or not at all
+
+    def arguments(self, prefix: str, sender: str, serial: int, phase: str = "", *, resent: bool = False) -> Command:
+        """What follows the script in EVAL. `lua/request.lua` names them.
+
+        The second key never exists. While a cluster moves the slot, that makes it refuse the script at the start, and
+        not halfway through, at the first key that has moved.
+        """
+        keys = f"{prefix}last_id", f"{prefix}absent"
+        return 2, *keys, self.clock, sender, serial, self.reserve_ms, self.body, phase, "resent" if resent else ""
+
+
+def key_prefix(address: Address) -> str:
+    """The braces put all of a namespace's keys in one hash slot."""
+    return f"{{{address.namespace}}}:"

@@ -1,8 +1,8 @@
-"""The contract's locks and writes, without locks.
+"""The contract's locks and writes, by optimistic locking.
 
-A unit notes a digest of everything that it "locks", and holds its writes back. `commit` sends both to one script,
-which writes only if nothing has changed. Each commit rewrites all that it locked, so of two units that lock one thing
-only the first succeeds, and the other is run again.
+To lock something, a transaction notes a digest of its value, and it keeps its writes in memory. `commit` sends both to
+one script, which writes only if no digest has changed. A commit rewrites all that it locked, so of two transactions
+that lock one thing only the first succeeds, and the other is run again.
 """
 
 from __future__ import annotations
@@ -23,17 +23,17 @@ from towline._jobs.row import UNREAD, Claim, NewRow, Row
 from towline._store.contract import BlockerResult, Claimant, ClaimRequest, Clock, Completion, Edge
 from towline._store.redis import rows as layout
 from towline._store.redis import scripts
-from towline._store.redis.reads import Reads, batches, record, wanted
+from towline._store.redis.reads import Reads, batches, claim_body, record
 from towline._store.redis.rows import pack, unpack
 
 VERSION: Final = 1
 _PAYLOADS: Final = ("args", "output")
-_SHAPE: Final = attrgetter(*(name for name in NewRow.__struct_fields__ if name != "args"))
+_ALL_BUT_ARGS: Final = attrgetter(*(name for name in NewRow.__struct_fields__ if name != "args"))
 
 
 @dataclass(slots=True)
 class _Draft:
-    """A job as this unit will leave it."""
+    """A job as this transaction will leave it."""
 
     row: Row | None  # without payloads; None once it is deleted
     revision: int  # 0 for a new one
@@ -47,16 +47,17 @@ class StoreTransaction(Reads):
 
     def _reset(self) -> None:
         self._begun = self.mode in (Mode.CALLER_TX, Mode.HANDLER_TX)
-        self._has_turn = False
-        self._seen: dict[str, str] = {}  # each locked key's digest, or "" if it had no value
+        self._has_reservation = False
+        self._digests: dict[str, str] = {}  # each locked key's digest, or "" if it had no value
         self._drafts: dict[int, _Draft] = {}
         self._records: dict[tuple[str, str], str] = {}
-        self._links: list[Edge] = []
-        self._emptied: set[int] = set()  # the jobs whose marks it has taken
+        self._new_edges: list[Edge] = []
+        self._results_taken: set[int] = set()
         self._actions: list[tuple[Any, ...]] = []
 
     def begin(self) -> Op[None]:
-        self._hold_back()
+        self.refuse_in_caller_tx()
+        self._begun = True
         yield from ()
 
     def commit(self) -> Op[None]:
@@ -66,27 +67,27 @@ class StoreTransaction(Reads):
             {"id": str(job_id), "text": draft.row and layout.encode(draft.row, draft.revision), **draft.payloads}
             for job_id, draft in self._drafts.items()
         ]
-        checked = list(self._seen)
-        body = {"checked": checked, "digests": list(self._seen.values()), "rows": rows, "actions": self._actions}
-        yield self.request(scripts.APPLY, body, checked)
+        locked = list(self._digests)
+        body = {"locked": locked, "digests": list(self._digests.values()), "rows": rows, "actions": self._actions}
+        yield self.request(scripts.COMMIT, body, locked)
         self._reset()
 
     def rollback(self) -> Op[None]:
-        has_turn = self._has_turn
+        has_reservation = self._has_reservation
         self._reset()
-        if has_turn:
+        if has_reservation:
             try:
-                yield from self._upkeep("release")
-            except StoreError:  # it lapses by itself
+                yield from self._maintain("release_reservation")
+            except StoreError:  # It expires by itself.
                 return
 
     def migrate(self) -> Op[None]:
-        facts = {"version": str(VERSION), "oldest_reader": "1", "installation": secrets.token_hex(16)}
-        yield from self._upkeep("migrate", facts=facts)
+        schema = {"version": str(VERSION), "oldest_reader": "1", "installation": secrets.token_hex(16)}
+        yield from self._maintain("migrate", schema=schema)
 
     def uninstall(self) -> Op[None]:
         cursor = b"0"
-        while (cursor := (yield from self._upkeep("uninstall", cursor=cursor.decode()))) != b"0":
+        while (cursor := (yield from self._maintain("uninstall", cursor=cursor.decode()))) != b"0":
             pass
 
     def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
@@ -102,25 +103,29 @@ class StoreTransaction(Reads):
         return list(found.values())
 
     def by_key(self, hashes: Collection[str]) -> Op[list[Row]]:
-        ours = self._holders(hashes)
+        ours = self._key_holders(hashes)
         stored = yield from super().by_key([each for each in hashes if each not in ours])
         return [*map(copy, ours.values()), *(row for row in stored if row.id not in self._drafts)]
 
     def edges(self, job_id: int, step: int, after: int, limit: int) -> Op[list[Edge]]:
-        # With our own, or one batch of continuations could close a cycle unseen.
-        ours = [edge for edge in self._links if edge[:2] == (job_id, step) and edge.seq > after]
+        # Edges that are not yet committed count too, or one batch of continuations could close a cycle unseen.
+        ours = [edge for edge in self._new_edges if edge[:2] == (job_id, step) and edge.seq > after]
         return sorted([*(yield from super().edges(job_id, step, after, limit)), *ours])[:limit]
+
+    def dependants(self, ids: Collection[int]) -> Op[list[Edge]]:
+        blockers = set(ids)
+        return [*(yield from super().dependants(ids)), *(edge for edge in self._new_edges if edge.blocker in blockers)]
 
     def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
         if not rows:
             return []
         if self._begun:
-            return (yield from self._insert_later(rows))
-        forms: dict[tuple[Any, ...], tuple[int, NewRow]] = {}
-        form_of = [forms.setdefault(_SHAPE(row), (len(forms) + 1, row))[0] for row in rows]
+            return (yield from self._insert_at_commit(rows))
+        templates: dict[tuple[Any, ...], tuple[int, NewRow]] = {}
+        template_of = [templates.setdefault(_ALL_BUT_ARGS(row), (len(templates) + 1, row))[0] for row in rows]
         body = {
-            "forms": [layout.form(row) for _, row in forms.values()],
-            "form_of": form_of,
+            "templates": [layout.template(row) for _, row in templates.values()],
+            "template_of": template_of,
             "args": [row.args for row in rows],
         }
         first, *refused = layout.numbers((yield self.request(scripts.INSERT, body)))
@@ -129,59 +134,58 @@ class StoreTransaction(Reads):
             ids[position] = None
         return ids
 
-    def _insert_later(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
+    def _insert_at_commit(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
         hashes = [row.key_hash for row in rows if row.key_hash]
-        # A step that ends by enqueueing its blockers is part of the drain.
-        draining = any(draft.row and draft.row.token for draft in self._drafts.values())
-        script = scripts.ALLOCATE_FOR_STEP if draining else scripts.ALLOCATE
-        now, first, holders, alive, turn = yield self.request(script, {"count": len(rows), "hashes": hashes})
-        self._has_turn |= turn != b"0"
-        taken = set(self._holders(hashes))
+        # A step that ends by enqueueing its blockers must get through even when the server is out of memory.
+        in_step = any(draft.row and draft.row.token for draft in self._drafts.values())
+        script = scripts.ALLOCATE_FOR_STEP if in_step else scripts.ALLOCATE
+        now, first, holders, alive, reserved = yield self.request(script, {"count": len(rows), "hashes": hashes})
+        self._has_reservation |= bool(reserved)
+        taken = set(self._key_holders(hashes))
         for key_hash, holder, exists in zip(hashes, holders, alive, strict=True):
             if exists and int(holder) not in self._drafts:
                 taken.add(key_hash)
             elif key_hash not in taken:
-                self._note(f"key:{key_hash}", holder)
+                self._note_digest(f"key:{key_hash}", holder)
         ids: list[int | None] = []
         for job_id, new in enumerate(rows, int(first)):
             ids.append(None if new.key_hash in taken else job_id)
             if ids[-1]:
-                self._note(f"job:{job_id}", None)
+                self._note_digest(f"job:{job_id}", None)
                 self._draft(layout.inserted(new, job_id, int(now)), 0).payloads["args"] = new.args
         return ids
 
     def complete_and_claim(
-        self, done: Sequence[Completion], want: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
+        self, done: Sequence[Completion], claim: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
     ) -> Op[tuple[Collection[int], list[Claim]]]:
-        if self.mode is Mode.HANDLER_TX or not (
-            done or want
-        ):  # a step must complete in its MULTI, so by way of `commit`
+        # A handler's step must complete in the handler's MULTI, which only `commit` can do.
+        if self.mode is Mode.HANDLER_TX or not (done or claim):
             return (), []
-        self.refuse_pipeline()
+        self.refuse_in_caller_tx()
         ids, tokens, outputs = zip(*done, strict=True) if done else ((), (), ())
         body = {
             "done": list(map(str, ids)),
             "tokens": list(map(str, tokens)),
             "outputs": outputs,
             "watched": watched,
-            "want": want and wanted(want),
+            "claim": claim and claim_body(claim),
             "token": str(claimant.token),
             "holder": str(claimant.holder),
             "worker": pack(claimant.worker),
         }
-        completed, *claimed = yield self.request(scripts.EXCHANGE, body)
+        completed, *claimed = yield self.request(scripts.COMPLETE_AND_CLAIM, body)
         return layout.numbers(completed), layout.claims(*claimed)
 
     def promote_due(self, limit: int) -> Op[int]:
-        self.refuse_pipeline()
-        return int((yield self.request(scripts.PROMOTE, {"limit": limit})))
+        self.refuse_in_caller_tx()
+        return int((yield self.request(scripts.PROMOTE_DUE, {"limit": limit})))
 
     def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
-        self._hold_back()
+        yield from self.begin()
         found = yield from self.read(self._drafts.keys() & ids, payloads=payloads)
         for batch in batches([job_id for job_id in ids if job_id not in self._drafts]):
             for row, text, revision in layout.decode((yield from self._lock(ids=batch, skip=skip, payloads=payloads))):
-                self._note(f"job:{row.id}", text)
+                self._note_digest(f"job:{row.id}", text)
                 self._draft(copy(row), revision + 1)
                 found.append(row)
         return sorted(found, key=lambda row: row.id)
@@ -202,37 +206,36 @@ class StoreTransaction(Reads):
             if draft := self._drafts.get(row.id):
                 draft.row, draft.payloads = None, dict.fromkeys(_PAYLOADS)
             if row.entries or row.watched:
-                self._actions.append(("forget", str(row.id)))
+                self._actions.append(("delete_history_and_edges", str(row.id)))
 
     def append(self, entries: Sequence[tuple[int, int, str]]) -> Op[None]:
         yield from self.begin()
-        self._actions += (
-            ("append", str(job_id), number % HISTORY_LIMIT, f"{number} {text}") for job_id, number, text in entries
-        )
+        for job_id, number, text in entries:
+            self._actions.append(("append_history", str(job_id), number % HISTORY_LIMIT, f"{number} {text}"))
 
     def link(self, edges: Sequence[Edge]) -> Op[None]:
         yield from self.begin()
-        self._links += edges
+        self._new_edges += edges
         self._actions += (("link", pack(*edge)) for edge in edges)
 
     def add_blocker_results(self, blockers: Collection[int], policy: str | None, *, met: bool) -> Op[None]:
         yield from self.begin()
-        self._actions.append(("mark", list(map(str, blockers)), policy, met))
+        self._actions.append(("add_blocker_results", list(map(str, blockers)), policy, met))
 
     def take_blocker_results(self, ids: Collection[int]) -> Op[list[BlockerResult]]:
         yield from self._ensure_locked(ids)
-        asked = [str(job_id) for job_id in set(ids) - self._emptied]
-        self._emptied.update(ids)
-        marks = [BlockerResult(*fields) for fields in unpack((yield from self.ask("marks", ids=asked)))]
-        counts = Counter(str(mark.job) for mark in marks)
-        self._actions += (("take_marks", job_id, counts[job_id]) for job_id in asked)
-        return marks
+        asked = [str(job_id) for job_id in set(ids) - self._results_taken]
+        self._results_taken.update(ids)
+        results = [BlockerResult(*fields) for fields in unpack((yield from self.query("blocker_results", ids=asked)))]
+        counts = Counter(str(result.job) for result in results)
+        self._actions += (("take_blocker_results", job_id, counts[job_id]) for job_id in asked)
+        return results
 
     def lock_record(self, kind: str, name: str) -> Op[str]:
-        self._hold_back()
+        yield from self.begin()
         if (kind, name) not in self._records:
             text = yield from self._lock(record=f"{kind}:{name}")
-            self._note(f"record:{kind}:{name}", text)
+            self._note_digest(f"record:{kind}:{name}", text)
             self._records[kind, name] = record(text).value if text else ""
             self._actions.append(("touch", kind, name))
         return self._records[kind, name]
@@ -250,34 +253,30 @@ class StoreTransaction(Reads):
             self._actions.append(("drop", kind, name))
 
     def expire(self, limit: int) -> Op[int]:
-        return int((yield from self._upkeep("expire", limit=limit)))
+        return int((yield from self._maintain("expire", limit=limit)))
 
-    def _hold_back(self) -> None:
-        self.refuse_pipeline()
-        self._begun = True
-
-    def _upkeep(self, name: str, **body: Any) -> Op[Any]:
-        self.refuse_pipeline()
-        return (yield self.request(scripts.UPKEEP, {"name": name, **body}))
+    def _maintain(self, name: str, **body: Any) -> Op[Any]:
+        self.refuse_in_caller_tx()
+        return (yield self.request(scripts.MAINTENANCE, {"name": name, **body}))
 
     def _lock(self, **body: Any) -> Op[Any]:
-        now, turn, found = yield self.request(scripts.LOCK, body)
-        self._heard = int(now)
-        self._has_turn |= turn != b"0"
+        now, reserved, found = yield self.request(scripts.LOCK, body)
+        self._reply_time = int(now)
+        self._has_reservation |= bool(reserved)
         return found
 
     def _ensure_locked(self, ids: Collection[int]) -> Op[None]:
         yield from self.lock([job_id for job_id in ids if job_id not in self._drafts])
 
-    def _note(self, key: str, value: bytes | None) -> None:
-        self._seen.setdefault(key, sha1(value, usedforsecurity=False).hexdigest() if value else "")
+    def _note_digest(self, key: str, value: bytes | None) -> None:
+        self._digests.setdefault(key, sha1(value, usedforsecurity=False).hexdigest() if value else "")
 
     def _draft(self, row: Row, revision: int) -> _Draft:
         row.args = row.output = UNREAD
         draft = self._drafts[row.id] = _Draft(row, revision)
         return draft
 
-    def _holders(self, hashes: Collection[str]) -> dict[str, Row]:
+    def _key_holders(self, hashes: Collection[str]) -> dict[str, Row]:
         """Which of these keys the jobs that we have locked or inserted hold."""
         asked = set(hashes)
         ours = (draft.row for draft in self._drafts.values() if draft.row) if asked else ()

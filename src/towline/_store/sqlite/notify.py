@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import itertools
 import os
 import sqlite3
 import threading
@@ -13,13 +15,12 @@ from pathlib import Path
 from towline._db.adapters.sqlite3 import is_busy
 from towline._db.address import Address
 from towline._db.forks import ForkAware
-from towline._notify.contract import Wake
-from towline._notify.local import Inbox, LocalNotifier
-from towline._notify.message import new_draw
+from towline._notify.contract import Receiver, Wake
+from towline._notify.notifier import Inbox, LocalNotifier
 
 INTERVAL = 0.01
 _POLLS_PER_STAT = 50
-_CHANGED = int(Wake.WORK | Wake.ABORT | Wake.EVERYONE)
+_CHANGED = int(Wake.WORK | Wake.ABORT)
 
 
 class SqliteNotifier(LocalNotifier):
@@ -30,11 +31,8 @@ class SqliteNotifier(LocalNotifier):
         self._path = store.database
 
     async def round_trip(self) -> float:
-        import asyncio
-
         watching, changed = asyncio.Event(), asyncio.Event()
-        inbox = Inbox(asyncio.get_running_loop(), lambda wake, draw: changed.set())
-        watcher = asyncio.create_task(self._hear_others(inbox, lambda _: watching.set()))
+        watcher = asyncio.create_task(self._listen_to_others(lambda *_: changed.set(), lambda _: watching.set()))
         try:
             await watching.wait()
             while not await asyncio.to_thread(_touch, self._path):
@@ -46,10 +44,8 @@ class SqliteNotifier(LocalNotifier):
             watcher.cancel()
             await asyncio.wait([watcher])
 
-    async def _hear_others(self, inbox: Inbox, connected: Callable[[bool], None]) -> None:
-        import asyncio
-
-        loop = asyncio.get_running_loop()
+    async def _listen_to_others(self, receive: Receiver, connected: Callable[[bool], None]) -> None:
+        loop, inbox = asyncio.get_running_loop(), Inbox(receive)
         states: asyncio.Queue[bool] = asyncio.Queue()
 
         def report(state: bool) -> None:
@@ -62,33 +58,29 @@ class SqliteNotifier(LocalNotifier):
             while True:
                 connected(await states.get())
         finally:
+            inbox.open = False
             watcher.stop()
 
 
 class _Watcher(ForkAware):
-    """Like `FilePool`, and for its reason, it has nothing open as the process forks."""
+    """Polls the file from a thread. It closes it for a fork, as a child would inherit SQLite's record of our locks."""
 
     def __init__(self, path: str, inbox: Inbox, report: Callable[[bool], None], pause: Callable[[], float]) -> None:
-        self._path = path
-        self._pause = pause
-        self._inbox = inbox
-        self._report = report
+        self._path, self._inbox, self._report, self._pause = path, inbox, report, pause
         self._lock = threading.Lock()
         self._stopped = False
         self._watching = False
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
-        self._version: int | None = None  # It means nothing to another connection.
+        self._version: int | None = None  # comparable only with values from the same connection
         super().__init__()
 
     def run(self) -> None:
-        polls = 0
-        while True:
+        for polls in itertools.count():
             with self._lock:
                 if self._stopped:
                     return
                 self._poll(check_file=polls % _POLLS_PER_STAT == 0)
-            polls += 1
             time.sleep(self._pause())
 
     def stop(self) -> None:
@@ -115,7 +107,7 @@ class _Watcher(ForkAware):
                 self._set_watching(False)
             return
         if version != self._version and self._watching:
-            self._inbox.post(_CHANGED, new_draw())
+            self._inbox.post(_CHANGED)
         self._version = version
         self._set_watching(True)
 
@@ -140,7 +132,7 @@ class _Watcher(ForkAware):
 
 
 def _open(path: str) -> sqlite3.Connection:
-    """Never creates the file. Not read-only, since the last connection to close must fold the log back in."""
+    """Never creates the file. Not read-only, since the last connection to close must checkpoint the WAL."""
     uri = f"{Path(path).as_uri()}?mode=rw"
     return sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
 

@@ -1,10 +1,11 @@
--- Reads jobs, or a record, for a unit that will check them as it commits. It writes only to take the turn.
+-- Reads jobs, or a record, that a transaction will check again at its commit. It writes only to reserve them.
 
-local stem, names, keys = ask.record and 'record:' or 'job:', {}, {}
-local skipping = ask.skip and ARGV[4] == '0' and others_turn()
-for _, name in ipairs(ask.ids or {ask.record}) do
+local stem, names, keys = request.record and 'record:' or 'job:', {}, {}
+local skipping = request.skip and RESERVE_MS == '0' and another_has_reservation()
+for _, name in ipairs(request.ids or {request.record}) do
   local key = PREFIX .. stem .. name
-  if not (skipping and call('SISMEMBER', RESERVED, key) == 1) then names[#names + 1], keys[#keys + 1] = name, key end
+  local skipped = skipping and call('SISMEMBER', RESERVED_KEYS, key) == 1
+  if not skipped then names[#names + 1], keys[#keys + 1] = name, key end
 end
 if not reserve(keys) then return WAIT end
-return {now(), ARGV[4], ask.ids and jobs(names, ask.payloads) or ask.record and call('GET', keys[1])}
+return {now(), RESERVE_MS ~= '0', request.ids and jobs(names, request.payloads) or call('GET', keys[1])}

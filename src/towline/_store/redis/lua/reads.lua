@@ -15,53 +15,59 @@ end
 
 local function run_at(member)
   local row = member and call('GET', PREFIX .. 'job:' .. id_of(member))
-  return row and parse(row).run_at or false
+  return row and parse_row(row).run_at or false
 end
 
 function read.now() return now() end
-function read.jobs() return jobs(ask.ids, ask.payloads) end
-function read.history() return call('HVALS', PREFIX .. 'history:' .. ask.id) end
+function read.jobs() return jobs(request.ids, request.payloads) end
+function read.installation() return call('GET', PREFIX .. 'record:schema:installation') end
+function read.settings() return {info('server', 'memory', 'persistence', 'replication'), refused_commands()} end
+function read.history() return call('HVALS', PREFIX .. 'history:' .. request.id) end
 
-function read.settings()
-  local info = redis.pcall('INFO', 'server', 'memory', 'persistence')
-  return type(info) == 'string' and info or '' -- a user may be denied INFO
+function read.payload_sizes()
+  local sizes = {}
+  for i, id in ipairs(request.ids) do
+    sizes[i] = call('EXISTS', PREFIX .. 'job:' .. id) == 1
+      and call('STRLEN', PREFIX .. 'args:' .. id) + call('STRLEN', PREFIX .. 'output:' .. id)
+  end
+  return sizes
 end
 
 function read.by_key()
   local ids = {}
-  for _, id in ipairs((fetch('key:', ask.hashes))) do ids[#ids + 1] = id or nil end
+  for _, id in ipairs((fetch('key:', request.hashes))) do ids[#ids + 1] = id or nil end
   return jobs(ids)
 end
 
 -- The newest jobs in the groups that match, or with one key.
 function read.page()
-  local ids, limit = {}, ask.limit
-  if ask.key then
-    local stem = '(' .. redis.sha1hex(ask.key)
-    local members = call('ZREVRANGEBYLEX', PREFIX .. 'named', stem .. sortable(ask.before), stem, 'LIMIT', 0, limit)
+  local ids, limit = {}, request.limit
+  if request.key then
+    local stem = '(' .. redis.sha1hex(request.key)
+    local members = call('ZREVRANGEBYLEX', PREFIX .. 'named', stem .. sortable(request.before), stem, 'LIMIT', 0, limit)
     for i, member in ipairs(members) do ids[i] = id_of(member) end
   else
-    local tasks = ask.tasks and set_of(ask.tasks)
-    for _, state in ipairs(ask.states) do
+    local tasks = request.tasks and set_of(request.tasks)
+    for _, state in ipairs(request.states) do
       for _, name in ipairs(listed(state)) do
         local task, queue, error_type = unpack(cjson.decode('[' .. name .. ']'))
-        local in_lane = (not tasks or tasks[task]) and (not ask.queue or ask.queue == queue)
-        if in_lane and (not ask.error_type or ask.error_type == error_type) then
+        local in_lane = (not tasks or tasks[task]) and (not request.queue or request.queue == queue)
+        if in_lane and (not request.error_type or request.error_type == error_type) then
           local key, floor = PREFIX .. state .. ':' .. name, '(' .. (ids[limit] or 0)
-          local newer = call('ZREVRANGEBYSCORE', key, '(' .. ask.before, floor, 'LIMIT', 0, limit)
+          local newer = call('ZREVRANGEBYSCORE', key, '(' .. request.before, floor, 'LIMIT', 0, limit)
           if #newer > 0 then table.sort(append(ids, newer), function(a, b) return tonumber(a) > tonumber(b) end) end
           for i = #ids, limit + 1, -1 do ids[i] = nil end
         end
       end
     end
   end
-  return {call('HGET', PREFIX .. 'clock', 'setback') or '0', jobs(ids, true)}
+  return {call('HGET', PREFIX .. 'clock', 'setback') or '0', jobs(ids, request.payloads)}
 end
 
 -- Each group's name, size and newest id.
 function read.groups()
   local groups = {}
-  for _, state in ipairs(ask.states) do
+  for _, state in ipairs(request.states) do
     for _, name in ipairs(listed(state)) do
       local key = PREFIX .. state .. ':' .. name
       local newest = call('ZRANGE', key, -1, -1)[1]
@@ -71,8 +77,8 @@ function read.groups()
   return groups
 end
 
--- With the groups, times among which is each lane's earliest: one for each priority, and one for all labelled jobs.
-function read.tallies()
+-- The groups, and candidates for each lane's earliest `run_at`: one for each priority, and one for all partitions.
+function read.count_jobs()
   local times = {}
   for _, lane in ipairs(listed('lane')) do
     local firsts, from = range('labelled:' .. lane, '-', '+', 1), '-'
@@ -94,51 +100,50 @@ local function edges_of(job, members, edges)
 end
 
 function read.edges()
-  local step = sortable(ask.step)
-  local members = range('edges:' .. ask.id, '[' .. step .. sortable(ask.first), '(' .. step .. '~', ask.limit)
-  return edges_of(ask.id, members, {})
+  local id, step, first = request.id, sortable(request.step), sortable(request.first)
+  return edges_of(id, range('edges:' .. id, '[' .. step .. first, '(' .. step .. '~', request.limit), {})
 end
 
 function read.all_edges()
   local edges = {}
-  for _, id in ipairs(ask.ids) do edges_of(id, call('ZRANGE', PREFIX .. 'edges:' .. id, 0, -1), edges) end
+  for _, id in ipairs(request.ids) do edges_of(id, call('ZRANGE', PREFIX .. 'edges:' .. id, 0, -1), edges) end
   return edges
 end
 
 function read.dependants()
   local edges = {}
-  for _, id in ipairs(ask.ids) do append(edges, call('HVALS', PREFIX .. 'dependants:' .. id)) end
+  for _, id in ipairs(request.ids) do append(edges, call('HVALS', PREFIX .. 'dependants:' .. id)) end
   return edges
 end
 
-function read.marks()
-  local marks = {}
-  for _, id in ipairs(ask.ids) do append(marks, call('LRANGE', PREFIX .. 'marks:' .. id, 0, -1)) end
-  return marks
+function read.blocker_results()
+  local results = {}
+  for _, id in ipairs(request.ids) do append(results, call('LRANGE', PREFIX .. 'marks:' .. id, 0, -1)) end
+  return results
 end
 
-function read.marked()
-  return call('ZRANGEBYSCORE', PREFIX .. 'marked', '(' .. ask.after, '+inf', 'LIMIT', 0, ask.limit)
+function read.with_blocker_results()
+  return call('ZRANGEBYSCORE', PREFIX .. 'marked', '(' .. request.after, '+inf', 'LIMIT', 0, request.limit)
 end
 
-function read.outlook()
+function read.next_due()
   local first = range('timed', '-', '+', 1)[1]
   return {now(), first and (run_at(first) or now()) or false, call('EXISTS', PREFIX .. 'marked')}
 end
 
-function read.peek() return jobs_of((front(wanted(ask.want), ask.want.limit))) end
+function read.peek() return jobs_of((first_in_lanes(claimable_lanes(request.claim), request.claim.limit))) end
 
-function read.foreign()
-  local ours, count = set_of(wanted(ask.want)), 0
-  local members, lane_of = front(listed('lane'), ask.want.limit)
+function read.count_unclaimable()
+  local ours, count = set_of(claimable_lanes(request.claim)), 0
+  local members, lane_of = first_in_lanes(listed('lane'), request.claim.limit)
   for _, member in ipairs(members) do
     if not ours[lane_of[member]] then count = count + 1 end
   end
   return count
 end
 
-function read.lanes()
-  local tasks, members = ask.tasks and set_of(ask.tasks), {}
+function read.lane_heads()
+  local tasks, members = request.tasks and set_of(request.tasks), {}
   for _, lane in ipairs(listed('lane')) do
     local task = cjson.decode('[' .. lane .. ']')[1]
     if not tasks or tasks[task] then append(members, range('lane:' .. lane, '-', '+', 1)) end
@@ -146,33 +151,33 @@ function read.lanes()
   return jobs_of(members)
 end
 
-function read.lines()
-  local members, part = {}, ask.after
-  while part and #members < ask.limit do
-    local member = range('lane:' .. ask.lane, '[' .. part .. '\2', '+', 1)[1]
+function read.partition_heads()
+  local members, part = {}, request.after
+  while part and #members < request.limit do
+    local member = range('lane:' .. request.lane, '[' .. part .. '\2', '+', 1)[1]
     members[#members + 1], part = member, member and match(member, '^[^\1]*')
   end
   return jobs_of(members)
 end
 
-function read.fronts()
+function read.first_in_partitions()
   local members = {}
-  for _, line in ipairs(ask.lines) do
-    local lane, part, limit = unpack(line)
+  for _, partition in ipairs(request.partitions) do
+    local lane, part, limit = unpack(partition)
     append(members, range('lane:' .. lane, '[' .. part .. '\1', '(' .. part .. '\2', limit))
   end
   return jobs_of(members)
 end
 
-function read.taken()
+function read.slots_in_use()
   local counts, positive = {}, '(' .. sortable('1')
-  for i, gate in ipairs(ask.gates) do counts[i] = call('ZLEXCOUNT', PREFIX .. 'gate:' .. gate, '-', positive) end
+  for i, gate in ipairs(request.gates) do counts[i] = call('ZLEXCOUNT', PREFIX .. 'gate:' .. gate, '-', positive) end
   return counts
 end
 
-function read.firsts()
+function read.first_at_gates()
   local members = {}
-  for _, gate in ipairs(ask.gates) do append(members, range('gate:' .. gate, '-', '+', 1)) end
+  for _, gate in ipairs(request.gates) do append(members, range('gate:' .. gate, '-', '+', 1)) end
   return jobs_of(members)
 end
 
@@ -180,7 +185,7 @@ end
 function read.running()
   local claims = {}
   for _, name in ipairs(listed('running')) do
-    if not ask.holder or match(name, ',(%d+)$') == ask.holder then
+    if not request.holder or match(name, ',(%d+)$') == request.holder then
       local ids = call('ZRANGE', PREFIX .. 'running:' .. name, 0, -1)
       for i, row in ipairs((fetch('job:', ids))) do
         local claim, started_at, lane = match(row or '', '^"running",([^\n]*)\n%d+,([^,]*),.-\n.-\n.-\n.-\n(.-)\n')
@@ -191,19 +196,20 @@ function read.running()
   return claims
 end
 
-function read.shelves()
+function read.finished_groups()
   local ids = {}
   for _, name in ipairs(listed('shelf')) do append(ids, call('ZRANGE', PREFIX .. 'shelf:' .. name, 0, 0)) end
   return jobs(ids)
 end
 
-function read.shelved()
-  return call('ZRANGEBYSCORE', PREFIX .. shelf(ask.state, ask.lane), ask.oldest, ask.last, 'LIMIT', 0, ask.limit)
+function read.finished_before()
+  local key = PREFIX .. finished_index(request.state, request.lane)
+  return call('ZRANGEBYSCORE', key, request.oldest, request.last, 'LIMIT', 0, request.limit)
 end
 
 function read.records()
-  local names = ask.names or call('SMEMBERS', PREFIX .. 'records:' .. ask.kind)
-  return {names, (fetch('record:' .. ask.kind .. ':', names))}
+  local names = request.names or call('SMEMBERS', PREFIX .. 'records:' .. request.kind)
+  return {names, (fetch('record:' .. request.kind .. ':', names))}
 end
 
-return read[ask.name]()
+return read[request.name]()

@@ -1,9 +1,9 @@
 -- Small writes that are harmless to repeat.
 
-local chore = {}
+local chore = {release_reservation = release_reservation}
 
 function chore.migrate()
-  for name, value in pairs(ask.facts) do
+  for name, value in pairs(request.schema) do
     local stored = match(call('GET', PREFIX .. 'record:schema:' .. name) or '', '\n(.*)')
     -- Versions only rise, whichever release gets here last, and the installation never changes.
     if not stored or name ~= 'installation' and tonumber(stored) < tonumber(value) then
@@ -13,19 +13,15 @@ function chore.migrate()
 end
 
 function chore.uninstall()
-  local page = call('SCAN', ask.cursor, 'MATCH', PREFIX .. '*', 'COUNT', CHUNK)
-  send('UNLINK', nil, page[2])
+  local page = call('SCAN', request.cursor, 'MATCH', PREFIX .. '*', 'COUNT', CHUNK)
+  call_in_chunks('UNLINK', nil, page[2])
   return page[1]
 end
 
 function chore.expire()
-  local names = call('ZRANGEBYSCORE', PREFIX .. 'expiry', '-inf', now(), 'LIMIT', 0, ask.limit)
+  local names = call('ZRANGEBYSCORE', PREFIX .. 'expiry', '-inf', now(), 'LIMIT', 0, request.limit)
   for _, name in ipairs(names) do drop_record(match(name, '^(.-):(.*)')) end
   return #names
 end
 
-function chore.release()
-  if call('GET', TURN) == SENDER then call('UNLINK', TURN, RESERVED) end
-end
-
-return chore[ask.name]()
+return chore[request.name]()

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -15,8 +16,7 @@ from tests.support.proxy import Proxy
 from tests.support.stores import query
 from tests.support.waiting import async_until, until
 from towline._db.address import parse
-from towline._notify import remote, transport
-from towline._notify import thread as courier
+from towline._notify import notifier as timings
 from towline._notify.contract import Wake
 from towline._store.notifiers import notifier_for, probe
 
@@ -82,7 +82,7 @@ async def test_namespaces_are_apart(server_url, new):
 
 
 async def test_the_first_goes_at_once_and_those_that_follow_go_as_one(server_url, new, monkeypatch):
-    monkeypatch.setattr(courier, "WINDOW", 3600)
+    monkeypatch.setattr(timings, "_EARLY_MERGE_WINDOW", 3600)
     sender = new(server_url)
     async with listening(new(server_url)) as heard:
         sender.send(Wake.EARLY)
@@ -121,11 +121,11 @@ async def test_a_process_hears_its_own_wake_up_once(server_url, new):
 async def test_other_messages_on_the_channel_are_ignored(server_url, new):
     notifier = new(server_url)
     async with listening(notifier) as heard:
-        link = await notifier._transport.connect()
+        publisher = notifier._transport.publisher()
         origin = "0" * 16
         for text in ["", "é", "wake", f"wake x 1 {origin}", f"wake 64 1 {origin}", f"wake 65 7 {origin}"]:
-            await link.publish(text)
-        await link.close()
+            await asyncio.to_thread(publisher.publish, text)
+        await asyncio.to_thread(publisher.close)
         await heard.until(Wake.WORK)
     assert (heard.wakes, heard.draws, heard.states) == ([Wake.WORK], [7], [True])
 
@@ -142,7 +142,7 @@ async def test_a_probe_goes_round_and_wakes_nobody(server_url, new):
 @pytest.mark.parametrize("sending", ["kept = new(); kept.send(Wake.WORK)", "new().send(Wake.WORK)"])
 async def test_a_script_that_exits_at_once_still_sends(server_url, namespace, new, sending):
     by_name = server_url.replace("127.0.0.1", "localhost")  # Names are resolved as the interpreter shuts down.
-    patient = "from towline._notify import sender; sender._FLUSH_TIMEOUT = 30"
+    patient = "from towline._notify import notifier; notifier._FLUSH_TIMEOUT = 30"
     async with listening(new(server_url)) as heard:
         with Process("-c", f"{PROGRAM}    {patient}; {sending}", by_name, namespace) as process:
             await heard.until(Wake.WORK)
@@ -162,20 +162,18 @@ async def test_both_sides_of_a_fork_go_on_sending(server_url, namespace, new):
             await heard.until(wake)
 
     asyncio.run(deliver(Wake.WORK))
-    link = notifier._sender._courier._link
     if (child := os.fork()) == 0:
-        del link
         gc.collect()
         asyncio.run(deliver(Wake.ABORT))
         sys.exit()
     assert os.waitpid(child, 0)[1] == 0
     asyncio.run(deliver(Wake.EARLY))
-    assert notifier._sender._courier._link is link, "the child broke its parent's connection"
     """
     async with listening(new(server_url)) as heard:
-        with Process("-c", PROGRAM + program, server_url, namespace) as process:
+        with Proxy(server_url) as proxy, Process("-c", PROGRAM + program, proxy.url, namespace) as process:
             assert await asyncio.to_thread(process.wait, 60) == 0
             await heard.until(Wake.EARLY)
+    assert proxy.connections == 5, "three listeners and two senders, unless the child broke its parent's connection"
     assert heard.wakes == [Wake.WORK, Wake.ABORT, Wake.EARLY]
 
 
@@ -236,14 +234,14 @@ async def test_a_stale_connection_is_replaced_without_a_word(server_url, new, ca
 
 
 async def test_a_silent_connection_is_noticed(server_url, new, monkeypatch):
-    monkeypatch.setattr(remote, "PING_INTERVAL", 0.02)
+    monkeypatch.setattr(timings, "_PING_INTERVAL", 0.02)
     with Proxy(server_url) as proxy:
         async with listening(new(proxy.url)) as heard:
             requests = proxy.requests
             await async_until(lambda: proxy.requests > requests + 3, what="pings")
             assert heard.states == [True]
             with monkeypatch.context() as impatient:
-                impatient.setattr(transport, "TIMEOUT", 0.2)
+                impatient.setattr(timings, "TIMEOUT", 0.2)
                 requests = proxy.requests
                 await async_until(lambda: proxy.requests > requests + 1 or len(heard.states) > 1)
                 proxy.stall()
@@ -254,9 +252,7 @@ async def test_a_silent_connection_is_noticed(server_url, new, monkeypatch):
             await heard.until(Wake.WORK)
 
 
-def test_closing_gives_up_on_a_silent_server(server_url, new, monkeypatch):
-    monkeypatch.setattr(transport, "TIMEOUT", 3600)
-    monkeypatch.setattr(transport, "_CONNECT_TIMEOUT", 3600)
+def test_closing_gives_up_on_a_silent_server(server_url, new):
     before = sending_threads()
     with Proxy(server_url) as proxy:
         proxy.stall()
@@ -264,7 +260,19 @@ def test_closing_gives_up_on_a_silent_server(server_url, new, monkeypatch):
         notifier.send(Wake.WORK)
         until(lambda: proxy.connections)
         notifier.close()
-        until(lambda: sending_threads() <= before)
+        [thread] = sending_threads() - before  # still waiting for the server
+        proxy.refuse()
+        until(lambda: not thread.is_alive())
+
+
+async def test_a_listener_that_is_turned_away_backs_off_and_logs_once(server_url, new, caplog):
+    with Proxy(server_url) as proxy:
+        proxy.stall()
+        began = time.monotonic()
+        async with listening(new(proxy.url), connected=False) as heard:
+            await async_until(lambda: proxy.cut() or proxy.connections > 6)
+    assert time.monotonic() - began > 0.7  # the shortest that five doubling pauses can be
+    assert (heard.states, len(warnings(caplog))) == ([], 1)
 
 
 async def test_behind_a_pooler_sending_works_and_listening_gives_one_hint(postgres_url, namespace, new, caplog):

@@ -1,26 +1,8 @@
--- What every script starts with. A script checks first and writes last, since an error undoes nothing.
+-- Shared by every script: how rows, indexes, edges and records are stored.
 --
--- Lua's numbers are doubles, so ids, tokens and times stay text. Names stay the JSON that they are in a row.
-
-local call, concat, match = redis.call, table.concat, string.match
-
-local PREFIX = match(KEYS[1], '^{.-}:')
-local LAST_ID = KEYS[1]
-local SENDER, SERIAL = ARGV[2], ARGV[3] -- a resent request has the same
-local ask = cjson.decode(ARGV[5])
+-- Names stay the JSON strings that they are in a row. A lane is a task and a queue, written `"task","queue"`.
 
 local NULL = 'null'
-local CHUNK = 2000 -- `unpack` fails at 8,000 values
-local RECEIPT_SECONDS = 120
-
-local instant = ARGV[1]
-local function now()
-  if instant == '' then
-    local time = call('TIME')
-    instant = time[1] .. string.format('%06d', time[2])
-  end
-  return instant
-end
 
 -- Text that sorts as the integer does: a letter for its length, then its digits.
 local function sortable(number)
@@ -38,72 +20,8 @@ local function set_of(list)
   return set
 end
 
--- One command for a list of any length, with or without a key in front.
-local function send(command, key, list)
-  for first = 1, #list, CHUNK do
-    local last = math.min(first + CHUNK - 1, #list)
-    if key then call(command, key, unpack(list, first, last)) else call(command, unpack(list, first, last)) end
-  end
-end
-
--- The values at `stem .. name`, with false for none, and the keys themselves.
-local function fetch(stem, names)
-  local keys, values = {}, {}
-  stem = PREFIX .. stem
-  for i = 1, #names do keys[i] = stem .. names[i] end
-  for first = 1, #keys, CHUNK do
-    local chunk = call('MGET', unpack(keys, first, math.min(first + CHUNK - 1, #keys)))
-    if first == 1 then values = chunk else for i = 1, #chunk do values[first + i - 1] = chunk[i] end end
-  end
-  return values, keys
-end
-
--- Receipts: each sender's latest write leaves one, so that sending it again only repeats its answer.
-
-local function receipt()
-  local serial, answer = match(call('GET', PREFIX .. 'receipt:' .. SENDER) or '', '^(%d+) (.*)')
-  if serial and tonumber(serial) > tonumber(SERIAL) then error({err = 'ERR this request was given up long ago'}) end
-  return serial == SERIAL and answer
-end
-
-local function leave_receipt(answer)
-  call('SET', PREFIX .. 'receipt:' .. SENDER, SERIAL .. ' ' .. answer, 'EX', RECEIPT_SECONDS)
-  return answer
-end
-
--- The turn: a unit that was overtaken takes it for its next try, and others wait before they change what it has
--- locked. That only makes sure of progress. It lapses by itself, and no check depends on it.
-
-local TURN, RESERVED = PREFIX .. 'turn', PREFIX .. 'reserved'
-local WAIT = {err = 'WAIT another operation has reserved this'}
-
-local function others_turn()
-  local owner = call('GET', TURN)
-  return owner and owner ~= SENDER
-end
-
-local function reserved(keys)
-  if #keys == 0 or not others_turn() then return false end
-  for _, key in ipairs(keys) do
-    if call('SISMEMBER', RESERVED, key) == 1 then return true end
-  end
-  return false
-end
-
--- False if the turn is wanted and someone else has it.
-local function reserve(keys)
-  local milliseconds = ARGV[4]
-  if milliseconds == '0' then return true end
-  if others_turn() then return false end
-  call('SET', TURN, SENDER, 'PX', milliseconds)
-  send('SADD', RESERVED, keys)
-  call('PEXPIRE', RESERVED, milliseconds)
-  return true
-end
-
--- Rows. `rows.py` lays out the lines of their text.
-
-local function parse(text)
+-- The fields that a row is indexed by. `rows.py` lays out its text.
+local function parse_row(text)
   local state, holder, kept_from, place, gate, error_type, lane, priority, run_at, part, key_hash, job_key = match(
     text,
     '^"(%a+)",([^,]*),[^\n]*\n[^\n]*\n([^,]*),[^,]*,([^,]*),([^\n]*)\n([^\n]*)\n[^\n]*\n([^\n]*)\n'
@@ -116,19 +34,21 @@ local function parse(text)
   }
 end
 
--- Ids go up with `created_at`, unless the clock is set back. How far it ever was tells a listing where to stop.
-local function allocate(count)
-  local clock = call('HMGET', PREFIX .. 'clock', 'latest', 'setback')
-  local behind = (clock[1] or 0) - now()
+-- The first of `count` new ids. Ids rise with `created_at` unless the clock is set back, so the largest such setback is
+-- kept: it tells a listing of the jobs since some time how much further to look.
+local function allocate_ids(count)
+  local latest, setback = unpack(call('HMGET', PREFIX .. 'clock', 'latest', 'setback'))
+  local behind = (latest or 0) - now()
   if behind < 0 then
     call('HSET', PREFIX .. 'clock', 'latest', now())
-  elseif behind > tonumber(clock[2] or 0) then
+  elseif behind > tonumber(setback or 0) then
     call('HSET', PREFIX .. 'clock', 'setback', string.format('%d', behind))
   end
   return call('INCRBY', LAST_ID, count) - count + 1
 end
 
--- Indexes are sorted sets. Changes to them are gathered, and `flush` sends one command for each.
+-- Indexes are sorted sets. `enter` and `leave` gather changes, and `flush_indexes` sends one command for each index.
+-- The set `indexes:KIND` names the indexes of a kind that are not empty, unless the kind is UNLISTED.
 
 local UNLISTED = {timed = true, named = true, gate = true, labelled = true}
 local entering, leaving = {}, {}
@@ -145,36 +65,37 @@ local function leave(index, member)
   if list then list[#list + 1] = member else leaving[index] = {member} end
 end
 
--- The names of the indexes of one kind that hold anything.
 local function listed(kind) return call('SMEMBERS', PREFIX .. 'indexes:' .. kind) end
 
-local function flush()
+local function flush_indexes()
   for index, members in pairs(leaving) do
-    send('ZREM', PREFIX .. index, members)
+    call_in_chunks('ZREM', PREFIX .. index, members)
     local kind, name = match(index, '^(%a+):?(.*)')
     if not (UNLISTED[kind] or entering[index]) and call('EXISTS', PREFIX .. index) == 0 then
       call('SREM', PREFIX .. 'indexes:' .. kind, name)
     end
   end
   for index, members in pairs(entering) do
-    send('ZADD', PREFIX .. index, members)
+    call_in_chunks('ZADD', PREFIX .. index, members)
     local kind, name = match(index, '^(%a+):?(.*)')
     if not UNLISTED[kind] then call('SADD', PREFIX .. 'indexes:' .. kind, name) end
   end
   entering, leaving = {}, {}
 end
 
--- Every job is in one group, by id. Counts and listings are made from these.
-local function group(state, lane, error_type, holder)
+-- Every job is in exactly one of these indexes, by id. Counts and listings are made from them.
+local function group_index(state, lane, error_type, holder)
   return state .. ':' .. lane .. ',' .. error_type .. ',' .. holder
 end
 
-local function shelf(state, lane) return 'shelf:"' .. state .. '",' .. lane end
+-- Finished jobs, by the time from which their retention counts.
+local function finished_index(state, lane) return 'shelf:"' .. state .. '",' .. lane end
 
--- Gives `enter` or `leave` each place that a job has in the indexes.
-local function index(visit, id, job)
+-- Calls `visit`, which is `enter` or `leave`, for each of a job's index entries. A lane sorts by partition, priority,
+-- `run_at` and id. The byte 1 ends the partition, so jobs that have none sort first, below the byte 2.
+local function index_entries(visit, id, job)
   local state, lane, tail = job.state, job.lane, sortable(id)
-  visit(group(state, lane, job.error_type, job.holder), id, id)
+  visit(group_index(state, lane, job.error_type, job.holder), id, id)
   if state == 'pending' then
     job.order = job.order or job.part .. '\1' .. (500 - job.priority) .. sortable(job.run_at)
     visit('lane:' .. lane, job.order .. tail)
@@ -182,7 +103,7 @@ local function index(visit, id, job)
   elseif state == 'scheduled' or state == 'retrying' then
     visit('timed', sortable(job.run_at) .. tail)
   elseif (state == 'completed' or state == 'cancelled') and job.kept_from ~= NULL then
-    visit(shelf(state, lane), id, job.kept_from)
+    visit(finished_index(state, lane), id, job.kept_from)
   end
   if job.place ~= NULL then visit('gate:' .. job.gate, sortable(job.place) .. tail) end
   if job.job_key ~= NULL then visit('named', redis.sha1hex(job.job_key) .. tail) end
@@ -191,20 +112,20 @@ end
 local function range(name, from, to, limit) return call('ZRANGEBYLEX', PREFIX .. name, from, to, 'LIMIT', 0, limit) end
 
 -- The lanes that a claim may take from.
-local function wanted(want)
+local function claimable_lanes(claim)
   local lanes, paused = {}, set_of(call('SMEMBERS', PREFIX .. 'records:paused'))
-  local tasks, queues = set_of(want.tasks or {}), want.queues and set_of(want.queues)
-  for _, lane in ipairs(want.lanes or listed('lane')) do
+  local tasks, queues = set_of(claim.tasks or {}), claim.queues and set_of(claim.queues)
+  for _, lane in ipairs(claim.lanes or listed('lane')) do
     local task, queue = unpack(cjson.decode('[' .. lane .. ']'))
-    if not paused[queue] and (want.lanes or tasks[task] and (not queues or queues[queue])) then
+    if not paused[queue] and (claim.lanes or tasks[task] and (not queues or queues[queue])) then
       lanes[#lanes + 1] = lane
     end
   end
   return lanes
 end
 
--- The first unlabelled members of these lanes, in order, and the lane of each.
-local function front(lanes, limit)
+-- The first members with no partition, merged in order from these lanes, and the lane of each.
+local function first_in_lanes(lanes, limit)
   local best, lane_of = {}, {}
   if limit < 1 then return best, lane_of end
   for _, lane in ipairs(lanes) do
@@ -227,22 +148,23 @@ local function front(lanes, limit)
   return best, lane_of
 end
 
--- An edge is the text `job,step,seq,blocker,"policy",owned,closed`, kept with its blocker.
-local function mark(blockers, policy, met)
-  local marks = {}
+-- An edge is the text `job,step,seq,blocker,"policy",owned,closed`, kept with its blocker. For each step that waits
+-- on these blockers, this leaves a result: `job,step,met,null`, or `job,step,0,blocker` for a blocker that failed.
+local function add_blocker_results(blockers, policy, met)
+  local results = {}
   for _, blocker in ipairs(blockers) do
     local key = PREFIX .. 'dependants:' .. blocker
     for _, edge in ipairs(call('HVALS', key)) do
       local name, step, its_policy = match(edge, '^((%d+,%d+),%d+),%d+,"(%a+)",%d,0$')
       if name and (not policy or policy == its_policy) then
-        marks[step] = met and (marks[step] or 0) + 1 or blocker
+        results[step] = met and (results[step] or 0) + 1 or blocker
         if met then call('HSET', key, name, string.sub(edge, 1, -2) .. '1') end
       end
     end
   end
-  for step, news in pairs(marks) do
+  for step, result in pairs(results) do
     local job = match(step, '^%d+')
-    call('RPUSH', PREFIX .. 'marks:' .. job, step .. (met and ',' .. news .. ',null' or ',0,' .. news))
+    call('RPUSH', PREFIX .. 'marks:' .. job, step .. (met and ',' .. result .. ',null' or ',0,' .. result))
     call('ZADD', PREFIX .. 'marked', job, job)
   end
 end
@@ -259,7 +181,7 @@ local function drop_record(kind, name)
   call('ZREM', PREFIX .. 'expiry', kind .. ':' .. name)
 end
 
--- How jobs are handed back: their ids and rows, and if asked, their arguments and outputs.
+-- A reply for `rows.decode`: the jobs' ids and rows and, if asked for, their arguments and outputs.
 local function jobs(ids, payloads)
   return {ids, (fetch('job:', ids)), payloads and fetch('args:', ids) or {}, payloads and fetch('output:', ids) or {}}
 end

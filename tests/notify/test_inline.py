@@ -1,5 +1,6 @@
 """On PostgreSQL a lone enqueue takes its wake-up along, and no enqueue ever waits in order to."""
 
+import re
 import threading
 
 import psycopg
@@ -7,9 +8,7 @@ import pytest
 
 import towline
 from towline._db.address import parse
-from towline._notify import remote
-from towline._notify.contract import Wake
-from towline._notify.message import decode
+from towline._notify import notifier
 
 pytestmark = pytest.mark.stores("postgres")
 
@@ -27,12 +26,12 @@ def connection(postgres_url):
 
 @pytest.fixture
 def sender(connection, channel):
-    """The server process that sent the next wake-up."""
+    """The first word of the statement that sent the next wake-up."""
     connection.execute(f"LISTEN {channel}")
 
     def next_sender():
         [heard] = connection.notifies(timeout=30, stop_after=1)
-        assert decode(heard.payload).flags == Wake.WORK
+        assert re.fullmatch(r"wake 1 \d{1,10} [0-9a-f]{16}", heard.payload)
         [(statement,)] = connection.execute("SELECT query FROM pg_stat_activity WHERE pid = %s", [heard.pid])
         return statement.split()[0]
 
@@ -49,14 +48,14 @@ def test_a_lone_enqueue_needs_no_second_connection_or_thread(client, url, sender
 
 
 def test_one_that_follows_closely_is_sent_apart(client, sender, monkeypatch):
-    monkeypatch.setattr(remote, "WINDOW", 1e12)
+    monkeypatch.setattr(notifier, "_MERGE_WINDOW", 3600)
     client.enqueue(towline.call("work"))
     assert sender() == "INSERT"
     client.enqueue(towline.call("work"))
-    assert sender() == "NOTIFY"
+    assert sender() == "SELECT"
 
 
 def test_it_does_not_wait_for_another_commit_that_notifies(client, connection, channel, sender):
     connection.execute("SELECT pg_advisory_lock(hashtext(%s))", [channel])
     client.enqueue(towline.call("work"))
-    assert sender() == "NOTIFY"
+    assert sender() == "SELECT"

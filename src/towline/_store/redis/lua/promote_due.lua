@@ -1,26 +1,26 @@
 -- Makes scheduled and retrying jobs pending once they are due.
 
-local earlier = receipt()
+local earlier = earlier_answer()
 if earlier then return earlier end
 
-local members, ids = range('timed', '-', '(' .. sortable(now()) .. '~', ask.limit), {}
+local members, ids = range('timed', '-', '(' .. sortable(now()) .. '~', request.limit), {}
 for i, member in ipairs(members) do ids[i] = id_of(member) end
 local rows, keys = fetch('job:', ids)
-if reserved(keys) then return WAIT end
+if reserved_by_another(keys) then return WAIT end
 
 local writes = {}
 for i, id in ipairs(ids) do
   if rows[i] then
-    local job = parse(rows[i])
-    index(leave, id, job)
+    local job = parse_row(rows[i])
+    index_entries(leave, id, job)
     writes[#writes + 1] = keys[i]
     writes[#writes + 1] = '"pending' .. string.sub(rows[i], #job.state + 2)
     job.state = 'pending'
-    index(enter, id, job)
+    index_entries(enter, id, job)
   else -- it was evicted
     leave('timed', members[i])
   end
 end
-send('MSET', nil, writes)
-flush()
+call_in_chunks('MSET', nil, writes)
+flush_indexes()
 return #ids > 0 and leave_receipt(tostring(#writes / 2)) or '0'

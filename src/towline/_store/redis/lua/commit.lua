@@ -1,48 +1,47 @@
--- Commits a unit: checks that all it locked is as it saw it, then stores its rows and makes its other changes.
+-- Commits a transaction: checks that nothing it locked has changed, then stores its rows and makes its other changes.
 --
 -- In a handler's MULTI a refusal would come too late. So there it is run twice under a WATCH: once to 'check', which
 -- answers 'ready', and once as 'checked'.
 
-local phase = ARGV[6]
-if receipt() then return 'done' end
+if earlier_answer() then return 'done' end
 
-local values, keys = fetch('', ask.checked)
+local values, keys = fetch('', request.locked)
 local seen = {}
 for i, value in ipairs(values) do
-  if (value and redis.sha1hex(value) or '') ~= ask.digests[i] then
-    return {err = 'OVERTAKEN ' .. match(ask.checked[i], '^%a+') .. ' changed meanwhile'}
+  if (value and redis.sha1hex(value) or '') ~= request.digests[i] then
+    return {err = 'CONFLICT a ' .. match(request.locked[i], '^%a+') .. ' changed meanwhile'}
   end
   seen[keys[i]] = value
 end
-if phase ~= 'checked' and reserved(keys) then return WAIT end
-if phase == 'check' then return 'ready' end
+if PHASE ~= 'checked' and reserved_by_another(keys) then return WAIT end
+if PHASE == 'check' then return 'ready' end
 
-local writes, gone, newest = {}, {}, 0
+local writes, deletes, newest = {}, {}, 0
 local function set(key, value)
-  if value == cjson.null then gone[#gone + 1] = key else writes[#writes + 1], writes[#writes + 2] = key, value end
+  if value == cjson.null then table.insert(deletes, key) else writes[#writes + 1], writes[#writes + 2] = key, value end
 end
 
-for _, row in ipairs(ask.rows) do
+for _, row in ipairs(request.rows) do
   local id, key = row.id, PREFIX .. 'job:' .. row.id
   if seen[key] then
-    local old = parse(seen[key])
-    index(leave, id, old)
-    if old.key then gone[#gone + 1] = old.key end
+    local old = parse_row(seen[key])
+    index_entries(leave, id, old)
+    if old.key then deletes[#deletes + 1] = old.key end
   else
     newest = math.max(newest, tonumber(id))
   end
   set(key, row.text)
   if row.text ~= cjson.null then
-    local new = parse(row.text)
-    index(enter, id, new)
+    local new = parse_row(row.text)
+    index_entries(enter, id, new)
     if new.key then set(new.key, id) end
   end
   if row.args then set(PREFIX .. 'args:' .. id, row.args) end
   if row.output then set(PREFIX .. 'output:' .. id, row.output) end
 end
-send('UNLINK', nil, gone)
-send('MSET', nil, writes)
-flush()
+call_in_chunks('UNLINK', nil, deletes)
+call_in_chunks('MSET', nil, writes)
+flush_indexes()
 if newest > 0 and newest > tonumber(call('GET', LAST_ID) or 0) then -- a failover has rewound the counter
   call('SET', LAST_ID, string.format('%d', newest))
 end
@@ -54,7 +53,7 @@ end
 
 local act = {drop = drop_record}
 
-function act.append(id, slot, entry) call('HSET', PREFIX .. 'history:' .. id, slot, entry) end
+function act.append_history(id, slot, entry) call('HSET', PREFIX .. 'history:' .. id, slot, entry) end
 
 function act.link(edge)
   local key, member, blocker = edge_entry(edge)
@@ -62,7 +61,7 @@ function act.link(edge)
   call('HSET', PREFIX .. 'dependants:' .. blocker, match(edge, '^%d+,%d+,%d+'), edge)
 end
 
-function act.forget(id)
+function act.delete_history_and_edges(id)
   for _, edge in ipairs(call('HVALS', PREFIX .. 'dependants:' .. id)) do
     local key, member = edge_entry(edge)
     call('ZREM', key, member)
@@ -70,14 +69,17 @@ function act.forget(id)
   call('UNLINK', PREFIX .. 'dependants:' .. id, PREFIX .. 'history:' .. id)
 end
 
-function act.mark(blockers, policy, met) mark(blockers, policy ~= cjson.null and policy, met) end
+function act.add_blocker_results(blockers, policy, met)
+  add_blocker_results(blockers, policy ~= cjson.null and policy, met)
+end
 
--- Marks that came after those taken stay, so a stream of them overtakes nobody.
-function act.take_marks(id, count)
+-- Results that came since these were read stay in the list, so their arrival is no conflict.
+function act.take_blocker_results(id, count)
   call('LTRIM', PREFIX .. 'marks:' .. id, count, -1)
   if call('EXISTS', PREFIX .. 'marks:' .. id) == 0 then call('ZREM', PREFIX .. 'marked', id) end
 end
 
+-- Rewrites a locked record with a new stamp, so that another transaction that locked it will conflict.
 function act.touch(kind, name)
   local at, value = match(seen[PREFIX .. 'record:' .. kind .. ':' .. name] or '', '^(.-),.-\n(.*)')
   store_record(kind, name, at or now(), value or '')
@@ -92,6 +94,6 @@ function act.put(kind, name, value, lifetime)
   end
 end
 
-for _, action in ipairs(ask.actions) do act[action[1]](unpack(action, 2)) end
-if call('GET', TURN) == SENDER then call('UNLINK', TURN, RESERVED) end
+for _, action in ipairs(request.actions) do act[action[1]](unpack(action, 2)) end
+release_reservation()
 return leave_receipt('done')
