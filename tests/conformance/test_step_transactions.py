@@ -298,8 +298,8 @@ async def test_a_lent_connection_that_stops_answering_is_given_up(proxy, monkeyp
         tx = (driver.async_transaction if awaits else driver.transaction)(db)
         if stage != "begin":
             await done(tx.begin())
-        monkeypatch.setattr(tx._connection, "timeout", 0.1)
-        watchdog.watch(tx._connection)
+        monkeypatch.setattr(tx._checkout.connection, "timeout", 0.1)
+        watchdog.watch(tx._checkout.connection)
         proxy.stall()
         with pytest.raises(StoreError, match="did not answer"):
             await done(tx.run(report_mode) if stage == "run" else getattr(tx, stage)())

@@ -3,6 +3,7 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,21 +18,29 @@ from towline._store import open_store
 pytestmark = pytest.mark.stores(*SQL)
 
 
-def lent(awaits):
+def handler_pool(awaits):
     @asynccontextmanager
     async def setup(url):
         driver = open_store(parse(url)).driver
-        lender = driver.async_handler_pool(1) if awaits else driver.handler_pool(1)
+        pool = driver.async_handler_pool(1) if awaits else driver.handler_pool(1)
         try:
-            yield lender
+            yield pool
         finally:
-            await done(lender.close())
+            await done(pool.close())
 
-    return Way("lent-async" if awaits else "lent", SQL, awaits, setup)
+    return Way("handler-pool-async" if awaits else "handler-pool", SQL, awaits, setup)
 
 
-LENT = [lent(False), lent(True)]
-ALL = [*LENT, *SOURCES]
+HANDLER_POOLS = [handler_pool(False), handler_pool(True)]
+ALL = [*HANDLER_POOLS, *SOURCES]
+
+
+def interrupt(transaction):
+    """Interrupt it, and wait until that has taken effect."""
+    transaction.interrupt()
+    for thread in threading.enumerate():
+        if thread.name == "towline-interrupt":
+            thread.join(30)
 
 
 @asynccontextmanager
@@ -65,7 +74,7 @@ async def test_a_handler_cancelled_in_a_statement_commits_nothing(way, url, stor
 
 
 @pytest.mark.stores("postgres")
-@each([way for way in ALL if way.name.startswith(("lent", "asyncpg", "psycopg-"))])
+@each([way for way in ALL if way.name.startswith(("handler-pool", "asyncpg", "psycopg-"))])
 async def test_a_handler_can_nest_a_transaction(way, url, driver, notes):
     async with way.open(url) as source, step(driver, way, source) as (db, transaction):
         async with entered(db.transaction()):
@@ -81,7 +90,7 @@ async def test_a_handler_can_nest_a_transaction(way, url, driver, notes):
 
 
 @pytest.mark.stores("postgres")
-@each(LENT)
+@each(HANDLER_POOLS)
 async def test_a_step_costs_no_extra_round_trip(way, proxy, driver, notes):
     async with way.open(proxy.url) as source:
         for id in range(2):
@@ -92,8 +101,8 @@ async def test_a_step_costs_no_extra_round_trip(way, proxy, driver, notes):
         assert proxy.requests - before == 3
 
 
-@each(LENT)
-async def test_a_lender_hands_on_only_sound_connections(way, url, notes):
+@each(HANDLER_POOLS)
+async def test_a_handler_pool_hands_on_only_sound_connections(way, url, notes):
     async with way.open(url) as source:
         async with entered(source()) as first:
             pass
@@ -110,11 +119,11 @@ async def test_a_lender_hands_on_only_sound_connections(way, url, notes):
 
 
 async def test_handlers_queue_for_connections(driver, store, notes):
-    lender, out, most = driver.async_handler_pool(2), set(), 0
+    pool, out, most = driver.async_handler_pool(2), set(), 0
 
     async def handler(id):
         nonlocal most
-        async with step(driver, LENT[1], lender) as (db, transaction):
+        async with step(driver, HANDLER_POOLS[1], pool) as (db, transaction):
             out.add(id)
             most = max(most, len(out))
             await execute(db, notes.insert(id))
@@ -122,7 +131,7 @@ async def test_handlers_queue_for_connections(driver, store, notes):
             out.remove(id)
 
     await asyncio.gather(*map(handler, range(10)))
-    await lender.close()
+    await pool.close()
     assert notes.ids() == list(range(10))
     assert most <= (1 if store == "sqlite" else 2)
 
@@ -153,7 +162,7 @@ def test_an_orms_pending_writes_are_flushed(url, driver, notes):
 
 
 @pytest.mark.stores("sqlite")
-@each([*LENT, *(way for way in SOURCES if way.name.endswith(("Session.begin", "django")))])
+@each([*HANDLER_POOLS, *(way for way in SOURCES if way.name.endswith(("Session.begin", "django")))])
 async def test_begin_outwaits_the_busy_timeout(way, url, driver, notes):
     with closing(sqlite3.connect(driver.address.database, check_same_thread=False)) as application:
         application.execute(notes.insert(1))
@@ -167,8 +176,8 @@ async def test_begin_outwaits_the_busy_timeout(way, url, driver, notes):
 @pytest.mark.stores("sqlite")
 @pytest.mark.parametrize("doing", ["nothing", "reading", "a long statement"])
 def test_an_interrupt_frees_sqlite_and_ends_the_handlers_writes(driver, notes, doing):
-    lender = driver.handler_pool(1)
-    with lender() as db, ThreadPoolExecutor() as threads:
+    pool = driver.handler_pool(1)
+    with pool() as db, ThreadPoolExecutor() as threads:
         transaction = driver.transaction(db)
         transaction.begin()
         db.execute(notes.insert(1))
@@ -181,7 +190,7 @@ def test_an_interrupt_frees_sqlite_and_ends_the_handlers_writes(driver, notes, d
             db.create_function("started", 0, lambda: started.set() or 1)
             running = threads.submit(db.execute, endless.format("started()", "max(i)"))
             assert started.wait(30)
-        transaction.interrupt()
+        interrupt(transaction)
         if doing == "a long statement":
             assert "interrupted" in str(running.exception(30))
         query(notes.url, "BEGIN IMMEDIATE")  # It waits for the lock.
@@ -190,50 +199,51 @@ def test_an_interrupt_frees_sqlite_and_ends_the_handlers_writes(driver, notes, d
         with pytest.raises(TransactionError, match="aborted"):
             transaction.commit()
         cursor = None
-    with lender() as db:
+    with pool() as db:
         db.execute(notes.insert(3))
         db.commit()
-    lender.close()
+    pool.close()
     assert notes.ids() == [3]
 
 
 @pytest.mark.stores("sqlite")
 def test_an_interrupt_ends_the_wait_for_the_lock(url, driver, notes):
-    lender = driver.handler_pool(1)
-    with closing(connect(url)) as application, lender() as db, ThreadPoolExecutor() as threads:
+    pool = driver.handler_pool(1)
+    with closing(connect(url)) as application, pool() as db, ThreadPoolExecutor() as threads:
         application.execute("BEGIN IMMEDIATE")
         transaction = driver.transaction(db)
         waiting = threads.submit(transaction.begin)
         transaction.interrupt()
         assert isinstance(waiting.exception(30), TransactionError)
-    lender.close()
+    pool.close()
 
 
 @pytest.mark.stores("sqlite")
-def test_an_interrupt_between_two_tries_for_the_lock_is_reported_as_one(url, driver, notes):
-    lender = driver.handler_pool(1)
-    with closing(connect(url)) as application, lender() as db:
+def test_an_interrupt_between_two_tries_for_the_lock_is_reported_as_one(url, driver, notes, monkeypatch):
+    pool = driver.handler_pool(1)
+    with closing(connect(url)) as application, pool() as db:
         application.execute("BEGIN IMMEDIATE")
         transaction = driver.transaction(db)
-        assert not transaction.try_begin()
-        transaction.interrupt()
-        for thread in threading.enumerate():
-            if thread.name == "towline-interrupt":
-                thread.join(30)
+
+        def interrupt_instead(seconds):
+            monkeypatch.undo()
+            interrupt(transaction)
+
+        monkeypatch.setattr("towline._db.transaction.time", SimpleNamespace(sleep=interrupt_instead))
         with pytest.raises(TransactionError, match="aborted"):
-            transaction.try_begin()
-    lender.close()
+            transaction.begin()
+    pool.close()
 
 
 @pytest.mark.stores("sqlite")
-def test_a_lent_sqlite_connection_refuses_hidden_commits(driver):
-    lender = driver.handler_pool(1)
-    with lender() as db:
+def test_a_handlers_sqlite_connection_refuses_hidden_commits(driver):
+    pool = driver.handler_pool(1)
+    with pool() as db:
         with pytest.raises(TransactionError, match="would commit"), db:
             pass
         with pytest.raises(TransactionError, match="would commit"):
             db.executescript("SELECT 1")
-    lender.close()
+    pool.close()
 
 
 @pytest.fixture

@@ -13,7 +13,9 @@ from towline import TransactionError, call
 
 pytestmark = on_sql
 
-LENT = [Way(name, SQL, name == "lent-async", lambda url: nullcontext()) for name in ("lent", "lent-async")]
+HANDLER_POOLS = [
+    Way(name, SQL, name.endswith("async"), lambda url: nullcontext()) for name in ("handler-pool", "handler-pool-async")
+]
 # Their `commit` is written in C, so calling it is noticed but cannot be prevented.
 UNSTOPPABLE = ("sqlite3", "sqlite3-odd", "sqlite3-always-open", "psycopg2")
 # These have no `commit`, or refuse it themselves, or ignore it as they autocommit.
@@ -46,7 +48,7 @@ def cases(way, store):
     yield "raises", "KeyError", False
     yield "sends COMMIT", "committed it or rolled it back", True
     yield "starts afresh", "committed it or rolled it back", False
-    if not way.name.startswith(NO_COMMIT) and (way.name, store) != ("lent-async", "postgres"):
+    if not way.name.startswith(NO_COMMIT) and (way.name, store) != ("handler-pool-async", "postgres"):
         yield "calls commit", "TransactionError", way.name in UNSTOPPABLE
     if store == "postgres":
         yield "swallows an error", "a statement failed", False
@@ -54,7 +56,7 @@ def cases(way, store):
         yield "breaks a deferred constraint", "duplicate key", False
 
 
-@each([*LENT, *SOURCES])
+@each([*HANDLER_POOLS, *SOURCES])
 async def test_a_steps_writes_commit_with_it_or_not_at_all(way, url, store):
     ledger = Ledger(url)
     if store == "postgres":

@@ -85,17 +85,17 @@ async def test_every_write_shares_the_fate_of_the_callers_transaction(way, url, 
 
 
 async def check_misuse(way, driver, tx):
-    def borrow(driver, awaits=way.awaits):
+    def as_caller_tx(driver, awaits=way.awaits):
         return (driver.async_caller_tx if awaits else driver.caller_tx)(tx)
 
     elsewhere = open_store(
         parse("mysql://host/shop" if driver.address.kind != "mysql" else "postgres://host/shop")
     ).driver
     with pytest.raises(TransactionError, match="store's own database"):  # refused before anything connects
-        await done(borrow(elsewhere).run(statements("SELECT 1")))
+        await done(as_caller_tx(elsewhere).run(statements("SELECT 1")))
     if way.name != "django":
         with pytest.raises(TransactionError, match="AsyncClient" if way.awaits else "with Client"):
-            borrow(driver, not way.awaits)
+            as_caller_tx(driver, not way.awaits)
     with pytest.raises(Exception, match="no_such_table") as failure:
-        await done(borrow(driver).run(statements("SELECT * FROM no_such_table")))
+        await done(as_caller_tx(driver).run(statements("SELECT * FROM no_such_table")))
     assert not isinstance(failure.value, TowlineError)

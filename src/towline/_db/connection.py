@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import select
+import sys
 from abc import ABC, abstractmethod
 from time import monotonic
 
@@ -48,8 +50,8 @@ class BaseConnection(ABC):
         watchdog.watch(self)
 
     @property
-    @abstractmethod
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        return self.adapter.closed
 
     @abstractmethod
     def classify(self, error: Exception) -> type[StoreError] | None:
@@ -60,11 +62,17 @@ class BaseConnection(ABC):
         return not (self._broken or self.closed or self.adapter.in_transaction)
 
     def alive(self) -> bool:
-        """Asked as it leaves the pool. It costs no round trip."""
-        return not (self._broken or self.closed or sockets.has_input(self._fd))
+        """Asked as it leaves the pool. Between requests a server sends something only when it hangs up."""
+        if self._broken or self.closed:
+            return False
+        if sys.platform == "win32" or not hasattr(select, "poll"):
+            return not select.select([self._fd], [], [], 0)[0]
+        poll = select.poll()
+        poll.register(self._fd, select.POLLIN)
+        return not poll.poll(0)
 
     def restore(self) -> None:  # noqa: B027
-        """Undo what a handler is likely to have set on a lent connection."""
+        """Undo what a handler is likely to have set on the connection."""
 
     def expire(self) -> None:
         self._broken = f"{self.address} did not answer within {self.timeout:g} s"

@@ -1,8 +1,9 @@
 """How an operation meets a connection.
 
-An operation is a generator: it yields requests (statements, for SQL) and is sent each one's rows, or has its
-error thrown into it. It knows nothing of blocking or awaiting, so it is written once. A link runs it: on one of our
-own connections, or on the caller's. On our own connections the operation itself sends BEGIN and COMMIT.
+An operation (`Op`) is a generator: it yields requests (statements, for SQL) and is sent each one's rows, or has its
+error thrown into it. It knows nothing of blocking or awaiting, so it is written once. Three things can `run` one: a
+pool of our own connections, the caller's transaction, and a handler's transaction. Only on our own connections does
+the operation send BEGIN and COMMIT.
 """
 
 from __future__ import annotations
@@ -48,60 +49,57 @@ class Mode(enum.Enum):
 Work: TypeAlias = Callable[[Mode], Op[T]]
 
 
-class Link(Protocol):
-    def run(self, work: Work[T]) -> T: ...
-
-
-class AsyncLink(Protocol):
-    async def run(self, work: Work[T]) -> T: ...
-
-
-class Pool(Link, Protocol):
+class Pool(Protocol):
     """Our own connections, opened on demand. Safe across threads and forks.
 
     A driver's errors reach the operation as `Contended`, `SchemaError` or `StoreError`, without passwords.
     """
 
+    def run(self, work: Work[T]) -> T: ...
     def close(self) -> None: ...
 
 
-class AsyncPool(AsyncLink, Protocol):
+class AsyncPool(Protocol):
     """The same for coroutines. It may be used from one loop after another, or from several at once."""
 
+    async def run(self, work: Work[T]) -> T: ...
     async def close(self) -> None: ...
 
 
-class Committing(Protocol):
-    def after_commit(self, callback: Callable[[], None]) -> bool:
-        """Call back once the outermost transaction has committed; False where the library has no such hook."""
-
-
-class CallerTx(Link, Committing, Protocol):
+class CallerTx(Protocol):
     """The caller's transaction. Its driver's errors pass through untouched."""
 
+    def run(self, work: Work[T]) -> T:
+        """Raises `TransactionError` if the transaction cannot be atomic with this store."""
 
-class AsyncCallerTx(AsyncLink, Committing, Protocol):
-    """The same for coroutines."""
+    def after_commit(self, callback: Callable[[], None]) -> bool:
+        """After `run`: call back once the outermost transaction has committed. False if the library cannot."""
 
 
-class Transaction(Link, Protocol):
-    """A handler's transaction, which we open and end, on a lent connection or one from the handler's `source`.
+class AsyncCallerTx(Protocol):
+    async def run(self, work: Work[T]) -> T: ...
+    def after_commit(self, callback: Callable[[], None]) -> bool: ...
 
-    `run` first flushes an ORM's pending writes, and raises `TransactionError` if the handler has ended the
-    transaction or marked it for rollback.
-    """
+
+class Transaction(Protocol):
+    """A handler's transaction, which we open and end, on a connection from a handler pool or the handler's `source`."""
 
     def begin(self) -> None: ...
+    def run(self, work: Work[T]) -> T:
+        """Flushes an ORM's pending writes first. Raises `TransactionError` if the transaction cannot commit."""
+
     def commit(self) -> None: ...
     def rollback(self) -> None: ...
     def interrupt(self) -> None:
-        """From another thread: where this transaction locks the whole store, end it for good and let go."""
+        """From any thread, without waiting: unless it ends soon, end it for good and free its locks and pool slot."""
 
 
-class AsyncTransaction(AsyncLink, Protocol):
+class AsyncTransaction(Protocol):
     async def begin(self) -> None: ...
+    async def run(self, work: Work[T]) -> T: ...
     async def commit(self) -> None: ...
     async def rollback(self) -> None: ...
+    def interrupt(self) -> None: ...
 
 
 class HandlerPool(Protocol):
@@ -128,11 +126,11 @@ class Driver(Protocol):
 
     def pool(self, settings: PoolSettings) -> Pool: ...
     def async_pool(self, settings: PoolSettings) -> AsyncPool: ...
-    def caller_tx(self, tx: object) -> CallerTx:
-        """Raises `TransactionError` for a `tx` that cannot be atomic with this store."""
-
+    def caller_tx(self, tx: object) -> CallerTx: ...
     def async_caller_tx(self, tx: object) -> AsyncCallerTx: ...
     def handler_pool(self, size: int) -> HandlerPool: ...
     def async_handler_pool(self, size: int) -> AsyncHandlerPool: ...
     def transaction(self, connection: object) -> Transaction: ...
     def async_transaction(self, connection: object) -> AsyncTransaction: ...
+    def identify_by(self, is_store: Work[bool]) -> None:
+        """Learn how to ask the application's connection whether it leads to this store."""

@@ -1,146 +1,228 @@
-"""The blocking pool, for every database. It runs our operations, or lends its connections to handlers."""
+"""Connection pools, for every database. A pool runs our operations, or hands its connections to handlers."""
 
 from __future__ import annotations
 
-import queue
+import asyncio
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from towline._common.errors import StoreError
-from towline._db.connection import Connection
+from towline._db.connection import BaseConnection
 from towline._db.contract import Work
 from towline._db.forks import ForkAware, abandon
-from towline._db.runner import drive
+from towline._db.runner import Steps, adrive, drive
 
 T = TypeVar("T")
 
-_FORK_WAIT = 2.0
+
+class Checkout(NamedTuple):
+    connection: BaseConnection
+    evict: Callable[[], None]  # from any thread: free its slot now, and close it if it ever comes back
 
 
-def check_wait(since: float, timeout: float, failing: bool) -> None:
-    """A long queue is fine while it moves. Behind connections that fail, each waiter must not time out in turn."""
-    if failing and monotonic() - since > timeout:
-        raise StoreError(f"no connection to the store came free within {timeout:g} s, and those in use are failing")
+#: The connections that handlers hold, by the `id` of what each was given.
+checkouts: dict[int, Checkout] = {}
+
+
+class Connections:
+    """The rules of a pool, for threads or for one event loop. Each connection in use takes one of the `slots`."""
+
+    def __init__(
+        self, connect: Callable[[], Any], size: int, timeout: float, loop: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        self._connect, self._timeout, self._loop = connect, timeout, loop
+        self._drive = adrive if loop else drive
+        self.slots: Any = asyncio.Semaphore(size) if loop else threading.Semaphore(size)
+        self._lock = threading.RLock()
+        self._idle: list[Any] = []  # the most recently used goes out first, so a quiet process keeps using one
+        self._in_use: set[Any] = set()
+        self._closing: set[Any] = set()  # in use, and not to be used again
+        self._failing = self._inherited = False
+
+    def run(self, work: Work[T]) -> Steps[T]:
+        connection, interrupted = (yield from self._acquire()), False
+        try:
+            result: T = yield self._drive(work(connection.mode), connection.execute)
+            return result
+        except BaseException as error:
+            interrupted = not isinstance(error, Exception)
+            raise
+        finally:
+            yield from self._release(connection, interrupted)
+
+    def check_out(self) -> Steps[Any]:
+        connection = yield from self._acquire()
+        checkouts[id(connection.adapter.given)] = Checkout(connection, partial(self._evict, connection))
+        return connection.adapter.given
+
+    def check_in(self, given: object, error: BaseException | None) -> Steps[None]:
+        connection = checkouts.pop(id(given)).connection
+        connection.restore()
+        yield from self._release(connection, interrupted=not isinstance(error, Exception | None))
+
+    def close(self) -> Steps[None]:
+        with self._lock:
+            idle, self._idle = self._idle, []
+            self._closing |= self._in_use
+        for connection in idle:
+            yield from _close(connection)
+
+    def leave_to_parent(self) -> None:
+        self._inherited = True
+        if self._idle or self._in_use or self._closing or self._loop:
+            abandon(self)
+
+    def _acquire(self) -> Steps[Any]:
+        since = monotonic()
+        yield self.slots.acquire()
+        try:
+            # A long queue is fine while it moves. Behind connections that fail, each waiter must not time out in turn.
+            if self._failing and monotonic() - since > self._timeout:
+                raise StoreError(
+                    f"no connection to the store came free within {self._timeout:g} s, and those in use are failing"
+                )
+            while (connection := self._pop_idle()) and not connection.alive():
+                yield from _close(connection)
+            connection = connection or (yield self._connect())
+        except BaseException as error:
+            self._failing = isinstance(error, Exception)
+            self.slots.release()
+            raise
+        with self._lock:
+            self._in_use.add(connection)
+        return connection
+
+    def _pop_idle(self) -> Any:
+        with self._lock:
+            return self._idle.pop() if self._idle else None
+
+    def _release(self, connection: Any, interrupted: bool) -> Steps[None]:
+        """After an interruption, such as a cancellation, a reply may still be on its way, so the connection goes."""
+        if self._inherited:
+            return
+        self._failing = not interrupted and not connection.reusable()
+        with self._lock:
+            evicted = connection not in self._in_use  # Its slot is free already.
+            if keep := not (interrupted or self._failing or connection in self._closing):
+                self._idle.append(connection)
+            self._in_use.discard(connection)
+            self._closing.discard(connection)
+        try:
+            if not keep:
+                yield from _close(connection)
+        finally:
+            if not evicted:
+                self.slots.release()
+
+    def _evict(self, connection: Any) -> None:
+        with self._lock:
+            self._in_use.remove(connection)
+            self._closing.add(connection)
+        if self._loop is None:
+            self.slots.release()
+        else:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self.slots.release)
+
+
+def _close(connection: Any) -> Steps[None]:
+    with suppress(Exception):
+        yield connection.close()
 
 
 class ConnectionPool(ForkAware):
-    """The most recently used connection goes out first, so a quiet process keeps using one."""
-
-    def __init__(self, connect: Callable[[], Connection], size: int, timeout: float) -> None:
-        self._connect = connect
-        self._size = size
-        self._timeout = timeout
-        self._reset()
+    def __init__(self, connect: Callable[[], Any], size: int, timeout: float) -> None:
+        self.size = size
+        self._new = partial(Connections, connect, size, timeout)
+        self._connections = self._new()
         super().__init__()
 
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._open: set[Connection] = set()  # one that is not here is closed when it comes back
-        self._idle: list[Connection] = []
-        self._failing = False
-        self._slots: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(self._size):
-            self._slots.put(None)
-
     def run(self, work: Work[T]) -> T:
-        slots, connection = self._acquire()
-        try:
-            result = drive(work(connection.mode), connection.execute)
-        except BaseException as error:
-            self._release(slots, connection, keep=isinstance(error, Exception))
-            raise
-        self._release(slots, connection, keep=True)
-        return result
+        return drive(self._connections.run(work))
 
     @contextmanager
     def __call__(self) -> Iterator[Any]:
-        slots, connection = self._acquire()
-        keep = True
+        connections = self._connections
+        given = drive(connections.check_out())
         try:
-            yield connection.adapter.connection
+            yield given
         except BaseException as error:
-            keep = isinstance(error, Exception)
+            drive(connections.check_in(given, error))
             raise
-        finally:
-            connection.restore()
-            self._release(slots, connection, keep=keep)
+        drive(connections.check_in(given, None))
 
     def close(self) -> None:
-        with self._lock:
-            idle, self._idle, self._open = self._idle, [], set()
-        for connection in idle:
-            self._drop(connection)
+        drive(self._connections.close())
 
     def after_fork_in_child(self) -> None:
-        if self._open:
-            abandon(self._open)
-        self._reset()
+        self._connections.leave_to_parent()
+        self._connections = self._new()
 
-    def _acquire(self) -> tuple[queue.SimpleQueue[None], Connection]:
-        slots, since = self._slots, monotonic()
-        slots.get()
+
+class AsyncConnectionPool(ForkAware):
+    """A connection belongs to one event loop, so each loop has connections of its own."""
+
+    def __init__(self, connect: Callable[[], Any], size: int, timeout: float) -> None:
+        self._new = partial(_LoopConnections, connect, size, timeout)
+        self._by_loop: dict[asyncio.AbstractEventLoop, _LoopConnections] = {}
+        super().__init__()
+
+    async def run(self, work: Work[T]) -> T:
+        connections = self._by_loop.get(asyncio.get_running_loop()) or await self._add_loop()
+        return await adrive(connections.run(work))
+
+    @asynccontextmanager
+    async def __call__(self) -> AsyncIterator[Any]:
+        connections = self._by_loop.get(asyncio.get_running_loop()) or await self._add_loop()
+        given = await adrive(connections.check_out())
         try:
-            check_wait(since, self._timeout, self._failing)
-            while True:
-                with self._lock:
-                    if not self._idle:
-                        break
-                    connection = self._idle.pop()
-                if connection.alive():
-                    return slots, connection
-                self._drop(connection)
-            connection = self._connect()
-            with self._lock:
-                self._open.add(connection)
-            return slots, connection
-        except BaseException:
-            self._failing = True
-            slots.put(None)
+            yield given
+        except BaseException as error:
+            await adrive(connections.check_in(given, error))
             raise
+        await adrive(connections.check_in(given, None))
 
-    def _release(self, slots: queue.SimpleQueue[None], connection: Connection, *, keep: bool) -> None:
-        if slots is not self._slots:
-            return  # It went out before a fork, and is the parent's.
+    async def close(self) -> None:
+        for loop, connections in list(self._by_loop.items()):
+            if loop is asyncio.get_running_loop() or loop.is_closed():
+                await connections.aclose()
+            else:
+                with suppress(RuntimeError):  # It has closed since.
+                    loop.call_soon_threadsafe(connections.close_in_background)
+
+    def after_fork_in_child(self) -> None:
+        while self._by_loop:
+            self._by_loop.popitem()[1].leave_to_parent()
+
+    async def _add_loop(self) -> Connections:
+        connections = self._by_loop[asyncio.get_running_loop()] = self._new(asyncio.get_running_loop())
+        connections.finalizer = connections.close_at_shutdown()
+        await anext(connections.finalizer)
+        for loop in list(self._by_loop):
+            if loop.is_closed() and (stale := self._by_loop.pop(loop, None)):
+                await stale.aclose()
+        return connections
+
+
+class _LoopConnections(Connections):
+    finalizer: AsyncGenerator[None, None]  # kept here, since the loop holds it only weakly
+
+    async def aclose(self) -> None:
+        had_idle = bool(self._idle)
+        await adrive(self.close())
+        if had_idle:
+            await asyncio.sleep(0)  # Transports close in the loop's next iteration.
+
+    def close_in_background(self) -> None:
+        self._task = asyncio.create_task(self.aclose())
+
+    async def close_at_shutdown(self) -> AsyncGenerator[None, None]:
+        """asyncio has no shutdown hook, but `shutdown_asyncgens()` runs this `finally`."""
         try:
-            keep = keep and connection.reusable()
-            self._failing = not keep
-            with self._lock:
-                if keep and connection in self._open:
-                    self._idle.append(connection)
-                    return
-            self._drop(connection)
+            yield
         finally:
-            slots.put(None)
-
-    def _drop(self, connection: Connection) -> None:
-        with self._lock:
-            self._open.discard(connection)
-        with suppress(Exception):
-            connection.close()
-
-
-class FilePool(ConnectionPool):
-    """A pool that has nothing open as the process forks.
-
-    SQLite keeps one record per process of the locks that it holds on a file. A child inherits the record but not the
-    locks, so even its new connections would go unprotected, and the parent could delete the log from under them.
-    """
-
-    def before_fork(self) -> None:
-        deadline = monotonic() + _FORK_WAIT
-        self._held = 0
-        with suppress(queue.Empty):
-            while self._held < self._size:
-                self._slots.get(timeout=max(0, deadline - monotonic()))
-                self._held += 1
-        with self._lock:
-            idle, self._idle = self._idle, []
-        for connection in idle:
-            self._drop(connection)
-
-    def after_fork_in_parent(self) -> None:
-        for _ in range(self._held):
-            self._slots.put(None)
+            await self.aclose()

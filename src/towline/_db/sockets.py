@@ -1,6 +1,6 @@
-"""What no driver does for us, done on its socket."""
+"""Keepalives and hanging up, done on a driver's socket because the driver offers neither."""
 
-import select
+import _socket
 import socket
 import sys
 from collections.abc import Iterator, Mapping
@@ -18,24 +18,15 @@ TCP_OPTIONS = {
 }
 
 
-def has_input(fd: int) -> bool:
-    """Between requests, a server speaks only to say goodbye."""
-    if sys.platform == "win32" or not hasattr(select, "poll"):
-        return bool(select.select([fd], [], [], 0)[0])
-    poll = select.poll()
-    poll.register(fd, select.POLLIN)
-    return bool(poll.poll(0))
-
-
 def shut_down(fd: int) -> None:
     """Wake whoever waits on this socket, with the news that it is closed."""
-    with suppress(OSError), _borrowed(fd) as sock:
+    with suppress(OSError), _wrap(fd) as sock:
         sock.shutdown(socket.SHUT_RDWR)
 
 
 def tune(fd: int, options: Mapping[str, str]) -> None:
     """As in libpq, an option that the system or a Unix socket lacks is skipped."""
-    with _borrowed(fd) as sock:
+    with _wrap(fd) as sock:
         for name, (level, constant) in TCP_OPTIONS.items():
             if name in options and hasattr(socket, constant):
                 with suppress(OSError):
@@ -43,8 +34,8 @@ def tune(fd: int, options: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def _borrowed(fd: int) -> Iterator[socket.socket]:
-    sock = socket.socket(fileno=fd)
+def _wrap(fd: int) -> Iterator[_socket.socket]:
+    sock = _socket.socket(fileno=fd)  # gevent's `socket.socket` would make it non-blocking under its driver
     try:
         yield sock
     finally:

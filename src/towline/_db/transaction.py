@@ -1,7 +1,8 @@
 """A handler's transaction: opened by us, used by the handler, and ended by us.
 
-The handler must not end it. Where the library lets us, `commit` and `rollback` are refused up front. Besides, the
-transaction carries a mark that dies with it, so one that was ended any other way, or replaced, is never taken for ours.
+The handler must not end it. Where the library lets us, the methods that would are refused up front. Besides, we put
+something in the transaction that ends with it: a setting on PostgreSQL, a savepoint elsewhere. So a transaction that
+was ended in any other way, or replaced by a new one, is never taken for ours.
 """
 
 from __future__ import annotations
@@ -9,251 +10,220 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from towline._common.errors import TransactionError
-from towline._db.adapters.base import BROKEN, ENDED, Adapter, Bridge
-from towline._db.adapters.sqlite3 import is_busy, lock_out
-from towline._db.address import Address
-from towline._db.borrowed import check_database
-from towline._db.contract import Mode, Op, Statement, Work
-from towline._db.runner import adrive, drive
+from towline._db.adapters import Access
+from towline._db.adapters.base import BROKEN, ENDED, Adapter
+from towline._db.adapters.sqlite3 import is_busy
+from towline._db.contract import Mode, Statement, Work
+from towline._db.pool import checkouts
+from towline._db.runner import Steps, adrive, drive
+from towline._db.same_database import SameDatabase
 
-T = TypeVar("T")
-
-# PostgreSQL's mark. The server reports each change of this setting unasked, so looking costs no round trip, and it has
-# no effect on a transaction under way. A savepoint would make every step a subtransaction.
+# From version 14, PostgreSQL reports each change of this setting unasked, so looking costs no round trip. It has no
+# effect on a transaction under way. A savepoint would make every step a subtransaction.
 _SETTING = "default_transaction_read_only"
 _SAVEPOINT = "SAVEPOINT towline_step"
 # Takes SQLite's write lock inside an open transaction, needs no table, and changes no data.
 _TAKE_WRITE_LOCK = "PRAGMA incremental_vacuum(1)"
 _BUSY_PAUSE = 0.01
 _IN_FAILED_TRANSACTION = "25P02"
+#: How long an aborted handler has to stop by itself, and so to keep its connection.
+_GRACE = 1.0
 
 _REFUSED = (
-    "a handler must not commit or roll back its step's transaction: return to commit it, raise to roll it back, "
-    "and use a savepoint to undo a part"
+    "a handler must not commit or roll back its step's transaction, or begin another: return to commit it, raise to "
+    "roll it back, and use a savepoint to undo a part"
 )
 _INTERRUPTED = "the attempt was aborted, and its transaction was rolled back"
 
 
-class _Steps:
-    """The logic, once. Each method yields what the handle's methods return, and is sent the (awaited) result."""
+class HandlerTransaction:
+    """If it `is_async`, the public methods other than `interrupt` return awaitables."""
 
-    def __init__(self, handle: Adapter, address: Address) -> None:
-        check_database(handle, address)
-        self.handle = handle
-        self.open = False
-        self.doomed: str | None = None  # why it must not commit
-        self._marked = False
+    def __init__(
+        self, connection: object, same_database: SameDatabase, kill: Callable[[int], None], *, is_async: bool
+    ) -> None:
+        self._access = Access(connection, is_async=is_async)
+        self._same_database, self._kill, self._is_async = same_database, kill, is_async
+        self._kind = same_database.address.kind
+        self._checkout = checkouts.get(id(connection))
+        self._driver: Adapter | None = None  # set while the transaction is open
+        self._doomed: str | None = None  # why it must not commit
         self._guarded: dict[str, Any] = {}
+        self._timer: threading.Timer | None = None
+        self._lock = threading.Lock()  # Either the handler's side ends the transaction, or `_abort` does.
+        self._ending = self._aborted = False
 
-    def begin(self) -> Op[None]:
-        handle = self.handle
-        self.open = True
-        handle.enter()
-        if handle.kind == "sqlite":
-            yield handle.begin(_TAKE_WRITE_LOCK if handle.in_transaction else "BEGIN IMMEDIATE", _SAVEPOINT)
+    def begin(self) -> Any:
+        return (adrive if self._is_async else drive)(self._begin())
+
+    def run(self, work: Work[Any]) -> Any:
+        return self._perform(self._run(work))
+
+    def commit(self) -> Any:
+        return self._perform(self._commit())
+
+    def rollback(self) -> Any:
+        return self._perform(self._rollback())
+
+    def interrupt(self) -> None:
+        if self._timer:
+            return
+        at_once = self._kind == "sqlite" and not self._is_async  # It locks the whole store, and cannot be cancelled.
+        if at_once:
+            self._doomed = _INTERRUPTED
+        self._timer = timer = threading.Timer(0 if at_once else _GRACE, self._abort)
+        timer.name, timer.daemon = "towline-interrupt", True
+        timer.start()
+
+    def _perform(self, steps: Steps[Any]) -> Any:
+        # A file cannot stop answering, and its lock is worth any wait.
+        return self._access.run(self._with_deadline(steps) if self._checkout and self._kind != "sqlite" else steps)
+
+    def _with_deadline(self, steps: Steps[Any]) -> Steps[Any]:
+        assert self._checkout
+        with self._checkout.connection:
+            return (yield from steps)
+
+    def _begin(self) -> Steps[None]:
+        while not (yield self._perform(self._try_begin())):
+            yield (asyncio.sleep if self._is_async else time.sleep)(_BUSY_PAUSE)
+
+    def _try_begin(self) -> Steps[bool]:
+        """False while another connection has SQLite's write lock."""
+        try:
+            yield from self._open(self._access.adapter)
+            if not self._doomed:
+                return True
+        except Exception as error:
+            if not self._doomed:  # After an interrupt, the error is our own doing.
+                if is_busy(error):
+                    return False
+                with suppress(Exception):
+                    yield from self._rollback()
+                raise
+        yield from self._rollback()
+        raise TransactionError(self._doomed)
+
+    def _open(self, adapter: Adapter) -> Steps[None]:
+        if not self._checkout:
+            self._same_database.check(adapter)
+        adapter.enter()
+        self._driver = driver = adapter.driver
+        if self._kind == "sqlite":
+            yield adapter.begin(_TAKE_WRITE_LOCK if driver.in_transaction else "BEGIN IMMEDIATE", _SAVEPOINT)
         else:
-            begin = ["BEGIN"] if handle.autocommits and not handle.in_transaction else []
-            yield handle.begin(*begin, f"SET LOCAL {_SETTING} = on" if handle.kind == "postgres" else _SAVEPOINT)
-            self._marked = handle.reported(_SETTING) == "on"
-        self._guard()
+            begin = ["START TRANSACTION"] if adapter.autocommits and not driver.in_transaction else []
+            yield adapter.begin(*begin, f"SET LOCAL {_SETTING} = on" if self._kind == "postgres" else _SAVEPOINT)
+        if not self._checkout:
+            yield from self._same_database.verify(adapter)
+        if adapter.ending_methods:
+            self._guarded = getattr(adapter.exposed, "__dict__", {})
+            self._guarded.update(dict.fromkeys(adapter.ending_methods, self._refuse))
 
-    def ready(self, *, to_commit: bool = False) -> Op[None]:
-        """Make sure that the transaction is still ours and sound, with all of the handler's writes in it."""
-        handle = self.handle
-        if self.doomed or not self.open:
-            raise TransactionError(self.doomed or "the step's transaction is not open")
+    def _run(self, work: Work[Any]) -> Steps[Any]:
+        yield from self._check(to_commit=False)
         try:
-            handle.check()
-            if handle.kind == "postgres":
-                yield from self._check_setting(to_commit)
-            else:
-                yield from self._check_savepoint(to_commit)
-        except TransactionError as error:
-            self.doomed = str(error)
-            raise
-        handle.flush()
-
-    def run(self, work: Work[T]) -> Op[T]:
-        try:
-            return (yield from work(Mode.HANDLER_TX))
+            return (yield self._access.adapter.run(work(Mode.HANDLER_TX)))
         except Exception as error:
             # asyncpg cannot tell of a failure inside a savepoint, so our own statement is the first to meet it.
             if getattr(getattr(error, "orig", error), "sqlstate", None) == _IN_FAILED_TRANSACTION:
                 raise TransactionError(BROKEN) from error
             raise
 
-    def commit(self) -> Op[None]:
+    def _commit(self) -> Steps[None]:
         try:
-            yield from self.ready(to_commit=True)
+            self._start_ending()
+            yield from self._check(to_commit=True)
             self._unguard()
-            yield self.handle.commit()
+            yield self._access.adapter.commit()
         except Exception:
             with suppress(Exception):
-                yield from self.rollback()
+                yield from self._rollback()
             raise
-        self.open = False
+        self._driver = None
 
-    def rollback(self) -> Op[None]:
-        if self.open:
-            self.open = False
+    def _rollback(self) -> Steps[None]:
+        self._start_ending()
+        driver, self._driver = self._driver, None
+        if driver:
             self._unguard()
-            yield self.handle.rollback()
+            if self._aborted and self._kind == "sqlite":  # Undo `disconnect`: it may be the application's connection.
+                with suppress(Exception):
+                    driver.execute(Statement("PRAGMA query_only = OFF"))
+            yield self._access.adapter.rollback()
 
-    def _check_setting(self, to_commit: bool) -> Op[None]:
-        handle = self.handle
-        if not handle.in_transaction:
-            raise TransactionError(ENDED)
-        if handle.failed:
-            raise TransactionError(BROKEN)
-        intact = self._marked and handle.reported(_SETTING) == "on"
-        if not intact or (to_commit and handle.failed is None):
-            try:
-                yield handle.execute(Statement("SELECT 1"))
-            except Exception as error:
-                raise TransactionError(BROKEN) from error
-            if self._marked and not intact:
-                raise TransactionError(ENDED)
+    def _start_ending(self) -> None:
+        with self._lock:
+            self._ending = True
+        if self._timer:
+            self._timer.cancel()
 
-    def _check_savepoint(self, to_commit: bool) -> Op[None]:
+    def _abort(self) -> None:
+        """Take the connection from a handler that has not stopped. It runs in a thread of its own."""
+        with self._lock, suppress(Exception):  # The connection may be closed already, or be for its own thread only.
+            driver = self._driver
+            if self._ending or not driver or self._access.adapter.nested:
+                return
+            self._doomed, self._aborted = _INTERRUPTED, True
+            if self._checkout:
+                self._checkout.evict()
+            session_id = driver.session_to_kill()
+            if session_id and not (self._checkout or self._same_database.is_our_server(driver)):
+                session_id = None  # On our server, that id could be another session's.
+            driver.disconnect()
+            if session_id:
+                self._kill(session_id)
+
+    def _check(self, *, to_commit: bool) -> Steps[None]:
+        """Make sure that the transaction is still ours and sound, with all of the handler's writes in it."""
+        if self._doomed or not self._driver:
+            raise TransactionError(self._doomed or "the step's transaction is not open")
+        adapter = self._access.adapter
         try:
-            yield self.handle.execute(Statement(f"RELEASE {_SAVEPOINT}"))
-        except Exception as error:
-            raise TransactionError(ENDED) from error
-        if not to_commit:
-            yield self.handle.execute(Statement(_SAVEPOINT))
-
-    def _guard(self) -> None:
-        self._guarded = getattr(self.handle.exposed, "__dict__", {})
-        self._guarded.update(commit=self._refuse, rollback=self._refuse)
+            adapter.check()
+            if self._kind == "postgres":
+                yield from _check_setting(adapter, self._driver, to_commit)
+            else:
+                yield from _check_savepoint(adapter, to_commit)
+        except TransactionError as error:
+            self._doomed = str(error)
+            raise
+        adapter.flush()
 
     def _unguard(self) -> None:
-        self._guarded.pop("commit", None)
-        self._guarded.pop("rollback", None)
+        for name in self._access.adapter.ending_methods:
+            self._guarded.pop(name, None)
         self._guarded = {}
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        self.doomed = _REFUSED  # A handler that swallows this must not commit what it meant to undo.
+        self._doomed = _REFUSED  # A handler that swallows this must not commit what it meant to undo.
         raise TransactionError(_REFUSED)
 
 
-class BlockingTransaction:
-    def __init__(self, handle: Adapter, address: Address) -> None:
-        self._handle = handle
-        self._steps = _Steps(handle, address)
-        self._ending = threading.Lock()
-        self._locked_out = False
-
-    def begin(self) -> None:
-        while not self.try_begin():
-            time.sleep(_BUSY_PAUSE)
-
-    def try_begin(self) -> bool:
-        """False while another connection has SQLite's write lock."""
+def _check_setting(adapter: Adapter, driver: Adapter, to_commit: bool) -> Steps[None]:
+    if not driver.in_transaction:
+        raise TransactionError(ENDED)
+    failed = adapter.failed
+    if failed:
+        raise TransactionError(BROKEN)
+    if driver.reported(_SETTING) != "on" or (to_commit and failed is None):
         try:
-            drive(self._steps.begin())
+            [(value,)] = yield adapter.execute(Statement(f"SELECT current_setting('{_SETTING}')"))
         except Exception as error:
-            if not (is_busy(error) or self._steps.doomed):  # after an interrupt, the error is our own doing
-                with suppress(Exception):
-                    self.rollback()
-                raise
-            begun = False
-        else:
-            begun = True
-        if self._steps.doomed:
-            self.rollback()
-            raise TransactionError(self._steps.doomed)
-        return begun
-
-    def run(self, work: Work[T]) -> T:
-        drive(self._steps.ready())
-        return drive(self._steps.run(work), self._handle.execute)
-
-    def commit(self) -> None:
-        self._end(self._steps.commit())
-
-    def rollback(self) -> None:
-        self._end(self._steps.rollback())
-
-    def interrupt(self) -> None:
-        connection = self._handle.lock_holder
-        if connection is None or self._steps.doomed == _INTERRUPTED:
-            return
-        self._steps.doomed = _INTERRUPTED
-
-        def let_go() -> None:
-            with self._ending:
-                if self._steps.open:
-                    self._locked_out = True
-                    lock_out(connection)
-
-        # It has to wait for a statement that is running. Only then do we interrupt: with a half-read cursor about,
-        # an interrupt stays in force, and would stop the rollback too.
-        thread = threading.Thread(target=let_go, name="towline-interrupt", daemon=True)
-        thread.start()
-        thread.join(0.1)
-        if thread.is_alive() and self._steps.open:
-            with suppress(Exception):
-                connection.interrupt()
-
-    def _end(self, steps: Op[None]) -> None:
-        with self._ending:
-            if self._locked_out:
-                self._locked_out = False
-                with suppress(Exception):
-                    self._handle.lock_holder.execute("PRAGMA query_only = OFF")
-            drive(steps)
+            raise TransactionError(BROKEN) from error
+        if value != "on":
+            raise TransactionError(ENDED)
 
 
-class AwaitingTransaction:
-    def __init__(self, handle: Adapter, address: Address) -> None:
-        self._handle = handle
-        self._steps = _Steps(handle, address)
-
-    async def begin(self) -> None:
-        try:
-            await adrive(self._steps.begin())
-        except Exception:
-            with suppress(Exception):
-                await self.rollback()
-            raise
-
-    async def run(self, work: Work[T]) -> T:
-        await adrive(self._steps.ready())
-        return await adrive(self._steps.run(work), self._handle.execute)
-
-    async def commit(self) -> None:
-        await adrive(self._steps.commit())
-
-    async def rollback(self) -> None:
-        await adrive(self._steps.rollback())
-
-
-class HoppingTransaction:
-    """A blocking transaction, reached through its library's own bridge."""
-
-    def __init__(self, hop: Bridge, address: Address) -> None:
-        self._hop = hop
-        self._address = address
-        self._transaction: BlockingTransaction | None = None
-
-    async def begin(self) -> None:
-        while not await self._hop.call(lambda: self._there().try_begin()):
-            await asyncio.sleep(_BUSY_PAUSE)
-
-    async def run(self, work: Work[T]) -> T:
-        result: T = await self._hop.call(lambda: self._there().run(work))
-        return result
-
-    async def commit(self) -> None:
-        await self._hop.call(lambda: self._there().commit())
-
-    async def rollback(self) -> None:
-        await self._hop.call(lambda: self._transaction.rollback() if self._transaction else None)
-
-    def _there(self) -> BlockingTransaction:
-        self._transaction = self._transaction or BlockingTransaction(self._hop.handle(), self._address)
-        return self._transaction
+def _check_savepoint(adapter: Adapter, to_commit: bool) -> Steps[None]:
+    try:
+        yield adapter.execute(Statement(f"RELEASE {_SAVEPOINT}"))
+    except Exception as error:
+        raise TransactionError(ENDED) from error
+    if not to_commit:
+        yield adapter.execute(Statement(_SAVEPOINT))

@@ -343,6 +343,15 @@ class Store(ABC):
     #: Whether one writer locks out all others.
     single_writer: ClassVar[bool] = False
 
+    def __post_init__(self) -> None:
+        if self.schema:
+            self.driver.identify_by(self._is_reached)
+
+    def _is_reached(self, mode: Mode) -> Op[bool]:
+        """Whether the connection that runs this leads to this store, and not to another one with the same names."""
+        found = yield from self.transaction(mode).schema()
+        return bool(found and self.schema and found.installation == self.schema.installation)
+
     @classmethod
     @abstractmethod
     def new_driver(cls, address: Address) -> Driver: ...

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from towline._common.errors import TransactionError
 from towline._db.adapters.base import Adapter, Bridge
 from towline._db.executor import Executor
+from towline._db.runner import Steps, adrive, drive
 
-# A class's top-level package and name, to our module and what in it makes the handle.
+# A class's top-level package and name, to our module and what in it makes the adapter.
 _KNOWN = {
     "sqlite3.Connection": "sqlite3.Sqlite3",
-    "aiosqlite.Connection": "aiosqlite.hop",
+    "aiosqlite.Connection": "sqlite3.aiosqlite",
     "psycopg.Connection": "psycopg.Psycopg",
     "psycopg.AsyncConnection": "psycopg.AsyncPsycopg",
     "psycopg2.connection": "psycopg2.Psycopg2",
@@ -26,42 +28,52 @@ _KNOWN = {
     "sqlalchemy.Connection": "sqlalchemy.Core",
     "sqlalchemy.Session": "sqlalchemy.Orm",
     "sqlalchemy.scoped_session": "sqlalchemy.scoped",
-    "sqlalchemy.AsyncConnection": "sqlalchemy.hop",
-    "sqlalchemy.AsyncSession": "sqlalchemy.hop",
-    "sqlalchemy.async_scoped_session": "sqlalchemy.scoped_hop",
+    "sqlalchemy.AsyncConnection": "sqlalchemy.bridge",
+    "sqlalchemy.AsyncSession": "sqlalchemy.bridge",
+    "sqlalchemy.async_scoped_session": "sqlalchemy.scoped_bridge",
     "django.BaseDatabaseWrapper": "django.Django",
     "django.ConnectionProxy": "django.proxied",
 }
 _FACTORIES = ("Engine", "Pool", "sessionmaker")
 
 
-def blocking(connection: object) -> Adapter:
-    found = recognise(connection)
-    if isinstance(found, Bridge) or found.awaits:
-        raise TransactionError(
-            f"{_name(connection)} is asynchronous: use it with AsyncClient, or in an `async def` task"
-        )
-    return found
+class Access:
+    """A connection that the application gave us, from blocking or from async code."""
 
+    def __init__(self, connection: object, *, is_async: bool, bridge_django: bool = False) -> None:
+        found = _recognise(connection)
+        if is_async and bridge_django and (bridge := getattr(found, "bridge", None)):
+            found = bridge()
+        if is_async != (isinstance(found, Bridge) or found.awaits):
+            raise TransactionError(
+                f"{_name(connection)} blocks: use it with Client, or in a plain `def` task"
+                if is_async
+                else f"{_name(connection)} is asynchronous: use it with AsyncClient, or in an `async def` task"
+            )
+        self._bridge = found if isinstance(found, Bridge) else None
+        if isinstance(found, Adapter):
+            self.adapter = found
 
-def awaiting(connection: object, *, borrowed: bool) -> Adapter | Bridge:
-    found = recognise(connection)
-    if isinstance(found, Bridge) or found.awaits:
-        return found
-    if borrowed and (bridge := getattr(found, "hop", None)):
-        hop: Bridge = bridge()
-        return hop
-    raise TransactionError(f"{_name(connection)} blocks: use it with Client, or in a plain `def` task")
+    def run(self, steps: Steps[Any]) -> Any:
+        """Run logic that yields what the methods of `adapter` return. From async code, await the result."""
+        if self._bridge:
+            return self._bridge.call(partial(self._run_across, self._bridge, steps))
+        return adrive(steps) if self.adapter.awaits else drive(steps)
+
+    def _run_across(self, bridge: Bridge, steps: Steps[Any]) -> Any:
+        if not hasattr(self, "adapter"):  # It can be made only on this side of the bridge.
+            self.adapter = bridge.adapter()
+        return drive(steps)
 
 
 def native(connection: object) -> Adapter:
-    """The handle of a driver's own connection. For one behind a hop, it is good only for what it knows offhand."""
-    found = recognise(connection)
-    return found.handle() if isinstance(found, Bridge) else found
+    """The adapter of a driver's own connection. For aiosqlite's, it can describe the connection but not execute."""
+    found = _recognise(connection)
+    return found.adapter() if isinstance(found, Bridge) else found
 
 
-def recognise(connection: object) -> Adapter | Bridge:
-    cls: type = type(connection)
+def _recognise(connection: Any) -> Adapter | Bridge:
+    cls: type = type(inspect.unwrap(connection))
     if make := _maker(cls):
         return make(connection)
     if any(base.__name__.endswith(_FACTORIES) for base in cls.__mro__):
@@ -70,7 +82,7 @@ def recognise(connection: object) -> Adapter | Bridge:
             "pass the connection or session that your own writes are on"
         )
     if isinstance(connection, Executor):
-        return _load("executor.wrap")(connection)
+        return _load("executor.Wrapped")(connection)
     raise TransactionError(
         f"{_name(connection)} is not a connection or session that Towline knows: pass one of sqlite3, aiosqlite, "
         "psycopg, psycopg2, asyncpg, PyMySQL, mysqlclient, asyncmy, SQLAlchemy or Django, or wrap yours in a "
@@ -93,4 +105,4 @@ def _load(target: str) -> Callable[[Any], Adapter | Bridge]:
 
 
 def _name(connection: object) -> str:
-    return f"{type(connection).__module__}.{type(connection).__qualname__}"
+    return f"{connection.__class__.__module__}.{connection.__class__.__qualname__}"

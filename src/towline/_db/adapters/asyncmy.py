@@ -2,7 +2,8 @@
 
 from asyncmy.cursors import Cursor
 
-from towline._db.adapters.base import Adapter, as_text
+from towline._db import sockets
+from towline._db.adapters.base import Destination, MysqlAdapter, as_text
 from towline._db.contract import Rows, Statement
 from towline._db.placeholders import formatted
 
@@ -12,8 +13,7 @@ class _Quiet(Cursor):
         """asyncmy would spend a round trip on the server's remarks about our SQL, and log them for the application."""
 
 
-class Asyncmy(Adapter):
-    kind = "mysql"
+class Asyncmy(MysqlAdapter):
     awaits = True
     how_to_begin = "await the connection's `begin()` first"
 
@@ -28,18 +28,18 @@ class Asyncmy(Adapter):
                 pass
             return as_text(await cursor.fetchall()) if cursor.description else ()
 
-    @property
-    def autocommits(self) -> bool:
-        return bool(self.connection.get_autocommit())
+    def destination(self) -> Destination:
+        connection = self.connection
+        database = connection._db.decode() if isinstance(connection._db, bytes) else connection._db
+        return connection._unix_socket or connection._host, connection._port, database
 
     @property
     def in_transaction(self) -> bool:
         return bool(self.connection.get_transaction_status())
 
-    async def begin(self, *commands: str) -> None:
-        for command in commands:
-            await self.execute(Statement(command))
+    @property
+    def closed(self) -> bool:
+        return not self.connection.connected or bool(self.connection._stream_broken)
 
-    async def rollback(self) -> None:
-        if self.connection.connected:
-            await self.execute(Statement("ROLLBACK"))
+    def disconnect(self) -> None:
+        sockets.shut_down(self.connection._transport.get_extra_info("socket").fileno())

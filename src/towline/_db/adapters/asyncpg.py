@@ -8,7 +8,8 @@ from typing import Any
 import asyncpg
 
 from towline._common.errors import TransactionError
-from towline._db.adapters.base import BROKEN, Adapter
+from towline._db import sockets
+from towline._db.adapters.base import BROKEN, Adapter, Destination
 from towline._db.contract import Rows, Statement
 from towline._db.placeholders import numbered
 
@@ -17,11 +18,8 @@ class Asyncpg(Adapter):
     kind = "postgres"
     awaits = True
     how_to_begin = "do both inside `async with connection.transaction():`"
-
-    def __init__(self, connection: Any) -> None:
-        self.connection = connection
-        self.exposed = None  # It has no `commit` to refuse.
-        self._block: Any = None
+    ending_methods = ()
+    _block: Any = None
 
     async def execute(self, statement: Statement) -> Rows:
         sql, params, many = statement
@@ -39,12 +37,24 @@ class Asyncpg(Adapter):
     def autocommits(self) -> bool:
         return True
 
+    def destination(self) -> Destination:
+        address = self.connection._addr
+        host, port = (address, None) if isinstance(address, str) else address
+        return host, port, self.connection._params.database
+
+    @property
+    def closed(self) -> bool:
+        return bool(self.connection.is_closed())
+
     @property
     def in_transaction(self) -> bool:
-        return not self.connection.is_closed() and bool(self.connection.is_in_transaction())
+        return not self.closed and bool(self.connection.is_in_transaction())
 
     def reported(self, setting: str) -> str | None:
         return getattr(self.connection.get_settings(), setting, None)
+
+    def disconnect(self) -> None:
+        sockets.shut_down(self.connection._transport.get_extra_info("socket").fileno())
 
     def begin(self, *commands: str) -> Any:
         # A handler's `transaction()` makes a savepoint only if asyncpg knows of an outer block. Starting one in the
@@ -61,7 +71,7 @@ class Asyncpg(Adapter):
 
     async def rollback(self) -> None:
         self._leave_block()
-        if not self.connection.is_closed():  # Whatever its status says: a cancelled BEGIN may be on its way.
+        if not self.closed:  # Whatever its status says: a cancelled BEGIN may be on its way.
             await self.connection.execute("ROLLBACK")
 
     def _leave_block(self) -> None:

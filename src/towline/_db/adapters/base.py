@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from towline._db.contract import Rows, Statement
+from towline._db.contract import Op, Rows, Statement
 from towline._db.placeholders import formatted
+from towline._db.runner import adrive, drive
+
+#: The host, the port and the database that a connection was opened to.
+Destination: TypeAlias = tuple[str, int | None, object]
 
 _BINARY = frozenset({bytes, bytearray})
 
@@ -27,14 +32,22 @@ class Adapter(ABC):
     kind: str
     awaits = False
     how_to_begin = "execute BEGIN first"
+    #: The methods of `exposed` that would end a step's transaction.
+    ending_methods: tuple[str, ...] = ("commit", "rollback")
+    #: Whether the step's transaction is only a savepoint in a transaction that must outlive it.
+    nested = False
 
     def __init__(self, connection: Any) -> None:
-        self.connection = connection
-        self.exposed = connection  # whose `commit` and `rollback` a handler might call
+        self.given = connection
+        self.connection = inspect.unwrap(connection)  # Tracing libraries put a proxy around it.
+        self.exposed = self.connection  # whose methods a handler calls
 
     @abstractmethod
     def execute(self, statement: Statement) -> Any:
         """The statement's rows, as plain sequences."""
+
+    def run(self, op: Op[Any]) -> Any:
+        return (adrive if self.awaits else drive)(op, self.execute)
 
     @property
     @abstractmethod
@@ -42,21 +55,17 @@ class Adapter(ABC):
         """Whether a write outside a transaction commits by itself, rather than opening one."""
 
     @property
-    @abstractmethod
-    def in_transaction(self) -> bool: ...
+    def driver(self) -> Adapter:
+        """For an ORM, the adapter of the driver's connection under it."""
+        return self
 
     @property
     def failed(self) -> bool | None:
-        """Whether PostgreSQL would answer COMMIT with a silent rollback; None if only asking will tell."""
+        """Whether PostgreSQL would answer COMMIT with a silent rollback; None if only a statement will tell."""
         return False
 
-    @property
-    def lock_holder(self) -> Any:
-        """The `sqlite3` connection whose transaction another thread may end."""
-        return None
-
-    def reported(self, setting: str) -> str | None:
-        """The value that PostgreSQL last announced."""
+    def destination(self) -> Destination | None:
+        """None if the library does not show it."""
         return None
 
     def file(self) -> str | None:
@@ -67,17 +76,37 @@ class Adapter(ABC):
         return False
 
     def join(self) -> None:  # noqa: B027
-        """Do what the library would do before its next statement."""
+        """Open the library's own idea of a transaction, as it would before its next statement."""
 
-    # The rest serves a handler's transaction only.
+    # These are asked of the `driver`, and not of an ORM.
+
+    @property
+    def in_transaction(self) -> bool:
+        return True
+
+    @property
+    def closed(self) -> bool:
+        return False
+
+    def reported(self, setting: str) -> str | None:
+        """The value that PostgreSQL last announced."""
+        return None
+
+    def session_to_kill(self) -> int | None:
+        """The session's id, if `disconnect` is not enough to stop a statement that is running."""
+        return None
+
+    def disconnect(self) -> None:  # noqa: B027
+        """From another thread: make the database roll back, and let nothing more be written."""
+
+    # These serve a handler's transaction only.
 
     def enter(self) -> None:
-        """Open the library's own idea of a transaction. Safe to repeat."""
+        """Called before each try to `begin`."""
         self.join()
 
     def begin(self, *commands: str) -> Any:
-        for command in commands:
-            self.execute(Statement(command))
+        return self.run(Statement(command) for command in commands)
 
     def check(self) -> None:  # noqa: B027
         """Raise `TransactionError` if the library knows that the transaction is lost."""
@@ -89,14 +118,33 @@ class Adapter(ABC):
         return self.execute(Statement("COMMIT"))
 
     def rollback(self) -> Any:
-        return self.execute(Statement("ROLLBACK"))
+        return self.run(self._rollback())
+
+    def _rollback(self) -> Op[None]:
+        if not self.closed:
+            yield Statement("ROLLBACK")
 
 
 class Bridge(NamedTuple):
-    """An async library that is a blocking one behind a bridge: a thread, or a greenlet."""
+    """An async library that runs a blocking one in a thread or a greenlet."""
 
-    call: Callable[[Callable[[], Any]], Awaitable[Any]]
-    handle: Callable[[], Adapter]  # to be called on the far side
+    call: Callable[[Callable[[], Any]], Awaitable[Any]]  # runs a function there
+    adapter: Callable[[], Adapter]  # to be called there
+
+
+class MysqlAdapter(Adapter):
+    """What the three MySQL drivers share."""
+
+    kind = "mysql"
+    how_to_begin = "call the connection's `begin()` first"
+    ending_methods = ("commit", "rollback", "begin")  # MySQL's BEGIN commits the transaction that is open.
+
+    @property
+    def autocommits(self) -> bool:
+        return bool(self.connection.get_autocommit())
+
+    def session_to_kill(self) -> int:
+        return int(self.connection.thread_id())
 
 
 def run_formatted(cursor: Any, statement: Statement) -> Rows:
@@ -115,7 +163,7 @@ def run_formatted(cursor: Any, statement: Statement) -> Rows:
 
 
 def as_text(rows: Rows) -> Rows:
-    """MySQL's binary columns, which we use for exact comparison, hold text."""
+    """All that we store is text. It comes as bytes from MySQL's binary columns, and from psycopg in SQL_ASCII."""
     columns: list[Sequence[Any]] = list(zip(*rows, strict=True))  # By column, most values need no look from Python.
     for index, column in enumerate(columns):
         if not _BINARY.isdisjoint(map(type, column)):

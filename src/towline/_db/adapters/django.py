@@ -10,8 +10,8 @@ from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 
 from towline._common.errors import TransactionError
-from towline._db.adapters import blocking
-from towline._db.adapters.base import ENDED, Adapter, Bridge, as_text, run_formatted
+from towline._db.adapters import native
+from towline._db.adapters.base import ENDED, Adapter, Bridge, Destination, as_text, run_formatted
 from towline._db.contract import Rows, Statement
 
 logger = logging.getLogger("towline")
@@ -19,15 +19,15 @@ logger = logging.getLogger("towline")
 
 class Django(Adapter):
     how_to_begin = "do both inside `transaction.atomic()`"
+    ending_methods = ()  # Inside `atomic`, Django itself refuses.
 
     def __init__(self, connection: Any) -> None:
-        self.connection = connection
-        self.exposed = None  # Inside `atomic`, Django itself refuses.
+        super().__init__(connection)
         self.kind = "postgres" if connection.vendor == "postgresql" else connection.vendor
         self._atomic: Any = None
-        self._nested = self._committed = False
+        self._committed = False
 
-    def hop(self) -> Bridge:
+    def bridge(self) -> Bridge:
         """Async code reaches the ORM through this thread, so that is where its transaction is."""
         alias = self.connection.alias
         return Bridge(lambda function: sync_to_async(function)(), lambda: Django(connections[alias]))
@@ -41,22 +41,22 @@ class Django(Adapter):
         return not self.connection.in_atomic_block and bool(self.connection.get_autocommit())
 
     @property
-    def in_transaction(self) -> bool:
-        return self._driver.in_transaction
+    def driver(self) -> Adapter:
+        self.connection.ensure_connection()
+        return native(self.connection.connection)
 
     @property
     def failed(self) -> bool | None:
-        return self._driver.failed
+        return self.driver.failed
 
-    @property
-    def lock_holder(self) -> Any:
-        return self.connection.connection if self.kind == "sqlite" and not self._nested else None
-
-    def reported(self, setting: str) -> str | None:
-        return self._driver.reported(setting)
+    def destination(self) -> Destination | None:
+        settings = self.connection.settings_dict
+        port = str(settings["PORT"])
+        destination = settings["HOST"], int(port) if port.isdecimal() else None, settings["NAME"]
+        return None if self.kind == "sqlite" else destination
 
     def file(self) -> str | None:
-        return self._driver.file() if self.kind == "sqlite" else None
+        return self.driver.file() if self.kind == "sqlite" else None
 
     def after_commit(self, callback: Callable[[], None]) -> bool:
         if not self.connection.in_atomic_block:
@@ -66,11 +66,11 @@ class Django(Adapter):
 
     def enter(self) -> None:
         if self._atomic is None:
-            self._nested = self.connection.in_atomic_block
+            self.nested = self.connection.in_atomic_block
             atomic = transaction.atomic(using=self.connection.alias)
             atomic.__enter__()
             self._atomic = atomic
-            if not self._nested:
+            if not self.nested:
                 self.connection.on_commit(self._note_commit)
 
     def check(self) -> None:
@@ -107,12 +107,7 @@ class Django(Adapter):
 
     def _is_manual(self) -> bool:
         """With AUTOCOMMIT off, the outermost `atomic` is only a savepoint."""
-        return not self._nested and not self.connection.autocommit and self.connection.connection is not None
-
-    @property
-    def _driver(self) -> Adapter:
-        self.connection.ensure_connection()
-        return blocking(self.connection.connection)
+        return not self.nested and not self.connection.autocommit and self.connection.connection is not None
 
 
 def proxied(proxy: Any) -> Adapter:

@@ -3,22 +3,23 @@
 from MySQLdb import OperationalError
 from MySQLdb.cursors import Cursor
 
-from towline._db.adapters.base import Adapter, as_text, run_formatted
+from towline._db import sockets
+from towline._db.adapters.base import Destination, MysqlAdapter, as_text, run_formatted
 from towline._db.contract import Rows, Statement
 
 _NO_SUCH_SAVEPOINT = 1305
 
 
-class Mysqlclient(Adapter):
-    kind = "mysql"
-    how_to_begin = "call the connection's `begin()` first"
-
+class Mysqlclient(MysqlAdapter):
     def execute(self, statement: Statement) -> Rows:
         return as_text(run_formatted(self.connection.cursor(Cursor), statement))
 
-    @property
-    def autocommits(self) -> bool:
-        return bool(self.connection.get_autocommit())
+    def destination(self) -> Destination:
+        """It does not show its database, so the session's id stands in, and each connection is checked once."""
+        return self.connection.get_host_info().partition(" ")[0], self.connection.port, self.connection.thread_id()
+
+    def disconnect(self) -> None:
+        sockets.shut_down(self.connection.fileno())
 
     @property
     def in_transaction(self) -> bool:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
-from towline._db.adapters.base import Adapter
+from towline._db import sockets
+from towline._db.adapters.base import Adapter, Destination, as_text
 from towline._db.contract import Rows, Statement
 from towline._db.placeholders import numbered
 
@@ -31,11 +33,19 @@ class Psycopg(Adapter):
             if self.connection.pgconn.pipeline_status:
                 with self.connection.pipeline():  # Leaving a nested block waits for the results.
                     pass
-            return cursor.fetchall() if _has_rows(cursor) else ()
+            return self._decoded(cursor.fetchall()) if _has_rows(cursor) else ()
 
     @property
     def autocommits(self) -> bool:
         return bool(self.connection.autocommit)
+
+    def destination(self) -> Destination:
+        info = self.connection.info
+        return info.host, info.port, info.dbname
+
+    @property
+    def closed(self) -> bool:
+        return bool(self.connection.closed)
 
     @property
     def in_transaction(self) -> bool:
@@ -49,12 +59,17 @@ class Psycopg(Adapter):
         value: str | None = self.connection.info.parameter_status(setting)
         return value
 
+    def disconnect(self) -> None:
+        if not self.awaits:  # Cancelling a coroutine has cancelled its statement.
+            with suppress(psycopg.Error):  # The server would not notice a closed socket until its statement ended.
+                self.connection.cancel_safe(timeout=5)
+        sockets.shut_down(self.connection.fileno())
+
     def begin(self, *commands: str) -> Any:
         return self.execute(Statement("; ".join(commands)))
 
-    def rollback(self) -> Any:
-        if self.in_transaction:
-            self.execute(Statement("ROLLBACK"))
+    def _decoded(self, rows: Rows) -> Rows:
+        return as_text(rows) if self.connection.pgconn.parameter_status(b"client_encoding") == b"SQL_ASCII" else rows
 
     def _prepare(self, statement: Statement) -> bool | None:
         """Whoever binds on the client may be behind a pooler. Otherwise the connection's own threshold decides."""
@@ -75,11 +90,7 @@ class AsyncPsycopg(Psycopg):
             if self.connection.pgconn.pipeline_status:
                 async with self.connection.pipeline():
                     pass
-            return await cursor.fetchall() if _has_rows(cursor) else ()
-
-    async def rollback(self) -> None:
-        if self.in_transaction:
-            await self.execute(Statement("ROLLBACK"))
+            return self._decoded(await cursor.fetchall()) if _has_rows(cursor) else ()
 
 
 def _has_rows(cursor: Any) -> bool:

@@ -1,8 +1,11 @@
 """psycopg2."""
 
-from psycopg2 import extensions
+from contextlib import suppress
 
-from towline._db.adapters.base import Adapter, run_formatted
+from psycopg2 import Error, extensions
+
+from towline._db import sockets
+from towline._db.adapters.base import Adapter, Destination, run_formatted
 from towline._db.contract import Rows, Statement
 
 
@@ -17,6 +20,10 @@ class Psycopg2(Adapter):
     def autocommits(self) -> bool:
         return bool(self.connection.autocommit)
 
+    def destination(self) -> Destination:
+        info = self.connection.info
+        return info.host, info.port, info.dbname
+
     @property
     def in_transaction(self) -> bool:
         return self.connection.info.transaction_status == extensions.TRANSACTION_STATUS_INTRANS or self.failed
@@ -28,6 +35,11 @@ class Psycopg2(Adapter):
     def reported(self, setting: str) -> str | None:
         value: str | None = self.connection.info.parameter_status(setting)
         return value
+
+    def disconnect(self) -> None:
+        with suppress(Error):
+            self.connection.cancel()  # The server would not notice a closed socket until its statement ended.
+        sockets.shut_down(self.connection.fileno())
 
     # Its methods end only a transaction that it began, and it would not notice if SQL ended that one.
 

@@ -2,7 +2,8 @@
 
 from pymysql.cursors import Cursor
 
-from towline._db.adapters.base import Adapter, as_text, run_formatted
+from towline._db import sockets
+from towline._db.adapters.base import Destination, MysqlAdapter, as_text, run_formatted
 from towline._db.contract import Rows, Statement
 
 
@@ -16,21 +17,22 @@ class _LastResult(Cursor):  # type: ignore[misc]
         return int(self.rowcount)
 
 
-class PyMySQL(Adapter):
-    kind = "mysql"
-    how_to_begin = "call the connection's `begin()` first"
-
+class PyMySQL(MysqlAdapter):
     def execute(self, statement: Statement) -> Rows:
         return as_text(run_formatted(self.connection.cursor(_LastResult), statement))
 
-    @property
-    def autocommits(self) -> bool:
-        return bool(self.connection.get_autocommit())
+    def destination(self) -> Destination:
+        connection = self.connection
+        database = connection.db.decode() if isinstance(connection.db, bytes) else connection.db
+        return connection.unix_socket or connection.host, connection.port, database
 
     @property
     def in_transaction(self) -> bool:
         return bool(self.connection.server_status & 1)
 
-    def rollback(self) -> None:
-        if self.connection.open:
-            super().rollback()
+    @property
+    def closed(self) -> bool:
+        return not self.connection.open
+
+    def disconnect(self) -> None:
+        sockets.shut_down(self.connection._sock.fileno())

@@ -10,7 +10,7 @@ from sqlalchemy.exc import UnboundExecutionError
 
 from towline._common.errors import TransactionError
 from towline._db.adapters import native
-from towline._db.adapters.base import BROKEN, ENDED, Adapter, Bridge, as_text
+from towline._db.adapters.base import BROKEN, ENDED, Adapter, Bridge, Destination, as_text
 from towline._db.contract import Rows, Statement
 from towline._db.placeholders import formatted, numbered
 
@@ -21,6 +21,8 @@ _PLACEHOLDERS: dict[str, Callable[[str], str]] = {
     "pyformat": formatted,
     "numeric_dollar": numbered,
 }
+# The caller may have turned streaming on, which would make a server-side cursor of each statement, even an INSERT.
+_BUFFERED = {"stream_results": False, "yield_per": None}
 _HOOKS = "towline.after_commit"
 
 
@@ -34,44 +36,39 @@ class Core(Adapter):
         if dialect.paramstyle not in _PLACEHOLDERS:
             raise TransactionError(f"the engine's paramstyle {dialect.paramstyle!r} is not supported: use its default")
         self._placeholders = _PLACEHOLDERS[dialect.paramstyle]
-        self._adapter = connection.connection.dbapi_connection
+        self._dbapi = connection.connection.dbapi_connection
         self._driver = native(connection.connection.driver_connection)
         self._transaction: Any = None
         self._begun_in_sql = False
 
     def execute(self, statement: Statement) -> Rows:
         sql, params, many = statement
-        if many:
-            if params:
-                self.connection.exec_driver_sql(self._placeholders(sql), [tuple(each) for each in params]).close()
+        if many and not params:
             return ()
         if params:
-            result = self.connection.exec_driver_sql(self._placeholders(sql), [tuple(params)])
+            runs = [tuple(each) for each in params] if many else [tuple(params)]
+            result = self.connection.exec_driver_sql(self._placeholders(sql), runs, _BUFFERED)
         else:
-            result = self.connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+            result = self.connection.exec_driver_sql(sql, execution_options={**_BUFFERED, "no_parameters": True})
         rows: Rows = result.fetchall() if result.returns_rows else ()
         return rows if self.kind == "postgres" else as_text(rows)
 
     @property
     def autocommits(self) -> bool:
         if self.connection.dialect.driver == "asyncpg":  # There it is SQLAlchemy that sends BEGIN.
-            return bool(self._adapter.autocommit)
+            return bool(self._dbapi.autocommit)
         return self._driver.autocommits
 
     @property
-    def in_transaction(self) -> bool:
-        return self._driver.in_transaction
+    def driver(self) -> Adapter:
+        return self._driver
 
     @property
     def failed(self) -> bool | None:
         return None if self.connection.dialect.driver == "asyncpg" else self._driver.failed
 
-    @property
-    def lock_holder(self) -> Any:
-        return self._driver.lock_holder
-
-    def reported(self, setting: str) -> str | None:
-        return self._driver.reported(setting)
+    def destination(self) -> Destination | None:
+        return self._driver.destination()
 
     def file(self) -> str | None:
         if self.kind != "sqlite":
@@ -90,7 +87,7 @@ class Core(Adapter):
         self._transaction = self.connection.get_transaction()
 
     def begin(self, *commands: str) -> None:
-        self._begun_in_sql = commands[0].startswith("BEGIN") and self.autocommits
+        self._begun_in_sql = commands[0].startswith(("BEGIN", "START")) and self.autocommits
         super().begin(*commands)
 
     def check(self) -> None:
@@ -104,7 +101,7 @@ class Core(Adapter):
 
     def rollback(self) -> None:
         try:
-            if self._begun_in_sql and self._is_ours() and self.in_transaction:
+            if self._begun_in_sql and self._is_ours() and self._driver.in_transaction:
                 super().rollback()
         finally:
             self.exposed.rollback()
@@ -178,12 +175,12 @@ def scoped(registry: Any) -> Adapter:
     return Orm(registry())
 
 
-def hop(proxy: Any) -> Bridge:
-    def handle() -> Adapter:
+def bridge(proxy: Any) -> Bridge:
+    def adapter() -> Adapter:
         return Orm(proxy.sync_session) if hasattr(proxy, "sync_session") else Core(proxy.sync_connection)
 
-    return Bridge(lambda function: proxy.run_sync(lambda _: function()), handle)
+    return Bridge(lambda function: proxy.run_sync(lambda _: function()), adapter)
 
 
-def scoped_hop(registry: Any) -> Bridge:
-    return hop(registry())
+def scoped_bridge(registry: Any) -> Bridge:
+    return bridge(registry())

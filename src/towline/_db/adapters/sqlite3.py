@@ -1,13 +1,14 @@
-"""The standard library's sqlite3."""
+"""The standard library's sqlite3, and aiosqlite, which is sqlite3 in a thread."""
 
 from __future__ import annotations
 
 import sqlite3
+import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
-from towline._db.adapters.base import Adapter
+from towline._db.adapters.base import Adapter, Bridge
 from towline._db.contract import Rows, Statement
 
 
@@ -37,12 +38,37 @@ class Sqlite3(Adapter):
     def in_transaction(self) -> bool:
         return bool(self.connection.in_transaction)
 
-    @property
-    def lock_holder(self) -> Any:
-        return self.connection
-
     def file(self) -> str:
         return str(self.execute(Statement("PRAGMA database_list"))[0][2])
+
+    def disconnect(self) -> None:
+        """There is no socket to close, so roll back under the handler, and make the connection read-only."""
+        while self._is_executing():
+            self.connection.interrupt()
+            time.sleep(0.05)
+        for _ in range(100):
+            with suppress(sqlite3.OperationalError):  # The interrupt that was meant for the handler.
+                sqlite3.Cursor(self.connection).execute("PRAGMA query_only = ON")
+                if self.in_transaction:
+                    sqlite3.Cursor(self.connection).execute("ROLLBACK")
+                return
+            time.sleep(0.01)
+
+    def _is_executing(self) -> bool:
+        """Whether a long statement is running. We interrupt only then: a half-read cursor keeps an interrupt in force.
+
+        A running statement holds the connection's mutex. In recent SQLite, `execute` waits for that with the GIL held,
+        which stops every thread. `backup` waits without the GIL, and then fails on the name.
+        """
+
+        def wait() -> None:
+            with closing(sqlite3.Connection(":memory:")) as target, suppress(sqlite3.Error):
+                self.connection.backup(target, name="no such database")
+
+        waiter = threading.Thread(target=wait, name="towline-interrupt", daemon=True)
+        waiter.start()
+        waiter.join(0.1)
+        return waiter.is_alive()
 
     def commit(self) -> None:
         self._end("commit")
@@ -63,15 +89,12 @@ def is_busy(error: BaseException) -> bool:
     return any(code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_BUSY_RECOVERY) for code in codes)
 
 
-def lock_out(connection: sqlite3.Connection) -> None:
-    """Roll back under a thread that may go on using the connection, and let it write nothing more."""
-    for _ in range(100):
-        try:
-            sqlite3.Cursor(connection).execute("PRAGMA query_only = ON")
-            if connection.in_transaction:
-                sqlite3.Cursor(connection).execute("ROLLBACK")
-            return
-        except sqlite3.OperationalError:  # The interrupt that was meant for the handler.
-            time.sleep(0.01)
-        except sqlite3.ProgrammingError:  # It is closed, or is for its own thread only.
-            return
+def aiosqlite(connection: Any) -> Bridge:
+    """Its public methods go to its thread for every call, and always apply the caller's row factory."""
+
+    def adapter() -> Adapter:
+        inner = Sqlite3(connection._conn)
+        inner.exposed = connection
+        return inner
+
+    return Bridge(connection._execute, adapter)

@@ -40,7 +40,7 @@ class PostgresDriver(SqlDriver):
             raw = psycopg.connect(autocommit=True, **options)
         except psycopg.Error as error:
             raise unreachable(self.address, error) from None  # Its traceback's frames hold the password.
-        return _Psycopg(self.address, adapters.native(raw), settings.timeout, raw.fileno())
+        return _Psycopg(self.address, raw, settings.timeout)
 
     async def async_connect(self, settings: PoolSettings) -> AsyncConnection:
         raw = await self.connect_asyncpg(self._connect_timeout(settings))
@@ -107,9 +107,9 @@ class _Postgres(BaseConnection):
 
 
 class _Psycopg(_Postgres, Connection):
-    @property
-    def closed(self) -> bool:
-        return bool(self.adapter.connection.closed)
+    def __init__(self, address: Address, raw: Any, timeout: float) -> None:
+        super().__init__(address, adapters.native(raw), timeout, raw.fileno())
+        self._factories = raw.row_factory, raw.cursor_factory  # A tracing library may have set its own.
 
     def announced_pid(self) -> int:
         return int(self.adapter.connection.info.backend_pid)
@@ -118,16 +118,10 @@ class _Psycopg(_Postgres, Connection):
         self.adapter.connection.prepare_threshold = 2 if allowed else None
 
     def restore(self) -> None:
-        psycopg = require("psycopg", "postgres")
-        self.adapter.connection.row_factory = psycopg.rows.tuple_row
-        self.adapter.connection.cursor_factory = psycopg.Cursor
+        self.adapter.connection.row_factory, self.adapter.connection.cursor_factory = self._factories
 
 
 class _Asyncpg(_Postgres, AsyncConnection):
-    @property
-    def closed(self) -> bool:
-        return bool(self.adapter.connection.is_closed())
-
     def announced_pid(self) -> int:
         return int(self.adapter.connection.get_server_pid())
 

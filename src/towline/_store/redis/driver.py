@@ -6,9 +6,8 @@ from time import monotonic
 from typing import Any, Final, TypeVar
 
 from towline._db.address import Address
-from towline._db.async_pool import AsyncConnectionPool
 from towline._db.contract import Mode, Op, PoolSettings, Work
-from towline._db.pool import ConnectionPool
+from towline._db.pool import AsyncConnectionPool, ConnectionPool
 from towline._store.redis.pipelines import CallerPipeline, HandlerPipeline, HandlerPool, Pipelines, intercept
 from towline._store.redis.scripts import Request
 from towline._store.redis.session import AsyncSession, BlockingSession, Conflict
@@ -51,6 +50,9 @@ class RedisDriver:
 
     def async_transaction(self, connection: object) -> HandlerPipeline:
         return HandlerPipeline(self._async_pipelines, connection)
+
+    def identify_by(self, is_store: Work[bool]) -> None:
+        """A pipeline cannot run an operation, so `Pipelines` checks it in a way of its own."""
 
 
 class _Pool(ConnectionPool):

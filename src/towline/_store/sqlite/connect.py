@@ -14,13 +14,12 @@ from towline._common.errors import ConfigError, Contended, SchemaError, StoreErr
 from towline._db import contract
 from towline._db.adapters.sqlite3 import Sqlite3, is_busy
 from towline._db.address import Address
-from towline._db.async_pool import AsyncConnectionPool
 from towline._db.connection import AsyncConnection, BaseConnection, Connection, unreachable
 from towline._db.contract import DiskFull, PoolSettings
 from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
 from towline._db.extras import require
-from towline._db.pool import FilePool
-from towline._db.threaded_pool import ThreadedPool
+from towline._db.pool import AsyncConnectionPool
+from towline._store.sqlite.pools import FilePool, ThreadedPool
 
 _SYNCHRONOUS = ("OFF", "NORMAL", "FULL", "EXTRA")
 _LONGEST_WAIT = 2_000_000  # The busy timeout is 32 bits of milliseconds.

@@ -17,7 +17,7 @@ class Undo(Exception):
     pass
 
 
-def borrow(driver, way, tx):
+def as_caller_tx(driver, way, tx):
     return driver.async_caller_tx(tx) if way.awaits else driver.caller_tx(tx)
 
 
@@ -25,7 +25,7 @@ def borrow(driver, way, tx):
 async def test_autocommit_outside_a_transaction_is_refused(way, url, driver):
     async with way.open(url) as source, entered(source()) as tx:
         with pytest.raises(TransactionError, match="autocommit mode"):
-            await done(borrow(driver, way, tx).run(report_mode))
+            await done(as_caller_tx(driver, way, tx).run(report_mode))
 
 
 @pytest.mark.stores("sqlite")
@@ -33,7 +33,7 @@ async def test_autocommit_outside_a_transaction_is_refused(way, url, driver):
 async def test_another_sqlite_file_is_refused(way, url, driver, tmp_path):
     async with way.open(f"sqlite:///{tmp_path / 'other.db'}") as hold, entered(hold()) as tx:
         with pytest.raises(TransactionError, match=r"other\.db"):
-            await done(borrow(driver, way, tx).run(report_mode))
+            await done(as_caller_tx(driver, way, tx).run(report_mode))
 
 
 @pytest.mark.stores("sqlite")
@@ -103,9 +103,9 @@ def test_a_session_calls_back_after_its_outermost_commit_only(driver, engine, no
 async def test_orms_call_back_after_the_commit(way, url, driver, notes):
     seen = []
     async with way.open(url) as hold, entered(hold()) as tx:
-        borrowed = borrow(driver, way, tx)
-        await done(borrowed.run(statements(notes.insert(1))))
-        assert borrowed.after_commit(lambda: seen.append(notes.ids()))
+        caller_tx = as_caller_tx(driver, way, tx)
+        await done(caller_tx.run(statements(notes.insert(1))))
+        assert caller_tx.after_commit(lambda: seen.append(notes.ids()))
     assert seen == [[1]]
 
 

@@ -1,4 +1,4 @@
-"""An awaiting face for a blocking pool. A whole operation goes to a thread, so it costs one hop however long it is."""
+"""What SQLite needs of a pool: nothing open during a fork, and threads for async callers."""
 
 from __future__ import annotations
 
@@ -9,46 +9,68 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
 from towline._db.contract import Pool, Work
 from towline._db.forks import ForkAware
+from towline._db.pool import ConnectionPool
 
 T = TypeVar("T")
 
 _Request: TypeAlias = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 
 
+_FORK_WAIT = 2.0
+
+
+class FilePool(ConnectionPool):
+    """A pool that has nothing open as the process forks.
+
+    SQLite keeps one record per process of the locks that it holds on a file. A child inherits the record but not the
+    locks, so even its new connections would go unprotected, and the parent could delete the log from under them.
+    """
+
+    def before_fork(self) -> None:
+        deadline, slots = monotonic() + _FORK_WAIT, self._connections.slots
+        self._held = sum(slots.acquire(timeout=max(0, deadline - monotonic())) for _ in range(self.size))
+        self.close()
+
+    def after_fork_in_parent(self) -> None:
+        for _ in range(self._held):
+            self._connections.slots.release()
+
+
 class ThreadedPool(ForkAware):
-    """An operation that has started runs to its end even if its caller is cancelled."""
+    """A blocking pool for coroutines. Each operation runs whole in a thread, even if its caller is cancelled."""
 
     def __init__(self, pool: Pool, size: int) -> None:
         self._pool = pool
         self._size = size
-        self._crew = self._new_crew()
+        self._threads = self._new_threads()
         super().__init__()
 
     async def run(self, work: Work[T]) -> T:
-        result: T = await self._crew.submit(partial(self._pool.run, work))
+        result: T = await self._threads.submit(partial(self._pool.run, work))
         return result
 
     async def close(self) -> None:
         try:
-            await self._crew.submit(self._pool.close)
+            await self._threads.submit(self._pool.close)
         finally:
-            self._crew.dismiss()
+            self._threads.stop()
 
     def after_fork_in_child(self) -> None:
-        self._farewell.detach()
-        self._crew = self._new_crew()
+        self._finalizer.detach()
+        self._threads = self._new_threads()
 
-    def _new_crew(self) -> _Crew:
-        crew = _Crew(self._size)
-        self._farewell: weakref.finalize[[], ThreadedPool] = weakref.finalize(self, crew.dismiss)
-        return crew
+    def _new_threads(self) -> _Threads:
+        threads = _Threads(self._size)
+        self._finalizer: weakref.finalize[[], ThreadedPool] = weakref.finalize(self, threads.stop)
+        return threads
 
 
-class _Crew:
+class _Threads:
     """Daemon threads, started as they are needed: an executor's would hold up the process's exit."""
 
     def __init__(self, size: int) -> None:
@@ -68,7 +90,7 @@ class _Crew:
             self._requests.put((function, future))
         return future
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         with self._lock:
             for _ in range(self._threads):
                 self._requests.put(None)
