@@ -23,8 +23,6 @@ from towline._tasks.settings import Settings
 from towline._tasks.task import ContextBase
 
 if TYPE_CHECKING:
-    from decimal import Decimal
-
     from towline import AsyncContext
 
 ID = UUID(int=7)
@@ -139,14 +137,6 @@ def test_a_default_of_none_admits_none():
 def test_arguments_that_no_longer_fit_say_why(text, message):
     with pytest.raises(InvalidJob, match=message):
         ship._decode_args(text)
-
-
-def test_a_name_for_type_checkers_only_costs_just_its_own_parameter():
-    @Registry().task
-    def pay(amount: Decimal, order: UUID) -> Decimal: ...
-
-    assert pay._decode_args(f'{{"amount":"1.5","order":"{ID}"}}') == {"amount": "1.5", "order": ID}
-    assert pay._decode_output('"1.5"') == "1.5"
 
 
 def test_local_classes_are_found_after_their_function_has_returned():

@@ -12,7 +12,7 @@ from towline._common.text import brief, check_name, check_text
 from towline._jobs.states import State
 from towline._store.contract import Filter
 from towline._tasks import codec, graph
-from towline._tasks.call import KEY_CHARACTERS, BadArguments, Call, HasId, job_id
+from towline._tasks.call import KEY_CHARACTERS, BadArguments, BoundTask, Call, HasId, job_id
 from towline._tasks.step import Step
 from towline._tasks.task import Task
 
@@ -71,12 +71,12 @@ def count(value: object, name: str, least: int) -> int:
     return value
 
 
-def result(value: object, max_payload: int, what: str) -> str | Step:
+def result(value: object, max_payload: int, what: str, task: BoundTask | None = None) -> str | Step:
     """What a step ends with, as it is stored: an output, or the next step."""
     if value is None:
         return "null"
     if not isinstance(value, Call):
-        output = codec.encode(value, what)
+        output = task._encode_output(value, what) if task else codec.encode(value, what)
         codec.check_size(output, max_payload, what)
         return output
     if value._step.key is not None:

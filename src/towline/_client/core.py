@@ -314,7 +314,8 @@ class Core:
         return row
 
     def complete(self, job: JobLike, result: object, expect: TaskLike | None, tx: object) -> Op[None]:
-        stored = arguments.result(result, self.max_payload, "the result")
+        task = (job._task if isinstance(job, JobRef) else None) or (None if isinstance(expect, str) else expect)
+        stored = arguments.result(result, self.max_payload, "the result", task)
         if isinstance(stored, Step) and expect is None:
             raise InvalidJob(
                 "continuing a job needs expect=, the task that it should be at, so that it cannot happen twice"

@@ -86,9 +86,13 @@ class Reschedule(TowlineError):
         self.run_at = run_at
 
 
-def warn(message: str) -> None:
-    """Warn of a setting that cannot mean what it says, at the line of the application that gave it."""
+class LossyValueWarning(UserWarning):
+    """An argument or an output would not arrive as it was sent."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the application that gave the setting or the value."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("towline."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

@@ -52,6 +52,8 @@ class BoundTask(Protocol):
 
     _aliases: tuple[str, ...]
 
+    def _encode_output(self, value: object, what: str) -> str: ...
+
     def _decode_output(self, text: str) -> Any: ...
 
 

@@ -12,7 +12,8 @@ import os
 from collections import abc, defaultdict, deque
 from collections.abc import Callable
 from datetime import date, time
-from typing import Any, TypeAlias, get_args, get_origin
+from enum import Enum
+from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
 
 import msgspec
 from msgspec import Raw
@@ -63,6 +64,12 @@ def _generic(origin: Any, *inner: Any) -> Any:
     return origin[inner] if inner else origin
 
 
+class Decoder(NamedTuple):
+    annotation: Any
+    decode: Decode
+    scope: hints.Scope
+
+
 class Decoders:
     """Makes the decoders of one task."""
 
@@ -70,11 +77,20 @@ class Decoders:
         self._scope = scope
         self._begun: list[Any] = []
 
-    def of(self, annotation: Any) -> Decode:
+    def written_as(
+        self, written: object, adjust: Callable[[Any], Any] = hints.bare, owner: type | None = None
+    ) -> Decoder:
+        """The decoder for an annotation as it was written, once `adjust` has been applied to it."""
+        found = self._scope.resolve(written, owner)
+        annotation = adjust(found or self._scope.resolve(written, owner, imports=True) or Any)
+        # A name that only type checkers import may be a protocol or an ORM model, for which callers pass plain data.
+        return Decoder(annotation, self._of(annotation) if found else _or_plain(self._of(annotation)), self._scope)
+
+    def _of(self, annotation: Any) -> Decode:
         if decode := native(annotation):
             return decode
         if annotation in self._begun:  # it refers to itself, so the next level is made when a value reaches it
-            return lambda text: Decoders(self._scope).of(annotation)(text)
+            return lambda text: Decoders(self._scope)._of(annotation)(text)
         self._begun.append(annotation)
         try:
             return self._in_pieces(hints.bare(annotation))
@@ -84,22 +100,26 @@ class Decoders:
     def _in_pieces(self, annotation: Any) -> Decode:
         kind, inner = get_origin(annotation) or annotation, get_args(annotation)
         if len(members := hints.alternatives(annotation)) > 1:
-            choices = [self.of(member) for member in members]
+            choices = [self._of(member) for member in members]
             return lambda text: _choose(choices, text)
         if not isinstance(kind, type):
             return msgspec.json.decode
+        if issubclass(kind, Enum):  # its values are not all strings, or all integers
+            return _or_plain(lambda text: _member(kind, msgspec.json.decode(text)))
         if dataclasses.is_dataclass(kind) or issubclass(kind, msgspec.Struct) or hasattr(kind, "__required_keys__"):
             return self._record(kind)
+        if hasattr(kind, "__attrs_attrs__"):
+            return _or_plain(self._record(kind))
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             row = self._row([*self._fields(kind).values()])
             return lambda text: kind(*row(text))
         if kind is tuple and inner and inner[-1] is not ...:
-            return self._row([self.of(each) for each in inner])
+            return self._row([self._of(each) for each in inner])
         if issubclass(kind, abc.Mapping) and len(inner) == 2:
-            split, item = native(_generic(dict, inner[0], Raw)) or split_object, self.of(inner[1])
+            split, item = native(_generic(dict, inner[0], Raw)) or split_object, self._of(inner[1])
             return lambda text: {key: item(raw) for key, raw in split(text).items()}
         if issubclass(kind, abc.Iterable) and inner:
-            item = self.of(inner[0])
+            item = self._of(inner[0])
             make = kind if kind in (tuple, frozenset) else set if issubclass(kind, abc.Set) else list
             return lambda text: make(item(raw) for raw in _split_array(text))
         return msgspec.json.decode
@@ -108,29 +128,46 @@ class Decoders:
         return lambda text: tuple(decode(raw) for decode, raw in zip(columns, _split_array(text), strict=True))
 
     def _fields(self, kind: type) -> dict[str, Decode]:
-        return {
-            name: self.of(hints.bare(self._scope.resolve(written, owner=base)))
-            for base in reversed(kind.__mro__)
-            for name, written in getattr(base, "__annotations__", {}).items()
-        }
+        fields = hints.written_fields(kind).items()
+        return {name: self.written_as(written, owner=base).decode for name, (written, base) in fields}
 
     def _record(self, kind: Any) -> Decode:
         fields = self._fields(kind)
         stored = {name: name for name in fields}
-        late = set()
+        late, keywords = set(), {}
         if issubclass(kind, msgspec.Struct):
             stored = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
         elif dataclasses.is_dataclass(kind):
             late = {field.name for field in dataclasses.fields(kind) if not field.init}
+        elif hasattr(kind, "__attrs_attrs__"):
+            late = {field.name for field in kind.__attrs_attrs__ if not field.init}
+            keywords = {field.name: field.alias for field in kind.__attrs_attrs__}
 
         def decode(text: str | Raw) -> Any:
             values = {stored[key]: fields[stored[key]](raw) for key, raw in split_object(text).items() if key in stored}
-            record = kind(**{name: value for name, value in values.items() if name not in late})
+            record = kind(**{keywords.get(name, name): value for name, value in values.items() if name not in late})
             for name in late & values.keys():
                 object.__setattr__(record, name, values[name])
             return record
 
         return decode
+
+
+def _or_plain(decode: Decode) -> Decode:
+    """For annotations that do not bind their callers: a value that does not fit arrives as plain JSON."""
+
+    def lenient(text: str | Raw) -> Any:
+        try:
+            return decode(text)
+        except Exception:  # users' validators raise what they like
+            return msgspec.json.decode(text)
+
+    return lenient
+
+
+def _member(kind: type[Enum], written: object) -> Enum:
+    matches = [each for each in kind if codec.plain(codec.encode(each, "it")) == written]
+    return matches[0] if matches else kind(written)
 
 
 def _choose(choices: list[Decode], text: str | Raw) -> Any:
@@ -149,7 +186,7 @@ def _choose(choices: list[Decode], text: str | Raw) -> Any:
     exact = [each for each in readings if _is_written_as(each, written)]
     if not any(isinstance(each, bytes) for each in exact):  # ordinary words are often valid base64
         exact = [each for each in exact if type(each) is type(written) is int] or exact
-        exact = [each for each in exact if type(each) not in (str, dict, list)] or exact[:1]
+        exact = [each for each in exact if type(each) not in (str, float, dict, list)] or exact[:1]
     for other in exact[1:]:
         if other != exact[0]:
             raise ValueError(

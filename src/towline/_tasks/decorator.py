@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol
 
 from towline._tasks.call import Call
 from towline._tasks.settings import TaskOptions
-from towline._tasks.task import Task
-
-if TYPE_CHECKING:
-    from towline._worker.context import AsyncContext, Context
+from towline._tasks.task import ContextBase, Task
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
+C = TypeVar("C", bound=ContextBase)
 V = TypeVar("V", bound="_NotCall | None")
 T_co = TypeVar("T_co", covariant=True)
 
@@ -62,30 +60,30 @@ class TaskDecorator(Protocol):
     # async def, with a context
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[AsyncContext, P], Async[Call[R]]], /, **options: Unpack[Definition]
-    ) -> TaskOf[P, R, Concatenate[AsyncContext, P], Async[Call[R]]]: ...
+        self, fn: Callable[Concatenate[C, P], Async[Call[R]]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, R, Concatenate[C, P], Async[Call[R]]]: ...
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[AsyncContext, P], Async[V]], /, **options: Unpack[Definition]
-    ) -> TaskOf[P, V, Concatenate[AsyncContext, P], Async[V]]: ...
+        self, fn: Callable[Concatenate[C, P], Async[V]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, V, Concatenate[C, P], Async[V]]: ...
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[AsyncContext, P], Async[V | Call[R]]], /, **options: Unpack[Definition]
-    ) -> TaskOf[P, V | R, Concatenate[AsyncContext, P], Async[V | Call[R]]]: ...
+        self, fn: Callable[Concatenate[C, P], Async[V | Call[R]]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, V | R, Concatenate[C, P], Async[V | Call[R]]]: ...
 
     # def, with a context
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[Context, P], Call[R]], /, **options: Unpack[Definition]
-    ) -> TaskOf[P, R, Concatenate[Context, P], Call[R]]: ...
+        self, fn: Callable[Concatenate[C, P], Call[R]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, R, Concatenate[C, P], Call[R]]: ...
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[Context, P], V], /, **options: Unpack[Definition]
-    ) -> TaskOf[P, V, Concatenate[Context, P], V]: ...
+        self, fn: Callable[Concatenate[C, P], V], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, V, Concatenate[C, P], V]: ...
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[Context, P], V | Call[R]], /, **options: Unpack[Definition]
-    ) -> TaskOf[P, V | R, Concatenate[Context, P], V | Call[R]]: ...
+        self, fn: Callable[Concatenate[C, P], V | Call[R]], /, **options: Unpack[Definition]
+    ) -> TaskOf[P, V | R, Concatenate[C, P], V | Call[R]]: ...
 
     # async def, without a context
     @overload

@@ -109,7 +109,7 @@ def _entered_async(generator: AsyncIterator[V]) -> AsyncIterator[V]:
 def _promises_async(method: Callable[..., Any]) -> bool:
     """Whether a plain method's annotation says that it returns a context manager that is only async."""
     written = hints.signature(method).return_annotation
-    annotation = hints.bare(hints.Scope(method, {}).resolve(written, missing=None))
+    annotation = hints.bare(hints.Scope(method, {}).resolve(written))
     if annotation is None:
         return "AsyncContextManager" in str(written)
     kind = get_origin(annotation) or annotation

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from inspect import Parameter
 from typing import Any
 
@@ -11,16 +11,18 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import asdict
 
-from towline._common.errors import ConfigError, InvalidJob
+from towline._common.errors import ConfigError, InvalidJob, LossyValueWarning, warn
 from towline._common.text import suggest
-from towline._tasks import decoding, hints
+from towline._tasks import codec, decoding, hints, round_trip
 from towline._tasks.call import BadArguments
 
 
 class Parameters:
     """Checks a call's arguments against a signature as it is bound, and decodes them by annotation as it runs."""
 
-    def __init__(self, task: str, parameters: Sequence[Parameter], context: str | None, scope: hints.Scope) -> None:
+    def __init__(
+        self, task: str, parameters: Sequence[Parameter], context: str | None, scope: hints.Scope, strict: bool
+    ) -> None:
         """`parameters` leaves out the one that receives the context, whose name is `context`."""
         for each in parameters:
             if each.kind is each.VAR_POSITIONAL:
@@ -30,6 +32,10 @@ class Parameters:
         self._task = task
         self._scope = scope
         self._context = context
+        self._strict = strict
+        self._warned: set[str] = set()
+        self._shapes: tuple[dict[str, codec.Shape], codec.Shape] | None = None
+        self._decoders: dict[str, decoding.Decoder] = {}
         self.named = {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
         self.rest = next((each for each in parameters if each.kind is each.VAR_KEYWORD), None)
         self.defaults = {name: each.default for name, each in self.named.items() if each.default is not each.empty}
@@ -84,28 +90,46 @@ class Parameters:
         hint = suggest(unknown[0], self.named.keys() - names) if unknown else ""
         return "; ".join(found) + (hint and f".{hint}")
 
-    def _annotation(self, parameter: Parameter) -> Any:
-        annotation = self._scope.resolve(parameter.annotation)
-        return hints.union(annotation, None) if parameter.default is None else annotation
+    def encode(self, values: dict[str, object]) -> str:
+        """The JSON object to store. Raises for an argument that a worker could not decode."""
+        shapes, rest = self._shapes or self._find_shapes()
+        stored = values
+        for name, value in values.items():
+            if not codec.fits((value,), shapes.get(name, rest), 0):
+                stored = stored | {name: msgspec.Raw(self._rehearse(name, value))}
+        try:
+            return codec.dumps(stored).decode()
+        except UnicodeEncodeError:
+            return codec.encode(values, f"{self._task}'s args")  # raises, with the path of the string
 
-    @cached_property
-    def doubtful(self) -> Mapping[str, decoding.Decode]:
-        """Decoders for the parameters whose JSON might be read in two ways, which a producer should try out."""
-        annotations = {name: self._annotation(each) for name, each in self.named.items()}
-        decoders = decoding.Decoders(self._scope)
-        return {name: decoders.of(each) for name, each in annotations.items() if not decoding.native(each)}
+    def _find_shapes(self) -> tuple[dict[str, codec.Shape], codec.Shape]:
+        named = {name: codec.shape_of(self._annotation(each)) for name, each in self.named.items()}
+        self._shapes = named, codec.shape_of(self.rest and self._annotation(self.rest))
+        return self._shapes
 
-    def rehearse(self, text: str) -> None:
-        for name, raw in decoding.split_object(text).items():
-            if name in self.doubtful:
-                self._decode_one(name, self.doubtful[name], raw)
+    def _rehearse(self, name: str, value: object) -> str:
+        text = codec.encode(value, f"{self._task}'s args{codec.path_part(name)}")
+        try:
+            text, change = round_trip.rehearse(value, text, self._decoder(name), name)
+        except Exception as error:  # users' validators raise what they like
+            raise self._unfit(name, error) from error
+        if change:
+            self._report(name if name in self.named else "**", f"in a call of {self._task}, {change}")
+        return text
+
+    def _report(self, parameter: str, change: str) -> None:
+        if self._strict:
+            raise InvalidJob(change)
+        if parameter not in self._warned:
+            warn(change, LossyValueWarning)
+            self._warned.add(parameter)  # not reached under an "error" filter, which should refuse every such call
 
     def decode(self, text: str) -> dict[str, Any]:
         if at_once := self._at_once:
             try:
                 values = asdict(at_once(text))
             except Exception:
-                pass  # decoding them one by one finds the words for it
+                pass  # decoding them one by one gives the better message
             else:
                 return {name: each for name, each in values.items() if each is not UNSET} if self.defaults else values
         try:
@@ -114,28 +138,45 @@ class Parameters:
             raise InvalidJob(f"the arguments of {self._task} are not a JSON object: {error}") from None
         if problem := self._mismatch([*pieces]):
             raise InvalidJob(f"the arguments do not fit {self._task}: {problem}{self._context_hint()}")
-        named, rest = self._one_by_one
-        return {name: self._decode_one(name, named.get(name, rest), raw) for name, raw in pieces.items()}
+        values = {}
+        for name, raw in pieces.items():
+            try:
+                values[name] = self._decoder(name).decode(raw)
+            except Exception as error:  # users' validators raise what they like
+                raise self._unfit(name, error) from error
+        return values
 
-    def _decode_one(self, name: str, decode: decoding.Decode, raw: msgspec.Raw) -> Any:
-        try:
-            return decode(raw)
-        except Exception as error:  # users' validators raise what they like
-            reason = str(error).replace("`$", f"`{name}") or type(error).__name__
-            raise InvalidJob(f"the argument {name!r} does not fit {self._task}: {reason}") from error
+    def _unfit(self, name: str, error: Exception) -> InvalidJob:
+        reason = str(error).replace("`$", f"`{name}") or type(error).__name__
+        return InvalidJob(f"the argument {name!r} does not fit {self._task}: {reason}")
+
+    def _decoder(self, name: str) -> decoding.Decoder:
+        parameter = self.named.get(name) or self.rest
+        assert parameter
+        if (decoder := self._decoders.get(parameter.name)) is None:
+            failures = self._scope.failures
+            decoder = decoding.Decoders(self._scope).written_as(parameter.annotation, partial(_admitting, parameter))
+            if failures == self._scope.failures:
+                self._decoders[parameter.name] = decoder
+        return decoder
+
+    def _annotation(self, parameter: Parameter) -> Any:
+        """None if it needs a name that is not there yet."""
+        annotation = self._scope.resolve(parameter.annotation)
+        return annotation and _admitting(parameter, annotation)
 
     @cached_property
     def _at_once(self) -> Callable[[str], Any] | None:
-        if self.rest:
-            return None
+        """Decodes all the arguments in one call, into a struct, if msgspec can."""
         fields = [
             (name, self._annotation(each), UNSET if name in self.defaults else msgspec.NODEFAULT)
             for name, each in self.named.items()
         ]
+        if self.rest or any(annotation is None for _, annotation, _ in fields):
+            return None
         return decoding.native(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
 
-    @cached_property
-    def _one_by_one(self) -> tuple[dict[str, decoding.Decode], decoding.Decode]:
-        decoders = decoding.Decoders(self._scope)
-        named = {name: decoders.of(self._annotation(each)) for name, each in self.named.items()}
-        return named, decoders.of(self._annotation(self.rest) if self.rest else Any)
+
+def _admitting(parameter: Parameter, annotation: Any) -> Any:
+    """A default of None admits None, whatever the annotation says."""
+    return hints.union(annotation, None) if parameter.default is None else annotation

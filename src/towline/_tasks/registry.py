@@ -6,20 +6,18 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import tzinfo
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
+from typing import Any, Generic, TypeVar, Unpack, cast
 
 from towline._common import clock
 from towline._common.errors import ConfigError
 from towline._common.text import brief, check_name
-from towline._tasks import hints, schedule
+from towline._tasks import hints, schedule, wrappers
 from towline._tasks.call import Call
+from towline._tasks.decorator import TaskDecorator
 from towline._tasks.middleware import Middleware, check_middleware
 from towline._tasks.schedule import Missed, Schedule
 from towline._tasks.settings import TaskOptions, check_options
 from towline._tasks.task import Task
-
-if TYPE_CHECKING:
-    from towline._tasks.decorator import TaskDecorator
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -49,7 +47,8 @@ class Resource(Generic[T_co]):
 class Registry:
     """One slice of an application: its tasks, with their resources and schedules.
 
-    Its `name` prefixes those of its tasks, and its `middleware` wraps their attempts, the first outermost. Any other
+    Its `name` prefixes those of its tasks, and its `middleware` wraps their attempts, the first outermost. With
+    `strict`, an argument that would change on its way is an `InvalidJob` rather than a `LossyValueWarning`. Any other
     keyword is an option of `@tasks.task`, and the default for them all.
     """
 
@@ -58,11 +57,15 @@ class Registry:
         name: str | None = None,
         *,
         middleware: Iterable[Middleware[Any]] = (),
+        strict: bool = False,
         **task_defaults: Unpack[TaskOptions],
     ) -> None:
         self._name = None if name is None else check_name(name, "a registry's name", ConfigError)
         self._middleware = check_middleware(middleware, "middleware")
-        self._defaults = check_options(task_defaults, "a Registry", also=("name", "middleware"))
+        if not isinstance(strict, bool):
+            raise ConfigError(f"strict must be True or False, not {brief(strict)}")
+        self._strict = strict
+        self._defaults = check_options(task_defaults, "a Registry", also=("name", "middleware", "strict"))
         self._tasks: list[Task[..., Any]] = []
         self._resources: list[Resource[Any]] = []
         self._schedules: list[Schedule] = []
@@ -80,7 +83,7 @@ class Registry:
         `aliases` keep jobs running that were stored under older names. `queue` and `priority` are fixed as each step is
         stored. `retry`, `timeout`, `lease`, `keep`, `process`, `limit`, `rate` and `fair_by` are read by the worker.
         """
-        return cast("TaskDecorator", self._define)
+        return cast(TaskDecorator, self._define)
 
     def resource(self, fn: Callable[[], Iterator[T] | AsyncIterator[T]], /) -> Resource[T]:
         """Make a generator a resource: it runs to its `yield` once per process, and on from there after the drain."""
@@ -135,14 +138,14 @@ class Registry:
         for each in names:
             if each in self._by_name:
                 raise ConfigError(f"two tasks are called {each!r}; give one of them another name=")
-        options = check_options(options, f"the task {name}", also=("name", "aliases"))
-        task: Task[..., Any] = Task(fn, self, name, tuple(names)[1:], options)
+        options = self._defaults | check_options(options, f"the task {name}", also=("name", "aliases"))
+        task: Task[..., Any] = Task(fn, self, name, tuple(names)[1:], options, self._strict)
         self._tasks.append(task)
         self._by_name |= dict.fromkeys(names, task)
         return task
 
     def _default_name(self, fn: object) -> str:
-        name = getattr(fn, "__name__", None)
+        name = getattr(wrappers.described_by(fn), "__name__", None)
         if name in (None, "<lambda>"):
             raise ConfigError(f"{brief(fn)} has no name of its own; give the task a name=")
         return f"{self._name}.{name}" if self._name else str(name)

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, update_wrapper
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, ParamSpec, TypeVar, get_args, get_origin
 
-from towline._common.errors import ConfigError, InvalidJob
+from towline._common.errors import ConfigError, InvalidJob, LossyValueWarning, warn
 from towline._common.text import no_attribute, suggest
-from towline._tasks import codec, decoding, hints, settings
+from towline._tasks import codec, decoding, hints, round_trip, settings, wrappers
 from towline._tasks.call import Call
 from towline._tasks.flow import Flow
 from towline._tasks.parameters import Parameters
 from towline._tasks.step import Step
-
-if TYPE_CHECKING:
-    from towline._tasks.registry import Registry
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
@@ -48,32 +46,44 @@ class Task(Generic[P, R_co]):
     __qualname__: str
 
     def __init__(
-        self, fn: Callable[..., Any], registry: Registry, name: str, aliases: tuple[str, ...], options: dict[str, Any]
+        self,
+        fn: Callable[..., Any],
+        registry: object,
+        name: str,
+        aliases: tuple[str, ...],
+        options: dict[str, Any],
+        strict: bool,
     ) -> None:
-        update_wrapper(self, fn, updated=())
+        described = wrappers.described_by(fn)
+        update_wrapper(self, described, updated=())
         self._fn = fn
-        self._registry = registry
+        self._registry = registry  # a child process finds the task through it
         self._name = name
         self._aliases = aliases
-        self._options = registry._defaults | options
-        self._queue: str = self._options.get("queue", "default")
-        self._priority: int = self._options.get("priority", 0)
-        self._args_path = f"{name}'s args"
+        self._options = options
+        self._queue: str = options.get("queue", "default")
+        self._priority: int = options.get("priority", 0)
+        self._output_warned = False
 
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise ConfigError(f"the task {name} is a generator, so calling it would run nothing; return a list instead")
-        signature = hints.signature(fn)
+        signature = hints.signature(described)
         parameters = list(signature.parameters.values())
         self._returns = signature.return_annotation
         # Towline's own names mean something even when they were imported under TYPE_CHECKING.
-        self._scope = hints.Scope(fn, {"Call": Call, "towline": sys.modules["towline"]})
-        self._is_async = _is_async(fn)
-        self._takes_context = self._find_context(parameters)
+        self._scope = hints.Scope(described, {"Call": Call, "towline": sys.modules["towline"]})
+        is_async = wrappers.is_async(fn)
+        async_context = self._find_context(parameters, is_async)
+        self._takes_context = async_context is not None
+        # Behind a plain wrapper, an async function is plain only if its context says so.
+        self._is_async = async_context is not False if is_async is None else is_async
+        wrapped = self._is_async and not is_async
+        self._handler = wrappers.PlainWrapper(fn, name, self._takes_context) if wrapped else fn
         context = parameters.pop(0).name if self._takes_context else None
-        self._parameters = Parameters(name, parameters, context, self._scope)
+        self._parameters = Parameters(name, parameters, context, self._scope, strict)
 
         self._own_flow = self._flow({})
-        # A job's line is decided by these arguments, so they are stored even when they were left to their defaults.
+        # These arguments decide a job's partition, so they are stored even when they were left to their defaults.
         named = self._own_flow.defaults if self._own_flow else {}
         self._always = {name: value for name, value in self._parameters.defaults.items() if name in named}
 
@@ -89,9 +99,7 @@ class Task(Generic[P, R_co]):
         """A call of this task with these arguments, which are checked and encoded now."""
         parameters, flow = self._parameters, self._own_flow
         values = parameters.collect(args, kwargs)
-        text = codec.encode(self._always | values if self._always else values, self._args_path)
-        if parameters.doubtful:
-            parameters.rehearse(text)
+        text = parameters.encode(self._always | values if self._always else values)
         if flow is None:
             return Call(Step(self._name, text, self._queue, self._priority), self)
         return Call(Step(self._name, text, self._queue, self._priority, *flow.label(text)), self)
@@ -115,21 +123,43 @@ class Task(Generic[P, R_co]):
         if names := self._parameters.positional_only:
             rest = {**self._parameters.defaults, **kwargs}
             args = [rest.pop(name) for name in names]
-            return self._fn(ctx, *args, **rest) if self._takes_context else self._fn(*args, **rest)
-        return self._fn(ctx, **kwargs) if self._takes_context else self._fn(**kwargs)
+            return self._handler(ctx, *args, **rest) if self._takes_context else self._handler(*args, **rest)
+        return self._handler(ctx, **kwargs) if self._takes_context else self._handler(**kwargs)
+
+    def _encode_output(self, value: object, what: str) -> str:
+        """The JSON to store. An output that would change on its way only warns, since its effects have happened."""
+        if codec.fits((value,), self._output_shape, 0):
+            with suppress(UnicodeEncodeError):
+                return codec.dumps(value).decode()
+        text = codec.encode(value, what)
+        try:
+            text, change = round_trip.rehearse(value, text, self._output_decoder, "output")
+        except Exception as error:  # users' validators raise what they like
+            change = f"the output does not fit its return annotation, so waiting for it will fail: {error}"
+        if change and not self._output_warned:
+            self._output_warned, message = True, f"from {self._name}, {change}"
+            try:
+                warn(message, LossyValueWarning)
+            except LossyValueWarning:  # a filter made it an error, which must not fail the job
+                logging.getLogger("towline").warning("LossyValueWarning: %s", message)
+        return text
 
     def _decode_output(self, text: str) -> Any:
         if text == "null":  # whatever the annotation says, a job can be completed from outside with no result
             return None
         try:
-            return self._output_decoder(text)
+            return self._output_decoder.decode(text)
         except Exception as error:  # users' validators raise what they like
             raise InvalidJob(f"the output does not fit the return annotation of {self._name}: {error}") from error
 
     @cached_property
-    def _output_decoder(self) -> decoding.Decode:
-        annotation = hints.union(*_outputs(self._scope.resolve(self._returns)))
-        return decoding.Decoders(self._scope).of(Any if annotation is type(None) else annotation)
+    def _output_decoder(self) -> decoding.Decoder:
+        return decoding.Decoders(self._scope).written_as(self._returns, _output_annotation)
+
+    @cached_property
+    def _output_shape(self) -> codec.Shape:
+        returns = self._scope.resolve(self._returns)
+        return codec.shape_of(returns and _output_annotation(returns))
 
     def _settings(self, worker_defaults: Mapping[str, Any]) -> settings.Settings:
         resolved = settings.resolve(self._options, settings.check_options(worker_defaults, "the worker"))
@@ -157,32 +187,33 @@ class Task(Generic[P, R_co]):
                 defaults[name] = codec.plain(codec.encode(self._parameters.defaults[name], name))
         return Flow(self._name, *rules, defaults)
 
-    def _find_context(self, parameters: Sequence[inspect.Parameter]) -> bool:
-        found = False
+    def _find_context(self, parameters: Sequence[inspect.Parameter], is_async: bool | None) -> bool | None:
+        """Whether the context that it takes is the async one, or None if it takes none."""
+        found = None
         for position, parameter in enumerate(parameters):
-            is_async = self._context_is_async(parameter.annotation)
-            if is_async is None:
+            if (async_context := self._context_is_async(parameter.annotation)) is None:
                 continue
             if position or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
                 raise ConfigError(f"the task {self._name} must take its context as its first, positional parameter")
-            if is_async != self._is_async:
-                kind, fix = ("an async def", "AsyncContext") if self._is_async else ("a plain def", "Context")
-                raise ConfigError(f"the task {self._name} is {kind}, so annotate {parameter.name} as towline.{fix}")
-            found = True
+            if is_async not in (None, async_context):
+                kind, fix = ("an async def", "AsyncContext") if is_async else ("a plain def", "Context")
+                raise ConfigError(
+                    f"the task {self._name} is called as {kind}, so annotate {parameter.name} as towline.{fix}"
+                )
+            found = async_context
         return found
 
     def _context_is_async(self, written: object) -> bool | None:
         """None if the annotation is not a context."""
-        annotation = hints.bare(self._scope.resolve(written, missing=None))
+        annotation = hints.bare(self._scope.resolve(written))
         if annotation is None:
             return _CONTEXT_IS_ASYNC.get(hints.written_name(written) or "")
         return annotation._is_async if ContextBase in getattr(annotation, "__mro__", ()) else None
 
 
-def _is_async(fn: Callable[..., Any]) -> bool:
-    """A decorator's plain wrapper around an async def is taken to pass the coroutine on."""
-    found = inspect.unwrap(fn, stop=inspect.iscoroutinefunction)
-    return inspect.iscoroutinefunction(found) or inspect.iscoroutinefunction(type(found).__call__)
+def _output_annotation(returns: Any) -> Any:
+    annotation = hints.union(*_outputs(returns))
+    return Any if annotation is type(None) else annotation
 
 
 def _outputs(annotation: Any) -> Iterator[Any]:

@@ -56,7 +56,7 @@ def execute(attempt: Attempt) -> Steps[None]:
                 f"{task.name} returned a coroutine, which nothing would run; await it in an `async def` task, "
                 "and make any decorator around that task `async def` too"
             )
-        stored = arguments.result(value, host.max_payload, "the output")
+        stored = arguments.result(value, host.max_payload, "the output", task)
         hopeless = False
         if isinstance(stored, Step):
             outcome = Outcome(claim.id, claim.token, Ending.CONTINUED, step=stored)

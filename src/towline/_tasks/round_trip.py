@@ -1,0 +1,145 @@
+"""Reading a value back before it is stored, to find what would change on its way.
+
+Conversion to the declared type is no change: a string may be given for a UUID, and a dict for a dataclass.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Set
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any, get_args
+from uuid import UUID
+
+from towline._tasks import codec, hints, pydantic_models
+from towline._tasks.decoding import Decoder
+
+_ATOMS = {*codec.SCALARS, bytes, UUID, Decimal, date, datetime, timedelta}
+
+
+def rehearse(value: object, text: str, decoder: Decoder, path: str) -> tuple[str, str | None]:
+    """The JSON to store for `value`, and the first thing that would change, if any. Raises if it does not decode.
+
+    `text` is its JSON in full. The fields of a model that were never set are left out, if it reads back without them.
+    """
+    with suppress(Exception):
+        if (short := codec.without_unset(value)) != text and not _first_change(value, short, decoder, path):
+            return short, None
+    return text, _first_change(value, text, decoder, path)
+
+
+def _first_change(value: object, text: str, decoder: Decoder, path: str) -> str | None:
+    return next(_changes(value, decoder.decode(text), decoder.annotation, path, decoder.scope, False), None)
+
+
+def _changes(sent: Any, got: Any, annotation: Any, path: str, scope: hints.Scope, as_input: bool) -> Iterator[str]:
+    """`as_input` is true inside a dict that was given for a class, whose validators have yet to run once."""
+    same_type = type(sent) is type(got)
+    if same_type and type(sent) in _ATOMS and (as_input or _equal(sent, got)):
+        return
+    if type(sent) in (list, dict) and codec.fits((sent, got), codec.PLAIN, 0) and sent == got:
+        return
+    declared = hints.member_for(annotation, got)
+    if not same_type and (cure := _type_change(sent, got, annotation, declared)):
+        yield f"{path} would arrive as {type(got).__name__}, not {type(sent).__name__}; {cure}"
+        return
+    before, after = _by_name(sent), _by_name(got)
+    inner, types = [each for each in get_args(declared) if each is not ...], scope.field_types(declared)
+    if before is not None and after is not None:
+        key_type, item_type = (*inner, Any, Any)[:2] if after is got else (Any, Any)
+        keys: Mapping[Any, Any] = (
+            codec.field_names(got, sent) if before is sent and after is not got else _pair_up(before, after)
+        )
+        as_input = before is sent and (as_input or after is not got)
+        for key, item in before.items():
+            where = path + codec.path_part(key)
+            if key not in keys:
+                yield f"{where} would be dropped; declare it as a field, or leave it out"
+            elif (name := keys[key]) in after:
+                if after is got:
+                    yield from _changes(key, name, key_type, f"the key of {where}", scope, as_input)
+                yield from _changes(item, after[name], types.get(name, item_type), where, scope, as_input)
+    elif isinstance(sent, codec.Items) and isinstance(got, codec.Items):
+        pairs: Iterable[tuple[Any, Any]] = zip(sent, got, strict=False)
+        if isinstance(got, Set):
+            hashable = [item for item in sent if isinstance(item, Hashable)]
+            pairs = _pair_up(sorted(hashable, key=str), sorted(got, key=str)).items()
+        if len(sent) != len(got) and same_type:
+            yield _value_change(path)
+        columns = [*types.values()] or inner or [Any]
+        for index, (item, twin) in enumerate(pairs):
+            yield from _changes(item, twin, columns[min(index, len(columns) - 1)], f"{path}[{index}]", scope, as_input)
+    elif same_type and not as_input and not _equal(sent, got):
+        yield _value_change(path)
+    if same_type:
+        yield from _state_changes(sent, got, path, scope)
+
+
+def _by_name(value: Any) -> Mapping[Any, Any] | None:
+    return value if isinstance(value, Mapping) else codec.fields(value)
+
+
+def _value_change(path: str) -> str:
+    return (
+        f"{path} would arrive with another value, as when a validator or __post_init__ converts it again or the field "
+        "is not stored; store it, and convert it only once"
+    )
+
+
+def _type_change(sent: Any, got: Any, annotation: Any, declared: Any) -> str | None:
+    """The cure for a value that arrives as another type, or None if it is just converted as its annotation says."""
+    if codec.is_lazy_text(sent):
+        sent = str(sent)
+    if type(sent) is type(got):
+        return None
+    if declared is None:
+        return "annotate it with its type, in a name that can be imported, or convert it yourself"
+    if hints.member_for(annotation, sent) not in (None, declared):
+        return "the members of its union share a JSON form, so use classes with a Literal field that tells them apart"
+    if codec.fields(sent) is not None:
+        converted = isinstance(got, Mapping)
+    elif isinstance(sent, Mapping | codec.Items):
+        converted = True
+    elif type(sent) in codec.SCALARS:
+        converted = type(got) not in codec.SCALARS or sent == got
+    else:
+        converted = sent == got or (not isinstance(sent, Enum) and str(sent) == str(got))
+    return None if converted else f"annotate it as {type(sent).__name__}, or pass the declared type"
+
+
+def _pair_up(sent: Collection[Any], got: Collection[Any]) -> dict[Any, Any]:
+    """Each key with the one that it became: an equal one, or else the next that has no equal."""
+    twins = {key: key for key in got}
+    pairs = {key: twins[key] for key in sent if key in twins}
+    converted = (key for key in got if key not in pairs)
+    return pairs | dict(zip([key for key in sent if key not in pairs], converted, strict=False))
+
+
+def _equal(sent: Any, got: Any) -> bool:
+    if isinstance(sent, date | time | Decimal):  # == is false for NaN, and between zones in a repeated hour
+        return str(sent) == str(got)
+    if type(sent).__eq__ is vars(object)["__eq__"]:
+        return bool(getattr(sent, "__dict__", None) == getattr(got, "__dict__", None))
+    same = sent == got
+    return bool(same.all() if hasattr(same, "all") else same)  # arrays compare item by item
+
+
+def _state_changes(sent: Any, got: Any, path: str, scope: hints.Scope) -> Iterator[str]:
+    """What an object holds beside its fields or items."""
+    before, after = _state(sent), _state(got)
+    for name, value in before.items():
+        if next(_changes(value, after.get(name), Any, path, scope, False), None):
+            yield f"{path}.{name} is not stored; pass what the task needs of it separately"
+    if pydantic_models.is_model(type(sent)):
+        for name in sorted(pydantic_models.unset_fields(sent) & got.model_fields_set):
+            yield f"{path}.{name} was never set, but would arrive as set; pass model_dump(exclude_unset=True) as a dict"
+
+
+def _state(value: Any) -> Mapping[str, Any]:
+    if pydantic_models.is_model(type(value)):
+        return pydantic_models.unstored(value)
+    name = "maxlen" if isinstance(value, deque) else "default_factory" if isinstance(value, dict) else ""
+    return {name: getattr(value, name)} if hasattr(value, name) else {}
