@@ -8,34 +8,13 @@ import sys
 from abc import ABC, abstractmethod
 from time import monotonic
 
-from towline._common.errors import Contended, SchemaError, StoreError
+from towline._common.errors import StoreError
 from towline._db import sockets
 from towline._db.adapters.base import Adapter
 from towline._db.address import Address
-from towline._db.contract import DiskFull, Mode, Rows, Statement
+from towline._db.contract import Mode, Rows, Statement, Unavailable
+from towline._db.errors import translate
 from towline._db.watchdog import watchdog
-
-
-def describe(address: Address, error: BaseException) -> str:
-    """A driver's error on one line. Only the first: the rest quotes statements and rows."""
-    text = str(error).strip().partition("\n")[0] or type(error).__name__
-    secrets = [address.password, *(value for name, value in address.options if "password" in name)]
-    for secret in secrets:
-        # Masking a password that is also the user's or the database's name would give it away.
-        if secret and secret not in str(address):
-            text = text.replace(secret, "***")
-    return text
-
-
-def unreachable(address: Address, error: BaseException) -> StoreError:
-    reason = "no answer in time" if isinstance(error, TimeoutError) else describe(address, error)
-    return StoreError(f"cannot connect to {address}: {reason}")
-
-
-def disk_full(address: Address, reason: str) -> DiskFull:
-    return DiskFull(
-        f"the disk is full at {address} ({reason}); free some space there or enlarge it, and work resumes by itself"
-    )
 
 
 class BaseConnection(ABC):
@@ -53,8 +32,9 @@ class BaseConnection(ABC):
     def closed(self) -> bool:
         return self.adapter.closed
 
+    @staticmethod
     @abstractmethod
-    def classify(self, error: Exception) -> type[StoreError] | None:
+    def classify(error: Exception) -> type[StoreError] | None:
         """What the driver's error means; None if this connection is no more use after it."""
 
     def reusable(self) -> bool:
@@ -85,31 +65,23 @@ class BaseConnection(ABC):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.deadline = math.inf
         if self._broken and isinstance(error, Exception):
-            raise StoreError(self._broken) from error
+            raise Unavailable(self._broken) from error
 
     def _interrupt(self) -> None:
         sockets.shut_down(self._fd)
 
     def _start_request(self) -> None:
         if self._broken:
-            raise StoreError(self._broken)
+            raise Unavailable(self._broken)
         self.deadline = monotonic() + self.timeout
 
     def _translate(self, error: Exception) -> StoreError:
         if self._broken:
-            return StoreError(self._broken)
-        reason = describe(self.address, error)
-        meaning = None if self.closed else self.classify(error)
-        if meaning is None:
-            self._broken = f"lost the connection to {self.address}: {reason}"
-            return StoreError(self._broken)
-        if issubclass(meaning, Contended):
-            return meaning(f"another transaction was in the way at {self.address}: {reason}")
-        if meaning is DiskFull:
-            return disk_full(self.address, reason)
-        if meaning is SchemaError:
-            return SchemaError(f"{self.address} lacks Towline's schema ({reason}): run `towline migrate`")
-        return StoreError(f"{self.address} refused a statement: {reason}")
+            return Unavailable(self._broken)
+        ours = translate(self.address, error, (not self.closed and self.classify(error)) or Unavailable)
+        if isinstance(ours, Unavailable):
+            self._broken = str(ours)
+        return ours
 
 
 class Connection(BaseConnection):

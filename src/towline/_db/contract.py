@@ -25,6 +25,10 @@ class Deadlock(Contended):
     """The server undid our transaction to let another through, so repeating it will not wait in vain."""
 
 
+class Unavailable(StoreError):
+    """The store cannot be reached just now, for a reason that may pass."""
+
+
 class DiskFull(StoreError):
     """The store had no room for a write. Nothing is wrong with the write itself, so it is worth repeating later."""
 

@@ -8,11 +8,13 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+from towline._common.errors import StoreError
 from towline._db import contract
 from towline._db.address import Address
 from towline._db.caller_tx import CallerTx
 from towline._db.connection import AsyncConnection, BaseConnection, Connection
-from towline._db.contract import Op, PoolSettings, Statement, Work
+from towline._db.contract import Op, PoolSettings, Statement, Unavailable, Work
+from towline._db.errors import translate
 from towline._db.pool import AsyncConnectionPool, ConnectionPool
 from towline._db.runner import Steps, adrive, drive
 from towline._db.same_database import SameDatabase
@@ -36,6 +38,14 @@ class SqlDriver(ABC):
 
     @abstractmethod
     async def async_connect(self, settings: PoolSettings) -> AsyncConnection: ...
+
+    @abstractmethod
+    def classify(self, error: Exception) -> type[StoreError] | None:
+        """As its connections do."""
+
+    def translate(self, error: Exception) -> StoreError:
+        """For an error on a connection that is not ours but that we answer for, such as Django's."""
+        return translate(self.address, error, self.classify(error) or Unavailable)
 
     def prepare(self, connection: BaseConnection, settings: PoolSettings) -> Op[None]:
         """The first operation on a new connection."""

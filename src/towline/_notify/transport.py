@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol, TypeAlias
 
 from towline._db.address import Address
-from towline._db.connection import describe
+from towline._db.errors import describe
 
 logger = logging.getLogger("towline")
 

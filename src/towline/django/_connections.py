@@ -11,8 +11,8 @@ from django.db import connections, transaction
 from towline._common.errors import StoreError, TransactionError
 from towline._db.adapters.django import Django
 from towline._db.address import Address
-from towline._db.connection import describe
 from towline._db.contract import Mode, Work
+from towline._db.errors import describe
 from towline._db.runner import drive
 from towline.django import _settings
 

@@ -11,9 +11,10 @@ from typing import Any
 from towline._common.errors import ConfigError, Contended, SchemaError, StoreError
 from towline._db import adapters, sockets
 from towline._db.address import Address
-from towline._db.connection import AsyncConnection, BaseConnection, Connection, unreachable
+from towline._db.connection import AsyncConnection, BaseConnection, Connection
 from towline._db.contract import Deadlock, DiskFull, Op, PoolSettings, Statement
 from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
+from towline._db.errors import unreachable
 from towline._db.extras import require
 
 _OPTIONS = ("unix_socket", "connect_timeout", "charset", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key")
@@ -77,6 +78,9 @@ class MysqlDriver(SqlDriver):
         self._secure(raw, fd, encrypted=raw._transport.get_extra_info("ssl_object") is not None)
         return _Asyncmy(self.address, adapters.native(raw), settings.timeout, fd)
 
+    def classify(self, error: Exception) -> type[StoreError] | None:
+        return _Mysql.classify(error)
+
     def prepare(self, connection: BaseConnection, settings: PoolSettings) -> Op[None]:
         yield Statement("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         if settings.lock_wait != FOREVER:
@@ -131,21 +135,16 @@ def _ssl_mode(options: Mapping[str, str]) -> str | None:
 
 
 class _Mysql(BaseConnection):
-    def classify(self, error: Exception) -> type[StoreError] | None:
+    @staticmethod
+    def classify(error: Exception) -> type[StoreError] | None:
         code = error.args[0] if error.args else None
         return _MEANINGS.get(code, StoreError) if isinstance(code, int) and not isinstance(error, OSError) else None
 
 
 class _PyMySQL(_Mysql, Connection):
-    @property
-    def closed(self) -> bool:
-        return not self.adapter.connection.open
+    pass
 
 
 class _Asyncmy(_Mysql, AsyncConnection):
-    @property
-    def closed(self) -> bool:
-        return not self.adapter.connection.connected or bool(self.adapter.connection._stream_broken)
-
     async def _close(self) -> None:
         self.adapter.connection.close()

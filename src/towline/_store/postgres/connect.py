@@ -10,9 +10,10 @@ from typing import Any
 from towline._common.errors import Contended, SchemaError, StoreError
 from towline._db import adapters, sockets
 from towline._db.address import Address
-from towline._db.connection import AsyncConnection, BaseConnection, Connection, unreachable
+from towline._db.connection import AsyncConnection, BaseConnection, Connection
 from towline._db.contract import Deadlock, DiskFull, Mode, Op, PoolSettings, Statement
 from towline._db.driver import HANDLER_SETTINGS, SqlDriver
+from towline._db.errors import unreachable
 from towline._db.extras import require
 from towline._store.postgres import options as postgres_options
 
@@ -66,6 +67,9 @@ class PostgresDriver(SqlDriver):
             )
         raise refusal
 
+    def classify(self, error: Exception) -> type[StoreError] | None:
+        return _Postgres.classify(error)
+
     def prepare(self, connection: BaseConnection, settings: PoolSettings) -> Op[None]:
         assert isinstance(connection, _Postgres)
         connection.name_statements(False)
@@ -97,8 +101,9 @@ class _Postgres(BaseConnection):
     def leave_jit_alone(self) -> None:
         """Behind a pooler, each of our own transactions turns it off for itself."""
 
-    def classify(self, error: Exception) -> type[StoreError] | None:
-        state = getattr(error, "sqlstate", None)
+    @staticmethod
+    def classify(error: Exception) -> type[StoreError] | None:
+        state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)  # The latter is psycopg2's.
         if not state:  # The driver's own: it could not send a value, or has lost its way.
             return StoreError if isinstance(error, ValueError) or type(error).__name__ == "DataError" else None
         if state.startswith(("08", "57P")):  # The connection failed, or the server is going down.

@@ -15,8 +15,8 @@ from time import monotonic
 from typing import Any, Final
 
 from towline._common.errors import Contended, StoreError, TransactionError
-from towline._db.connection import describe, disk_full, unreachable
-from towline._db.contract import Deadlock, Mode, PoolSettings
+from towline._db.contract import Deadlock, Mode, PoolSettings, Unavailable
+from towline._db.errors import describe, disk_full, unreachable
 from towline._db.runner import Steps, adrive, drive
 from towline._store.redis.connection import (
     NETWORK_ERRORS,
@@ -175,18 +175,18 @@ class _Session:
         if not connected:
             hung_up = not self._target.tls and re.search("closed by server|while reading|while writing", reason)
             hint = "; if the server requires TLS, start the URL with rediss://" if hung_up else ""
-            return StoreError(f"{unreachable(address, error)}{hint}")
+            return unreachable(address, error, hint)
         if is_a(error, "TimeoutError"):
-            return StoreError(f"{address} did not answer within {self._discovery.timeout:g} s")
+            return Unavailable(f"{address} did not answer within {self._discovery.timeout:g} s")
         if is_a(error, "MovedError") and self._target.topology != "cluster":
             return StoreError(f"{address} is a node of a cluster; start its URL with redis+cluster://")
         if is_a(error, "ReadOnlyError"):
-            return StoreError(
+            return Unavailable(
                 f"{address} is a replica, so it takes no jobs; name the primary, or use redis+sentinel://"
             )
         if is_a(error, *_WRONG_SERVER):
-            return StoreError(f"{address} is not serving the namespace's slot at present: {reason}")
-        return StoreError(f"lost the connection to {address}: {reason}")
+            return Unavailable(f"{address} is not serving the namespace's slot at present: {reason}")
+        return Unavailable(f"lost the connection to {address}: {reason}")
 
 
 class BlockingSession(_Session):

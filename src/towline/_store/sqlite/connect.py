@@ -14,9 +14,10 @@ from towline._common.errors import ConfigError, Contended, SchemaError, StoreErr
 from towline._db import contract
 from towline._db.adapters.sqlite3 import Sqlite3, is_busy
 from towline._db.address import Address
-from towline._db.connection import AsyncConnection, BaseConnection, Connection, unreachable
+from towline._db.connection import AsyncConnection, BaseConnection, Connection
 from towline._db.contract import DiskFull, PoolSettings
 from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
+from towline._db.errors import unreachable
 from towline._db.extras import require
 from towline._db.pool import AsyncConnectionPool
 from towline._store.sqlite.pools import FilePool, ThreadedPool
@@ -60,6 +61,9 @@ class SqliteDriver(SqlDriver):
         aiosqlite = require("aiosqlite", "sqlite")
         connection = await aiosqlite.Connection(partial(self._connect, settings, _LentRaw, "IMMEDIATE"), 64)
         return _AsyncLent(self.address, connection, settings.timeout)
+
+    def classify(self, error: Exception) -> type[StoreError] | None:
+        return _File.classify(error)
 
     def _lend(self) -> Connection:
         # With an isolation level, a write that strays outside the step's transaction opens one that never commits.
@@ -190,7 +194,8 @@ class _File(BaseConnection):
             return True
         return False
 
-    def classify(self, error: Exception) -> type[StoreError] | None:
+    @staticmethod
+    def classify(error: Exception) -> type[StoreError] | None:
         return _classify(error)
 
     def alive(self) -> bool:
