@@ -46,12 +46,13 @@ def test_files_saved_on_windows(bare, encoding):
         ("[worker]\nlog_level = 'info'\nlog-level = 'debug'", "is set twice"),
         ("[manager]\nprocesses = '8..2'", "manager.processes must be"),
         ("[manager]\nmax_memory = 512", "a size such as 512MB"),
+        ("[worker]\nlease =\xa030", "a no-break space"),
         ("[[worker]]", "must be a table"),
         ("[worker]\nlease = 30s", "line 2"),
     ],
 )
 def test_a_mistake_names_its_file_and_key(bare, text, words):
-    Path("towline.toml").write_text(text)
+    Path("towline.toml").write_text(text, encoding="utf-8")
     line = bare.error("config")
     assert "towline.toml" in line and words in line
 

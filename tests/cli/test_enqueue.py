@@ -84,3 +84,9 @@ def test_waiting(bare, client, url):
         assert bare.json("enqueue", "add", '{"a": 1}', "--wait", "--url", url)["output"] == 2
         assert "ValueError: no" in bare.error("enqueue", "fail", "--wait", "--url", url)
         bare("enqueue", "unknown", "--wait", "--timeout", "10ms", "--url", url, status=3)
+
+
+def test_a_priority_as_a_spreadsheet_writes_it(cli, box):
+    cli("enqueue", "--file", "-", input='{"task": "a", "priority": 2.0}\n{"task": "a", "priority": "-3"}')
+    assert [job.priority for job in box.enqueued()] == [2, -3]
+    assert "whole number" in cli.error("enqueue", "--file", "-", input='{"task": "a", "priority": 2.5}')

@@ -172,6 +172,7 @@ def test_health_fails_while_the_store_is_unreachable(client, gates, proxy, start
     until(lambda: port.status == 200)
     proxy.refuse()
     until(lambda: port.status == 503)
+    assert "store" in json.loads(port.get("/health")[1])["reason"]
     proxy.resume()
     until(lambda: port.status == 200)
 
@@ -200,3 +201,43 @@ def test_metrics_are_summed_over_workers_and_outlive_them(client, gates, start_w
     assert completed() == port.metric("towline_job_duration_seconds_count") == 2
     until(lambda: port.metric("towline_worker_events_total", event="started") == 3)
     assert port.metric("towline_worker_slots") == 2
+
+
+@one_store
+def test_the_fleet_grows_for_jobs_with_flow_control_that_were_enqueued_by_name(client, start_worker, tmp_path):
+    (tmp_path / "shop.py").write_text(
+        "import towline\ntasks = towline.Registry()\n@tasks.task(fair_by='tenant')\n"
+        "def export(ctx: towline.Context, tenant: int): ctx.signal.wait(600)\n"
+    )
+    client.enqueue(towline.call("export", {"tenant": 0}))
+    flags = ["--processes=1..2", "--concurrency=1", "--scale-interval=0.1", "--shutdown-timeout=0"]
+    start_worker("shop", *flags, cwd=tmp_path)
+    until(lambda: client.stats()["running"] == 1)
+    client.enqueue_many(towline.call("export", {"tenant": n}) for n in range(1, 5))
+    until(lambda: client.stats()["running"] == 2)
+
+
+DICT_CONFIG = "logging.config.dictConfig({'version': 1})"
+BASIC_CONFIG = "logging.basicConfig(force=True)"
+
+
+@one_store
+@pytest.mark.parametrize(
+    ("on_import", "in_job", "flags"),
+    [
+        (DICT_CONFIG, "", []),
+        (DICT_CONFIG, "", ["--log-format=json", "--processes=1"]),
+        ("", BASIC_CONFIG, ["--log-format=json"]),
+    ],
+)
+def test_failures_are_logged_whatever_the_application_does_to_logging(
+    client, start_worker, tmp_path, on_import, in_job, flags
+):
+    (tmp_path / "shop.py").write_text(
+        f"import logging.config, towline\n{on_import}\ntasks = towline.Registry()\n"
+        f"@tasks.task\ndef fail():\n    {in_job}\n    raise towline.Fatal('out of paper')\n"
+    )
+    client.enqueue(towline.call("fail"))
+    worker = start_worker("shop", "--burst", *flags, cwd=tmp_path)
+    assert worker.wait() == 0
+    assert "dead on attempt 1: Fatal: out of paper" in worker.output

@@ -1,8 +1,8 @@
 import pytest
 
 import towline
-from towline._manager.depth import depth
 from towline._manager.scaling import Range, scale, to_start
+from towline._ops.backlog import backlog
 from towline._ops.fleet import Definition
 from towline._store.contract import Claimant, ClaimRequest
 
@@ -17,12 +17,12 @@ def test_it_wants_enough_processes_within_the_range(jobs, concurrency, expected)
 
 
 def test_it_rises_at_once_and_falls_only_after_the_quiet_time():
-    memory, sizes = (), []
+    demand, sizes = (), []
     for second, jobs in enumerate([0, 8, 0, 0, 5] + [0] * 11):
-        size, memory = scale(memory, second, jobs, 1, AUTO, 10)
+        size, demand = scale(demand, second, jobs, 1, AUTO, 10)
         sizes.append(size)
     assert sizes == [2] + [8] * 10 + [5] * 3 + [2] * 2
-    assert len(memory) == 1
+    assert len(demand) == 1
 
 
 def test_draining_processes_count_against_the_most_but_not_the_least():
@@ -32,7 +32,7 @@ def test_draining_processes_count_against_the_most_but_not_the_least():
     assert to_start(2, 5, 0, AUTO) == 0
 
 
-def test_depth_counts_only_what_could_run_now(client):
+def test_the_backlog_counts_only_what_could_run_now(client):
     tasks, limit = towline.Registry(), towline.Limit(2)
 
     @tasks.task
@@ -44,7 +44,7 @@ def test_depth_counts_only_what_could_run_now(client):
     known = {"plain": Definition("plain", 0), "limited": Definition("limited", 0, limit)}
 
     def measure(enough=100, holders=(1,)):
-        return client._do(client._core.read(None, depth, known, ["default", "paused"], holders, enough))
+        return client._read(backlog, known, ["default", "paused"], holders, enough)
 
     client.pause("paused")
     later = client.enqueue(plain.bind(), delay=3600)

@@ -152,7 +152,8 @@ def _file(path: str) -> Iterator[_Given]:
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        hint = "; it has a no-break space, which looks like an ordinary one" if "\xa0" in text else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}{hint}") from None
     prefix = ""
     if shared or (list(document) == ["tool"] and "towline" in _table(document["tool"], path, "tool")):
         prefix = "tool.towline."

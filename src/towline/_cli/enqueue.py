@@ -118,8 +118,8 @@ def _described(record: dict[str, Any], shared: Mapping[str, Any]) -> Call[Any]:
     own = {name: value for name, value in record.items() if value is not None and name not in ("task", "args")}
     if own.get("delay") == "forever":
         own["delay"] = math.inf
-    for name, read in (("delay", values.duration), ("run_at", values.moment)):
-        if isinstance(own.get(name), str):
+    for name, read in (("delay", values.duration), ("run_at", values.moment), ("priority", values.whole(-100, 100))):
+        if isinstance(own.get(name), str | float if name == "priority" else str):
             try:
                 own[name] = read(own[name])
             except ValueError as error:

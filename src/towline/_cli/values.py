@@ -28,8 +28,8 @@ _NO: Final = ("false", "no", "off", "0")
 
 def whole(least: int, most: int | None = None) -> Reader:
     def read(value: object) -> int:
-        if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,18}", value.strip()):
-            value = int(value)
+        if found := re.fullmatch(r"([+-]?[0-9]{1,18})(\.0)?", str(value).strip()):
+            value = int(found[1])
         if type(value) is not int or value < least or (most is not None and value > most):
             raise ValueError(f"must be a whole number from {least} {'up' if most is None else f'to {most}'}")
         return value

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-from contextlib import ExitStack
+from importlib.util import find_spec
 from typing import Final
 
 import click
@@ -26,35 +25,27 @@ def worker(settings: config.Settings, targets: tuple[str, ...], burst: bool, rel
 
     MODULE stands for all of its registries, and MODULE:NAME for one registry or Worker.
     """
-    from towline._manager import health, logformat, metrics
+    from towline._manager import health, logformat
     from towline._manager.manager import Manager, Policy
-    from towline._manager.plan import build
+    from towline._manager.plan import build, new_meter, running, why_unhealthy
     from towline._manager.scaling import Range
 
     if burst and reload:
         raise click.UsageError("--reload waits for changes and --burst does not; choose one")
-    port = settings["health_port"]
-    plan = options.plan(settings, targets)
-    plan.burst, plan.metrics = burst, port is not None and metrics.available()
-    with ExitStack() as stack:
-
-        def watch(verdict: health.Judge, read: metrics.Reader | None) -> None:
-            if port is not None:
-                url = stack.enter_context(health.serving(settings["health_host"], port, verdict, read))
-                logging.getLogger("towline").info("health checks are at %s", url)
-
-        if reload or settings["processes"] or plan.max_jobs or plan.max_memory:
-            logformat.configure(plan.log_format, plan.log_level)
-            policy = Policy(
-                size=settings["processes"] or Range(1, 1),
-                scale_interval=settings["scale_interval"],
-                scale_down_after=settings["scale_down_after"],
-                reload=reload,
-            )
-            manager = Manager(plan, policy)
-            watch(manager.verdict, manager.readings if plan.metrics else None)
+    plan, port = options.plan(settings, targets), settings["health_port"]
+    plan.burst, plan.metrics = burst, port is not None and find_spec("prometheus_client") is not None
+    if reload or settings["processes"] or plan.max_jobs or plan.max_memory:
+        logformat.configure(plan.log_format, plan.log_level)
+        size = settings["processes"] or Range(1, 1)
+        policy = Policy(size, settings["scale_interval"], settings["scale_down_after"], reload)
+        manager = Manager(plan, policy, new_meter(plan))
+        with health.serving(settings["health_host"], port, manager.verdict, manager.metrics if plan.metrics else None):
             manager.run()
-        else:
-            alone, meter = build(plan)
-            watch(lambda: (alone.healthy, {"running": metrics.running(alone)}), meter.read if meter else None)
+    else:
+        alone, meter = build(plan)
+
+        def verdict() -> health.Verdict:
+            return why_unhealthy(alone), {"running": running(alone)}
+
+        with health.serving(settings["health_host"], port, verdict, meter.read if meter else None):
             alone.run(burst=burst)

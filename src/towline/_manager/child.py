@@ -10,24 +10,22 @@ import signal
 import sys
 import threading
 import time
-import traceback
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Final
 
-from towline._common import clock
 from towline._common.errors import ConfigError, TowlineError
 from towline._jobs.events import Event
-from towline._manager import messages, metrics
-from towline._manager.plan import Plan, build, listen
-from towline._tasks.retry import Retry
+from towline._jobs.job_error import describe
+from towline._manager import messages
+from towline._manager.plan import Plan, build, listen, running, why_unhealthy
 from towline._worker import logs
 from towline._worker.loop import Until
 from towline._worker.processes.spawn import Parent
 
-REPORT_EVERY: Final = 0.5
+_REPORT_EVERY: Final = 0.5
 #: How long a worker whose manager has died has to hand its jobs back.
-_ORPHAN_LIFE: Final = 5.0
+_ORPHAN_TIMEOUT: Final = 5.0
 
 
 def main(parent: Parent) -> None:
@@ -40,9 +38,8 @@ def main(parent: Parent) -> None:
         if managed.started:
             logs.logger.exception("the worker failed")
         else:
-            unexpected = not isinstance(error, TowlineError)
-            text = traceback.format_exc() if unexpected else str(error)
-            parent.send(messages.Refused(text.encode(errors="backslashreplace").decode(), unexpected))
+            ours, found = isinstance(error, TowlineError), describe(error)
+            parent.send(messages.StartFailed(found.message if ours else str(found), None if ours else found.traceback))
         sys.exit(1)
 
 
@@ -63,7 +60,7 @@ class _Managed:
         self._parent.prepare()
         worker, self._meter = build(self._plan)
         self._worker, config = worker, worker._config
-        # A worker that is only being retired interrupts nothing, so the deadline is kept here.
+        # A worker that is retired waits for its jobs without limit. Only a "stop" has a deadline, which `_obey` keeps.
         self._shutdown_timeout = config.shutdown_timeout
         worker._config = replace(config, shutdown_timeout=math.inf, id=config.id and f"{config.id}-{self._number}")
         if self._plan.max_memory:
@@ -71,6 +68,7 @@ class _Managed:
         if self._plan.max_jobs or self._plan.max_memory:
             listen(worker, self._count)
         self._built.set()
+        threading.Thread(target=self._watch, name="towline-status", daemon=True).start()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._signalled)
         try:
@@ -91,10 +89,10 @@ class _Managed:
             queues=None if config.queues is None else list(config.queues),
             shutdown_timeout=self._shutdown_timeout,
             tasks={name: handler.definition for name, handler in engine.handlers.items()},
-            retries={name: _backoff(handler.settings.retry) for name, handler in engine.handlers.items()},
+            retries={name: asdict(it.settings.retry) | {"give_up_on": ()} for name, it in engine.handlers.items()},
         )
-        self._parent.send(hello)
-        threading.Thread(target=self._watch, name="towline-status", daemon=True).start()
+        with self._reporting:
+            self._parent.send(hello)
 
     def _listen(self) -> None:
         while order := self._parent.receive(messages.Order):
@@ -103,7 +101,7 @@ class _Managed:
             self._obey(order)
         if self._built.is_set():
             self._obey("hurry")
-            time.sleep(_ORPHAN_LIFE)
+            time.sleep(_ORPHAN_TIMEOUT)
         os._exit(1)
 
     def _obey(self, order: messages.Order) -> None:
@@ -142,12 +140,12 @@ class _Managed:
             # One that has done no work would only be replaced by another of the same size.
             if (limit := self._plan.max_memory) and self._has_worked and (used := self._memory()) > limit:
                 self._leave(f"uses {used / 2**20:.0f} MiB of memory")
-            time.sleep(REPORT_EVERY)
+            time.sleep(_REPORT_EVERY)
 
     def _report(self) -> None:
         with self._reporting:  # or an older reading could follow a newer one
-            readings = self._meter.read() if self._meter else []
-            self._parent.send(messages.Status(self._worker.healthy, metrics.running(self._worker), readings))
+            metrics = self._meter.read() if self._meter else ""
+            self._parent.send(messages.Status(why_unhealthy(self._worker), running(self._worker), metrics))
 
     def _memory(self) -> int:
         """Resident bytes, with those of its own children. Without /proc, its own at their peak."""
@@ -166,8 +164,3 @@ def _resident(pid: int) -> int:
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
     except OSError:
         return 0
-
-
-def _backoff(retry: Retry) -> messages.Backoff:
-    delay, longest = clock.seconds(retry.delay, "delay"), clock.seconds(retry.max_delay, "max_delay")
-    return messages.Backoff(delay, retry.multiplier, longest, retry.jitter, retry.max_crashes)

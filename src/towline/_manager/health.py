@@ -13,18 +13,19 @@ from typing import Any, TypeAlias
 
 from towline._common.errors import ConfigError
 from towline._db.extras import how_to_install
-from towline._manager.metrics import Reader, exposition
 from towline._worker import logs
 
-Verdict: TypeAlias = tuple[bool, dict[str, Any]]
-
-
-Judge: TypeAlias = Callable[[], Verdict]
+#: Why the process is not healthy, or None, and details for the answer's body.
+Verdict: TypeAlias = tuple[str | None, dict[str, Any]]
 
 
 @contextmanager
-def serving(host: str, port: int, verdict: Judge, read: Reader | None) -> Iterator[str]:
-    """Yields its URL."""
+def serving(
+    host: str, port: int | None, verdict: Callable[[], Verdict], metrics: Callable[[], str] | None
+) -> Iterator[None]:
+    if port is None:
+        yield
+        return
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
@@ -42,14 +43,14 @@ def serving(host: str, port: int, verdict: Judge, read: Reader | None) -> Iterat
 
         def _answer(self, path: str) -> tuple[int, str, bytes]:
             if path in ("/", "/health"):
-                ok, details = verdict()
-                body = json.dumps({"status": "ok" if ok else "failing", **details}).encode()
-                return 200 if ok else 503, "application/json", body
+                why, details = verdict()
+                body = json.dumps({"status": "failing" if why else "ok", "reason": why, **details}).encode()
+                return 503 if why else 200, "application/json", body
             if path != "/metrics":
                 return 404, "text/plain", b"There is /health, and /metrics.\n"
-            if read is None:
+            if metrics is None:
                 return 404, "text/plain", f"Metrics are off: {how_to_install('prometheus')}\n".encode()
-            return 200, "text/plain; version=0.0.4; charset=utf-8", exposition(read())
+            return 200, "text/plain; version=0.0.4; charset=utf-8", metrics().encode()
 
         def log_message(self, format: str, *args: Any) -> None:
             pass
@@ -67,7 +68,9 @@ def serving(host: str, port: int, verdict: Judge, read: Reader | None) -> Iterat
         raise ConfigError(f"the health port cannot listen on {host}:{port}: {error.strerror or error}") from None
     with server:
         threading.Thread(target=server.serve_forever, args=(0.25,), name="towline-health", daemon=True).start()
+        name = f"[{host}]" if ":" in host else host
+        logs.logger.info("health checks are at http://%s:%d/health", name, server.server_address[1])
         try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}/health"
+            yield
         finally:
             server.shutdown()

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
 from towline._db.address import Address
-from towline._manager.metrics import Readings
 from towline._manager.plan import Plan
 from towline._ops.fleet import Definition
 
@@ -18,22 +17,11 @@ class _Message(msgspec.Struct, tag=True):
 
 class Boot(_Message):
     plan: Plan
-    #: The lowest that no living worker has. It tells apart workers that were given one id.
-    number: int
+    number: int  # the lowest that is free; it is appended to the worker's id, if one was given
 
 
 #: Each stops claiming. Running jobs then have for ever, the shutdown timeout, or no time at all.
 Order: TypeAlias = Literal["retire", "stop", "hurry"]
-
-
-class Backoff(msgspec.Struct):
-    """The parts of a task's `Retry` that bear on a crash."""
-
-    delay: float
-    multiplier: float
-    max_delay: float
-    jitter: float
-    max_crashes: int
 
 
 class Hello(_Message, kw_only=True):
@@ -46,27 +34,26 @@ class Hello(_Message, kw_only=True):
     queues: list[str] | None
     shutdown_timeout: float
     tasks: dict[str, Definition]
-    retries: dict[str, Backoff]
+    retries: dict[str, dict[str, Any]]  # the keywords of each task's `Retry`
 
 
 class Status(_Message):
-    healthy: bool
-    running: int
-    readings: Readings
+    why_unhealthy: str | None = None
+    running: int = 0
+    metrics: str = ""
 
 
 class Leaving(_Message):
-    """It has begun to drain of its own accord, and should be replaced."""
+    """The worker has begun to drain of its own accord, and should be replaced."""
 
     why: str
 
 
-class Refused(_Message):
-    """It could not start."""
+class StartFailed(_Message):
+    """The worker could not start."""
 
     error: str
-    #: Whether that is a traceback, and not one of our own messages.
-    unexpected: bool
+    traceback: str | None = None  # for an error that is not one of ours
 
 
-News: TypeAlias = Hello | Status | Leaving | Refused
+Report: TypeAlias = Hello | Status | Leaving | StartFailed

@@ -1,88 +1,42 @@
-"""Each process's Prometheus metrics, as numbers that can be sent to a manager and added up."""
+"""The metrics of `towline worker`. Each process writes Prometheus's text format, and a manager adds the texts up."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from importlib.util import find_spec
-from typing import NamedTuple, TypeAlias
+from types import SimpleNamespace
+from typing import Any
 
-from towline._worker.worker import Worker
+from prometheus_client import CollectorRegistry, Gauge, Metric, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
-
-class Sample(NamedTuple):
-    family: str
-    kind: str
-    help: str
-    name: str
-    labels: tuple[tuple[str, str], ...]
-
-
-Readings: TypeAlias = list[tuple[Sample, float]]
-Reader: TypeAlias = Callable[[], Readings]
-
-
-def available() -> bool:
-    return find_spec("prometheus_client") is not None
-
-
-def running(worker: Worker) -> int:
-    """How many of its slots are busy."""
-    engine = worker._engine
-    return len(engine.loop.slots.running) if engine else 0
+from towline.prometheus import Metrics
 
 
 class Meter:
-    """Counts what its `listener` hears and, given a worker, that worker's slots."""
+    """Counts the events that its `listener` is given."""
 
-    def __init__(self, worker: Worker | None) -> None:
-        from prometheus_client import CollectorRegistry, Gauge
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self.listener = Metrics(self._registry)
 
-        from towline.prometheus import Metrics
+    def gauge(self, name: str, meaning: str, measure: Callable[[], float]) -> None:
+        Gauge(f"towline_worker_{name}", meaning, registry=self._registry).set_function(measure)
 
-        self._registry = registry = CollectorRegistry()
-        self.listener = Metrics(registry)
-        if worker:
-            Gauge("towline_worker_slots", "Jobs that can run at once.", registry=registry).set(
-                worker._config.concurrency
-            )
-            busy = Gauge("towline_worker_busy_slots", "Jobs that are running.", registry=registry)
-            busy.set_function(lambda: running(worker))
+    def read(self) -> str:
+        return generate_latest(self._registry).decode()
 
-    def read(self) -> Readings:
-        return [
-            (Sample(family.name, family.type, family.documentation, each.name, tuple(each.labels.items())), each.value)
-            for family in self._registry.collect()
-            for each in family.samples
-            if not each.name.endswith("_created")
-        ]
-
-
-def add_up(parts: Iterable[Readings]) -> Readings:
-    totals: dict[Sample, float] = {}
-    for readings in parts:
-        for sample, value in readings:
-            totals[sample] = totals.get(sample, 0) + value
-    return list(totals.items())
-
-
-def lasting(readings: Readings) -> Readings:
-    """What still counts once its process has gone."""
-    return [(sample, value) for sample, value in readings if sample.kind != "gauge"]
-
-
-def exposition(readings: Readings) -> bytes:
-    """In Prometheus's text format."""
-    from prometheus_client import Metric, generate_latest
-    from prometheus_client.registry import Collector
-
-    families: dict[str, Metric] = {}
-    for sample, value in readings:
-        if sample.family not in families:
-            families[sample.family] = Metric(sample.family, sample.help, sample.kind)
-        families[sample.family].add_sample(sample.name, dict(sample.labels), value)
-
-    class Collected(Collector):
-        def collect(self) -> Iterable[Metric]:
-            return families.values()
-
-    return generate_latest(Collected())
+    @staticmethod
+    def add_up(texts: Iterable[str], *, gauges: bool = True) -> str:
+        """Without `gauges`, it is what still counts once those processes have gone."""
+        families: dict[str, Metric] = {}
+        totals: dict[tuple[str, str, tuple[tuple[str, str], ...]], float] = defaultdict(float)
+        for family in (family for text in texts for family in text_string_to_metric_families(text)):
+            if family.type != "gauge" or (gauges and not family.name.endswith("_created")):  # times cannot be added
+                families.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+                for sample in family.samples:
+                    totals[family.name, sample.name, tuple(sample.labels.items())] += sample.value
+        for (family_name, name, labels), value in totals.items():
+            families[family_name].add_sample(name, dict(labels), value)
+        collector: Any = SimpleNamespace(collect=families.values)
+        return generate_latest(collector).decode()

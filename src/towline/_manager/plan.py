@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -12,9 +13,11 @@ from towline._client.client import Client
 from towline._client.core import Core
 from towline._jobs.events import Listener
 from towline._manager import logformat, modules
-from towline._manager.metrics import Meter
 from towline._worker import ambient
 from towline._worker.worker import Worker
+
+if TYPE_CHECKING:
+    from towline._manager.metrics import Meter
 
 
 class Plan(msgspec.Struct, kw_only=True):
@@ -22,7 +25,7 @@ class Plan(msgspec.Struct, kw_only=True):
     #: Only the settings that were given: keywords of `Client`, and of `Worker`.
     client: dict[str, Any]
     worker: dict[str, Any]
-    #: Which of the client's came from flags. Only those outrank a client that the application made.
+    #: Which settings came from flags. Only those outrank a client that the application made.
     flagged: list[str]
     burst: bool = False
     log_format: str | None = None
@@ -63,9 +66,25 @@ def build(plan: Plan) -> tuple[Worker, Meter | None]:
         import uvloop
 
         worker._new_loop = uvloop.new_event_loop
-    if meter := Meter(worker) if plan.metrics else None:
+    if meter := new_meter(plan):
+        meter.gauge("slots", "Jobs that can run at once.", lambda: worker._config.concurrency)
+        meter.gauge("busy_slots", "Jobs that are running.", lambda: running(worker))
         listen(worker, meter.listener)
     return worker, meter
+
+
+def new_meter(plan: Plan) -> Meter | None:
+    return import_module("towline._manager.metrics").Meter() if plan.metrics else None  # it needs an extra
+
+
+def running(worker: Worker) -> int:
+    """How many of its slots are busy."""
+    engine = worker._engine
+    return len(engine.loop.slots.running) if engine else 0
+
+
+def why_unhealthy(worker: Worker) -> str | None:
+    return None if worker.healthy else "it is starting, its loop is stuck, or the store does not answer"
 
 
 def listen(worker: Worker, listener: Listener) -> None:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Final, NamedTuple
-
-#: How long demand must stay below the fleet's size before the fleet shrinks.
-QUIET: Final = 10.0
+from typing import NamedTuple
 
 
 class Range(NamedTuple):
@@ -17,14 +14,14 @@ class Range(NamedTuple):
 
 
 #: Recent demand: when each size was last wanted. Sizes fall from first to last, so the first is the peak.
-Memory = tuple[tuple[float, int], ...]
+Demand = tuple[tuple[float, int], ...]
 
 
-def scale(memory: Memory, now: float, depth: int, concurrency: int, size: Range, quiet: float) -> tuple[int, Memory]:
-    """The most processes that the last `quiet` seconds have called for, and the memory to pass next time."""
-    wanted = min(max(-(-depth // concurrency), size.least), size.most)
-    memory = (*((at, count) for at, count in memory if count > wanted and now - at < quiet), (now, wanted))
-    return memory[0][1], memory
+def scale(demand: Demand, now: float, backlog: int, concurrency: int, size: Range, quiet: float) -> tuple[int, Demand]:
+    """The most processes that the last `quiet` seconds have called for, and the demand to pass next time."""
+    wanted = min(max(-(-backlog // concurrency), size.least), size.most)
+    demand = (*((at, count) for at, count in demand if count > wanted and now - at < quiet), (now, wanted))
+    return demand[0][1], demand
 
 
 def to_start(target: int, serving: int, draining: int, size: Range) -> int:

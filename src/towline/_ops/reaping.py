@@ -13,7 +13,7 @@ from towline._db.contract import Op
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.states import RUNNING
-from towline._ops.fleet import Terms, last_beats, profiles
+from towline._ops.fleet import Terms, last_beats, leave, profiles
 from towline._ops.settle import apply
 from towline._ops.transactions import LockedJobs
 from towline._tasks.retry import Retry
@@ -53,6 +53,15 @@ def reap(jobs: LockedJobs, me: int, steady: int, terms: Mapping[str, Terms], ret
             if task in terms and (found := overdue(holder, task, started_at)):
                 outcomes.append(Outcome(job_id, token, found[0], error=found[1], retry=retries[task]))
     return (yield from take_back(jobs, outcomes[:_BATCH]))
+
+
+def release_worker(jobs: LockedJobs, holder: int, error: JobError, retries: Mapping[str, Retry]) -> Op[tuple[int, int]]:
+    """Recover the jobs of a worker that is known to have ended. Returns how many, and how many were locked."""
+    claims = yield from jobs.db.claims(holder)
+    outcomes = [Outcome(job, token, Ending.CRASHED, error=error, retry=retries[task]) for job, token, task, _ in claims]
+    released = yield from take_back(jobs, outcomes)
+    yield from leave(jobs.db, holder)
+    return released, len(claims) - released
 
 
 def take_back(jobs: LockedJobs, outcomes: Collection[Outcome]) -> Op[int]:

@@ -13,7 +13,7 @@ from towline._store.contract import PAUSED, ClaimRequest, StoreTransaction
 _LANES_AT_ONCE: Final = 8
 
 
-def depth(
+def backlog(
     db: StoreTransaction,
     tasks: Mapping[str, Definition],
     queues: Sequence[str] | None,
@@ -28,12 +28,12 @@ def depth(
     heads = [head for head in heads if head.queue not in paused and (queues is None or head.queue in queues)]
     flows = {name: flow for name, task in tasks.items() if (flow := task.flow)}
     plain = [(head.task, head.queue) for head in heads if head.task not in flows]
-    for start in range(0, len(plain), _LANES_AT_ONCE):
-        if count < enough:
-            lanes = plain[start : start + _LANES_AT_ONCE]
-            count += len(
-                (yield from db.peek(ClaimRequest(enough - count, list({task for task, _ in lanes}), queues, lanes)))
-            )
-    if count < enough and (lines := [head for head in heads if head.task in flows]):
-        count += yield from admission.startable(db, flows, lines, enough - count)
+    while plain and count < enough:
+        lanes, plain = plain[:_LANES_AT_ONCE], plain[_LANES_AT_ONCE:]
+        request = ClaimRequest(enough - count, list({task for task, _ in lanes}), queues, lanes)
+        count += len((yield from db.peek(request)))
+    if count < enough and (controlled := [head for head in heads if head.task in flows]):
+        count += yield from admission.startable(db, flows, controlled, enough - count)
+        # Jobs enqueued by name cannot be counted until a worker with a free slot has put them in their partitions.
+        count += any(not flows[head.task].made(head.part) for head in controlled)
     return min(count, enough)
