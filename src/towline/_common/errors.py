@@ -30,9 +30,8 @@ class StoreError(TowlineError):
 class SchemaError(StoreError):
     """The store's schema is missing, or is not one that this version can use."""
 
-    def __init__(self, problem: str = "", fix: str = "") -> None:
-        super().__init__(f"{problem}; {fix}" if fix else problem)
-        self._problem, self._fix = problem, fix
+    def __str__(self) -> str:
+        return "; ".join(map(str, self.args))  # the problem, and then its fix
 
 
 class Contended(StoreError):

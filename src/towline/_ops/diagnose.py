@@ -67,7 +67,8 @@ def examine(
     try:
         yield ok("schema", f"Version {run(schema.check, store).version}.")
     except SchemaError as error:
-        yield problem("schema", f"{error._problem}.", f"{error._fix[:1].upper()}{error._fix[1:]}.")
+        cause, fix = error.args
+        yield problem("schema", f"{cause}.", f"{fix[0].upper()}{fix[1:]}.")
     else:
         yield from attempt("workers", _fleet)
 
