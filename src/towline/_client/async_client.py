@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter
 from towline._client.core import Core, MetaSource, Pager, Run, Sleep
 from towline._common.clock import Duration
+from towline._common.defaults import MAX_PAYLOAD
 from towline._db.contract import Op
 from towline._db.runner import adrive
 from towline._jobs.events import Event, Listener
@@ -32,7 +33,7 @@ class AsyncClient:
         notify: str | bool | None = None,
         listeners: Iterable[Listener] = (),
         meta: MetaSource | None = None,
-        max_payload: int = 2**20,
+        max_payload: int = MAX_PAYLOAD,
     ) -> None:
         self._core = Core(url, notify, listeners, meta, max_payload, is_async=True)
 

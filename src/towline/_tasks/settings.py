@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from towline._common import clock
+from towline._common.defaults import LEASE
 from towline._common.errors import ConfigError, TowlineError
 from towline._common.text import brief, check_name, check_queue, suggest
 from towline._tasks.flow import Limit, Rate
@@ -20,7 +21,7 @@ class Settings:
 
     retry: Retry = field(default_factory=Retry)
     timeout: float | None = None
-    lease: float = 30.0
+    lease: float = LEASE
     keep: float = 7 * 86_400.0  # infinite keeps finished jobs for ever
     process: bool = False
     limit: Limit | None = None

@@ -15,6 +15,7 @@ from towline._client.async_client import AsyncClient
 from towline._client.backend import Backend
 from towline._client.client import Client
 from towline._client.core import Core, Run
+from towline._common.defaults import MAX_PAYLOAD
 from towline._common.errors import ConfigError
 from towline._db.address import MEMORY
 from towline._db.contract import Op
@@ -124,7 +125,7 @@ class _AsyncClient(AsyncClient):
         return result  # type: ignore[return-value, unused-ignore]
 
 
-core: Final = _Core(None, None, (), None, 2**20, is_async=False)
+core: Final = _Core(None, None, (), None, MAX_PAYLOAD, is_async=False)
 #: A `Client` on Django's connection: what it writes inside an `atomic()` commits with that block.
 client: Final[Client] = Client()
 #: The same as an `AsyncClient`.

@@ -9,6 +9,7 @@ from typing import Any, Final
 from django.conf import settings
 from django.db import connections
 
+from towline._common.defaults import MAX_PAYLOAD
 from towline._common.errors import ConfigError
 from towline._db.address import Address, parse, with_namespace
 from towline._store import open_store
@@ -21,7 +22,7 @@ _DEFAULTS: Final[Mapping[str, Any]] = {
     "NOTIFY": None,
     "LISTENERS": (),
     "META": None,
-    "MAX_PAYLOAD": 2**20,
+    "MAX_PAYLOAD": MAX_PAYLOAD,
     "MODULES": (),
 }
 
