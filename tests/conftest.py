@@ -24,6 +24,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--store", action="append", choices=_KNOWN_STORES, help="run per-store tests on this store only (repeatable)"
     )
+    parser.addoption("--hostile", action="store_true", help="start the shared servers with awkward default settings")
 
 
 def pytest_configure(config):
@@ -52,41 +53,42 @@ def _kind(store):
     return "postgres" if store == "pgbouncer" else store
 
 
-def _shared(server_class, variable):
-    if url := os.environ.get(variable):
+def _shared(config, server_class, variable):
+    hostile = config.getoption("hostile")
+    if not hostile and (url := os.environ.get(variable)):
         try:
             server_class.ping(url)
         except Exception as error:
             missing(f"the server in {variable} does not answer: {error}")
         yield url
     else:
-        with server_class() as server:
+        with server_class(settings=server_class.hostile if hostile else None) as server:
             yield server.url
 
 
 @pytest.fixture(scope="session")
-def postgres_url():
-    yield from _shared(servers.Postgres, "TOWLINE_TEST_POSTGRES")
+def postgres_url(pytestconfig):
+    yield from _shared(pytestconfig, servers.Postgres, "TOWLINE_TEST_POSTGRES")
 
 
 @pytest.fixture(scope="session")
-def mariadb_url():
-    yield from _shared(servers.MariaDB, "TOWLINE_TEST_MARIADB")
+def mariadb_url(pytestconfig):
+    yield from _shared(pytestconfig, servers.MariaDB, "TOWLINE_TEST_MARIADB")
 
 
 @pytest.fixture(scope="session")
-def mysql_url():
-    yield from _shared(servers.MySQL, "TOWLINE_TEST_MYSQL")
+def mysql_url(pytestconfig):
+    yield from _shared(pytestconfig, servers.MySQL, "TOWLINE_TEST_MYSQL")
 
 
 @pytest.fixture(scope="session")
-def redis_url():
-    yield from _shared(servers.Redis, "TOWLINE_TEST_REDIS")
+def redis_url(pytestconfig):
+    yield from _shared(pytestconfig, servers.Redis, "TOWLINE_TEST_REDIS")
 
 
 @pytest.fixture(scope="session")
-def nats_url():
-    yield from _shared(servers.Nats, "TOWLINE_TEST_NATS")
+def nats_url(pytestconfig):
+    yield from _shared(pytestconfig, servers.Nats, "TOWLINE_TEST_NATS")
 
 
 @pytest.fixture

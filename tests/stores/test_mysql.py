@@ -12,7 +12,7 @@ from tests.support.steps import Ledger, behind, sql, states, transaction
 from tests.support.stores import query
 from towline import call
 from towline._store.contract import ClaimRequest, Filter
-from towline._store.mysql.queries import check_version
+from towline._store.mysql.health import check_version
 from towline.testing import Sandbox
 
 pytestmark = pytest.mark.stores("mariadb", "mysql")
@@ -161,6 +161,52 @@ def test_the_callers_settings_change_no_job(client, url, setting):
     assert inside == [client.get(ref) for ref in refs]
     assert [(job.task, job.queue, job.args) for job in inside] == [(text, text, {text: n}) for n in range(3)]
     assert 0 <= (inside[0].created_at - reference.created_at).total_seconds() < 600
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "SET sql_safe_updates = 1, max_join_size = 1",
+        "SET sql_select_limit = 1",
+        "SET sql_mode = 'ANSI_QUOTES' /*M! , sql_mode = 'ORACLE,EMPTY_STRING_IS_NULL' */",
+        "SET SESSION TRANSACTION ISOLATION LEVEL SERIALIZABLE",
+    ],
+)
+def test_every_kind_of_write_works_under_the_callers_settings_and_leaves_them_alone(client, url, setting):
+    def settings():
+        with tx.cursor() as cursor:
+            cursor.execute("SELECT @@sql_safe_updates, @@sql_big_selects, @@sql_select_limit, @@sql_mode")
+            return cursor.fetchall()
+
+    blockers = client.enqueue_many([call("idle")] * 15)
+    with transaction(url) as tx:
+        sql(tx, setting)
+        before = settings()
+        everything(client, tx)()
+        parent = client.enqueue(call("idle").after(*blockers), tx=tx)
+        assert client.cancel(blockers, tx=tx) == 15
+        assert settings() == before
+        tx.commit()
+    assert len(list(client.blockers(parent))) == 15
+
+
+def test_serializable_transactions_take_different_keys_side_by_side(client, url):
+    with transaction(url) as first, transaction(url) as second:
+        for key, tx in enumerate([first, second]):
+            sql(tx, "SET SESSION TRANSACTION ISOLATION LEVEL SERIALIZABLE")
+            sql(tx, "SET innodb_lock_wait_timeout = 1")
+            assert client.enqueue(call("idle"), key=str(key), tx=tx).created
+
+
+def test_a_wait_for_a_key_that_times_out_leaves_no_named_lock(client, url):
+    with transaction(url) as holder, transaction(url) as waiter:
+        client.enqueue(call("idle"), key="k", tx=holder)
+        sql(waiter, "SET innodb_lock_wait_timeout = 1")
+        with pytest.raises(pymysql.OperationalError, match="Lock wait timeout"):
+            client.enqueue(call("idle"), key="k", tx=waiter)
+        with waiter.cursor() as cursor:
+            cursor.execute("SELECT RELEASE_ALL_LOCKS()")
+            assert cursor.fetchone() == (0,)
 
 
 def test_a_job_too_large_for_the_server_is_refused_before_anything_is_written(url):

@@ -8,6 +8,8 @@ from urllib.parse import unquote, urlsplit
 from tests.support.needs import need_module
 from tests.support.network import with_options
 
+_MYSQL_UNLIMITED = f"sql_select_limit = {2**64 - 1}, sql_big_selects = 1, sql_safe_updates = 0, completion_type = 0"
+
 
 def family(url):
     """Which protocol the URL speaks: sqlite, postgres, mysql, redis or nats."""
@@ -39,6 +41,9 @@ def connect(url, *, autocommit=True):
                 password=unquote(parts.password or ""),
                 database=unquote(parts.path[1:]) or None,
                 autocommit=autocommit,
+                # Where the default is off, MySQL reports autocommit as on until it has been switched once.
+                # An application's connection keeps the server's other defaults; one that inspects must see everything.
+                init_command="SET autocommit = 1" + (f", {_MYSQL_UNLIMITED}" if autocommit else ""),
                 ssl_disabled=not parts.password,  # Loading the certificates takes longer than most tests' queries.
             )
         case "redis":

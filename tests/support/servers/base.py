@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from types import MappingProxyType
 
 import psutil
 
@@ -46,6 +47,8 @@ class Server(Service):
     """
 
     program = None
+    #: Settings that Towline's authors would not choose, and under which it must work all the same.
+    hostile = MappingProxyType({})
     refuses_root = False
     stop_signal = signal.SIGTERM
 

@@ -2,11 +2,25 @@
 
 import os
 import subprocess
+from types import MappingProxyType
 
 from tests.support.needs import missing, need_binary
 from tests.support.network import HOST
 from tests.support.servers.base import Server
 from tests.support.stores import query
+
+_HOSTILE = {
+    "autocommit": 0,
+    "completion_type": "CHAIN",
+    "transaction_isolation": "SERIALIZABLE",
+    "character_set_server": "latin1",
+    "default_time_zone": "+13:00",
+    "max_join_size": 1,
+    "sql_safe_updates": 1,
+    "sql_select_limit": 2,
+    "sql_auto_is_null": 1,
+}
+_NOT_ON_THE_COMMAND_LINE = ("sql_safe_updates", "sql_select_limit", "sql_auto_is_null")
 
 
 class _MySQLFamily(Server):
@@ -29,7 +43,9 @@ class _MySQLFamily(Server):
 
     def _arguments(self):
         init_file = self.directory / "init.sql"
-        init_file.write_text("CREATE DATABASE IF NOT EXISTS test;\n")
+        chosen = dict(self.settings)
+        late = [f"SET GLOBAL {name} = {chosen.pop(name)};\n" for name in _NOT_ON_THE_COMMAND_LINE if name in chosen]
+        init_file.write_text("".join(["CREATE DATABASE IF NOT EXISTS test;\n", *late]))
         settings = {
             "bind_address": HOST,
             "port": self.port,
@@ -40,12 +56,13 @@ class _MySQLFamily(Server):
             "max_connections": 300,
             "innodb_flush_log_at_trx_commit": 1 if self.durable else 2,
         }
-        return self._options(**settings | self.settings)
+        return self._options(**settings | chosen)
 
 
 class MariaDB(_MySQLFamily):
     program = "mariadbd"
     scheme = "mariadb"
+    hostile = MappingProxyType({**_HOSTILE, "sql_mode": "ORACLE,NO_BACKSLASH_ESCAPES,EMPTY_STRING_IS_NULL"})
 
     @property
     def defaults(self):
@@ -59,6 +76,7 @@ class MariaDB(_MySQLFamily):
 class MySQL(_MySQLFamily):
     program = "mysqld"
     scheme = "mysql"
+    hostile = MappingProxyType({**_HOSTILE, "sql_mode": "ANSI,NO_BACKSLASH_ESCAPES"})
 
     @property
     def defaults(self):

@@ -1,5 +1,7 @@
 """Redis and Valkey: alone, watched by Sentinels, and as a cluster."""
 
+from types import MappingProxyType
+
 from tests.support.network import HOST
 from tests.support.servers.base import Server, Service
 from tests.support.stores import connect
@@ -10,6 +12,8 @@ class Redis(Server):
     """Unless it is `durable`, it comes back empty from a stop or a crash."""
 
     program = "redis-server"
+    # It hangs up on idle clients, and its small hashes and sets keep no order.
+    hostile = MappingProxyType({"timeout": 1, "hash-max-listpack-entries": 0, "set-max-intset-entries": 0})
 
     @property
     def url(self):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from types import MappingProxyType
@@ -15,12 +16,25 @@ from towline._store.mysql import health
 from towline._store.mysql.connect import MysqlDriver
 from towline._store.mysql.literals import listed, literal
 from towline._store.mysql.queries import StoreTransaction
-from towline._store.mysql.schema import SCANS
+from towline._store.mysql.session import NO_LIMITS
 from towline._store.sql.store import PARAMETER, SqlStore
 
 _NOW = "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP'1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
-# A semi-join would trade the order of an index for a sort of the whole backlog.
-_SESSION = "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', optimizer_switch = 'semijoin=off'"
+_SESSION = (
+    "sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
+    "optimizer_switch = 'semijoin=off'",  # A semi-join would sort the whole backlog instead of following an index.
+    *NO_LIMITS,
+)
+#: Templates name seven partial indexes. MySQL has none, so each is a range of one of its four full indexes.
+_SCANS = {
+    "ready": ("ready", "stage = 1"),
+    "timed": ("ready", "stage = 2 AND urgency = 0"),
+    "lanes": ("lanes", "state = 'pending' AND kept = 0"),
+    "held": ("lanes", "state = 'running'"),
+    "rest": ("lanes", "state NOT IN ('pending', 'running')"),
+    "troubled": ("lanes", "state IN ('dead', 'retrying', 'cancelled')"),
+    "gates": ("gates", "place IS NOT NULL"),
+}
 
 
 class Store(SqlStore):
@@ -48,10 +62,10 @@ class Store(SqlStore):
         return "`{}`.".format(self.address.database.replace("`", "``"))
 
     def scan(self, table: str, index: str) -> str:
-        return "{} FORCE INDEX ({}) WHERE {}".format(table, *SCANS[index])
+        return "{} FORCE INDEX ({}) WHERE {}".format(table, *_SCANS[index])
 
     def pool_settings(self, size: int) -> PoolSettings:
-        return PoolSettings(size, self.timeout, self.lock_wait, [_SESSION])
+        return PoolSettings(size, self.timeout, self.lock_wait, [f"SET {', '.join(_SESSION)}"])
 
     def check_settings(self, db: contract.StoreTransaction) -> Op[list[Finding]]:
         return health.settings(db)
@@ -59,11 +73,11 @@ class Store(SqlStore):
     def statement(self, template: str, params: dict[str, Any]) -> Statement:
         pieces, end = self._pieces(template)
         sql: list[str] = []
-        for text, among, name in pieces:
+        for text, is_list, name in pieces:
             if name == "now":
                 sql += text, literal(self.clock()) if self.clock else _NOW
             else:
-                sql += text, f"IN {listed(params[name])}" if among else literal(params[name])
+                sql += text, f"IN {listed(params[name])}" if is_list else literal(params[name])
         return Statement("".join(sql) + end)
 
     @cached_property
@@ -71,5 +85,8 @@ class Store(SqlStore):
         return lru_cache(maxsize=512)(self._split)
 
     def _split(self, template: str) -> tuple[list[tuple[str, str | None, str]], str]:
-        *parts, end = PARAMETER.split(" ".join(template.split()))
+        """For each parameter, the SQL before it, whether it is a list, and its name; then the remaining SQL."""
+        # In MariaDB's Oracle mode, which a caller's connection may be in, '' can mean NULL and BODY is a keyword.
+        template = re.sub(r"(?<!:)\bbody\b", "`body`", " ".join(template.split())).replace("''", literal(""))
+        *parts, end = PARAMETER.split(template)
         return list(zip(map(self.expand, parts[::3]), parts[1::3], parts[2::3], strict=True)), self.expand(end)

@@ -1,4 +1,4 @@
-"""MySQL and MariaDB, through PyMySQL where we block and asyncmy where we await."""
+"""MySQL and MariaDB, through PyMySQL for blocking code and asyncmy for asyncio."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import asyncio
 import math
 import ssl
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from towline._common.errors import ConfigError, Contended, SchemaError, StoreError
@@ -19,7 +20,8 @@ from towline._db.extras import require
 
 _OPTIONS = ("unix_socket", "connect_timeout", "charset", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key")
 _ALIASES = {"sslmode": "ssl_mode", **{name.replace("_", "-"): name for name in _OPTIONS if name.startswith("ssl")}}
-_SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+_SSL_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+_CLIENT_SSL = 1 << 11  # the protocol's capability flag
 _MEANINGS: dict[object, type[StoreError] | None] = {
     1020: Contended,  # MariaDB: the row is newer than the snapshot
     1205: Contended,  # lock wait timeout
@@ -45,27 +47,33 @@ class MysqlDriver(SqlDriver):
         if not options.get("connect_timeout", "0").isdecimal():
             raise ConfigError("the URL's option 'connect_timeout' must be a whole number")
         self._ssl_mode = _ssl_mode(options)
+        self._needs_tls = self._ssl_mode not in ("DISABLED", "PREFERRED")
 
     def connect(self, settings: PoolSettings) -> Connection:
         pymysql = require("pymysql", "mysql")
+        if self._needs_tls and pymysql.VERSION < (1, 2):  # It would log in without TLS if the server had none.
+            raise ConfigError(f"ssl_mode={self._ssl_mode} needs PyMySQL 1.2 or later: upgrade it")
         arguments = self._arguments(settings)
+        context = self._ssl_context() if self._needs_tls else None  # Given none, PyMySQL prefers TLS.
         try:
             raw = pymysql.connect(
                 **arguments,
+                ssl=context,
                 read_timeout=arguments["connect_timeout"],
                 ssl_disabled=self._ssl_mode == "DISABLED",
                 client_flag=0 if settings is HANDLER_SETTINGS else pymysql.constants.CLIENT.MULTI_STATEMENTS,
             )
         except Exception as error:
             raise unreachable(self.address, error) from None  # Its traceback's frames hold the password.
-        raw._read_timeout = None  # It was for the greeting, which `connect_timeout` does not cover.
-        self._secure(raw, raw._sock.fileno(), encrypted=isinstance(raw._sock, ssl.SSLSocket))
+        raw._read_timeout = None  # Only the server's greeting needed it: `connect_timeout` does not cover that.
+        sockets.tune(raw._sock.fileno(), sockets.KEEPALIVE)
         return _PyMySQL(self.address, adapters.native(raw), settings.timeout, raw._sock.fileno())
 
     async def async_connect(self, settings: PoolSettings) -> AsyncConnection:
         asyncmy = require("asyncmy", "mysql")
         arguments = self._arguments(settings)
-        raw = asyncmy.Connection(**arguments)
+        raw = asyncmy.Connection(**arguments, ssl=None if self._ssl_mode == "DISABLED" else self._ssl_context())
+        raw._request_authentication = partial(self._log_in, raw)
         try:
             async with asyncio.timeout(arguments["connect_timeout"]):
                 await raw.connect()
@@ -74,14 +82,28 @@ class MysqlDriver(SqlDriver):
             if not isinstance(error, Exception):
                 raise
             raise unreachable(self.address, error) from None
+        finally:
+            del raw._request_authentication
         fd = raw._transport.get_extra_info("socket").fileno()
-        self._secure(raw, fd, encrypted=raw._transport.get_extra_info("ssl_object") is not None)
+        sockets.tune(fd, sockets.KEEPALIVE)
         return _Asyncmy(self.address, adapters.native(raw), settings.timeout, fd)
 
     def classify(self, error: Exception) -> type[StoreError] | None:
         return _Mysql.classify(error)
 
+    async def _log_in(self, raw: Any) -> None:
+        """Have asyncmy answer the server's greeting as PyMySQL does. By itself it uses TLS always or never."""
+        if not raw.server_capabilities & _CLIENT_SSL:
+            if self._needs_tls:
+                raise ConnectionError("SSL is required but the server doesn't support it")
+            raw._ssl_context, raw._client_flag = None, raw._client_flag & ~_CLIENT_SSL
+        # Without TLS, the first login since the server started must encrypt the password with the server's key.
+        raw._allow_public_key_retrieval = True
+        await type(raw)._request_authentication(raw)
+
     def prepare(self, connection: BaseConnection, settings: PoolSettings) -> Op[None]:
+        # The libraries set the first two only if the login shows a need, which is before `init_connect` runs.
+        yield Statement("SET NAMES utf8mb4, autocommit = 1, completion_type = 'NO_CHAIN'")
         yield Statement("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         if settings.lock_wait != FOREVER:
             yield Statement(f"SET SESSION innodb_lock_wait_timeout = {max(1, math.ceil(settings.lock_wait))}")
@@ -94,44 +116,40 @@ class MysqlDriver(SqlDriver):
             "port": port or 3306,
             "unix_socket": self._options.get("unix_socket"),
             "user": self.address.user,
-            "password": (self.address.password or "").encode(),  # They would encode it as Latin-1.
+            "password": (self.address.password or "").encode(),  # The libraries would encode it as Latin-1.
             "database": self.address.database,
             "charset": "utf8mb4",
             "autocommit": True,
             "connect_timeout": int(self._options.get("connect_timeout", 0)) or min(settings.timeout, 3600),
-            "ssl": self._ssl_context(),
         }
 
-    def _ssl_context(self) -> ssl.SSLContext | None:
-        if self._ssl_mode in (None, "DISABLED"):
-            return None
+    def _ssl_context(self) -> ssl.SSLContext:
+        cafile = self._options.get("ssl_ca")
+        verifies = self._ssl_mode.startswith("VERIFY") or cafile is not None
         try:
-            context = ssl.create_default_context(cafile=self._options.get("ssl_ca"))
+            # Loading the system's certificates is slow, and only verifying needs them.
+            context = ssl.create_default_context(cafile=cafile) if verifies else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             if "ssl_cert" in self._options:
                 context.load_cert_chain(self._options["ssl_cert"], self._options.get("ssl_key"))
         except OSError as error:
             raise ConfigError(f"cannot load the files in the URL's ssl_ca, ssl_cert or ssl_key: {error}") from error
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # The certificates that MySQL generates would fail it.
         context.check_hostname = self._ssl_mode == "VERIFY_IDENTITY"
-        if self._ssl_mode == "REQUIRED" and "ssl_ca" not in self._options:
-            context.verify_mode = ssl.CERT_NONE
+        context.verify_mode = ssl.CERT_REQUIRED if verifies else ssl.CERT_NONE
         return context
 
-    def _secure(self, raw: Any, fd: int, *, encrypted: bool) -> None:
-        if self._ssl_mode not in (None, "DISABLED") and not encrypted:  # Some versions fall back in silence.
-            raw.close()
-            raise StoreError(f"cannot connect to {self.address}: the URL asks for TLS, and the server has none")
-        sockets.tune(fd, sockets.KEEPALIVE)
 
-
-def _ssl_mode(options: Mapping[str, str]) -> str | None:
+def _ssl_mode(options: Mapping[str, str]) -> str:
     files = {"ssl_ca", "ssl_cert", "ssl_key"} & options.keys()
-    mode = options.get("ssl_mode", "VERIFY_IDENTITY" if files else None)
-    if mode is not None and mode.upper() not in _SSL_MODES:
+    default = "VERIFY_IDENTITY" if files else "DISABLED" if "unix_socket" in options else "PREFERRED"
+    mode = options.get("ssl_mode", default).upper()
+    if mode not in _SSL_MODES:
         raise ConfigError(f"the URL's option 'ssl_mode' must be one of {', '.join(_SSL_MODES)}")
+    if mode == "PREFERRED" and files:
+        raise ConfigError(f"the URL's option {min(files)!r} needs an 'ssl_mode' of REQUIRED or stricter")
     if "ssl_key" in files and "ssl_cert" not in files:
         raise ConfigError("the URL's option 'ssl_key' needs 'ssl_cert' as well")
-    return mode and mode.upper()
+    return mode
 
 
 class _Mysql(BaseConnection):

@@ -15,7 +15,7 @@ LIST_LENGTH: Final = 500
 #: The size that statements are kept to, far below any usual `max_allowed_packet`. One value may be larger.
 STATEMENT_SIZE: Final = 500_000
 
-# Printable ASCII, less what SQL escapes and what libraries take for a placeholder.
+# Only printable ASCII is sent between quotes, and not what SQL escapes or what libraries take for a placeholder.
 _NEEDS_HEX: Final = re.compile(r"[^ -~]|['\\%?]|^$")  # MariaDB can be set to read '' as NULL
 
 

@@ -1,47 +1,40 @@
 """Locks and writes that are safe in a caller's transaction, which is likely to be at REPEATABLE READ.
 
-There a plain read sees an old snapshot, so whatever decides a write is read with a lock. And a locking read also locks
-the gaps that it looks in, which would stall other jobs until the caller commits. So it either names rows that exist, by
-their whole primary key, or stays between two posts: rows that we insert for that purpose and delete again.
+There a plain read sees an old snapshot, so whatever decides a write is read with a lock. But a locking read also locks
+the gaps between the index entries that it visits, which would stall other jobs until the caller commits. So it either
+names existing rows by their whole primary key, or is bounded by sentinel rows, which we insert and delete again.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, Final, Literal
 
 from msgspec.structs import astuple
 
-from towline._common.errors import ConfigError, Contended, InvalidJob, StoreError
+from towline._common.errors import Contended, InvalidJob
 from towline._common.stored import digest
 from towline._db.contract import Mode, Op
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import NewRow, Row, by_column
 from towline._store.contract import BlockerResult, Edge
+from towline._store.mysql import health
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal
 from towline._store.mysql.scans import Scans
 from towline._store.sql.blockers import EDGE, results_for
 from towline._store.sql.jobs import insert_clauses
 
-_OLDEST: Final = {"MySQL": (8, 0, 1), "MariaDB": (10, 6, 0)}  # the first with SKIP LOCKED
 _EDGE_KEY: Final = ("job", "step", "seq")
-_LAST: Final = 2**63 - 1
-_NOBODY: Final = 0
-
-
-def check_version(version: str) -> None:
-    product = "MariaDB" if "MariaDB" in version else "MySQL"
-    found = tuple(map(int, re.findall(r"\d+", version.removeprefix("5.5.5-"))[:3]))
-    if found < _OLDEST[product]:
-        raise ConfigError(f"the server is {product} {version}; Towline needs MySQL 8 or MariaDB 10.6, or later")
+_MAX_ID: Final = 2**63 - 1
+_NO_JOB: Final = 0
+_SERIALIZABLE: Final = "(/*M! @@tx_isolation */ /*!80000 @@transaction_isolation */ = 'SERIALIZABLE')"
 
 
 class StoreTransaction(Scans):
     @property
-    def _deciding(self) -> bool:
-        """Whether a read is part of a write, in a transaction whose snapshot may be old."""
+    def _reads_lock(self) -> bool:
+        """True once we are writing in a caller's transaction, whose snapshot may be old."""
         return self.begun and not self.own
 
     def locate(self) -> Op[str | None]:
@@ -51,44 +44,51 @@ class StoreTransaction(Scans):
             database=self.store.address.database,
             table=f"{self.store.prefix}records",
         )
-        check_version(version)
+        health.check_version(version)
         return self.store.qualifier if tables else None
 
     def lock_schema(self) -> Op[None]:
-        """No transaction outlasts DDL, so `migrate` takes a named lock instead."""
+        """DDL commits, which would free a row lock, so `migrate` takes a named lock instead."""
         yield from ()
 
     def migrate(self, version: int | None = None) -> Op[None]:
-        name = "towline_" + digest(self.store.expand("{jobs}").encode(), 16)
+        name = self._lock_name("")
         [(locked,)] = yield from self.query("SELECT GET_LOCK(:name, 20)", name=name)
         if not locked:
             raise Contended(f"another process is migrating {self.store.address}; try again when it has finished")
+        yield from self._then_release(name, super().migrate(version), self.commit())
+
+    def _lock_name(self, subject: str) -> str:
+        return "towline_" + digest(f"{self.store.expand('{jobs}')}{subject}".encode(), 16)
+
+    def _then_release(self, name: str, *operations: Op[None]) -> Op[None]:
+        """Run the operations, and free the named lock whether or not they succeed."""
         try:
-            yield from super().migrate(version)
-            yield from self.commit()
+            for operation in operations:
+                yield from operation
         except Exception:
             yield from self.rollback()
-            with suppress(StoreError):  # a lost connection takes its lock with it
+            with suppress(Exception):  # A lost connection takes its lock with it.
                 yield from self.query("SELECT RELEASE_LOCK(:name)", name=name)
             raise
         yield from self.query("SELECT RELEASE_LOCK(:name)", name=name)
 
     def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
-        for row in rows:  # before any is written; a character can take eight as hexadecimal UTF-8
+        for row in rows:  # Check all before writing any. As hexadecimal UTF-8, a character takes up to eight bytes.
             if (len(row.args) + len(row.fallback or "")) * 8 > STATEMENT_SIZE:
                 yield from self.check_size(len(listed(astuple(row))) + 1000, InvalidJob)
         hashes = [row.key_hash for row in rows if row.key_hash]
         if not hashes:
-            return list((yield from self._add(rows)))
-        taken = {row.key_hash for row in (yield from self._holders(hashes, lock=True))}
+            return list((yield from self._insert_jobs(rows)))
+        taken = {row.key_hash for row in (yield from self._jobs_with_keys(hashes, lock=True))}
         fresh = [row for row in rows if row.key_hash not in taken]
-        ids = yield from self._add(fresh)
+        ids = yield from self._insert_jobs(fresh)
         keys = [(row.key_hash, job_id) for row, job_id in zip(fresh, ids, strict=True) if row.key_hash]
         yield from self.insert_rows("keys", ("key_hash", "job"), keys, replacing=("key_hash",))
         upcoming = iter(ids)
         return [None if row.key_hash in taken else next(upcoming) for row in rows]
 
-    def _add(self, rows: Sequence[NewRow]) -> Op[list[int]]:
+    def _insert_jobs(self, rows: Sequence[NewRow]) -> Op[list[int]]:
         """An INSERT of listed values reserves all its ids at once, in every `innodb_autoinc_lock_mode`."""
         columns: dict[str, Sequence[Any]] = {
             name: values for name, values in by_column(rows).items() if values.count(None) < len(rows)
@@ -101,7 +101,7 @@ class StoreTransaction(Scans):
         shape = self.sql(f"({expressions})")
         texts = [shape.format(*map(literal, row)) for row in zip(*columns.values(), strict=True)]
         ids: list[int] = []
-        for count, values in self.joined(texts):
+        for count, values in self.values_clauses(texts):
             if count < len(rows):
                 yield from self.begin()
             yield from self.defer(self.sql(f"INSERT INTO {{jobs}} ({names}) VALUES :rows", rows=values))
@@ -110,28 +110,53 @@ class StoreTransaction(Scans):
         return ids
 
     def by_key(self, hashes: Collection[str]) -> Op[list[Row]]:
-        return (yield from self._holders(hashes, lock=self._deciding))
+        return (yield from self._jobs_with_keys(hashes, lock=self._reads_lock))
 
-    def _holders(self, hashes: Collection[str], *, lock: bool) -> Op[list[Row]]:
+    def _jobs_with_keys(self, hashes: Collection[str], *, lock: bool) -> Op[list[Row]]:
         """A key's row names the last job to take it, which may have given it up since, or be gone."""
         template = "SELECT job FROM {keys} FORCE INDEX (PRIMARY) WHERE key_hash IN :hashes"
-        if lock:  # in order, so that two batches cannot deadlock
-            for _, values in self.joined([listed((each, _NOBODY)) for each in sorted(hashes)]):
-                yield from self.send("INSERT INTO {keys} VALUES :rows ON DUPLICATE KEY UPDATE job = job", rows=values)
+        if lock:
+            yield from self._lock_keys(sorted(hashes))  # in order, so that two batches cannot deadlock
         named = yield from self.query(template + " {lock}" if lock else template, hashes=hashes)
-        rows = yield from self.read([job_id for (job_id,) in named if job_id != _NOBODY])
+        rows = yield from self.read([job_id for (job_id,) in named if job_id != _NO_JOB])
         return [row for row in rows if row.key_hash]
 
+    def _lock_keys(self, hashes: Sequence[str]) -> Op[None]:
+        """Lock each key's row, inserting it if it is new.
+
+        When two transactions wait for a row whose INSERT is then rolled back, InnoDB deadlocks them. We cannot retry
+        a caller's transaction, so callers queue on a named lock, and only one of them at a time waits for the row.
+        InnoDB cannot see a deadlock that passes through that queue, so the wait in it is short.
+        """
+        if hashes and not self.own:
+            name = self._lock_name(hashes[0])
+            # A visible row is committed or is our own. At SERIALIZABLE, looking for it would itself lock a gap.
+            lookup = f"NOT {_SERIALIZABLE} AND key_hash = :hash"
+            [(queued,)] = yield from self.query(
+                f"""SELECT IF({_SERIALIZABLE} OR EXISTS (SELECT 1 FROM {{keys}} WHERE {lookup}),
+                              0, GET_LOCK(:name, LEAST(10, @@innodb_lock_wait_timeout)))""",
+                hash=hashes[0],
+                name=name,
+            )
+            if queued:
+                yield from self._then_release(name, self._insert_keys(hashes[:1]))
+                hashes = hashes[1:]
+        yield from self._insert_keys(hashes)
+
+    def _insert_keys(self, hashes: Sequence[str]) -> Op[None]:
+        for _, values in self.values_clauses([listed((each, _NO_JOB)) for each in hashes]):
+            yield from self.send("INSERT INTO {keys} VALUES :rows ON DUPLICATE KEY UPDATE job = job", rows=values)
+
     def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
-        return (yield from (self.lock if self._deciding else super().read)(ids, payloads=payloads))
+        return (yield from (self.lock if self._reads_lock else super().read)(ids, payloads=payloads))
 
     def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
         if self.mode is Mode.CALLER_TX and ids:
             seen = yield from self.query("SELECT id FROM {jobs_by_id} WHERE id IN :ids", ids=ids)
-            if len(seen) < len(ids):  # Looking past the newest job would lock the gap where all new ones go.
-                [post] = yield from self._add([NewRow("cancelled", "", "", "", 0, "", 0)])
-                rows = yield from super().lock([each for each in ids if each < post], skip=skip, payloads=payloads)
-                yield from self.delete_rows("jobs", ["id"], [(post,)])
+            if len(seen) < len(ids):  # Locking an id above the newest would lock the gap where new jobs go.
+                [sentinel] = yield from self._insert_jobs([NewRow("cancelled", "", "", "", 0, "", 0)])
+                rows = yield from super().lock([each for each in ids if each < sentinel], skip=skip, payloads=payloads)
+                yield from self.delete_rows("jobs", ["id"], [(sentinel,)])
                 return rows
         return (yield from super().lock(ids, skip=skip, payloads=payloads))
 
@@ -141,7 +166,7 @@ class StoreTransaction(Scans):
         yield from self.delete_rows("history", ["job", "slot"], entries)
         edges = yield from self.dependants([row.id for row in rows if row.watched])
         yield from self.delete_rows("edges", _EDGE_KEY, [edge[:3] for edge in edges])
-        # Whoever has locked one of these keys is about to take it over.
+        # Skip a key that is locked: a new job is about to take it.
         keys = yield from self.query(
             "SELECT key_hash, job FROM {keys} FORCE INDEX (PRIMARY) WHERE key_hash IN :hashes {skip}",
             hashes=[row.key_hash for row in rows if row.key_hash],
@@ -149,14 +174,14 @@ class StoreTransaction(Scans):
         yield from self.delete_rows("keys", ["key_hash"], [key[:1] for key in keys])
 
     def history(self, job_id: int) -> Op[list[str]]:
-        if not self._deciding:
+        if not self._reads_lock:
             return (yield from super().history(job_id))
-        # This is a step asking why it lost its job. It is about to roll back, so gaps do not matter.
+        # Only a step that has lost its job reads this here. It is about to roll back, so gap locks do no harm.
         rows = yield from self.query("SELECT entry FROM {history} WHERE job = :job ORDER BY seq {lock}", job=job_id)
         return [row[0] for row in rows]
 
     def edges(self, job_id: int, step: int, after: int, limit: int) -> Op[list[Edge]]:
-        if not self._deciding:
+        if not self._reads_lock:
             return (yield from super().edges(job_id, step, after, limit))
         edges = yield from self._edges_of("job", [job_id])
         return sorted(edge for edge in edges if edge.step == step and edge.seq > after)[:limit]
@@ -170,16 +195,16 @@ class StoreTransaction(Scans):
     def _edges_of(self, end: Literal["job", "blocker"], ids: Collection[int]) -> Op[list[Edge]]:
         index, second = ("PRIMARY", "step") if end == "job" else ("blocker", "job")
         template = f"SELECT {EDGE} FROM {{edges}} FORCE INDEX ({index}) WHERE {end} IN :ids"
-        if not self._deciding:
+        if not self._reads_lock:
             return [Edge(*row) for row in (yield from self.query(template, ids=ids))]
-        posts = [
+        sentinels = [
             Edge(each, bound, 0, 0, "", 0, 1) if end == "job" else Edge(bound, each, 0, each, "", 0, 1)
             for each in sorted(ids)
-            for bound in (0, _LAST)
+            for bound in (0, _MAX_ID)
         ]
-        yield from self.link(posts)
-        rows = yield from self.query(f"{template} AND {second} > 0 AND {second} < {_LAST} {{lock}}", ids=ids)
-        yield from self.delete_rows("edges", _EDGE_KEY, [post[:3] for post in posts])
+        yield from self.link(sentinels)
+        rows = yield from self.query(f"{template} AND {second} > 0 AND {second} < {_MAX_ID} {{lock}}", ids=ids)
+        yield from self.delete_rows("edges", _EDGE_KEY, [each[:3] for each in sentinels])
         return [Edge(*row) for row in rows]
 
     def add_blocker_results(self, blockers: Collection[int], policy: str | None, *, met: bool) -> Op[None]:
@@ -200,20 +225,20 @@ class StoreTransaction(Scans):
         return [BlockerResult(*row[1:]) for row in rows]
 
     def lock_record(self, kind: str, name: str) -> Op[str]:
-        yield from self._make_records(kind, [name])
+        yield from self._ensure_records(kind, [name])
         [(body,)] = yield from self.query(
             "SELECT body FROM {records} WHERE kind = :kind AND name = :name {lock}", kind=kind, name=name
         )
         return str(body)
 
     def drop(self, kind: str, names: Collection[str]) -> Op[None]:
-        if not self.own:
-            yield from self._make_records(kind, names)
+        if not self.own:  # Deleting a row that does not exist would lock a gap.
+            yield from self._ensure_records(kind, names)
         yield from self.delete_rows("records", ["kind", "name"], [(kind, name) for name in sorted(names)])
 
-    def _make_records(self, kind: str, names: Collection[str]) -> Op[None]:
+    def _ensure_records(self, kind: str, names: Collection[str]) -> Op[None]:
         now = self.sql(":now")
-        for _, values in self.joined([listed((kind, name, "", now)) for name in sorted(names)]):
+        for _, values in self.values_clauses([listed((kind, name, "", now)) for name in sorted(names)]):
             yield from self.send(
                 "INSERT INTO {records} (kind, name, body, put_at) VALUES :rows ON DUPLICATE KEY UPDATE kind = kind",
                 rows=values,

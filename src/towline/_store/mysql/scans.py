@@ -1,4 +1,4 @@
-"""Finding jobs along an index, with no lateral joins and no locks on the jobs that are passed over."""
+"""Finds jobs by following an index, without lateral joins and without locking the jobs that it passes over."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from towline._store.mysql.session import Session
 from towline._store.sql.claims import UNPAUSED, claimable
 from towline._store.sql.flow import HEAD
 
-_FRONT: Final = "urgency AS seen_urgency, run_at AS seen_at, id AS seen, task AS seen_task, queue AS seen_queue"
-_PROBES_AT_ONCE: Final = 100
+#: A candidate's columns, renamed so that it can be joined with its own row.
+_KEY: Final = "urgency AS c_urgency, run_at AS c_run_at, id AS c_id, task AS c_task, queue AS c_queue"
+_LOOKUPS_PER_REQUEST: Final = 100
 
 #: Values of an index's leading columns.
 Prefix = tuple[tuple[str, str], ...]
@@ -24,42 +25,42 @@ class Scans(Session):
     def select_claimable(self, request: ClaimRequest, columns: str, locking: str = "") -> Op[Rows]:
         """InnoDB keeps a lock on all that a locking scan passes, so a plain scan picks the rows to lock.
 
-        If others hold some of those, it looks again at a wider front.
+        If other workers hold too many of those candidates, it tries again with more of them.
         """
-        width, last_look = 2 * request.limit, False  # a worker's other exchange may well hold the first half
+        width, last_try = 2 * request.limit, False  # This worker's other claim may hold the first half.
         while True:
             rows = yield from self.query(
-                f"""SELECT {columns} FROM (:front) AS front STRAIGHT_JOIN {{jobs_by_id}} ON id = seen
-                    WHERE state = 'pending' AND part = '' AND task = seen_task AND queue = seen_queue
+                f"""SELECT {columns} FROM (:rows) AS candidates STRAIGHT_JOIN {{jobs_by_id}} ON id = c_id
+                    WHERE state = 'pending' AND part = '' AND task = c_task AND queue = c_queue
                     LIMIT :limit {locking}""",
-                front=self._front(request, width),
+                rows=self._candidates(request, width),
                 limit=request.limit,
                 max_bytes=request.max_bytes,
             )
-            if len(rows) == request.limit or last_look:
+            if len(rows) == request.limit or last_try:
                 break
             width *= 8
             [(pending,)] = yield from self.query(
-                "SELECT COUNT(*) FROM (:front) AS front", front=self._front(request, width)
+                "SELECT COUNT(*) FROM (:rows) AS candidates", rows=self._candidates(request, width)
             )
             if pending <= len(rows):
                 break
-            last_look = pending < width
+            last_try = pending < width
         return sorted(rows, key=lambda row: (-row[0], row[1], row[2]))
 
     def peek(self, request: ClaimRequest) -> Op[list[OrderKey]]:
-        return [(row[0], row[1], row[2]) for row in (yield from self.fetch(self._front(request, request.limit)))]
+        return [(row[0], row[1], row[2]) for row in (yield from self.fetch(self._candidates(request, request.limit)))]
 
-    def _front(self, request: ClaimRequest, width: int) -> Sql:
+    def _candidates(self, request: ClaimRequest, width: int) -> Sql:
         if request.lanes is None:
             return self.sql(
-                f"SELECT {_FRONT} FROM {{ready}} AND (:past) AND {claimable(request)} ORDER BY {{order}} LIMIT :width",
-                past=_past(request.after),
+                f"SELECT {_KEY} FROM {{ready}} AND (:after) AND {claimable(request)} ORDER BY {{order}} LIMIT :width",
+                after=_after(request.after),
                 tasks=request.tasks,
                 queues=request.queues,
                 width=width,
             )
-        lane = f"""(SELECT {_FRONT} FROM {{lanes}} AND task = :task AND queue = :queue AND part = '' AND {UNPAUSED}
+        lane = f"""(SELECT {_KEY} FROM {{lanes}} AND task = :task AND queue = :queue AND part = '' AND {UNPAUSED}
                    ORDER BY {{order}} LIMIT :width)"""
         lanes = " UNION ALL ".join(self.sql(lane, task=task, queue=queue, width=width) for task, queue in request.lanes)
         return self.sql("SELECT * FROM (:lanes) AS lanes ORDER BY 1, 2, 3 LIMIT :width", lanes=Sql(lanes), width=width)
@@ -102,38 +103,40 @@ class Scans(Session):
         return (yield from self._union([self.sql(template, rows=rows, prefix=_equal(each)) for each in prefixes]))
 
     def _extend(self, rows: Sql, prefixes: list[Prefix], column: str, after: str, limit: int) -> Op[list[Prefix]]:
-        """Each prefix with each value of the index's next column.
+        """Extend each prefix with each distinct value of the index's next column.
 
-        Only a constant can start a range, so each hop is a statement. It leaves where it got to in a variable for
-        the next, and many of them travel together.
+        Only a constant can start an index range, so finding each next value takes a statement. Each statement leaves
+        its value in a session variable for the next to start from, so that many fit in one request.
         """
         found: list[Prefix] = []
-        walks, hops = dict.fromkeys(prefixes, after), 2
-        while walks and len(found) < limit:
-            batch = list(walks)[:_PROBES_AT_ONCE]
-            hops = min(hops * 2, max(_PROBES_AT_ONCE // len(batch), 2), limit - len(found))
-            stops = [[f"@towline_{walk}_{hop}" for walk in range(len(batch))] for hop in range(hops)]
-            for starts, ends in zip([[literal(walks[prefix]) for prefix in batch], *stops], stops, strict=False):
-                probes = (
+        last_values, depth = dict.fromkeys(prefixes, after), 2  # Only prefixes that may have more values stay in it.
+        while last_values and len(found) < limit:
+            batch = list(last_values)[:_LOOKUPS_PER_REQUEST]
+            depth = min(depth * 2, max(_LOOKUPS_PER_REQUEST // len(batch), 2), limit - len(found))
+            variables = [[f"@towline_{index}_{level}" for index in range(len(batch))] for level in range(depth)]
+            starts = [literal(last_values[prefix]) for prefix in batch]
+            for targets in variables:
+                lookups = (
                     f"(SELECT {column} FROM {rows} AND {_equal(prefix)} AND {column} > {start} ORDER BY 1 LIMIT 1)"
                     for prefix, start in zip(batch, starts, strict=True)
                 )
-                yield from self.defer(f"SELECT {', '.join(probes)} INTO {', '.join(ends)}")
-            [values] = yield from self.fetch(f"SELECT {', '.join(name for names in stops for name in names)}")
-            for walk, prefix in enumerate(batch):
-                path = values[walk :: len(batch)]
-                found += ((*prefix, (column, value)) for value in path if value is not None)
-                if path[-1] is None:
-                    del walks[prefix]
+                yield from self.defer(f"SELECT {', '.join(lookups)} INTO {', '.join(targets)}")
+                starts = targets
+            [row] = yield from self.fetch(f"SELECT {', '.join(name for names in variables for name in names)}")
+            for index, prefix in enumerate(batch):
+                values = row[index :: len(batch)]
+                found += ((*prefix, (column, value)) for value in values if value is not None)
+                if values[-1] is None:
+                    del last_values[prefix]
                 else:
-                    walks[prefix] = path[-1]
+                    last_values[prefix] = values[-1]
         return found[:limit]
 
     def _union(self, selects: Sequence[str]) -> Op[Rows]:
         rows: list[Sequence[Any]] = []
-        for start in range(0, len(selects), _PROBES_AT_ONCE):
+        for start in range(0, len(selects), _LOOKUPS_PER_REQUEST):
             rows += yield from self.fetch(
-                " UNION ALL ".join(f"({s})" for s in selects[start : start + _PROBES_AT_ONCE])
+                " UNION ALL ".join(f"({s})" for s in selects[start : start + _LOOKUPS_PER_REQUEST])
             )
         return rows
 
@@ -142,8 +145,8 @@ def _equal(prefix: Prefix) -> Sql:
     return Sql(" AND ".join(f"{column} = {literal(value)}" for column, value in prefix) or "TRUE")
 
 
-def _past(cursors: Sequence[OrderKey]) -> Sql:
-    """Ranges that start past the dead entries of earlier claims, which an old snapshot keeps in the index."""
+def _after(cursors: Sequence[OrderKey]) -> Sql:
+    """A condition that skips the index entries of jobs claimed earlier, which stay while an old snapshot is open."""
     ranges: list[str] = []
     above = "TRUE"
     for urgency, run_at, job_id in cursors:
