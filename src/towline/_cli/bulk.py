@@ -18,7 +18,7 @@ from towline._ops import control, views
 
 
 class _Action(NamedTuple):
-    verb: str
+    verb: str  # also the name of the client's method
     past: str
     possible: Collection[str]  # the states that it can change
     by_id: Collection[str]  # those that it changes among jobs named by id, unless --state says otherwise
@@ -55,41 +55,40 @@ def retry(client: Client, spread: float, **given: Any) -> None:
 
     With --state, also cancelled, completed or scheduled ones.
     """
-    how = f", spread over {lasting(spread)}" if spread else ""
-    _run(client, _RETRY, partial(client._core.retry, spread=spread), how=how, **given)
+    _run(client, _RETRY, {"spread": spread}, **given)
 
 
 @click.command()
 @_choosing
 @_cascade
-def cancel(client: Client, **given: Any) -> None:
+def cancel(client: Client, cascade: bool, **given: Any) -> None:
     """Cancel unfinished jobs. Running ones are told to stop."""
-    _run(client, _CANCEL, partial(client._core.cancel, cascade=given["cascade"]), **given)
+    _run(client, _CANCEL, {"cascade": cascade}, **given)
 
 
 @click.command()
 @_choosing
 @_cascade
-def delete(client: Client, **given: Any) -> None:
+def delete(client: Client, cascade: bool, **given: Any) -> None:
     """Delete jobs and their history for good.
 
     Filters and --all take only finished jobs, unless --state names others.
     """
-    _run(client, _DELETE, partial(client._core.delete, cascade=given["cascade"]), **given)
+    _run(client, _DELETE, {"cascade": cascade}, **given)
 
 
-def _run(
-    client: Client, action: _Action, change: options.Command, dry_run: bool, as_json: bool, how: str = "", **given: Any
-) -> None:
-    ids, states, affected = _choose(client, action, **given)
+def _run(client: Client, action: _Action, extra: dict[str, Any], dry_run: bool, as_json: bool, **given: Any) -> None:
+    ids, states, affected = _choose(client, action, cascade=extra.get("cascade", False), **given)
+    how = f", spread over {lasting(extra['spread'])}" if extra.get("spread") else ""
     matched, changed = len(affected), 0
     if dry_run and action is _DELETE:  # it raises if the deletion would be refused
         client._read(control.plan, control.Selection(list(affected)), deleting=True)
     if not dry_run:
+        change = getattr(client._core, action.verb)
         with output.progress() as bar:
             task = bar.add_task(action.verb.capitalize(), total=matched)
             try:
-                changed = client._do(change(ids, states=states, tx=None, progress=partial(bar.advance, task)))
+                changed = client._do(change(ids, states=states, tx=None, progress=partial(bar.advance, task), **extra))
             except (TowlineError, KeyboardInterrupt):
                 if done := int(bar.tasks[0].completed):
                     output.say(f"{action.past} at least {done:,} of {matched:,} before stopping.", err=True)
@@ -114,7 +113,7 @@ def _choose(
     match: dict[str, Any],
     limit: int | None,
     everything: bool,
-    cascade: bool = False,
+    cascade: bool,
 ) -> tuple[list[int], Collection[str], dict[int, tuple[str, str]]]:
     """The ids to give the client, the states that they must be in, and the task and state of each job affected."""
     if ids and (match.keys() - {"state"} or limit or everything):

@@ -88,9 +88,9 @@ class _Process:
         self.draining = True
         self.child.send(order)
         if order != "retire":
-            jobs = self.hello.shutdown_timeout if self.hello and order == "stop" else 0
-            if jobs < math.inf:
-                asyncio.get_running_loop().call_later(jobs + _EXIT_TIMEOUT, self.child.kill)
+            grace = self.hello.shutdown_timeout if self.hello and order == "stop" else 0
+            if grace < math.inf:
+                asyncio.get_running_loop().call_later(grace + _EXIT_TIMEOUT, self.child.kill)
 
 
 class Manager:
@@ -291,9 +291,13 @@ class Manager:
 
     async def _reload(self, watchfiles: ModuleType, stop: asyncio.Event) -> None:
         logging.getLogger("watchfiles").setLevel(logging.WARNING)
-        only = watchfiles.PythonFilter()
-        async for edits in watchfiles.awatch(".", watch_filter=only, stop_event=stop, ignore_permission_denied=True):
-            self._replace(f"a change to {os.path.relpath(min(path for _, path in edits))}", "stop")
+        python = watchfiles.PythonFilter()
+        edits = watchfiles.awatch(".", watch_filter=python, stop_event=stop, ignore_permission_denied=True)
+        try:
+            async for edited in edits:
+                self._replace(f"a change to {os.path.relpath(min(path for _, path in edited))}", "stop")
+        except OSError as error:
+            logger.error("--reload cannot watch for changes: %s", error)
 
     def _replace(self, cause: str, order: messages.Order) -> None:
         """The old workers go on until a new one has started, since the new code may be broken."""

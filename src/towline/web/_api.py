@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 router = APIRouter(generate_unique_id_function=lambda route: route.name)
 
-_HEALTH_PATIENCE: Final = 3
+_HEALTH_TIMEOUT: Final = 3
 _IDEMPOTENCY_WINDOW: Final = 86_400
 _LISTING: Final = ("state", "task", "queue", "key", "error_type", "since", "contains", "limit", "cursor")
 _RETRIABLE: Final = [state for state in State if state in TRANSITIONS["job.retried"].sources]
@@ -47,7 +47,7 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 async def health(store: Store) -> Response:
     """Whether the store answers. It needs no token."""
     try:
-        await asyncio.wait_for(store.read(views.now), _HEALTH_PATIENCE)
+        await asyncio.wait_for(store.read(views.now), _HEALTH_TIMEOUT)
     except (TowlineError, TimeoutError):
         # Anyone may ask, so the cause, which names the store, is left out.
         return json({"status": "unavailable", "error": "the store does not answer; `towline doctor` says why"}, 503)

@@ -27,7 +27,7 @@ SMALL: Final = 50_000
 #: A larger one rests between counts for this many seconds, or for ten times as long as a count takes.
 _REST: Final = 5
 #: How long a page waits for a large store's count when it has no recent one to show.
-_PATIENCE: Final = 0.08
+_PAGE_TIMEOUT: Final = 0.08
 _RECENT: Final = 60
 
 
@@ -81,7 +81,7 @@ class SharedCount(Generic[T]):
 
     async def latest(self) -> Counted[T] | None:
         """For a page: whatever there is. None while a large store is counted for the first time."""
-        return await self._get(_PATIENCE)
+        return await self._get(_PAGE_TIMEOUT)
 
     async def recent(self) -> Counted[T]:
         """For a program: never more than about a minute old."""
@@ -89,7 +89,7 @@ class SharedCount(Generic[T]):
         assert counted is not None
         return counted
 
-    async def _get(self, patience: float | None) -> Counted[T] | None:
+    async def _get(self, timeout: float | None) -> Counted[T] | None:
         # Ids only rise, so the newest bounds how much there can be to count.
         newest = await self._source.read(dashboard.newest_id)
         if newest - self._absent <= SMALL:
@@ -99,7 +99,7 @@ class SharedCount(Generic[T]):
             task = self._task = asyncio.create_task(self._count(newest))
             task.add_done_callback(lambda done: done.cancelled() or done.exception())  # raised below, if it matters
         if task and time.monotonic() - self._began > _RECENT:
-            await asyncio.wait([task], timeout=patience)
+            await asyncio.wait([task], timeout=timeout)
             if task.done():
                 task.result()
         return None if self._value is None else Counted(self._value, time.monotonic() - self._began)
