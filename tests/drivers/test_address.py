@@ -7,7 +7,7 @@ from towline._common.errors import ConfigError
 from towline._db.address import parse, with_namespace
 from towline._db.extras import require
 from towline._store import open_store
-from towline._store.postgres.options import for_asyncpg, for_libpq
+from towline._store.postgres.options import for_asyncpg, for_libpq, with_defaults
 
 
 @pytest.mark.parametrize(
@@ -108,10 +108,12 @@ def test_postgres_options_reach_both_drivers():
     assert arguments["server_settings"] == {"application_name": "towline", "options": "-c a=b"}
 
 
-def test_the_variable_for_root_certificates_does_not_outrank_a_service_file(monkeypatch):
+def test_the_variable_for_root_certificates_does_not_outrank_a_service_file(monkeypatch, tmp_path):
+    (tmp_path / "services").write_text("[shop]\nsslrootcert=shop.crt\n")
+    monkeypatch.setenv("PGSERVICEFILE", str(tmp_path / "services"))
     monkeypatch.setenv("PGSSLROOTCERT", "ca.crt")
-    [arguments] = for_asyncpg(for_libpq(parse("postgres:///?service=shop&channel_binding=require")))
-    assert arguments["dsn"] == "postgresql://?service=shop&sslmode=verify-full"
+    [arguments] = for_asyncpg(with_defaults(for_libpq(parse("postgres:///?service=shop&channel_binding=require"))))
+    assert arguments["dsn"] == "postgresql://?sslrootcert=shop.crt&sslmode=verify-full"
     assert "ssl" not in arguments  # which would mean the system's CAs
 
 
@@ -125,7 +127,7 @@ def test_the_variable_for_root_certificates_does_not_outrank_a_service_file(monk
 )
 def test_an_option_that_asyncpg_cannot_honour_is_refused(query, says):
     with pytest.raises(ConfigError, match=says):
-        list(for_asyncpg(for_libpq(parse(f"postgres://host/shop?{query}"))))
+        for_asyncpg(with_defaults(for_libpq(parse(f"postgres://host/shop?{query}"))))
 
 
 def test_a_missing_library_names_its_extra():

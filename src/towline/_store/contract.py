@@ -152,6 +152,8 @@ class Schema(NamedTuple):
     installation: str  # random, made with the first migration
     #: Put before each table's name, so that a caller's connection finds the tables that ours do.
     qualifier: str = ""
+    #: The database's encoding, if it cannot hold every character.
+    narrow_encoding: str | None = None
 
 
 class Jobs(Protocol):

@@ -12,6 +12,21 @@ class Postgres(Server):
     program = "postgres"
     refuses_root = True
     stop_signal = signal.SIGINT  # SIGTERM would wait for the clients to leave.
+    hostile = {  # noqa: RUF012
+        "default_transaction_isolation": "serializable",
+        "statement_timeout": "20s",
+        "lock_timeout": "20s",
+        "synchronous_commit": "off",
+        "standard_conforming_strings": "off",
+        "DateStyle": "SQL, DMY",
+        "IntervalStyle": "sql_standard",
+        "TimeZone": "Pacific/Chatham",
+        "extra_float_digits": -3,
+        "bytea_output": "escape",
+        "quote_all_identifiers": "on",
+        "transform_null_equals": "on",
+        "enable_nestloop": "off",
+    }
 
     @property
     def url(self):

@@ -7,12 +7,16 @@ from types import MappingProxyType
 from towline._db.address import Address
 from towline._db.contract import Op, PoolSettings
 from towline._store import migrations
-from towline._store.contract import StoreTransaction
 from towline._store.findings import Finding
 from towline._store.postgres import health
 from towline._store.postgres.connect import PostgresDriver
 from towline._store.postgres.queries import PostgresTransaction, session_settings
 from towline._store.sql.store import SqlStore
+
+# Older servers do not have these two.
+_NO_NEWER_TIMEOUTS = """SELECT set_config(name, '0', false)
+    FROM unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) AS name
+    WHERE current_setting(name, true) <> '0'"""
 
 
 class Store(SqlStore):
@@ -38,8 +42,8 @@ class Store(SqlStore):
 
     def pool_settings(self, size: int) -> PoolSettings:
         isolation = "SET default_transaction_isolation = 'read committed'"
-        setup = f"{isolation}; {session_settings('SESSION', self.timeout, self.lock_wait)}"
+        setup = f"{isolation}; {session_settings('SESSION', self.timeout, self.lock_wait)}; {_NO_NEWER_TIMEOUTS}"
         return PoolSettings(size, self.timeout, self.lock_wait, [setup])
 
-    def check_settings(self, db: StoreTransaction) -> Op[list[Finding]]:
+    def check_settings(self, db: PostgresTransaction) -> Op[list[Finding]]:
         return health.settings(db)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import socket
 import ssl
 from abc import abstractmethod
 from typing import Any
@@ -23,6 +24,7 @@ _MEANINGS: dict[str, type[StoreError] | None] = {
     "40P01": Deadlock,
     "55P03": Contended,  # lock timeout
     "42P01": SchemaError,  # no such table
+    "42P10": SchemaError,  # no unique index for ON CONFLICT
     "53100": DiskFull,
     "25006": None,  # read-only: after a failover the primary is elsewhere
     "25P03": None,  # idle in a transaction for too long
@@ -49,18 +51,28 @@ class PostgresDriver(SqlDriver):
 
     async def connect_asyncpg(self, timeout: float) -> Any:
         """A bare asyncpg connection, to the first host that will do."""
+        import asyncio  # here, because `Client` does without it
+
         asyncpg = require("asyncpg", "postgres")
         failure: Exception = StoreError("the URL names no host")
-        for arguments in postgres_options.for_asyncpg(self._options):
+        options = postgres_options.with_defaults(self._options)
+        for arguments in postgres_options.for_asyncpg(options):
             try:
-                raw = await asyncpg.connect(**arguments, timeout=timeout, statement_cache_size=_STATEMENTS)
-            except Exception as error:
-                failure = error
-            else:
-                sockets.tune(_fileno(raw), self._options)
-                return raw
+                loops = await asyncio.wait_for(_one_loop_per_address(arguments["host"]), timeout)
+            except OSError as error:
+                loops, failure = [], error
+            for loop in loops:
+                try:
+                    raw = await asyncpg.connect(
+                        **arguments, loop=loop, timeout=timeout, statement_cache_size=_STATEMENTS
+                    )
+                except Exception as error:
+                    failure = error
+                else:
+                    sockets.tune(_fileno(raw), options)
+                    return raw
         refusal = unreachable(self.address, failure)
-        if isinstance(failure, ssl.SSLCertVerificationError) and self._options.get("channel_binding") == "require":
+        if isinstance(failure, ssl.SSLCertVerificationError) and options.get("channel_binding") == "require":
             raise StoreError(
                 f"{refusal}; asyncpg has no channel binding, so channel_binding=require has it verify the server's "
                 "certificate instead: use the host name that is on it, and name its CA's file in sslrootcert"
@@ -77,13 +89,40 @@ class PostgresDriver(SqlDriver):
         if pid == connection.announced_pid():
             connection.name_statements(True)
             yield from super().prepare(connection, settings)
-        else:  # A pooler makes up the one that it announces.
+        else:  # A pooler announces a process id of its own making.
             connection.mode = Mode.BEHIND_POOLER
             if settings is not HANDLER_SETTINGS:
                 connection.leave_jit_alone()
 
     def _connect_timeout(self, settings: PoolSettings) -> float:
         return int(self._options.get("connect_timeout", 0)) or min(settings.timeout, 3600)
+
+
+async def _one_loop_per_address(host: str | None) -> list[Any]:
+    """libpq tries each of a name's addresses, but asyncpg stops at the first that answers, primary or not."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    if not host or host.startswith("/"):
+        return [loop]
+    addresses = dict.fromkeys(str(each[4][0]) for each in await loop.getaddrinfo(host, None, type=socket.SOCK_STREAM))
+    return [_PinnedLoop(loop, address) for address in addresses] if len(addresses) > 1 else [loop]
+
+
+class _PinnedLoop:
+    """An event loop that connects to one address. asyncpg still has the host's name, for TLS and the password file."""
+
+    def __init__(self, loop: Any, address: str) -> None:
+        self._loop, self._address = loop, address
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, getattr(self._loop, name))
+        return getattr(self, name)
+
+    def create_connection(self, factory: Any, host: str | None = None, port: int | None = None, **options: Any) -> Any:
+        if options.get("ssl"):
+            options.setdefault("server_hostname", host)
+        return self._loop.create_connection(factory, host and self._address, port, **options)
 
 
 def _fileno(asyncpg_connection: Any) -> int:
@@ -104,11 +143,17 @@ class _Postgres(BaseConnection):
     @staticmethod
     def classify(error: Exception) -> type[StoreError] | None:
         state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)  # The latter is psycopg2's.
-        if not state:  # The driver's own: it could not send a value, or has lost its way.
+        if not state:  # The driver's own: it could not send a value, or the connection is in disorder.
             return StoreError if isinstance(error, ValueError) or type(error).__name__ == "DataError" else None
         if state.startswith(("08", "57P")):  # The connection failed, or the server is going down.
             return None
         return _MEANINGS.get(state, StoreError)
+
+    def _translate(self, error: Exception) -> StoreError:
+        translated = super()._translate(error)
+        if getattr(error, "sqlstate", None) == "25006":
+            return StoreError(f"{translated}; point the URL at the primary, with default_transaction_read_only off")
+        return translated
 
 
 class _Psycopg(_Postgres, Connection):
@@ -131,12 +176,12 @@ class _Asyncpg(_Postgres, AsyncConnection):
         return int(self.adapter.connection.get_server_pid())
 
     def name_statements(self, allowed: bool) -> None:
-        # What `statement_cache_size` sets, which it offers only before we can know.
+        # asyncpg takes `statement_cache_size` only as it connects, before we know whether there is a pooler.
         self.adapter.connection._stmt_cache.set_max_size(_STATEMENTS if allowed else 0)
         self.adapter.connection._stmt_cache_enabled = allowed
 
     def leave_jit_alone(self) -> None:
-        # Around its look-ups of types it "restores" the value that it found, for the whole shared session.
+        # asyncpg sets `jit` around its look-ups of types, which would leak into the pooler's shared session.
         self.adapter.connection._server_caps = self.adapter.connection._server_caps._replace(jit=False)
 
     async def _close(self) -> None:

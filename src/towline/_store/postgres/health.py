@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final
 
+from towline._common.errors import ConfigError
 from towline._common.text import lasting
 from towline._db.contract import Op, Statement
 from towline._store.contract import StoreTransaction
 from towline._store.findings import Finding, ok, problem, server, warning
+from towline._store.postgres import options
+from towline._store.postgres.encoding import WIDE_ENCODINGS
+from towline._store.postgres.queries import PostgresTransaction
 
 #: By the setting that must not be off.
 _WHEN_OFF: Final = {
@@ -17,7 +21,17 @@ _WHEN_OFF: Final = {
     "synchronous_commit": (warning, "durability", "a crash can lose jobs that were just committed"),
     "autovacuum": (problem, "vacuum", "finished jobs' rows pile up, and claims slow down"),
     "track_counts": (problem, "vacuum", "autovacuum never starts, and claims slow down"),
+    "array_nulls": (problem, "server", "enqueue_many on your own psycopg connection can store a missing key as 'NULL'"),
 }
+#: Settings that Towline sets for itself, with their usual values.
+_OVERRIDDEN: Final = {
+    "default_transaction_isolation": "read committed",
+    **dict.fromkeys(("statement_timeout", "lock_timeout", "idle_session_timeout", "transaction_timeout"), "0"),
+}
+_UNGRANTED: Final = """
+    SELECT DISTINCT name FROM unnest(:tables::text[]) AS name,
+        unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS need
+    WHERE NOT has_table_privilege(to_regclass(name), need) ORDER BY name"""
 #: An age in transactions. It stands in for the time where that is unknown, or hidden from our role.
 _OLD: Final = 100_000
 _HARM: Final = "Until it ends, vacuum cannot clear finished jobs' rows."
@@ -38,18 +52,39 @@ _PREPARED: Final = """
 _SLOTS: Final = f"SELECT slot_name::text, age(xmin) FROM pg_replication_slots WHERE age(xmin) > {_OLD}"
 
 
-def settings(db: StoreTransaction) -> Op[list[Finding]]:
-    names = ("server_version", "transaction_read_only", *_WHEN_OFF)
-    [row] = yield Statement("SELECT " + ", ".join(f"current_setting('{name}')" for name in names))
-    return judge(dict(zip(names, row, strict=True)))
+def settings(db: PostgresTransaction) -> Op[list[Finding]]:
+    """It judges the server's own defaults, not what Towline has set for this connection."""
+    names = ("server_version", "server_encoding", "default_transaction_read_only", *_WHEN_OFF, *_OVERRIDDEN)
+    rows = yield Statement(
+        f"""SELECT name, reset_val FROM pg_settings WHERE name IN {names}
+            UNION ALL SELECT 'transaction_read_only', current_setting('transaction_read_only')"""
+    )
+    found = judge(dict(map(tuple, rows)))
+    for (table,) in (yield from db.query(_UNGRANTED, tables=[db.store.expand(f"{{{t}}}") for t in db.store.tables])):
+        fix = f"GRANT SELECT, INSERT, UPDATE, DELETE ON {table} to it."
+        found.append(problem("server", f"This role may not both read and change {table}.", fix))
+    try:
+        options.for_asyncpg(options.with_defaults(options.for_libpq(db.store.address)))
+    except ConfigError as error:
+        found.append(problem("connection", "Workers cannot connect as this client does.", f"{error}."))
+    return found
 
 
 def judge(values: Mapping[str, str]) -> list[Finding]:
     found = [server("PostgreSQL", values["server_version"].split()[0], "13")]
-    if values["transaction_read_only"] == "on":
+    if values.get("default_transaction_read_only") == "on":
+        fix = "Turn it off, for the server or with ALTER ROLE for Towline's role."
+        found.append(problem("server", "default_transaction_read_only is on, so no job can be stored or run.", fix))
+    elif values["transaction_read_only"] == "on":
         found.append(problem("server", "The connection is read-only.", "Point the URL at the primary."))
+    if (encoding := values.get("server_encoding", "UTF8")) not in WIDE_ENCODINGS:
+        message = f"The encoding is {encoding}, so names and keys with other characters are refused."
+        found.append(warning("server", message, "Keep them to that encoding, or use a UTF8 database."))
+    if unusual := [name for name, usual in _OVERRIDDEN.items() if values.get(name, usual) != usual]:
+        message = f"Towline's own connections override {', '.join(unusual)}. A handler's transaction does not."
+        found.append(ok("server", message))
     for name, (level, check, harm) in _WHEN_OFF.items():
-        if values[name] == "off":
+        if values.get(name) == "off":
             found.append(level(check, f"{name} is off: {harm}.", f"Set {name} = on."))
     if not any(each.check == "durability" for each in found):
         found.append(ok("durability", "Every commit is synced to disk."))

@@ -10,7 +10,8 @@ from typing import Any, Final
 from towline._common.stored import digest
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
-from towline._store.contract import Claimant, ClaimRequest, Completion, Head, OrderKey, StateCount
+from towline._store.contract import Claimant, ClaimRequest, Completion, Head, OrderKey, Schema, StateCount
+from towline._store.postgres.encoding import WIDE_ENCODINGS, escape_json
 from towline._store.sql.claims import COMPLETE, START, UNPAUSED
 from towline._store.sql.flow import HEAD
 from towline._store.sql.jobs import given_fields, insert_clauses, insert_one
@@ -25,6 +26,9 @@ _PLANNER: Final = {
     "enable_mergejoin": "off",
     "enable_sort": "off",
     "enable_incremental_sort": "off",
+    "enable_indexscan": "on",
+    "enable_nestloop": "on",
+    "enable_tidscan": "on",
     "jit": "off",
     "plan_cache_mode": "force_generic_plan",
     "max_parallel_workers_per_gather": "0",
@@ -36,6 +40,8 @@ _TEXTS: Final = frozenset(
 # Drivers are slow over each element of an array, so these go as one text. They are JSON, which escapes the separator.
 _JOINED: Final = ("args", "result")
 _SEPARATOR: Final = "\x1e"
+_SEQUENCE: Final = "(SELECT pg_get_serial_sequence(:table, 'id')::regclass)"
+_MAY_USE_SEQUENCE: Final = f"(SELECT has_sequence_privilege({_SEQUENCE}::oid, 'USAGE, UPDATE'))"
 _FIRST: Final = -(2**62)
 _DONE: Final = ("id", "token", "result")
 _LANE: Final = ("task", "queue", "part")
@@ -74,6 +80,8 @@ def session_settings(scope: str, timeout: float, lock_wait: float) -> str:
     """The SET statements for our own connections. `scope` is SESSION, or LOCAL behind a pooler."""
     values = {
         **_PLANNER,
+        "array_nulls": "on",
+        "statement_timeout": min(round(timeout * 2000), 2**31 - 1),  # after our own deadline, to end what we gave up on
         "lock_timeout": max(round(lock_wait * 1000), 1),
         "idle_in_transaction_session_timeout": round(timeout * 1000),  # a frozen process must not keep its locks
     }
@@ -93,8 +101,15 @@ class PostgresTransaction(SqlTransaction):
     def query(self, template: str, /, **params: Any) -> Op[Rows]:
         if self.mode is Mode.BEHIND_POOLER:  # our settings last only as long as a transaction
             yield from self.begin()
+        if self.store.schema and (encoding := self.store.schema.narrow_encoding):
+            params = escape_json(params, encoding)
         rows: Rows = yield self.store.statement(template, params)
         return rows
+
+    def schema(self) -> Op[Schema | None]:
+        schema = yield from super().schema()
+        [(encoding,)] = yield from self.query("SELECT current_setting('server_encoding')")
+        return schema._replace(narrow_encoding=encoding) if schema and encoding not in WIDE_ENCODINGS else schema
 
     def locate(self) -> Op[str | None]:
         rows = yield from self.query(
@@ -156,18 +171,27 @@ class PostgresTransaction(SqlTransaction):
             )
             return sorted(rows[0][0])
         # Ids follow the caller's order, but keys go in sorted, so that two batches cannot deadlock on them.
-        rows = yield from self.query(
-            f"""WITH numbered AS MATERIALIZED (
-                    SELECT nextval((SELECT pg_get_serial_sequence('{{jobs}}', 'id')::regclass)) AS id, * FROM {source}
-                ), added AS (
-                    INSERT INTO {{jobs}} (id, {columns}) SELECT u.id, {expressions} FROM numbered AS u
-                    ORDER BY {"u.key_hash" if "key_hash" in varying else "u.id"}
-                    ON CONFLICT (key_hash) WHERE key_hash IS NOT NULL DO NOTHING RETURNING id
-                ) SELECT ARRAY(SELECT id FROM numbered) AS tried, ARRAY(SELECT id FROM added) AS added""",
-            **params,
-        )
-        added = set(rows[0][1])
-        return [job_id if job_id in added else None for job_id in sorted(rows[0][0])]
+        template = f"""WITH numbered AS MATERIALIZED (<numbered>), added AS (
+                INSERT INTO {{jobs}} (id, {columns}) SELECT u.id, {expressions} FROM numbered AS u
+                ORDER BY {"u.key_hash" if "key_hash" in varying else "u.id"}
+                ON CONFLICT (key_hash) WHERE key_hash IS NOT NULL DO NOTHING RETURNING id
+            ) SELECT ARRAY(SELECT id FROM numbered) AS tried, ARRAY(SELECT id FROM added) AS added"""
+        numbered = f"SELECT nextval({_SEQUENCE}) AS id, * FROM {source} WHERE {_MAY_USE_SEQUENCE}"
+        params["table"] = self.store.expand("{jobs}")
+        [(tried, added)] = yield from self.query(template.replace("<numbered>", numbered), **params)
+        if not tried:
+            params |= _arrays({"id": (yield from self._reserve_ids(count))})
+            numbered = f"SELECT * FROM {_unnest(['id', *varying])}"
+            [(tried, added)] = yield from self.query(template.replace("<numbered>", numbered), **params)
+        added = set(added)
+        return [job_id if job_id in added else None for job_id in sorted(tried)]
+
+    def _reserve_ids(self, count: int) -> Op[Sequence[int | None]]:
+        """For a role that may not call `nextval`. An INSERT needs no such grant, and nobody else sees these rows."""
+        yield from self.begin()
+        ids = yield from self.insert_jobs(count, given_fields(NewRow("cancelled", "", "", "", 0, "", 0)), {})
+        yield from self.query("DELETE FROM {jobs} WHERE id IN :ids", ids=ids)
+        return ids
 
     def complete_and_claim(
         self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant, *, watched: bool = False

@@ -62,7 +62,8 @@ class SqlStore(Store):
         return transaction
 
     @abstractmethod
-    def check_settings(self, db: StoreTransaction) -> Op[list[Finding]]: ...
+    def check_settings(self, db: Any) -> Op[list[Finding]]:
+        """The database's `health.settings`."""
 
     def warnings(self, db: StoreTransaction) -> Op[list[str]]:
         findings = yield from self.check_settings(db)

@@ -6,8 +6,8 @@ import os
 import sqlite3
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
+from functools import cache, partial
 from typing import Any, NoReturn
 
 from towline._common.errors import ConfigError, Contended, SchemaError, StoreError, TransactionError
@@ -23,6 +23,8 @@ from towline._db.pool import AsyncConnectionPool
 from towline._store.sqlite.pools import FilePool, ThreadedPool
 
 _SYNCHRONOUS = ("OFF", "NORMAL", "FULL", "EXTRA")
+# SQLite gives these no code of their own.
+_PART_MISSING = ("no such table", "no such index", "ON CONFLICT clause does not match")
 _LONGEST_WAIT = 2_000_000  # The busy timeout is 32 bits of milliseconds.
 # A lent connection waits for ever, but in slices, so that an abort gets through.
 _HANDLER_SETTINGS = HANDLER_SETTINGS._replace(lock_wait=0.25)
@@ -70,8 +72,7 @@ class SqliteDriver(SqlDriver):
         return _Own(self.address, self._connect(_HANDLER_SETTINGS, _LentRaw, "IMMEDIATE"), _HANDLER_SETTINGS.timeout)
 
     def _connect(self, settings: PoolSettings, factory: type[_Raw], isolation_level: Any) -> _Raw:
-        if sqlite3.sqlite_version_info < (3, 35):
-            raise ConfigError(f"Towline needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}")
+        _check_library()
         directory = os.path.dirname(self.address.database)
         if directory and not os.path.isdir(directory):
             raise StoreError(f"cannot open {self.address}: the directory {directory} does not exist, so create it")
@@ -91,6 +92,20 @@ class SqliteDriver(SqlDriver):
             connection.close()
             raise unreachable(self.address, error) from error
         return connection
+
+
+@cache
+def _check_library() -> None:
+    if sqlite3.sqlite_version_info < (3, 35):
+        raise ConfigError(f"Towline needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}")
+    try:
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute("SELECT * FROM json_each('[]')")
+    except sqlite3.OperationalError:
+        raise ConfigError(
+            f"Towline needs SQLite's JSON functions, and this Python's SQLite {sqlite3.sqlite_version} was built "
+            "without them; use a build that has them, as nearly all do from 3.38"
+        ) from None
 
 
 class _Raw(sqlite3.Connection):
@@ -116,6 +131,7 @@ class _Raw(sqlite3.Connection):
         self.execute("PRAGMA busy_timeout = 0")
         try:
             self.execute(f"PRAGMA synchronous = {self._synchronous}")
+            self.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
             self.execute("PRAGMA journal_mode = WAL").fetchall()
             self._discard_statistics()
             self.configured = True
@@ -180,7 +196,7 @@ def _classify(error: Exception) -> type[StoreError] | None:
         return DiskFull
     if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONLY):
         return None
-    return SchemaError if str(error).startswith("no such table") else StoreError
+    return SchemaError if str(error).startswith(_PART_MISSING) else StoreError
 
 
 class _File(BaseConnection):
