@@ -65,7 +65,7 @@ def examine(
     yield _clock(skew, trip)
     yield _wake_ups(notify, notifier, pooled)
     try:
-        yield ok("schema", f"Version {run(schema.check, store).version}.")
+        yield ok("schema", f"Version {run(schema.check_whole, store).version}.")
     except SchemaError as error:
         cause, fix = error.args
         yield problem("schema", f"{cause}.", f"{fix[0].upper()}{fix[1:]}.")

@@ -9,10 +9,12 @@ from towline._store.contract import Schema, Store, StoreTransaction
 
 def check(db: StoreTransaction, store: Store, *, migrate: bool = False, command: str = "towline migrate") -> Op[Schema]:
     schema = yield from db.schema()
-    if (migrate or store.self_migrating) and (schema is None or schema.version < store.version):
+    outdated = schema is None or schema.version < store.version
+    if (outdated and (migrate or store.self_migrating)) or (migrate and (yield from store.missing_parts(db))):
         yield from db.migrate()
         schema = yield from db.schema()
     if schema is None:
+        yield from _refuse_missing_parts(db, store)
         where = f"{store.address} has no Towline tables yet in the namespace {store.address.namespace}"
         raise SchemaError(where, f"run `{command}`")
     if schema.version < store.version:
@@ -27,3 +29,15 @@ def check(db: StoreTransaction, store: Store, *, migrate: bool = False, command:
             "upgrade Towline here",
         )
     return schema
+
+
+def check_whole(db: StoreTransaction, store: Store) -> Op[Schema]:
+    """Stricter than `check`, which lets jobs run for as long as they do not need the part that is missing."""
+    yield from _refuse_missing_parts(db, store)
+    return (yield from check(db, store))
+
+
+def _refuse_missing_parts(db: StoreTransaction, store: Store) -> Op[None]:
+    if missing := (yield from store.missing_parts(db)):
+        problem = f"{store.address} is missing part of Towline's schema ({', '.join(missing)})"
+        raise SchemaError(problem, "run `towline migrate`, which rebuilds it and says what was lost")

@@ -374,6 +374,11 @@ class Store(ABC):
     def warnings(self, db: Any) -> Op[list[str]]:
         """The server's settings that can lose jobs, each with its remedy. `db` is one of this store's transactions."""
 
+    def missing_parts(self, db: Any) -> Op[Collection[str]]:
+        """The tables, indexes and the like that have gone from an installed schema. `migrate` rebuilds them."""
+        yield from ()
+        return ()
+
     @abstractmethod
     def script(self) -> str:
         """What `migrate` does to an empty database, for people who run their own migrations."""

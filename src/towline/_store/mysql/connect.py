@@ -27,6 +27,7 @@ _MEANINGS: dict[object, type[StoreError] | None] = {
     1205: Contended,  # lock wait timeout
     1213: Deadlock,
     1146: SchemaError,  # no such table
+    1176: SchemaError,  # no such index
     1021: DiskFull,
     1114: DiskFull,  # InnoDB says that the table is full
     **dict.fromkeys((1290, 1792, 1836)),  # read-only: after a failover the primary is elsewhere

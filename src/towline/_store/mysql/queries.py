@@ -21,6 +21,7 @@ from towline._jobs.row import NewRow, Row, by_column
 from towline._store.contract import BlockerResult, Edge
 from towline._store.mysql import health
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal
+from towline._store.mysql.repair import MysqlRepair
 from towline._store.mysql.scans import Scans
 from towline._store.sql.blockers import EDGE, results_for
 from towline._store.sql.jobs import insert_clauses
@@ -31,7 +32,7 @@ _NO_JOB: Final = 0
 _SERIALIZABLE: Final = "(/*M! @@tx_isolation */ /*!80000 @@transaction_isolation */ = 'SERIALIZABLE')"
 
 
-class StoreTransaction(Scans):
+class StoreTransaction(MysqlRepair, Scans):
     @property
     def _reads_lock(self) -> bool:
         """True once we are writing in a caller's transaction, whose snapshot may be old."""

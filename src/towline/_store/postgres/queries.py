@@ -7,11 +7,11 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Final
 
-from towline._common.stored import digest
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
-from towline._store.contract import Claimant, ClaimRequest, Completion, Head, OrderKey, Schema, StateCount
-from towline._store.postgres.encoding import WIDE_ENCODINGS, escape_json
+from towline._store.contract import Claimant, ClaimRequest, Completion, Head, OrderKey, StateCount
+from towline._store.postgres.encoding import escape_json
+from towline._store.postgres.schema import PostgresMigrator
 from towline._store.sql.claims import COMPLETE, START, UNPAUSED
 from towline._store.sql.flow import HEAD
 from towline._store.sql.jobs import given_fields, insert_clauses, insert_one
@@ -88,7 +88,7 @@ def session_settings(scope: str, timeout: float, lock_wait: float) -> str:
     return "; ".join(f"SET {scope} {name} = {value}" for name, value in values.items())
 
 
-class PostgresTransaction(SqlTransaction):
+class PostgresTransaction(PostgresMigrator, SqlTransaction):
     def open(self) -> Op[None]:
         if self.mode is Mode.BEHIND_POOLER:
             settings = session_settings("LOCAL", self.store.timeout, self.store.lock_wait)
@@ -105,31 +105,6 @@ class PostgresTransaction(SqlTransaction):
             params = escape_json(params, encoding)
         rows: Rows = yield self.store.statement(template, params)
         return rows
-
-    def schema(self) -> Op[Schema | None]:
-        schema = yield from super().schema()
-        [(encoding,)] = yield from self.query("SELECT current_setting('server_encoding')")
-        return schema._replace(narrow_encoding=encoding) if schema and encoding not in WIDE_ENCODINGS else schema
-
-    def locate(self) -> Op[str | None]:
-        rows = yield from self.query(
-            "SELECT relnamespace::regnamespace::text || '.' FROM pg_class WHERE oid = to_regclass(:table)",
-            table=self.store.expand("{records}"),
-        )
-        if not rows:
-            return None
-        # On Django's connection the search_path of the moment decides, as it does for Django's own tables.
-        return str(rows[0][0]) if self.own else self.store.qualifier
-
-    def lock_schema(self) -> Op[None]:
-        key = int(digest(self.store.prefix.encode(), 7), 16)
-        yield from self.write(f"SELECT pg_advisory_xact_lock({key})::text")
-        # Taking a table lock is what makes this session notice tables made while it waited.
-        yield from self.query("SELECT 1 FROM pg_namespace LIMIT 1")
-
-    def uninstall(self) -> Op[None]:
-        yield from self.write("DROP FUNCTION IF EXISTS {qualifier}{prefix}enqueue")
-        yield from super().uninstall()
 
     def insert_rows(self, table: str, columns: Sequence[str], rows: Rows, replacing: Sequence[str] = ()) -> Op[None]:
         yield from self.write(

@@ -69,6 +69,9 @@ class SqlStore(Store):
         findings = yield from self.check_settings(db)
         return [f"{each.message} {each.fix}" for each in findings if each.check == "durability" and each.fix]
 
+    def missing_parts(self, db: Any) -> Op[Collection[str]]:
+        return list((yield from db.missing_parts()))
+
     def scan(self, table: str, index: str) -> str:
         return f"{table} WHERE {INDEXES[index]}"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -26,6 +26,10 @@ class SqliteTransaction(SqlTransaction):
 
     def locate(self) -> Op[str | None]:
         return "" if (yield from self.query("SELECT 1 FROM sqlite_master WHERE name = '{records}'")) else None
+
+    def existing_parts(self, names: Sequence[str]) -> Op[Collection[str]]:
+        template = "SELECT value FROM json_each(:names) WHERE :prefix || value IN (SELECT name FROM sqlite_master)"
+        return [row[0] for row in (yield from self.query(template, names=write(names), prefix=self.store.prefix))]
 
     def lock_schema(self) -> Op[None]:
         if self.own:
