@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import msgspec
+from msgspec.structs import replace
 
 from towline._common import clock
 from towline._common.stored import digest, read_meta, write
@@ -58,7 +59,7 @@ class Transitions:
             row.origin = row.origin or row.task
             row.step += 1
             row.task, row.args, row.queue, row.priority = step.task, step.args, step.queue, step.priority
-            row.fallback = write(step.fallback) if step.fallback else None
+            row.fallback = write(_storable(step.fallback)) if step.fallback else None
             row.attempt = row.failures = row.crashes = 0
             row.blockers = row.waiting = len(step.blockers)
             row.part, row.gate, row.place = step.part, step.gate, None
@@ -80,7 +81,7 @@ class Transitions:
     def replace(self, row: Row, step: Step) -> None:
         with self._move(row, "job.replaced"):
             row.args, row.part, row.gate, row.place = step.args, step.part, step.gate, None
-            row.fallback = write(step.fallback) if step.fallback else None
+            row.fallback = write(_storable(step.fallback)) if step.fallback else None
             self.wait(row, step.run_at or self.now + step.delay)
 
     def unblock(self, row: Row) -> None:
@@ -196,23 +197,30 @@ def fallback(row: Row) -> Step | None:
     return None if row.fallback is None else msgspec.json.decode(row.fallback, type=Step)
 
 
+def _storable(step: Step) -> Step:
+    """A fallback without its `aliases`, which are no part of the stored format."""
+    blockers = tuple(each if isinstance(each, int) else _storable(each) for each in step.blockers)
+    return replace(step, aliases=None, blockers=blockers, fallback=step.fallback and _storable(step.fallback))
+
+
 def needs_clock(step: Step) -> bool:
     """Whether `new_row` must be told the time; if not, the store fills it in as it inserts."""
     return step.run_at is not None or step.gate is not None
 
 
 def new_row(step: Step, meta: dict[str, str] | None, now: int = 0, watched: bool = False) -> NewRow:
+    """Its `key_hash` is left to the caller, since that depends on which of the task's names holds the key."""
     run_at = step.run_at or (now + step.delay if step.gate else None)
     state = BLOCKED if step.blockers else SCHEDULED if (run_at > now if run_at else step.delay) else PENDING
     row = NewRow(state, step.task, step.args, step.queue, step.priority, step.part, step.delay, run_at)
     if meta or step.meta:
         row.meta = write((meta or {}) | (step.meta or {}))
     if step.fallback:
-        row.fallback = write(step.fallback)
+        row.fallback = write(_storable(step.fallback))
     if step.tick is not None:
         row.tick, row.zone = step.tick, step.zone
     if step.key is not None:
-        row.job_key, row.key_hash, row.key_for = step.key, key_hash(step.task, step.key), _key_for(step)
+        row.job_key, row.key_for = step.key, _key_for(step)
     if step.gate:
         row.gate, row.place = step.gate, None if step.blockers else run_at
     if watched:

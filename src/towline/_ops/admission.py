@@ -8,7 +8,7 @@ Lines are read a page at a time, each page starting where the last one ended.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Final, NamedTuple
@@ -17,7 +17,7 @@ from towline._common.stored import write
 from towline._db.contract import Op
 from towline._jobs.row import CLAIM_COLUMNS, HOLDS_LINE, Claim
 from towline._jobs.states import PENDING
-from towline._ops import rates
+from towline._ops import fleet, rates
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import PAUSED, Claimant, ClaimRequest, Head, StoreTransaction
 from towline._tasks.flow import Flow, Gates, Rate
@@ -91,7 +91,40 @@ def startable(db: StoreTransaction, flows: Mapping[str, Flow], lanes: list[Head]
 
 
 def _locks(flow: Flow) -> list[str]:
-    return [name for name in (flow.limit_name, flow.rate_name) if name] or [flow.task]
+    """With those of its aliases, so that admissions take turns with those of code that has an older name."""
+    return [name for each in flow.by_name.values() for name in (each.limit_name, each.rate_name) if name] or [flow.task]
+
+
+def slots_in_use(db: StoreTransaction, gates: Mapping[str, Flow]) -> Op[dict[str, int]]:
+    """How many jobs hold a slot at each gate, under any of its task's names."""
+    same = {gate: flow.same_gates(gate) for gate, flow in gates.items()}
+    used = (yield from db.slots_in_use({each for names in same.values() for each in names})) if same else {}
+    return {gate: sum(used.get(each, 0) for each in names) for gate, names in same.items()}
+
+
+def first_at_gates(db: StoreTransaction, gates: Mapping[str, Flow]) -> Op[dict[str, Head]]:
+    """The first job at each ordered gate, under any of its task's names."""
+    same = {gate: flow.same_gates(gate) for gate, flow in gates.items()}
+    firsts = yield from db.first_at_gates({each for names in same.values() for each in names})
+    rivals = {gate: heads for gate, names in same.items() if (heads := [firsts[n] for n in names if n in firsts])}
+    rows = yield from db.read([head.id for heads in rivals.values() if len(heads) > 1 for head in heads])
+    places = {row.id: row.place or 0 for row in rows}
+    return {gate: min(heads, key=lambda head: (places.get(head.id, 0), head.id)) for gate, heads in rivals.items()}
+
+
+def _flows_of_old_workers(db: StoreTransaction, flows: Iterable[Flow]) -> Op[dict[str, Flow]]:
+    """For renamed tasks that a live worker knows only by an alias, the rules as that worker applies them.
+
+    It counts only the slots held under the alias, so ours are held there too for as long as it runs.
+    """
+    renamed = {flow.task: flow for flow in flows if flow.aliases and flow.limit}
+    live = (yield from fleet.live_profiles(db)) if renamed else ()
+    return {
+        task: flow.by_name[alias]
+        for task, flow in renamed.items()
+        for alias in flow.aliases
+        if any(alias in worker.tasks and task not in worker.tasks for worker in live)
+    }
 
 
 class _Pass:
@@ -103,6 +136,7 @@ class _Pass:
         self.now = 0
         self.room: dict[str | None, int] = {None: request.ordinary.limit}
         self.rates: dict[str, Rate] = {}
+        self.rated: dict[str, Flow] = {}
         self.starts: dict[str, rates.Starts] = {}
 
     def choose(self) -> Op[list[_Candidate]]:
@@ -130,12 +164,13 @@ class _Pass:
 
     def start(self, jobs: LockedJobs, chosen: list[_Candidate], claimant: Claimant) -> Op[None]:
         yield from jobs.lock([each.head.id for each in chosen], skip=True, payloads=True)
+        old = yield from _flows_of_old_workers(self.db, (each.flow for each in chosen))
         started: Counter[str] = Counter()
         for head, flow, gates in chosen:
             row = jobs.rows.get(head.id)
             if row is None or (row.state, row.task, row.part) != (PENDING, head.task, head.part):
                 continue
-            jobs.start(row, *claimant, gates.limit, ordered=flow.ordered)
+            jobs.start(row, *claimant, old.get(flow.task, flow).gates(head.part).limit, ordered=flow.ordered)
             self.result.claims.append(Claim(*_CLAIMED(row)))
             if gates.rate:
                 started[gates.rate] += 1
@@ -146,8 +181,9 @@ class _Pass:
         jobs.happened.clear()  # each attempt announces its own start
         if started:
             values = {
-                gate: write(rates.add(self.rates[gate], self.starts.get(gate, []), self.now, count))
+                name: write(rates.add(self.rates[gate], self.starts.get(gate, []), self.now, count))
                 for gate, count in started.items()
+                for name in self.rated[gate].same_gates(gate)
             }
             yield from self.db.put("rate", values, max(self.rates[gate]._window for gate in started))
 
@@ -179,7 +215,7 @@ class _Pass:
 
     def _firsts_in_order(self, lines: list[_Candidate]) -> Op[list[_Candidate]]:
         """At an ordered gate only its first job may start, wherever that waits."""
-        gates = {line.gates.limit for line in lines if line.flow.ordered and line.gates.limit}
+        gates = {line.gates.limit: line.flow for line in lines if line.flow.ordered and line.gates.limit}
         if not gates:
             return lines
         ours = {(lane.task, lane.queue) for lane in self.lanes}
@@ -187,17 +223,18 @@ class _Pass:
         doubt = min((h.run_at for h in self.result.unlabelled if self.request.flows[h.task].ordered), default=None)
         firsts = [
             head
-            for head in (yield from self.db.first_at_gates(gates)).values()
+            for head in (yield from first_at_gates(self.db, gates)).values()
             if head.state == PENDING and (head.task, head.queue) in ours and (doubt is None or head.run_at < doubt)
         ]
         return [line for line in lines if not line.flow.ordered] + self._labelled(firsts)
 
     def _measure(self, lines: list[_Candidate]) -> Op[None]:
         """Find how much room there is at each of these lines' gates."""
-        counted = {line.gates.limit for line in lines if line.gates.limit and not line.flow.ordered}
-        taken = (yield from self.db.slots_in_use(counted)) if counted else {}
-        self.rates = {line.gates.rate: line.flow.rate for line in lines if line.gates.rate and line.flow.rate}
-        self.starts = yield from rates.load(self.db, self.rates)
+        counted = {line.gates.limit: line.flow for line in lines if line.gates.limit and not line.flow.ordered}
+        taken = yield from slots_in_use(self.db, counted)
+        self.rated = {line.gates.rate: line.flow for line in lines if line.gates.rate}
+        self.rates = {gate: flow.rate for gate, flow in self.rated.items() if flow.rate}
+        self.starts = yield from rates.load(self.db, self.rated)
         self.now = yield from self.db.now()
         waits = []
         for gate, rate in self.rates.items():

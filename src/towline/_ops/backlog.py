@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Final
 
 from towline._db.contract import Op
-from towline._ops import admission
+from towline._ops import admission, fleet
 from towline._ops.fleet import Definition
 from towline._store.contract import PAUSED, ClaimRequest, StoreTransaction
 
@@ -26,7 +26,7 @@ def backlog(
     heads = (yield from db.lane_heads(list(tasks))) if count < enough else []
     paused = (yield from db.records(PAUSED)) if heads else {}
     heads = [head for head in heads if head.queue not in paused and (queues is None or head.queue in queues)]
-    flows = {name: flow for name, task in tasks.items() if (flow := task.flow)}
+    flows = fleet.flows(tasks)
     plain = [(head.task, head.queue) for head in heads if head.task not in flows]
     while plain and count < enough:
         lanes, plain = plain[:_LANES_AT_ONCE], plain[_LANES_AT_ONCE:]

@@ -16,7 +16,7 @@ from towline._jobs.job_error import JobError, read_error
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, COMPLETED, DEAD, PENDING
 from towline._jobs.stats import Stats, WorkerInfo
-from towline._ops import explain, fleet, rates, views
+from towline._ops import admission, explain, fleet, rates, views
 from towline._store.contract import Filter, StoreTransaction
 from towline._tasks.flow import Limit, Rate
 
@@ -149,11 +149,11 @@ class Throttle(NamedTuple):
 
 def throttles(db: StoreTransaction) -> Op[list[Throttle]]:
     definitions = yield from fleet.definitions(db)
-    flows = {name: flow for name, each in definitions.items() if name == each.name and (flow := each.flow)}
+    flows = {name: flow for name, flow in fleet.flows(definitions).items() if name == flow.task}
     gates = {name: flow.gates(flow.label("{}")[0]) for name, flow in flows.items()}
-    limit_gates = [gate.limit for gate in gates.values() if gate.limit]
-    taken = (yield from db.slots_in_use(limit_gates)) if limit_gates else {}
-    starts = yield from rates.load(db, [gate.rate for gate in gates.values() if gate.rate])
+    limit_gates = {gate.limit: flows[name] for name, gate in gates.items() if gate.limit}
+    taken = yield from admission.slots_in_use(db, limit_gates)
+    starts = yield from rates.load(db, {gate.rate: flows[name] for name, gate in gates.items() if gate.rate})
     running: Counter[str] = Counter()
     for group in (yield from db.running_groups()):
         running[group.task] += group.jobs

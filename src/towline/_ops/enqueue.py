@@ -16,7 +16,7 @@ from towline._jobs import transitions
 from towline._jobs.job_error import JobError
 from towline._jobs.row import UNTIL_STARTED, NewRow, Row
 from towline._jobs.states import COMPLETED, FINISHED
-from towline._ops import blockers
+from towline._ops import blockers, fleet
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import Carrier, Edge
 from towline._tasks import graph
@@ -31,7 +31,7 @@ def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: 
     """`inline_notify` is a NOTIFY payload to send in the INSERT itself. Only for one job with no key or blockers."""
     if any(step.blockers or step.key is not None for step in steps):
         yield from jobs.db.begin()
-        yield from _lock_blockers(jobs, steps)
+        yield from _prepare(jobs, steps)
         return (yield from _add(jobs, steps, meta))
     rows = yield from _rows(jobs, steps, meta)
     if inline_notify and len(rows) == 1:
@@ -45,9 +45,9 @@ def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: 
 
 def check_continuation(jobs: LockedJobs, row: Row, step: Step) -> Op[None]:
     """Raises `JobNotFound` or `InvalidJob` if the step's blockers make it impossible."""
-    existing = yield from _lock_blockers(jobs, [step])
+    existing = yield from _prepare(jobs, [step])
     inside = graph.walk(graph.inner(step))
-    if keyed := {transitions.key_hash(each.task, each.key) for each in inside if each.key is not None}:
+    if keyed := {key_hash for each in inside for key_hash in _key_hashes(jobs, each)}:
         existing += [held.id for held in (yield from jobs.db.by_key(keyed)) if transitions.holds_key(held, jobs.now)]
     if existing and (yield from blockers.reaches(jobs, existing, row)):
         raise InvalidJob(f"job {row.id} would wait on itself through the blockers of {step.task}; remove that blocker")
@@ -60,26 +60,33 @@ def advance(jobs: LockedJobs, row: Row, step: Step, error: JobError | None = Non
         yield from _block(jobs, [(row, step)], read_meta(row.meta))
 
 
-def _refuse_keyed_cycles(steps: Sequence[Step]) -> None:
+def _key_hashes(jobs: LockedJobs, step: Step) -> list[str]:
+    """The hash that a new job takes, and then those that jobs stored under its task's other names have."""
+    return [] if step.key is None else [transitions.key_hash(name, step.key) for name in jobs.task_names[step.task]]
+
+
+def _refuse_keyed_cycles(jobs: LockedJobs, steps: Sequence[Step]) -> None:
     """Calls alone cannot form a cycle, but those that share a key become one job, which can close one."""
 
     def job(step: Step) -> object:
-        return id(step) if step.key is None else (step.task, step.key)
+        return id(step) if step.key is None else (jobs.task_names[step.task][0], step.key)
 
     order: TopologicalSorter[object] = TopologicalSorter()
-    for step in graph.walk(steps):
-        order.add(job(step), *(job(each) for each in graph.inner(step) if each.blockers or each.key is not None))
+    for step in steps:
+        order.add(job(step), *map(job, graph.inner(step)))
     try:
         order.prepare()
     except CycleError:
         raise InvalidJob("a job would wait on itself, through a blocker with its own task and key; remove it") from None
 
 
-def _lock_blockers(jobs: LockedJobs, steps: Sequence[Step]) -> Op[list[int]]:
+def _prepare(jobs: LockedJobs, steps: Sequence[Step]) -> Op[list[int]]:
     """Lock the stored jobs that these steps wait on, and return their ids. Raises if the steps cannot be stored."""
-    steps = [step for step in steps if step.blockers]
-    _refuse_keyed_cycles(steps)
-    ids = [blocker for step in graph.walk(steps) for blocker in step.blockers if isinstance(blocker, int)]
+    steps = list(graph.walk(steps))
+    if keyed := [step for step in steps if step.key is not None]:
+        jobs.task_names |= yield from fleet.task_names(jobs.db, keyed)
+        _refuse_keyed_cycles(jobs, [step for step in steps if step.blockers])
+    ids = [blocker for step in steps for blocker in step.blockers if isinstance(blocker, int)]
     yield from jobs.lock(ids)
     for job_id in ids:
         if job_id not in jobs.rows:
@@ -93,7 +100,9 @@ def _rows(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, watched: bool = F
 
 
 def _add(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, *, watched: bool = False) -> Op[list[Ref]]:
-    refs = yield from _insert(jobs, steps, (yield from _rows(jobs, steps, meta, watched)))
+    rows = yield from _rows(jobs, steps, meta, watched)
+    yield from _choose_key_hashes(jobs, steps, rows)
+    refs = yield from _insert(jobs, steps, rows)
     # Blockers go in after their dependant, so a duplicate brings none with it.
     blocked = {ref[0]: step for step, ref in zip(steps, refs, strict=True) if step.blockers and ref[1]}
     if blocked:
@@ -102,7 +111,20 @@ def _add(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, *, watched: bool =
     return refs
 
 
+def _choose_key_hashes(jobs: LockedJobs, steps: Sequence[Step], rows: list[NewRow]) -> Op[None]:
+    """If a job holds the key under another of the task's names, take that job's hash, so as to clash with it."""
+    hashes = [_key_hashes(jobs, step) for step in steps]
+    held: set[str | None] = set()
+    if older := {key_hash for each in hashes for key_hash in each[1:]}:
+        now = yield from jobs.clock()
+        held = {row.key_hash for row in (yield from jobs.db.by_key(older)) if transitions.holds_key(row, now)}
+    for row, each in zip(rows, hashes, strict=True):
+        if each:
+            row.key_hash = next((key_hash for key_hash in each if key_hash in held), each[0])
+
+
 def _insert(jobs: LockedJobs, steps: Sequence[Step], rows: list[NewRow]) -> Op[list[Ref]]:
+    """Insert each row, or find the job that holds its key. A holder whose claim to the key has lapsed gives it up."""
     refs: list[Ref] = [(0, False)] * len(rows)
     todo: Sequence[int] = range(len(rows))
     while todo:

@@ -10,7 +10,7 @@ from towline._db.contract import Op
 from towline._jobs.job_error import read_error
 from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, RETRYING, RUNNING
-from towline._ops import diagnose, fleet, rates, views
+from towline._ops import admission, diagnose, fleet, rates, views
 from towline._store.contract import PAUSED, StoreTransaction
 from towline._tasks.flow import Flow
 
@@ -71,8 +71,8 @@ def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
     if unserved := diagnose.why_unserved(live, row.task, row.queue):
         return f"{unserved[0]}."
     able = diagnose.able_workers(live, row.task, row.queue)
-    definition = (yield from fleet.definitions(db, [row.task])).get(row.task)
-    if definition and definition.flow and (throttled := (yield from _throttled(db, row, definition.flow, now))):
+    flow = fleet.flows((yield from fleet.definitions(db))).get(row.task)
+    if flow and (throttled := (yield from _throttled(db, row, flow, now))):
         return throttled
     if all(worker.running >= worker.concurrency for worker in able):
         slots = sum(worker.concurrency for worker in able)
@@ -84,13 +84,13 @@ def _throttled(db: StoreTransaction, row: Row, flow: Flow, now: int) -> Op[str |
     gates = flow.gates(row.part if flow.made(row.part) else flow.label(row.args)[0])
     if flow.limit and gates.limit:
         if flow.ordered:
-            first = (yield from db.first_at_gates([gates.limit])).get(gates.limit)
+            first = (yield from admission.first_at_gates(db, {gates.limit: flow})).get(gates.limit)
             if first and first.id != row.id:
                 return f"It is throttled by its limit of {flow.limit}: job {first.id} ({first.state}) is first in line."
-        elif (yield from db.slots_in_use([gates.limit])).get(gates.limit, 0) >= flow.limit.count:
+        elif (yield from admission.slots_in_use(db, {gates.limit: flow}))[gates.limit] >= flow.limit.count:
             return f"It is throttled by its limit of {flow.limit}."
     if flow.rate and gates.rate:
-        starts = (yield from rates.load(db, [gates.rate])).get(gates.rate, [])
+        starts = (yield from rates.load(db, {gates.rate: flow})).get(gates.rate, [])
         if (opens := rates.opens_at(flow.rate, starts, now)) > now:
             return f"It is throttled by its rate of {flow.rate}, which has room again in {_span(opens - now)}."
     return None

@@ -16,6 +16,7 @@ from towline._db.contract import Op
 from towline._jobs.stats import WorkerInfo
 from towline._store.contract import StoreTransaction
 from towline._tasks.flow import Flow, Limit, Rate
+from towline._tasks.step import Step
 
 
 class Terms(NamedTuple):
@@ -51,17 +52,17 @@ class Definition(msgspec.Struct, omit_defaults=True):
     rate: Rate | None = None
     fair_by: str | None = None
 
-    @property
-    def flow(self) -> Flow | None:
-        return Flow(self.name, self.limit, self.rate, self.fair_by) if self.limit or self.rate or self.fair_by else None
-
 
 def join(db: StoreTransaction, holder: int, profile: Profile, pulse: Beat, tasks: Mapping[str, Definition]) -> Op[None]:
     profile.started_at = yield from db.now()
     yield from db.lock_record("lock", "definitions")
-    known = yield from db.records("task", tasks)
-    values = {name: write(task) for name, task in tasks.items()}
-    if changed := {name: value for name, value in values.items() if name not in known or known[name].value != value}:
+    known, wanted = (yield from definitions(db)), dict(tasks)
+    for name, old in known.items():
+        if name not in tasks and old.name in tasks:  # the alias has been dropped, and the name may be used again
+            wanted[name] = Definition(name, old.keep)
+        elif name in tasks and old.name not in tasks and (yield from _is_served(db, old.name)):
+            del wanted[name]  # old code has restarted in the middle of a deploy that renames this task
+    if changed := {name: write(task) for name, task in wanted.items() if known.get(name) != task}:
         yield from db.put("task", changed)
     yield from beat(db, holder, profile, pulse)
 
@@ -111,6 +112,38 @@ def profiles(db: StoreTransaction, holders: Collection[int]) -> Op[dict[int, Pro
 def definitions(db: StoreTransaction, names: Collection[str] | None = None) -> Op[dict[str, Definition]]:
     records = yield from db.records("task", names)
     return {name: msgspec.json.decode(record.value, type=Definition) for name, record in records.items()}
+
+
+def flows(tasks: Mapping[str, Definition]) -> dict[str, Flow]:
+    """The flow control of those that have any, by name and by alias."""
+    return {
+        name: Flow(task.name, task.limit, task.rate, task.fair_by, aliases=_aliases(tasks, task.name))
+        for name, task in tasks.items()
+        if task.limit or task.rate or task.fair_by
+    }
+
+
+def task_names(db: StoreTransaction, steps: Collection[Step]) -> Op[dict[str, tuple[str, ...]]]:
+    """For each of these steps' tasks, every name that its code or the workers know it by, the current one first."""
+    by_name = any(step.aliases is None for step in steps)  # only the workers' definitions can list its aliases
+    known = yield from definitions(db, None if by_name else {step.task for step in steps})
+    names: dict[str, tuple[str, ...]] = {}
+    for task, aliases in {(step.task, step.aliases or ()) for step in steps}:
+        current = known[task].name if task in known else task
+        names[task] = tuple(dict.fromkeys((current, task, *aliases, *_aliases(known, current), *names.get(task, ()))))
+    return names
+
+
+def _aliases(tasks: Mapping[str, Definition], name: str) -> tuple[str, ...]:
+    return tuple(alias for alias, task in tasks.items() if task.name == name != alias)
+
+
+def live_profiles(db: StoreTransaction) -> Op[Collection[Profile]]:
+    return (yield from profiles(db, (yield from beats(db)))).values()
+
+
+def _is_served(db: StoreTransaction, task: str) -> Op[bool]:
+    return any(task in profile.tasks for profile in (yield from live_profiles(db)))
 
 
 def workers(db: StoreTransaction) -> Op[list[WorkerInfo]]:

@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 from typing import Final
 
 import msgspec
 
 from towline._db.contract import Op
 from towline._store.contract import StoreTransaction
-from towline._tasks.flow import Rate
+from towline._tasks.flow import Flow, Rate
 
 Starts = list[tuple[int, int]]
 
 _DETAIL: Final = 200
 
 
-def load(db: StoreTransaction, gates: Collection[str]) -> Op[dict[str, Starts]]:
-    records = yield from db.records("rate", gates)
-    return {gate: msgspec.json.decode(record.value, type=Starts) for gate, record in records.items()}
+def load(db: StoreTransaction, gates: Mapping[str, Flow]) -> Op[dict[str, Starts]]:
+    """A renamed task has a record under each name. New code writes to all of them, and old code only to its own."""
+    records = yield from db.records("rate", {each for gate, flow in gates.items() for each in flow.same_gates(gate)})
+    found: dict[str, Starts] = {}
+    for gate, flow in gates.items():
+        copies = [
+            msgspec.json.decode(records[each].value, type=Starts) for each in flow.same_gates(gate) if each in records
+        ]
+        if copies:
+            found[gate] = copies[0] if len(copies) == 1 else _union(copies)
+    return found
+
+
+def _union(copies: list[Starts]) -> Starts:
+    return sorted(reduce(or_, map(Counter, copies)).elements())
 
 
 def recent(rate: Rate, starts: Starts, now: int) -> Starts:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
 import msgspec
@@ -45,6 +45,17 @@ def version(schedule: Schedule | Position) -> str:
     return f"{schedule.spec} {schedule.zone}"
 
 
+def versions(schedules: Sequence[Schedule]) -> dict[str, str]:
+    """What a worker publishes of its schedules. Older names are there so that old code, too, gives way to it."""
+    return {name: version(each) for each, names in _with_names(schedules) for name in names}
+
+
+def _with_names(schedules: Sequence[Schedule]) -> list[tuple[Schedule, list[str]]]:
+    """Each schedule with its name, and then the older ones that no other schedule has taken."""
+    taken = {each.name for each in schedules}
+    return [(each, [each.name, *(name for name in each.aliases if name not in taken)]) for each in schedules]
+
+
 def positions(db: StoreTransaction, names: Sequence[str] | None = None) -> Op[dict[str, Position]]:
     records = yield from db.records("schedule", names)
     return {name: msgspec.json.decode(each.value, type=Position) for name, each in records.items() if each.value}
@@ -60,8 +71,7 @@ class Timetable(NamedTuple):
 def timetables(db: StoreTransaction) -> Op[list[Timetable]]:
     """Every schedule that the store remembers, by name."""
     found = yield from positions(db)
-    live = yield from fleet.profiles(db, (yield from fleet.beats(db)))
-    served = {name for profile in live.values() for name in profile.schedules}
+    served = {name for profile in (yield from fleet.live_profiles(db)) for name in profile.schedules}
     states = {row.id: row.state for row in (yield from db.read([at.job for at in found.values() if at.job]))}
     return [Timetable(name, at, name in served, states.get(at.job or 0)) for name, at in sorted(found.items())]
 
@@ -69,29 +79,34 @@ def timetables(db: StoreTransaction) -> Op[list[Timetable]]:
 def tick(jobs: LockedJobs, schedules: Sequence[Schedule], started_at: int) -> Op[int | None]:
     """Enqueue what is due. Returns how long until the next tick: zero or less if one is held up."""
     db = jobs.db
-    known = yield from positions(db, [schedule.name for schedule in schedules])
+    named = sorted(_with_names(schedules), key=lambda each: each[0].name)
+    known = yield from positions(db, [name for _, names in named for name in names])
     now = yield from jobs.clock()
     upcoming = []
-    for schedule in sorted(schedules, key=lambda each: each.name):
-        position = known.get(schedule.name)
+    for schedule, names in named:
+        position = _furthest(known[name] for name in names if name in known)
         if position and position.version != version(schedule):
-            if (yield from _defended(db, schedule.name, position, started_at)):
+            if (yield from _owned_by_newer_worker(db, names, position, started_at)):
                 upcoming.append(schedule.after(now))
                 continue
-        elif position and not (yield from _actionable(db, schedule, position, now)):
+        elif position and schedule.name in known and not (yield from _is_due(db, schedule, position, now)):
             upcoming.append(position.next)
             continue
-        upcoming.append((yield from _advance(jobs, schedule, now, position)))
+        upcoming.append((yield from _advance(jobs, schedule, names, position)))
     return min((at - now for at in upcoming if at is not None), default=None)
 
 
-def _defended(db: StoreTransaction, name: str, position: Position, started_at: int) -> Op[bool]:
+def _furthest(found: Iterable[Position]) -> Position | None:
+    return max(found, key=lambda position: position.done, default=None)
+
+
+def _owned_by_newer_worker(db: StoreTransaction, names: list[str], position: Position, started_at: int) -> Op[bool]:
     """While old and new code overlap, the schedule belongs to whichever started last."""
-    rivals = yield from fleet.profiles(db, (yield from fleet.beats(db)))
-    return any(r.schedules.get(name) == position.version and r.started_at >= started_at for r in rivals.values())
+    newer = [worker for worker in (yield from fleet.live_profiles(db)) if worker.started_at >= started_at]
+    return any(worker.schedules.get(name) == position.version for worker in newer for name in names)
 
 
-def _actionable(db: StoreTransaction, schedule: Schedule, position: Position, now: int) -> Op[bool]:
+def _is_due(db: StoreTransaction, schedule: Schedule, position: Position, now: int) -> Op[bool]:
     if position.next is None or position.next > now:
         return False
     return schedule.missed == "skip" or not (yield from _overlaps(db, schedule, position))
@@ -103,11 +118,12 @@ def _overlaps(db: StoreTransaction, schedule: Schedule, position: Position) -> O
     return any(row.state not in FINISHED for row in (yield from db.read([position.job])))
 
 
-def _advance(jobs: LockedJobs, schedule: Schedule, now: int, seen: Position | None) -> Op[int | None]:
-    stored = yield from jobs.db.lock_record("schedule", schedule.name)
+def _advance(jobs: LockedJobs, schedule: Schedule, names: list[str], seen: Position | None) -> Op[int | None]:
+    now, stored = jobs.now, {}
+    for name in sorted(names):
+        stored[name] = yield from jobs.db.lock_record("schedule", name)
     position = Position(task=schedule.step.task, spec=schedule.spec, zone=schedule.zone, done=now, next=None)
-    if stored:
-        old = msgspec.json.decode(stored, type=Position)
+    if old := _furthest(msgspec.json.decode(stored[name], type=Position) for name in names if stored[name]):
         if old.version not in (position.version, seen and seen.version):  # other code took it since we looked
             return now
         position.last, position.job = old.last, old.job
@@ -122,9 +138,18 @@ def _advance(jobs: LockedJobs, schedule: Schedule, now: int, seen: Position | No
     elif schedule.missed == "skip":
         position.done = max(position.done, now)
     position.next = schedule.after(position.done)
-    lifetime = max((position.next or now) - now, 0) + _REMEMBERED
-    yield from jobs.db.put("schedule", {schedule.name: write(position)}, lifetime)
+    yield from _save(jobs.db, names, position, max((position.next or now) - now, 0) + _REMEMBERED)
     return position.next
+
+
+def _save(db: StoreTransaction, names: list[str], position: Position, lifetime: int) -> Op[None]:
+    """The record under an older name is kept in step while a live worker knows only that name, and then dropped."""
+    name, *older = names
+    live = (yield from fleet.live_profiles(db)) if older else ()
+    needed = {each for worker in live if name not in worker.schedules for each in older if each in worker.schedules}
+    yield from db.put("schedule", dict.fromkeys((name, *needed), write(position)), lifetime)
+    if unused := set(older) - needed:
+        yield from db.drop("schedule", unused)
 
 
 def _takes_over(schedule: Schedule, old: Position, now: int) -> int:

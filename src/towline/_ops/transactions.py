@@ -45,6 +45,8 @@ class LockedJobs(Transitions):
         self.has_blocker_results = False
         #: Whether the INSERT itself has notified workers of the jobs added.
         self.notified = False
+        #: For each task that has a key here, all its names. See `fleet.task_names`.
+        self.task_names: dict[str, tuple[str, ...]] = {}
         self._saved: dict[int, tuple[Any, ...]] = {}
 
     def clock(self) -> Op[int]:

@@ -118,7 +118,10 @@ class Call(Generic[R_co]):
         """
         if not options:
             return self
-        return Call(_with_options(self._base, options), self._task, self._added)
+        step = _with_options(self._base, options)
+        if step.key is not None and self._task:
+            step = replace(step, aliases=self._task._aliases)
+        return Call(step, self._task, self._added)
 
     def after(self, *blockers: int | HasId | Call[Any], on_failure: OnFailure | None = None) -> Call[R_co]:
         """A copy that is blocked until these jobs complete too. A call among them is enqueued with this one.

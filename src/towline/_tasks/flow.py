@@ -1,14 +1,16 @@
-"""Limits, rates and turn-taking, and the label that puts a job in its line.
+"""Limits, rates and turn-taking, and the partition that a job waits in.
 
-A label is a pure function of the task's flow control and the job's arguments, so a producer and a worker agree on
-it without talking. It begins with a signature of the rules that made it: a worker that meets another signature
-knows that the code has changed, and labels the job again.
+A job's partition (its `part`) is a pure function of its task's flow control and its arguments, so a producer and a
+worker agree on it without talking. It begins with a signature of the rules that made it: a worker that meets another
+signature knows that the code has changed, and works out the partition again.
+
+A gate is what one limit or rate counts: all of a task's or a group's jobs, or those with one value of `per`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -83,7 +85,7 @@ def _scope(rule: Limit | Rate) -> str:
 
 
 class Gates(NamedTuple):
-    """What the jobs of one line share."""
+    """What the jobs of one partition share: their `fair_by` value, and the gates of their limit and their rate."""
 
     turn: str
     limit: str | None
@@ -100,6 +102,7 @@ class Flow:
     fair_by: str | None = None
     #: As plain JSON, for calls that leave an argument out.
     defaults: Mapping[str, object] = field(default_factory=dict, compare=False)
+    aliases: tuple[str, ...] = ()
 
     @cached_property
     def arguments(self) -> tuple[str | None, str | None, str | None]:
@@ -121,19 +124,31 @@ class Flow:
     def signature(self) -> str:
         return _digest([self.arguments, self.ordered and self.limit_name], 3)
 
+    @cached_property
+    def by_name(self) -> dict[str, Flow]:
+        """These rules under the task's name and under each alias, as the code that had that name applies them."""
+        return {name: replace(self, task=name, aliases=()) for name in (self.task, *self.aliases)}
+
+    def same_gates(self, gate: str) -> Collection[str]:
+        """A gate is named after its task. This gives it under each of the task's names, which count as one gate."""
+        rule, _, value = gate.partition(".")
+        names = (flow.limit_name if rule == self.limit_name else flow.rate_name for flow in self.by_name.values())
+        return {f"{name}.{value}" for name in names} if self.aliases else (gate,)
+
     def label(self, args: str) -> tuple[str, str | None]:
         """A job's `part`, and the `gate` at which it queues if its limit is ordered."""
         try:
             values = msgspec.json.decode(args, type=dict[str, object]) if any(self.arguments) else {}
         except (ValueError, RecursionError):
-            values = {}  # it still needs a line, to be claimed and made dead with the reason
+            values = {}  # it still needs a partition, to be claimed and made dead with the reason
         if self.defaults:
             values = {**self.defaults, **values}
         part = ".".join([self.signature, *(_word(values.get(name)) if name else "" for name in self.arguments)])
         return part, self.gates(part).limit if self.ordered else None
 
     def made(self, part: str) -> bool:
-        return part.startswith(self.signature)
+        """Whether these rules made this partition, under any of the task's names."""
+        return part.startswith(self.signature) or any(part.startswith(each.signature) for each in self.by_name.values())
 
     def gates(self, part: str) -> Gates:
         _, turn, limit, rate = part.split(".")
@@ -146,7 +161,7 @@ class Flow:
 
 
 def _word(value: object) -> str:
-    """A value in letters and digits. Ids stay as they are, so that neighbouring lines are neighbours on disk too."""
+    """A value in letters and digits. Ids are not hashed, so that partitions with close ids are close on disk."""
     if type(value) is int and 0 <= value < 10**15:
         return f"{len(str(value)):x}{value}"
     return "x" + _digest(value, 8)

@@ -100,4 +100,4 @@ def with_fallback(step: Step, last: Step) -> Step:
 
 
 def _own_fields(step: Step) -> tuple[object, ...]:
-    return replace(step, args="", blockers=(), fallback=None), len(step.blockers), codec.plain(step.args)
+    return replace(step, args="", blockers=(), fallback=None, aliases=None), len(step.blockers), codec.plain(step.args)

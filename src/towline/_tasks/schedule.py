@@ -115,6 +115,7 @@ class Schedule:
     zone: str
     spec: str
     _ticks: _Interval | _Cron
+    aliases: tuple[str, ...]  # the default names that it had under its task's older names
 
     def after(self, instant: int) -> int | None:
         """The first tick that is strictly later."""
@@ -172,8 +173,10 @@ def _schedule(
         raise ConfigError(f'missed must be "skip", "latest" or "all", not {brief(missed)}')
     if not isinstance(overlap, bool):
         raise ConfigError(f"overlap must be True or False, not {brief(overlap)}")
-    name = check_name(_default_name(step) if name is None else name, "a schedule's name=", ConfigError)
-    return Schedule(name, step, missed, overlap, zone, spec, ticks)
+    tasks = (step.task, *(call._task._aliases if call._task else ()))
+    name, *aliases = [_default_name(task, step) for task in tasks] if name is None else [name]
+    name = check_name(name, "a schedule's name=", ConfigError)
+    return Schedule(name, step, missed, overlap, zone, spec, ticks, tuple(aliases))
 
 
 def _warn_of_long_steps(spec: str, fields: list[str]) -> None:
@@ -185,10 +188,10 @@ def _warn_of_long_steps(spec: str, fields: list[str]) -> None:
             )
 
 
-def _default_name(step: Step) -> str:
+def _default_name(task: str, step: Step) -> str:
     """It leaves the timing out, so that a schedule whose expression changes in a deploy stays the same schedule."""
     args = codec.plain(step.args)
-    return f"{step.task}-{digest(_canonical(args), 4)}" if args else step.task
+    return f"{task}-{digest(_canonical(args), 4)}" if args else task
 
 
 def _canonical(value: object) -> bytes:

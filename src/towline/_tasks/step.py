@@ -16,8 +16,8 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     args: str  # one JSON object
     queue: str = "default"
     priority: int = 0
-    part: str = ""  # the label that its task's flow control gives it
-    gate: str | None = None
+    part: str = ""  # its partition, if its task has flow control
+    gate: str | None = None  # the ordered limit at which it queues
     delay: int = 0
     run_at: int | None = None  # takes the place of `delay`
     meta: dict[str, str] | None = None
@@ -29,3 +29,5 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     fallback: Step | None = None
     tick: int | None = None  # the scheduled instant, when a schedule made it
     zone: str | None = None
+    #: For a step with a key, its task's older names. None if it was called by name. `transitions` never stores this.
+    aliases: tuple[str, ...] | None = None

@@ -185,7 +185,7 @@ class Task(Generic[P, R_co]):
         for name in self._parameters.defaults.keys() & Flow(self._name, *rules).arguments:
             with suppress(InvalidJob):  # a sentinel, say, which counts as null
                 defaults[name] = codec.plain(codec.encode(self._parameters.defaults[name], name))
-        return Flow(self._name, *rules, defaults)
+        return Flow(self._name, *rules, defaults, self._aliases)
 
     def _find_context(self, parameters: Sequence[inspect.Parameter], is_async: bool | None) -> bool | None:
         """Whether the context that it takes is the async one, or None if it takes none."""

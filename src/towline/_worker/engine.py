@@ -49,7 +49,7 @@ class Engine:
             concurrency=config.concurrency,
             tasks={name: handler.terms for name, handler in self.handlers.items()},
             queues=None if config.queues is None else sorted(config.queues),
-            schedules={each.name: schedules.version(each) for each in timetable},
+            schedules=schedules.versions(timetable),
         )
         self.announcer = Announcer(self.profile.id, config.listeners)
         self._main, self._side = Connection(backend, size=2), Connection(backend)
