@@ -16,10 +16,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towline._common.errors import InvalidJob
-from towline._tasks.codec import MAX_DEPTH, MAX_DIGITS, check_size, encode, plain
-from towline._tasks.registry import Registry
+import towline
+from towline import InvalidJob, LossyValueWarning, Registry
+from towline._tasks.codec import plain
+from towline.testing import Sandbox
 
+MAX_DEPTH, MAX_DIGITS = 100, 4000
 T = TypeVar("T")
 ID = UUID(int=7)
 NOON = datetime(2030, 1, 2, 12, 0, 0, 123456, UTC)
@@ -112,11 +114,16 @@ class Kennel:
     pets: list[Cat]
 
 
-def task_of(annotation):
+def task_of(annotation, tasks=None, seen=None):
     def echo(value: annotation) -> annotation:
+        seen.append(value)
         return value
 
-    return Registry().task(echo)
+    return (tasks or Registry()).task(echo)
+
+
+def stored(value):
+    return task_of(Any).bind(value).args["value"]
 
 
 def nested(depth):
@@ -136,9 +143,7 @@ JSON = st.recursive(
 @settings(derandomize=True, deadline=None)
 @given(JSON)
 def test_plain_values_come_back_the_same(value):
-    text = encode(value, "output")
-    assert "\0" not in text
-    assert repr(plain(text)) == repr(value)
+    assert repr(stored(value)) == repr(value)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +152,7 @@ def test_plain_values_come_back_the_same(value):
     ids=range(8),
 )
 def test_extreme_values_come_back_the_same(value):
-    assert repr(plain(encode(value, "output"))) == repr(value)
+    assert repr(stored(value)) == repr(value)
 
 
 @pytest.mark.parametrize(
@@ -208,59 +213,62 @@ def test_extreme_values_come_back_the_same(value):
     ids=str,
 )
 def test_annotated_values_come_back_the_same(annotation, value):
-    task = task_of(annotation)
-    argument = task._decode_args(task.bind(value)._step.args)["value"]
-    output = task._decode_output(encode(value, "output"))
+    tasks, seen = Registry(strict=True), []
+    task = task_of(annotation, tasks, seen)
+    with Sandbox(tasks) as box:
+        job = box.client.enqueue(task.bind(value))
+        box.drain()
+        argument, output = seen[0], box.client.wait(job)
     assert argument == output == value
     assert type(argument) is type(output) is type(value)
 
 
 def test_without_an_annotation_a_value_is_plain_json():
-    task = task_of(Any)
-    call = task.bind(MappingProxyType({1: (ID, Point(1.0), Cat())}))
-    assert task._decode_args(call._step.args) == {"value": {"1": [str(ID), {"x": 1}, {"kind": "cat", "weight": 1}]}}
+    with pytest.warns(LossyValueWarning):
+        value = stored(MappingProxyType({1: (ID, Point(1.0), Cat())}))
+    assert value == {"1": [str(ID), {"x": 1}, {"kind": "cat", "weight": 1}]}
 
 
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (math.nan, "output: JSON has no nan"),
-        ({"a": [1, -math.inf]}, "output.a[1]: JSON has no -inf"),
-        ({"two words": Point(math.nan)}, "output['two words'].x: JSON has no nan"),
-        (Kennel([Cat(weight=math.inf)]), "output.pets[0].weight: JSON has no inf"),
-        ([object()], "output[0]: object objects have no JSON form"),
-        ([Point], "output[0]: type objects have no JSON form"),
-        (iter([1]), "output: list_iterator objects have no JSON form"),
-        (msgspec.Raw(b"\0"), "output: Raw objects have no JSON form"),
-        ({"a": "x\ud800"}, "output.a: it has a lone surrogate at position 1"),
-        ({"a": {"\ud800": 1}}, "output.a: in its key '\\ud800', it has a lone surrogate"),
-        ([10**MAX_DIGITS], "output[0]: it has more than 4,000 digits"),
+        (math.nan, "value: JSON has no nan"),
+        ({"a": [1, -math.inf]}, "value.a[1]: JSON has no -inf"),
+        ({"two words": Point(math.nan)}, "value['two words'].x: JSON has no nan"),
+        (Kennel([Cat(weight=math.inf)]), "value.pets[0].weight: JSON has no inf"),
+        ([object()], "value[0]: object objects have no JSON form"),
+        ([Point], "value[0]: type objects have no JSON form"),
+        (iter([1]), "value: list_iterator objects have no JSON form"),
+        (msgspec.Raw(b"\0"), "value: Raw objects have no JSON form"),
+        ({"a": "x\ud800"}, "value.a: it has a lone surrogate at position 1"),
+        ({"a": {"\ud800": 1}}, "value.a: in its key '\\ud800', it has a lone surrogate"),
+        ([10**MAX_DIGITS], "value[0]: it has more than 4,000 digits"),
         ({10**5000: 1}, "it has more than 4,000 digits"),
         (nested(5000), "nested more than 100 deep"),
-        ({"a": {1: 0, "1": 0}}, "output.a: its keys 1 and '1' are the same in JSON"),
+        ({"a": {1: 0, "1": 0}}, "value.a: its keys 1 and '1' are the same in JSON"),
         ({Colour.RED: 0, "red": 0}, "are the same in JSON"),
-        ({(1, 2): 0}, "output: JSON cannot have (1, 2) as a key"),
-        ({None: 0}, "output: JSON cannot have None as a key"),
+        ({(1, 2): 0}, "value: JSON cannot have (1, 2) as a key"),
+        ({None: 0}, "value: JSON cannot have None as a key"),
         ({math.nan: 0}, "JSON has no nan"),
         (NOON.replace(tzinfo=timezone(timedelta(seconds=90))), "not in whole minutes"),
-        (Login(password="hunter2"), "output.password: a SecretStr would be stored as asterisks"),
-        ([Hidden(needed=1)], "output[0]: pydantic cannot write it and read it back: needed: Field required"),
+        (Login(password="hunter2"), "value.password: a SecretStr would be stored as asterisks"),
+        ([Hidden(needed=1)], "value[0]: pydantic cannot write it and read it back: needed: Field required"),
     ],
     ids=range(21),
 )
 def test_what_would_not_come_back_is_refused_with_its_path(value, message):
     with pytest.raises(InvalidJob) as caught:
-        encode(value, "output")
+        stored(value)
     assert message in str(caught.value)
     assert len(str(caught.value)) < 200
 
 
 def test_a_cycle_is_refused_but_a_repeat_is_not():
     shared = []
-    assert encode([shared, shared], "output") == "[[],[]]"
+    assert stored([shared, shared]) == [[], []]
     shared.append({"again": shared})
-    with pytest.raises(InvalidJob, match=r"output\[0\]\.again: it contains itself"):
-        encode(shared, "output")
+    with pytest.raises(InvalidJob, match=r"value\[0\]\.again: it contains itself"):
+        stored(shared)
 
 
 @pytest.mark.parametrize(("annotation", "value"), [(Point | Twin, Twin(1.0)), (str | bytes, b"abc")])
@@ -269,10 +277,11 @@ def test_an_argument_that_could_come_back_as_another_type_is_refused_at_bind(ann
         task_of(annotation).bind(value)
 
 
-def test_size_is_counted_in_bytes():
-    check_size("éé", 4, "the output")
-    with pytest.raises(InvalidJob, match=r"the output: 4 bytes is more than max_payload \(3\)"):
-        check_size("éé", 3, "the output")
+def test_size_is_counted_in_bytes(tmp_path):
+    with towline.Client(f"sqlite:///{tmp_path}/jobs.db", max_payload=2000) as client:
+        client.enqueue(towline.call("t", {"a": "é" * 996}))
+        with pytest.raises(InvalidJob, match=r"2,002 bytes is more than max_payload \(2,000\)"):
+            client.enqueue(towline.call("t", {"a": "é" * 997}))
 
 
 @pytest.mark.parametrize("text", ["", "{", "[" * 100_000, "9" * 5000, '"\ud800"'], ids=range(5))

@@ -46,7 +46,7 @@ def member_for(annotation: Any, value: object) -> Any:
     if isinstance(inner, NewType):
         return member_for(inner.__supertype__, value)
     if len(members := alternatives(inner)) > 1:
-        found = [each for member in members if (each := member_for(member, value)) is not None]
+        found = [each for member in members if Any not in members and (each := member_for(member, value)) is not None]
         return min(found, key=lambda each: (get_origin(each) or each) is not type(value), default=None)
     kind: Any = get_origin(inner) or inner
     if kind is Literal:

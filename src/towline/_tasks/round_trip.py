@@ -23,16 +23,20 @@ _ATOMS = {*codec.SCALARS, bytes, UUID, Decimal, date, datetime, timedelta}
 def rehearse(value: object, text: str, decoder: Decoder, path: str) -> tuple[str, str | None]:
     """The JSON to store for `value`, and the first thing that would change, if any. Raises if it does not decode.
 
-    `text` is its JSON in full. The fields of a model that were never set are left out, if it reads back without them.
+    `text` is its JSON in full. The fields of a model that were never set are left out, unless that loses something.
     """
+
+    def changes(stored: str) -> list[str]:
+        got, found = decoder.decode(stored), list[str]()
+        with suppress(Exception):  # what cannot be compared, as with an __eq__ that raises, is no reason to refuse it
+            found.extend(_changes(value, got, decoder.annotation, path, decoder.scope, False))
+        return found
+
     with suppress(Exception):
-        if (short := codec.without_unset(value)) != text and not _first_change(value, short, decoder, path):
-            return short, None
-    return text, _first_change(value, text, decoder, path)
-
-
-def _first_change(value: object, text: str, decoder: Decoder, path: str) -> str | None:
-    return next(_changes(value, decoder.decode(text), decoder.annotation, path, decoder.scope, False), None)
+        short = codec.without_unset(value)
+        if short != text and (not (left := changes(short)) or set(left) < set(changes(text))):
+            return short, next(iter(left), None)
+    return text, next(iter(changes(text)), None)
 
 
 def _changes(sent: Any, got: Any, annotation: Any, path: str, scope: hints.Scope, as_input: bool) -> Iterator[str]:
@@ -45,7 +49,6 @@ def _changes(sent: Any, got: Any, annotation: Any, path: str, scope: hints.Scope
     declared = hints.member_for(annotation, got)
     if not same_type and (cure := _type_change(sent, got, annotation, declared)):
         yield f"{path} would arrive as {type(got).__name__}, not {type(sent).__name__}; {cure}"
-        return
     before, after = _by_name(sent), _by_name(got)
     inner, types = [each for each in get_args(declared) if each is not ...], scope.field_types(declared)
     if before is not None and after is not None:
@@ -104,7 +107,7 @@ def _type_change(sent: Any, got: Any, annotation: Any, declared: Any) -> str | N
     elif isinstance(sent, Mapping | codec.Items):
         converted = True
     elif type(sent) in codec.SCALARS:
-        converted = type(got) not in codec.SCALARS or sent == got
+        converted = type(sent) is str or type(got) is not float or sent == got
     else:
         converted = sent == got or (not isinstance(sent, Enum) and str(sent) == str(got))
     return None if converted else f"annotate it as {type(sent).__name__}, or pass the declared type"
@@ -132,10 +135,12 @@ def _state_changes(sent: Any, got: Any, path: str, scope: hints.Scope) -> Iterat
     before, after = _state(sent), _state(got)
     for name, value in before.items():
         if next(_changes(value, after.get(name), Any, path, scope, False), None):
-            yield f"{path}.{name} is not stored; pass what the task needs of it separately"
+            yield f"{path}.{name} is not stored; pass it separately"
     if pydantic_models.is_model(type(sent)):
         for name in sorted(pydantic_models.unset_fields(sent) & got.model_fields_set):
             yield f"{path}.{name} was never set, but would arrive as set; pass model_dump(exclude_unset=True) as a dict"
+        for name in sorted(sent.model_fields_set - got.model_fields_set):
+            yield f"{path}.{name} is not stored; pass it separately"
 
 
 def _state(value: Any) -> Mapping[str, Any]:

@@ -25,7 +25,7 @@ def is_async(fn: Any) -> bool | None:
     """None for a plain wrapper around an async function, which may pass the coroutine on or run it."""
     if isinstance(fn, partial):
         return is_async(fn.func)
-    called = fn if inspect.isroutine(fn) or isinstance(fn, type) else type(fn).__call__
+    called = type(fn).__call__
     if inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(called):
         return True
     inner = getattr(fn, "__wrapped__", None) or getattr(called, "__wrapped__", None)
