@@ -159,9 +159,10 @@ def test_nothing_changes_in_silence(seed):
     with Sandbox(tasks) as box, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", LossyValueWarning)
         calls, outputs = {}, {}
-        for number, (_, _, take, make) in enumerate(cases):
+        for number, (_, value, take, make) in enumerate(cases):
             try:
-                calls[number] = take.bind(cases[number][1])
+                calls[number] = take.bind(value)
+                assert take.bind(value) == calls[number]  # later calls may take a short cut
             except InvalidJob:
                 outcomes["refused"] += 1
             else:

@@ -6,7 +6,9 @@ import gc
 import inspect
 import math
 import pickle
+import sqlite3
 import weakref
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -14,29 +16,23 @@ from uuid import UUID
 
 import pytest
 
-from towline._common.errors import ConfigError, InvalidJob
-from towline._tasks.call import Call
-from towline._tasks.flow import Limit, Rate
-from towline._tasks.registry import Registry
-from towline._tasks.retry import Retry
+import towline
+from towline import Call, ConfigError, Context, InvalidJob, JobFailed, Limit, Rate, Registry, Retry
 from towline._tasks.settings import Settings
-from towline._tasks.task import ContextBase
+from towline.testing import Sandbox
 
 if TYPE_CHECKING:
     from towline import AsyncContext
 
 ID = UUID(int=7)
-shop = Registry("shop")
-
-
-class PlainContext(ContextBase):
-    _is_async = False
+shop, seen = Registry("shop"), []
 
 
 @shop.task
 def ship(order: int, /, to: Address | None = None, *, fast: bool = False) -> Address:
     """Send it."""
-    return order, to, fast
+    seen.append((order, to, fast))
+    return to
 
 
 EARLY = ship.bind(1)
@@ -47,12 +43,15 @@ class Address:
     id: UUID
 
 
-def run(call, ctx=None):
-    return call._task._call(ctx, call._task._decode_args(call._step.args))
+def run(tasks, call):
+    with Sandbox(tasks) as box:
+        job = box.client.enqueue(call)
+        box.drain(raise_errors=False)
+        return box.client.wait(job)
 
 
 def test_a_task_is_still_the_function():
-    assert ship(1, fast=True) == (1, None, True)
+    assert ship(1, Address(ID)) == Address(ID)
     assert (ship.__name__, ship.__qualname__, ship.__doc__, ship.__module__) == ("ship", "ship", "Send it.", __name__)
     assert list(inspect.signature(ship).parameters) == ["order", "to", "fast"]
     assert copy.deepcopy(ship) is pickle.loads(pickle.dumps(ship)) is ship
@@ -69,11 +68,13 @@ def test_public_classes_show_only_their_promised_names():
 
 def test_bind_stores_only_what_was_passed():
     assert (EARLY.task, EARLY.args) == ("shop.ship", {"order": 1})
-    assert ship._decode_args(EARLY._step.args) == {"order": 1}
+    run(shop, EARLY)
+    assert seen[-1] == (1, None, False)
 
 
 def test_a_class_may_be_defined_after_the_task_was_first_bound():
-    assert run(ship.bind(1, Address(ID), fast=True)) == (1, Address(ID), True)
+    assert run(shop, ship.bind(1, Address(ID), fast=True)) == Address(ID)
+    assert seen[-1] == (1, Address(ID), True)
 
 
 @pytest.mark.parametrize(
@@ -103,50 +104,63 @@ def test_bind_encodes_at_once():
 
 
 def test_positional_defaults_and_extra_keywords_work():
-    @Registry().task
-    def tag(ctx: PlainContext, first: int = 1, /, self: int = 2, **rest: UUID):
-        return ctx, first, self, rest
+    tasks = Registry()
 
-    assert run(tag.bind(self=3, owner=ID), "ctx") == ("ctx", 1, 3, {"owner": ID})
+    @tasks.task
+    def tag(ctx: Context, first: int = 1, /, self: int = 2, **rest: UUID):
+        return [ctx.task, first, self, rest == {"owner": ID}]
+
+    assert run(tasks, tag.bind(self=3, owner=ID)) == ["tag", 1, 3, True]
     for name in "first", "ctx":
         with pytest.raises(InvalidJob, match=name):
             tag.bind(**{name: ID})
 
 
 def test_a_default_of_none_admits_none():
-    @Registry().task
+    tasks = Registry()
+
+    @tasks.task
     def old_style(limit: int = None):  # noqa: RUF013
         return limit
 
-    assert run(old_style.bind(None)) is None
+    assert run(tasks, old_style.bind(None)) is None
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("args", "message"),
     [
-        ("{}", "missing 'order'"),
-        ('{"order":1,"quick":true}', "unknown 'quick'"),
-        ('{"order":"1"}', "'order' does not fit shop.ship: Expected `int`, got `str`"),
-        ('{"order":1,"to":{"id":"x"}}', "Invalid UUID - at `to.id`"),
-        ("[1]", "not a JSON object"),
-        ("{", "not a JSON object"),
-        ('{"order":1,"to":' + "[" * 100_000, "not a JSON object"),
+        ({}, "missing 'order'"),
+        ({"order": 1, "quick": True}, "unknown 'quick'"),
+        ({"order": "1"}, "'order' does not fit shop.ship: Expected `int`, got `str`"),
+        ({"order": 1, "to": {"id": "x"}}, "Invalid UUID - at `to.id`"),
     ],
-    ids=range(7),
+    ids=range(4),
 )
-def test_arguments_that_no_longer_fit_say_why(text, message):
-    with pytest.raises(InvalidJob, match=message):
-        ship._decode_args(text)
+def test_arguments_that_no_longer_fit_say_why(args, message):
+    with pytest.raises(JobFailed, match=f"InvalidJob: .*{message}"):
+        run(shop, towline.call("shop.ship", args))
+
+
+@pytest.mark.parametrize("text", ["[1]", "{", '{"order":1,"to":' + "[" * 100_000], ids=range(3))
+def test_damaged_arguments_say_so(text, tmp_path):
+    with towline.Client(f"sqlite:///{tmp_path}/jobs.db") as client:
+        job = client.enqueue(EARLY)
+        with closing(sqlite3.connect(tmp_path / "jobs.db")) as db, db:
+            db.execute("UPDATE towline_jobs SET args = ?", [text])
+        towline.Worker(client, shop).run(burst=True)
+        assert "not a JSON object" in client.get(job).error.message
 
 
 def test_local_classes_are_found_after_their_function_has_returned():
+    tasks = Registry()
+
     def define():
         @dataclass
         class Inner:
             id: UUID
 
-        @Registry().task
-        def echo(value: Outer):
+        @tasks.task
+        def echo(value: Outer) -> Outer:
             return value
 
         @dataclass
@@ -156,7 +170,7 @@ def test_local_classes_are_found_after_their_function_has_returned():
         return echo, Outer([Inner(ID)])
 
     echo, value = define()
-    assert run(echo.bind(value)) == value
+    assert run(tasks, echo.bind(value)) == value
 
 
 def test_a_local_task_does_not_keep_its_surroundings_alive():
@@ -176,41 +190,47 @@ def test_a_local_task_does_not_keep_its_surroundings_alive():
 
 @pytest.mark.parametrize("returns", ["Address", "Call[Address]", "Address | Call[Address]", "Call[Address] | None"])
 def test_the_output_is_decoded_through_calls(returns):
-    def step(): ...
+    def step(output):
+        return output
 
     step.__annotations__["return"] = returns
-    task = Registry().task(step)
-    assert task._decode_output(f'{{"id":"{ID}"}}') == Address(ID)
-    assert task._decode_output("null") is None
-    with pytest.raises(InvalidJob, match="return annotation of step"):
-        task._decode_output("3")
+    tasks = Registry()
+    task = tasks.task(step)
+    assert run(tasks, task.bind({"id": str(ID)})) == Address(ID)
+    assert run(tasks, task.bind(None)) is None
+    with pytest.warns(towline.LossyValueWarning), pytest.raises(InvalidJob, match="return annotation of step"):
+        run(tasks, task.bind(3))
 
 
 def test_an_output_that_the_annotation_does_not_describe_is_plain():
-    def onward() -> Call: ...
-    def nothing() -> None: ...
+    def onward() -> Call:
+        return [1]
 
-    assert [Registry().task(fn)._decode_output("[1]") for fn in (onward, nothing)] == [[1], [1]]
+    def nothing() -> None:
+        return [1]
+
+    tasks = Registry()
+    assert [run(tasks, tasks.task(fn).bind()) for fn in (onward, nothing)] == [[1], [1]]
 
 
-async def test_the_context_is_recognised_though_imported_for_type_checkers_only():
+def test_the_context_is_recognised_though_imported_for_type_checkers_only():
+    tasks = Registry()
+
     def logged(fn):
         return functools.wraps(fn)(lambda *args, **kwargs: fn(*args, **kwargs))
 
-    @Registry().task
+    @tasks.task
     @logged
     async def work(ctx: AsyncContext, n: int):
-        return ctx, n
+        return [type(ctx).__name__, n]
 
-    assert work._is_async
-    assert work._takes_context
-    assert await run(work.bind(1), "ctx") == ("ctx", 1)
+    assert run(tasks, work.bind(1)) == ["AsyncContext", 1]
 
 
 def starred(*items): ...
 def plain_with_async(ctx: AsyncContext): ...
-async def async_with_plain(ctx: PlainContext): ...
-def context_second(n: int, ctx: PlainContext): ...
+async def async_with_plain(ctx: Context): ...
+def context_second(n: int, ctx: Context): ...
 def generator():
     yield
 
@@ -239,7 +259,8 @@ def send(tenant: str = "house", n: int = 0): ...
 def test_names_and_aliases_are_unique_in_a_registry():
     tasks = Registry("mail")
     task = tasks.task(name="post", aliases=["old", "old", "post"])(send)
-    assert (task.name, task._aliases, tasks._tasks) == ("post", ("old",), [task])
+    assert task.name == "post"
+    assert run(tasks, towline.call("old")) is None
     for options in {"name": "post"}, {"name": "old"}, {"aliases": ["post"]}:
         with pytest.raises(ConfigError, match="two tasks are called"):
             tasks.task(send, **options)
@@ -251,7 +272,7 @@ def test_settings_resolve_from_task_to_registry_to_worker_to_library():
     task = tasks.task(send, timeout=None, limit=None, priority=2)
     assert task._settings({"timeout": 9, "lease": 9, "keep": None}) == Settings(lease=60, keep=math.inf)
     assert task._flow({"limit": Limit(2)}) is None
-    assert (task.bind()._step.queue, task.bind()._step.priority) == ("mail", 2)
+    assert task.bind() == towline.call("send", queue="mail", priority=2)
     assert ship._settings({}) == Settings(Retry(), None, 30, 7 * 86_400, False, None, None, None)
 
 
@@ -279,14 +300,16 @@ def test_bad_options_are_refused_at_definition(options, message):
     tasks = Registry()
     with pytest.raises(ConfigError, match=message):
         tasks.task(**options)(send)
-    assert tasks._tasks == []
+    assert tasks.task(send).name == "send"  # the refused one did not take the name
 
 
 def test_a_default_that_names_no_parameter_names_the_task():
     with pytest.raises(ConfigError, match="fair_by of the task send"):
         Registry(fair_by="user").task(send)
-    with pytest.raises(ConfigError, match="fair_by of the task send"):
-        Registry().task(send)._flow({"fair_by": "user"})
+    tasks = Registry()
+    tasks.task(send)
+    with Sandbox() as box, pytest.raises(ConfigError, match="fair_by of the task send"):
+        towline.Worker(box.client, tasks, fair_by="user").run(burst=True)
 
 
 def test_flow_control_labels_the_step_and_stores_its_arguments():
@@ -305,8 +328,7 @@ def test_resources_are_generators_that_need_no_arguments():
         yield
 
     tasks = Registry()
-    assert [tasks.resource(generator), tasks.resource(opened)] == tasks._resources
-    assert [(each._fn, each._is_async) for each in tasks._resources] == [(generator, False), (opened, True)]
+    assert [type(tasks.resource(fn)) for fn in (generator, opened)] == [towline.Resource] * 2
     for bad in send, needy:
         with pytest.raises(ConfigError, match=f"the resource {bad.__name__}"):
             tasks.resource(bad)

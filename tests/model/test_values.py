@@ -312,6 +312,11 @@ def test_a_change_warns_once_and_is_refused_when_strict(annotation, value, messa
     assert [each.filename for each in caught] == [__file__]
 
 
+@pytest.mark.parametrize("annotation", [[int], (int, str), 5, "the ids"], ids=str)
+def test_an_annotation_that_is_no_type_means_plain_json(annotation):
+    assert travel(annotation, [1]) == ([1], [1])
+
+
 def test_each_parameter_has_its_own_warning():
     @Registry().task
     def take(first, second, **rest): ...
@@ -339,8 +344,10 @@ def test_each_parameter_has_its_own_warning():
     ids=range(10),
 )
 def test_what_a_worker_could_not_decode_is_always_refused(annotation, value):
-    with pytest.raises(InvalidJob, match="the argument 'value' does not fit echo"):
-        echo_of(annotation, Registry()).bind(value)
+    echo = echo_of(annotation, Registry())
+    for _ in range(2):  # only the first has to make a decoder
+        with pytest.raises(InvalidJob, match="the argument 'value' does not fit echo"):
+            echo.bind(value)
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,7 +1,7 @@
 """Values to JSON text.
 
 msgspec writes the JSON, but it would turn NaN into null and let two keys collapse into one. So every value is
-walked first, and whatever would not come back is refused with its path.
+walked first: by `fits` if it is plain JSON, or else by `_check`, which refuses what JSON cannot hold.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from towline._tasks import hints, pydantic_models
 MAX_DEPTH = 100
 MAX_DIGITS = 4000  # Python refuses to parse an int of more than 4,300
 
-SCALARS = {str, int, float, bool, NoneType}
+SCALARS = (str, int, float, bool, NoneType)
 Items = list | tuple | set | frozenset | deque  # type: ignore[type-arg]
 
 _HUGE: int = 10**MAX_DIGITS

@@ -58,7 +58,10 @@ def member_for(annotation: Any, value: object) -> Any:
 
 
 def union(*members: Any) -> Any:
-    return Any if Any in members else Union[members]  # noqa: UP007
+    try:
+        return Any if Any in members else Union[members]  # noqa: UP007
+    except TypeError:  # an annotation need not be a type
+        return Any
 
 
 def written_name(annotation: object) -> str | None:

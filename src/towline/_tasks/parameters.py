@@ -16,6 +16,8 @@ from towline._common.text import suggest
 from towline._tasks import codec, decoding, hints, round_trip
 from towline._tasks.call import BadArguments
 
+_REST = "**"  # stands for every argument that goes to **kwargs
+
 
 class Parameters:
     """Checks a call's arguments against a signature as it is bound, and decodes them by annotation as it runs."""
@@ -34,10 +36,11 @@ class Parameters:
         self._context = context
         self._strict = strict
         self._warned: set[str] = set()
-        self._shapes: tuple[dict[str, codec.Shape], codec.Shape] | None = None
         self._decoders: dict[str, decoding.Decoder] = {}
         self.named = {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
         self.rest = next((each for each in parameters if each.kind is each.VAR_KEYWORD), None)
+        #: What needs no reading back. Each is empty until its parameter has a decoder.
+        self._shapes: dict[str, codec.Shape] = {name: {} for name in (*self.named, _REST)}
         self.defaults = {name: each.default for name, each in self.named.items() if each.default is not each.empty}
         self.positional_only = tuple(name for name, each in self.named.items() if each.kind is each.POSITIONAL_ONLY)
         self._positional = tuple(name for name, each in self.named.items() if each.kind is not each.KEYWORD_ONLY)
@@ -92,20 +95,14 @@ class Parameters:
 
     def encode(self, values: dict[str, object]) -> str:
         """The JSON object to store. Raises for an argument that a worker could not decode."""
-        shapes, rest = self._shapes or self._find_shapes()
         stored = values
         for name, value in values.items():
-            if not codec.fits((value,), shapes.get(name, rest), 0):
+            if not codec.fits((value,), self._shapes[name if name in self.named else _REST], 0):
                 stored = stored | {name: msgspec.Raw(self._rehearse(name, value))}
         try:
             return codec.dumps(stored).decode()
         except UnicodeEncodeError:
             return codec.encode(values, f"{self._task}'s args")  # raises, with the path of the string
-
-    def _find_shapes(self) -> tuple[dict[str, codec.Shape], codec.Shape]:
-        named = {name: codec.shape_of(self._annotation(each)) for name, each in self.named.items()}
-        self._shapes = named, codec.shape_of(self.rest and self._annotation(self.rest))
-        return self._shapes
 
     def _rehearse(self, name: str, value: object) -> str:
         text = codec.encode(value, f"{self._task}'s args{codec.path_part(name)}")
@@ -114,7 +111,7 @@ class Parameters:
         except Exception as error:  # users' validators raise what they like
             raise self._unfit(name, error) from error
         if change:
-            self._report(name if name in self.named else "**", f"in a call of {self._task}, {change}")
+            self._report(name if name in self.named else _REST, f"in a call of {self._task}, {change}")
         return text
 
     def _report(self, parameter: str, change: str) -> None:
@@ -151,30 +148,25 @@ class Parameters:
         return InvalidJob(f"the argument {name!r} does not fit {self._task}: {reason}")
 
     def _decoder(self, name: str) -> decoding.Decoder:
-        parameter = self.named.get(name) or self.rest
-        assert parameter
-        if (decoder := self._decoders.get(parameter.name)) is None:
-            failures = self._scope.failures
+        key = name if name in self.named else _REST
+        if (decoder := self._decoders.get(key)) is None:
+            parameter, failures = self.named.get(name) or self.rest, self._scope.failures
+            assert parameter
             decoder = decoding.Decoders(self._scope).written_as(parameter.annotation, partial(_admitting, parameter))
             if failures == self._scope.failures:
-                self._decoders[parameter.name] = decoder
+                self._decoders[key], self._shapes[key] = decoder, codec.shape_of(decoder.annotation)
         return decoder
-
-    def _annotation(self, parameter: Parameter) -> Any:
-        """None if it needs a name that is not there yet."""
-        annotation = self._scope.resolve(parameter.annotation)
-        return annotation and _admitting(parameter, annotation)
 
     @cached_property
     def _at_once(self) -> Callable[[str], Any] | None:
         """Decodes all the arguments in one call, into a struct, if msgspec can."""
-        fields = [
-            (name, self._annotation(each), UNSET if name in self.defaults else msgspec.NODEFAULT)
-            for name, each in self.named.items()
-        ]
-        if self.rest or any(annotation is None for _, annotation, _ in fields):
-            return None
-        return decoding.native(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
+        fields = []
+        for name, each in self.named.items():
+            if (annotation := self._scope.resolve(each.annotation)) is None:
+                return None
+            fields.append((name, _admitting(each, annotation), UNSET if name in self.defaults else msgspec.NODEFAULT))
+        struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
+        return None if self.rest else decoding.native(struct)
 
 
 def _admitting(parameter: Parameter, annotation: Any) -> Any:

@@ -158,8 +158,7 @@ class Task(Generic[P, R_co]):
 
     @cached_property
     def _output_shape(self) -> codec.Shape:
-        returns = self._scope.resolve(self._returns)
-        return codec.shape_of(returns and _output_annotation(returns))
+        return codec.shape_of(self._output_decoder.annotation)
 
     def _settings(self, worker_defaults: Mapping[str, Any]) -> settings.Settings:
         resolved = settings.resolve(self._options, settings.check_options(worker_defaults, "the worker"))
