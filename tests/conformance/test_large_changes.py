@@ -1,5 +1,6 @@
-"""A cancel, delete or retry of very many jobs commits in pieces, and means what a small one does."""
+"""Very many jobs are changed in pieces, and very large ones are read in pieces."""
 
+import tracemalloc
 from itertools import pairwise
 
 import pytest
@@ -52,3 +53,21 @@ def test_a_retry_in_pieces_is_spread_evenly_over_the_jobs_that_it_changes(url, c
     due = sorted(job.run_at for job in client.jobs(state="scheduled"))
     assert len(due) == MANY - 1
     assert {(later - sooner).total_seconds() for sooner, later in pairwise(due)} == {1000}
+
+
+def test_a_page_of_large_jobs_is_read_a_few_megabytes_at_a_time(client, monkeypatch):
+    def peak(jobs):
+        tracemalloc.start()
+        try:
+            return [job.id for job in jobs], tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    size, count = 100_000, 40
+    monkeypatch.setattr("towline._ops.views.PAGE_BYTES", 2 * size)
+    ids = [job.id for job in client.enqueue_many([call("large", {"text": "x" * size})] * count)]
+    parent = client.enqueue(call("parent").after(*ids))
+    for jobs, expected in ((client.jobs(task="large"), ids[::-1]), (client.blockers(parent), ids)):
+        found, most = peak(jobs)
+        assert found == expected
+        assert most < size * count / 2

@@ -63,8 +63,8 @@ def at_offset(db: StoreTransaction, match: Filter, offset: int, limit: int) -> O
     """A page for those who count instead of keeping a cursor. Its cost grows with `offset`."""
     before = None
     while offset:
-        rows = yield from db.page(match, before, min(offset, 1000))
+        rows = yield from db.page(match, before, min(offset, 1000), payloads=False)
         if not rows:
             return []
         before, offset = rows[-1].id, offset - len(rows)
-    return (yield from views.page(db, match, None, limit, before)).jobs
+    return (yield from views.snapshots(db, (yield from db.page(match, before, limit))))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import accumulate
 from typing import Final, NamedTuple
 
 import msgspec
@@ -24,6 +26,8 @@ from towline._jobs.stats import Counts, Stats
 from towline._store.contract import PAUSED, Filter, StateCount, StoreTransaction
 
 PAGE: Final = 200
+#: A page ends early once its arguments and outputs take this much.
+PAGE_BYTES: Final = 8 * 2**20
 
 
 class _StoredProgress(msgspec.Struct):
@@ -73,9 +77,8 @@ class Page(NamedTuple):
 
 
 def page(db: StoreTransaction, match: Filter, contains: str | None, size: int, before: int | None) -> Op[Page]:
-    """Reads `size` jobs, and keeps those that contain the text."""
-    rows = yield from db.page(match, before, size)
-    cursor = rows[-1].id if len(rows) == size else None
+    """Reads up to `size` jobs, and keeps those that contain the text."""
+    rows, cursor = yield from _page_rows(db, match, size, before)
     if contains:
         stored = write(contains)[1:-1]  # quotes and the like are escaped in JSON
         rows = [row for row in rows if any(text in f"{row.args}\n{row.meta or ''}" for text in (contains, stored))]
@@ -83,15 +86,30 @@ def page(db: StoreTransaction, match: Filter, contains: str | None, size: int, b
 
 
 def unfinished(db: StoreTransaction, before: int | None) -> Op[list[Row]]:
-    return db.page(Filter(states=sorted(UNFINISHED)), before, PAGE)
+    rows, cursor = yield from _page_rows(db, Filter(states=sorted(UNFINISHED)), PAGE, before)
+    return rows if rows or cursor is None else (yield from unfinished(db, cursor))
+
+
+def _page_rows(db: StoreTransaction, match: Filter, size: int, before: int | None) -> Op[tuple[list[Row], int | None]]:
+    found = yield from db.page(match, before, size, payloads=False)
+    return (yield from _read_within_bytes(db, {row.id: row.id for row in found}, size))
+
+
+def _read_within_bytes(db: StoreTransaction, cursors: dict[int, int], size: int) -> Op[tuple[list[Row], int | None]]:
+    """`cursors` has the ids on a page of `size`, each with its cursor. Read as many as fit, and say where to go on."""
+    sizes = (yield from db.payload_sizes(list(cursors))) if cursors else {}
+    totals = list(accumulate(sizes.get(job_id, 0) for job_id in cursors))
+    ids = list(cursors)[: max(bisect_right(totals, PAGE_BYTES), 1)]
+    rows = {row.id: row for row in (yield from db.read(ids, payloads=True))}
+    more = len(ids) < len(cursors) or len(ids) == size
+    return [rows[job_id] for job_id in ids if job_id in rows], cursors[ids[-1]] if more else None
 
 
 def blocker_rows(
     db: StoreTransaction, job_id: int, step: int, after: int | None, size: int
 ) -> Op[tuple[list[Row], int | None]]:
     edges = yield from db.edges(job_id, step, -1 if after is None else after, size)
-    rows = {row.id: row for row in (yield from db.read([edge.blocker for edge in edges], payloads=True))}
-    return [rows[edge.blocker] for edge in edges if edge.blocker in rows], edges[-1].seq if len(edges) == size else None
+    return (yield from _read_within_bytes(db, {edge.blocker: edge.seq for edge in edges}, size))
 
 
 def blocker_page(db: StoreTransaction, job_id: int, step: int, after: int | None) -> Op[Page]:
