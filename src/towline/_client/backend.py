@@ -42,7 +42,7 @@ class Backend:
         self._checked = schema is not None
 
     def twin(self) -> Backend:
-        """The same store, with connections of its own."""
+        """A backend on the same store with connections of its own, for a worker."""
         return Backend(self.address, self.notify, self.store.clock)
 
     @cached_property

@@ -12,7 +12,7 @@ Duration: TypeAlias = float | timedelta
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
-#: A delay or an instant at or past this never comes. Two of them still add up within 64 bits.
+#: A delay or an instant at or past this never comes. The sum of two such values still fits in 64 bits.
 FOREVER = 2**61
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -58,7 +58,7 @@ def to_datetime(at: int) -> datetime:
 
 
 def zone(name: str | None) -> tzinfo:
-    if not name or name == "UTC":  # a slim image has no zone data
+    if not name or name == "UTC":  # needs no zone data, which a slim container image lacks
         return UTC
     from zoneinfo import ZoneInfo
 

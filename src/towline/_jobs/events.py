@@ -73,9 +73,9 @@ Listener: TypeAlias = Callable[[Event], object]
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
-    """One stored line of a job's history. `started_at` is there when it ended an attempt."""
+    """One stored entry in a job's history. `started_at` is there when it ended an attempt."""
 
-    name: str  # not `EventName`, or one line from a later release would make the whole history unreadable
+    name: str  # not `EventName`, or one entry from a later release would make the whole history unreadable
     at: int
     step: int
     task: str

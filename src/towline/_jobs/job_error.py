@@ -9,7 +9,7 @@ import msgspec
 
 from towline._common import text
 
-#: How we came to call a handler is of no interest in its traceback.
+#: Frames from these modules, which only lead up to the handler, are left out of its traceback.
 _CALLERS = ("towline._worker.", "towline._tasks.task")
 
 

@@ -8,12 +8,13 @@ from typing import Any, Final
 import msgspec
 from msgspec.structs import astuple
 
-#: `args` and `output` of a row that was read without its payloads. No JSON is empty.
+#: `args` and `output` of a row that was read without its payloads. Real JSON is never empty.
 UNREAD: Final = ""
-#: `key_for` of a key that applies until its job starts. None is until it finishes; anything else is a window.
+#: `key_for` of a key that holds until its job starts. None is until it finishes, and any other value is a duration.
 UNTIL_STARTED: Final = 0
-#: `place` while a job runs under a limit, and from its first start under an ordered one.
+#: `place` while a job runs under a limit.
 HOLDS_SLOT: Final = 0
+#: `place` under an ordered limit, from a step's first start until it ends, so that it stays first between attempts.
 HOLDS_LINE: Final = -1
 
 
@@ -40,9 +41,9 @@ class Row(msgspec.Struct, gc=False):
     error: str | None
     error_type: str | None
 
-    # The latest claim. An outcome leaves `token` behind, so that its worker can tell a repeat from a loss.
+    # The latest claim. `token` outlasts the outcome, so a worker that missed the reply can tell that it was stored.
     token: int | None
-    holder: int | None  # which start of which worker; set only while running
+    holder: int | None  # the id of the worker's current run; set only while running
     worker: str | None
     started_at: int | None
 
@@ -52,17 +53,17 @@ class Row(msgspec.Struct, gc=False):
 
     blockers: int
     waiting: int  # how many of them have not been counted as done
-    watched: int  # bumped whenever another job starts to wait on this one
+    watched: int  # goes up whenever another job starts to wait on this one
 
     job_key: str | None
     key_hash: str | None  # unique; cleared when a newer job takes the key
     key_for: int | None
 
-    part: str  # its line, when its task has flow control
-    gate: str | None  # the limit's partition that it queues at or runs under
-    place: int | None  # its position there
+    part: str  # its partition, if its task has flow control
+    gate: str | None  # the limit that it queues at or holds a slot of; see `_tasks/flow.py`
+    place: int | None  # its position at that gate: since when it has queued, or one of the two values above
 
-    # Totals over the job's history, which keeps only its latest entries.
+    # Totals, since the history keeps only its latest entries: entries made, attempts ended, and time spent running.
     entries: int
     runs: int
     ran: int

@@ -1,4 +1,4 @@
-"""The states of a job, and every move between them."""
+"""The states of a job, and every transition between them."""
 
 from __future__ import annotations
 
@@ -43,24 +43,24 @@ class Transition(NamedTuple):
     targets: frozenset[str]
 
 
-def _move(sources: frozenset[str] | set[str], *targets: str) -> Transition:
+def _transition(sources: frozenset[str] | set[str], *targets: str) -> Transition:
     return Transition(frozenset(sources), frozenset(targets))
 
 
-#: By event name. One more move has no event, since only time makes it: scheduled or retrying to pending.
+#: By event name. One more transition has no event, since only time makes it: scheduled or retrying to pending.
 TRANSITIONS: Final = {
-    "job.enqueued": _move(set(), BLOCKED, SCHEDULED, PENDING),
-    "job.replaced": _move(WAITING, BLOCKED, SCHEDULED, PENDING),
-    "job.unblocked": _move({BLOCKED}, SCHEDULED, PENDING),
-    "job.started": _move({PENDING}, RUNNING),
-    "job.completed": _move(UNFINISHED, COMPLETED),
-    "job.continued": _move(UNFINISHED, BLOCKED, SCHEDULED, PENDING),
-    "job.fell_back": _move({RUNNING}, BLOCKED, SCHEDULED, PENDING),
-    "job.failed": _move({RUNNING}, RETRYING, PENDING),
-    "job.reaped": _move({RUNNING}, RETRYING, PENDING),
-    "job.rescheduled": _move({RUNNING}, SCHEDULED, PENDING),
-    "job.released": _move({RUNNING}, PENDING),
-    "job.dead": _move({RUNNING}, DEAD),
-    "job.cancelled": _move(UNFINISHED, CANCELLED),
-    "job.retried": _move(FINISHED | {SCHEDULED, RETRYING}, BLOCKED, SCHEDULED, PENDING),
+    "job.enqueued": _transition(set(), BLOCKED, SCHEDULED, PENDING),
+    "job.replaced": _transition(WAITING, BLOCKED, SCHEDULED, PENDING),
+    "job.unblocked": _transition({BLOCKED}, SCHEDULED, PENDING),
+    "job.started": _transition({PENDING}, RUNNING),
+    "job.completed": _transition(UNFINISHED, COMPLETED),
+    "job.continued": _transition(UNFINISHED, BLOCKED, SCHEDULED, PENDING),
+    "job.fell_back": _transition({RUNNING}, BLOCKED, SCHEDULED, PENDING),
+    "job.failed": _transition({RUNNING}, RETRYING, PENDING),
+    "job.reaped": _transition({RUNNING}, RETRYING, PENDING),
+    "job.rescheduled": _transition({RUNNING}, SCHEDULED, PENDING),
+    "job.released": _transition({RUNNING}, PENDING),
+    "job.dead": _transition({RUNNING}, DEAD),
+    "job.cancelled": _transition(UNFINISHED, CANCELLED),
+    "job.retried": _transition(FINISHED | {SCHEDULED, RETRYING}, BLOCKED, SCHEDULED, PENDING),
 }

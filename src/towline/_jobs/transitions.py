@@ -1,4 +1,4 @@
-"""What each move does to a row. These functions are the queue's policy; a store only keeps their results."""
+"""What each transition does to a job's row. This is the queue's policy; a store only keeps the results."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ from towline._jobs.states import (
 from towline._tasks.retry import Retry, backoff
 from towline._tasks.step import Step
 
-# These can be read off the row itself, so a job that succeeds first time has no stored history.
+# These events can be worked out from the row, so a job that succeeds first time has no stored history.
 _DERIVED = frozenset({"job.started", "job.completed", "job.replaced"})
 
 
 class Transitions:
-    """Applies moves at one instant of the store's clock, and remembers what it did."""
+    """Applies transitions at one instant of the store's clock, and remembers what it did."""
 
     def __init__(self) -> None:
         self.now = 0
@@ -93,7 +93,7 @@ class Transitions:
             self._record(row, completion(row))
         with self._move(row, "job.retried"):
             if row.state in FINISHED:
-                row.part = ""  # it left its line, so a worker labels it afresh
+                row.part = ""  # it left its partition when it finished, so a worker must work that out again
             row.attempt = row.failures = row.crashes = 0
             row.output = row.finished_at = row.kept_from = row.token = None
             self.wait(row, self.now + delay)
@@ -151,7 +151,7 @@ class Transitions:
 
     @contextmanager
     def _move(self, row: Row, name: EventName, error: JobError | None = None) -> Iterator[None]:
-        """What all moves share: the state table's check, the end of any claim, the history entry."""
+        """Wraps every transition: it ends any claim, checks the states against the table, and adds to the history."""
         source = row.state
         entry = Entry(name, self.now, row.step, row.task, row.queue, row.attempt, error=error)
         if source == RUNNING:
@@ -181,7 +181,7 @@ class Transitions:
         if row.state == RUNNING:
             with self._move(row, "job.released"):
                 self.wait(row, min(row.run_at, self.now))
-            self.happened.pop()  # an entry in the history, but no transition that listeners could have seen
+            self.happened.pop()  # the history shows the release, but listeners hear only of the completion
         row.worker = None
 
 
@@ -243,7 +243,7 @@ def unstarted(row: Row) -> bool:
 
 
 def holds_key(row: Row, now: int) -> bool:
-    """Whether a row's key still turns duplicates away. It is judged when one comes, so claims never touch keys."""
+    """Whether a row's key still turns duplicates away. It is decided as one arrives, so no claim frees a key."""
     if row.key_hash is None:
         return False
     if row.key_for is None:

@@ -24,9 +24,9 @@ def apply_results(jobs: LockedJobs) -> Op[bool]:
     db, after = jobs.db, 0
     while ids := (yield from db.with_blocker_results(after, _BATCH)):
         rows = {row.id: row for row in (yield from jobs.lock(ids, skip=True))}
-        locked = {row.id for row in (yield from db.read([job_id for job_id in ids if job_id not in rows]))}
-        if len(locked) < len(ids):
-            for result in (yield from db.take_blocker_results([job_id for job_id in ids if job_id not in locked])):
+        busy = {row.id for row in (yield from db.read([job_id for job_id in ids if job_id not in rows]))}
+        if len(busy) < len(ids):
+            for result in (yield from db.take_blocker_results([job_id for job_id in ids if job_id not in busy])):
                 if (row := rows.get(result.job)) and row.step == result.step:
                     row.waiting -= result.met
                     reconsider(jobs, row, result.failed)

@@ -38,7 +38,7 @@ def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: 
         job_id, jobs.notified = yield from cast("Carrier", jobs.db).insert_waking(rows[0], inline_notify)
         ids = [job_id]
     else:
-        ids = cast("list[int]", (yield from jobs.db.insert(rows)))  # without keys, none is turned away
+        ids = cast("list[int]", (yield from jobs.db.insert(rows)))  # only a key can make an insert give None
     jobs.added += zip(ids, rows, strict=True)
     return [(job_id, True) for job_id in ids]
 
@@ -103,7 +103,7 @@ def _add(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, *, watched: bool =
     rows = yield from _rows(jobs, steps, meta, watched)
     yield from _choose_key_hashes(jobs, steps, rows)
     refs = yield from _insert(jobs, steps, rows)
-    # Blockers go in after their dependant, so a duplicate brings none with it.
+    # Blockers are inserted after their dependant, and only if it is new: a duplicate must not enqueue them again.
     blocked = {ref[0]: step for step, ref in zip(steps, refs, strict=True) if step.blockers and ref[1]}
     if blocked:
         dependants = yield from jobs.lock(blocked)
@@ -124,13 +124,13 @@ def _choose_key_hashes(jobs: LockedJobs, steps: Sequence[Step], rows: list[NewRo
 
 
 def _insert(jobs: LockedJobs, steps: Sequence[Step], rows: list[NewRow]) -> Op[list[Ref]]:
-    """Insert each row, or find the job that holds its key. A holder whose claim to the key has lapsed gives it up."""
+    """Insert each row, or find the job that holds its key. A job whose key has lapsed gives it up."""
     refs: list[Ref] = [(0, False)] * len(rows)
     todo: Sequence[int] = range(len(rows))
     while todo:
         # Of several with one key the first is tried, and the rest then find the key taken.
-        firsts = {rows[index].key_hash or index: index for index in reversed(todo)}
-        trying = todo if len(firsts) == len(todo) else sorted(firsts.values())
+        first_by_key = {rows[index].key_hash or index: index for index in reversed(todo)}
+        trying = todo if len(first_by_key) == len(todo) else sorted(first_by_key.values())
         ids = yield from jobs.db.insert([rows[index] for index in trying])
         for index, job_id in zip(trying, ids, strict=True):
             if job_id is not None:
@@ -138,7 +138,7 @@ def _insert(jobs: LockedJobs, steps: Sequence[Step], rows: list[NewRow]) -> Op[l
                 jobs.added.append((job_id, rows[index]))
         if not (clashed := [index for index in todo if not refs[index][1]]):
             break
-        holders = yield from _holders(jobs, [rows[index] for index in clashed])
+        holders = yield from _key_holders(jobs, [rows[index] for index in clashed])
         todo = []
         for index in clashed:
             holder = holders.get(rows[index].key_hash)
@@ -154,19 +154,23 @@ def _insert(jobs: LockedJobs, steps: Sequence[Step], rows: list[NewRow]) -> Op[l
     return refs
 
 
-def _holders(jobs: LockedJobs, rows: Sequence[NewRow]) -> Op[dict[str | None, Row]]:
-    """The jobs that have these rows' keys, locked if they are to be changed, waited on, or see the caller's writes."""
+def _key_holders(jobs: LockedJobs, rows: Sequence[NewRow]) -> Op[dict[str | None, Row]]:
+    """The jobs that have these rows' keys.
+
+    One is locked if it may be replaced, lose its key or become a blocker. So is one whose key holds until it starts,
+    which must not start before the caller's writes are committed.
+    """
     found = yield from jobs.db.by_key({row.key_hash for row in rows if row.key_hash})
     now = yield from jobs.clock()
-    eager = {row.key_hash for row in rows if row.key_for == UNTIL_STARTED or row.watched}
+    must_lock = {row.key_hash for row in rows if row.key_for == UNTIL_STARTED or row.watched}
     current = [jobs.rows.get(row.id, row) for row in found]
-    unsure = {
+    to_lock = {
         row.id
         for row in current
-        if row.key_hash in eager or row.key_for == UNTIL_STARTED or not transitions.holds_key(row, now)
+        if row.key_hash in must_lock or row.key_for == UNTIL_STARTED or not transitions.holds_key(row, now)
     }
-    locked = yield from jobs.lock(unsure)
-    return {row.key_hash: row for row in (*(row for row in current if row.id not in unsure), *locked)}
+    locked = yield from jobs.lock(to_lock)
+    return {row.key_hash: row for row in (*(row for row in current if row.id not in to_lock), *locked)}
 
 
 def _block(jobs: LockedJobs, dependants: Sequence[tuple[Row, Step]], meta: Meta) -> Op[None]:
@@ -175,7 +179,7 @@ def _block(jobs: LockedJobs, dependants: Sequence[tuple[Row, Step]], meta: Meta)
     refs = (yield from _add(jobs, calls, meta, watched=True)) if calls else []
     yield from jobs.lock([job_id for job_id, created in refs if not created])
     upcoming = iter(refs)
-    links: list[Edge] = []
+    new_edges: list[Edge] = []
     for row, step in dependants:
         owned: dict[int, bool] = {}
         for blocker in step.blockers:
@@ -185,14 +189,14 @@ def _block(jobs: LockedJobs, dependants: Sequence[tuple[Row, Step]], meta: Meta)
         for seq, (job_id, created) in enumerate(owned.items()):
             met = False
             if known := jobs.rows.get(job_id):
-                known.watched += 1  # rewriting the row is what makes a completion in flight notice the edge
+                known.watched += 1  # changing the row makes a completion that is under way notice the new edge
                 met = known.state == COMPLETED or (known.state in FINISHED and step.on_failure == "run")
                 if not met and known.state in FINISHED and step.on_failure == "cancel":
                     failed = job_id
             edges.append(Edge(row.id, row.step, seq, job_id, step.on_failure, int(created), int(met)))
-        links += edges
+        new_edges += edges
         row.blockers, row.waiting = len(edges), sum(not edge.closed for edge in edges)
-        if row.waiting:  # a later call of the same batch may have replaced it before it had these
+        if row.waiting:  # a `replace` later in the batch may have made it pending, before it had these blockers
             jobs.wait(row, row.run_at)
         blockers.reconsider(jobs, row, failed)
-    yield from jobs.db.link(links)
+    yield from jobs.db.link(new_edges)

@@ -18,18 +18,18 @@ _DEFAULT_KEEP: Final = 7 * clock.DAY
 
 
 def overdue(db: StoreTransaction, keeps: Mapping[str, int]) -> Op[list[tuple[FinishedGroup, int]]]:
-    """The shelves that have something to remove, each with its `keep`."""
-    shelves = yield from db.finished_groups()
-    if not shelves:
+    """The groups of finished jobs that have something to remove, each with its `keep`."""
+    groups = yield from db.finished_groups()
+    if not groups:
         return []
-    published = yield from fleet.definitions(db, {group.task for group in shelves} - keeps.keys())
+    published = yield from fleet.definitions(db, {group.task for group in groups} - keeps.keys())
     keeps = {**{name: task.keep for name, task in published.items()}, **keeps}
     now = yield from db.now()
-    return [(group, keep) for group in shelves if group.oldest + (keep := keeps.get(group.task, _DEFAULT_KEEP)) <= now]
+    return [(group, keep) for group in groups if group.oldest + (keep := keeps.get(group.task, _DEFAULT_KEEP)) <= now]
 
 
 def purge(jobs: LockedJobs, group: FinishedGroup, keep: int) -> Op[FinishedGroup | None]:
-    """Deal with one batch. Returns what is left of the shelf if there may be more."""
+    """Delete one batch of expired jobs. Returns what is left of the group if there may be more."""
     now = yield from jobs.clock()
     ids = yield from jobs.db.finished_before(group, now - keep, BATCH)
     locked = yield from jobs.lock(ids, skip=True)
@@ -37,14 +37,14 @@ def purge(jobs: LockedJobs, group: FinishedGroup, keep: int) -> Op[FinishedGroup
     rest = group._replace(oldest=rows[-1].kept_from or 0) if rows and len(ids) == BATCH else None
     # A dead dependant may be retried, and would then read its blockers' outputs.
     needed = {edge.blocker for edge in (yield from blockers.awaited(jobs.db, rows, UNFINISHED | {DEAD}))}
-    spent = []
+    expired = []
     for row in rows:
-        if row.id in needed:  # look again, ever less often
+        if row.id in needed:  # put off its expiry, by longer the longer it has been overdue
             row.kept_from = now - keep + min(max(now - (row.finished_at or 0) - keep, clock.SECOND), clock.DAY)
-        elif row.key_for and transitions.holds_key(row, now):
+        elif row.key_for and transitions.holds_key(row, now):  # keep it for as long as its key holds
             row.kept_from = row.created_at + row.key_for - keep
         else:
-            spent.append(row)
-    if spent:
-        yield from jobs.delete(spent)
+            expired.append(row)
+    if expired:
+        yield from jobs.delete(expired)
     return rest

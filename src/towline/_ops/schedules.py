@@ -30,7 +30,7 @@ class Position(msgspec.Struct, kw_only=True):
     task: str
     spec: str
     zone: str
-    done: int  # every tick up to here has been dealt with
+    done: int  # every tick up to here has made a job or been skipped
     next: int | None
     last: int | None = None  # the last tick that made a job
     job: int | None = None
@@ -124,7 +124,10 @@ def _advance(jobs: LockedJobs, schedule: Schedule, names: list[str], seen: Posit
         stored[name] = yield from jobs.db.lock_record("schedule", name)
     position = Position(task=schedule.step.task, spec=schedule.spec, zone=schedule.zone, done=now, next=None)
     if old := _furthest(msgspec.json.decode(stored[name], type=Position) for name in names if stored[name]):
-        if old.version not in (position.version, seen and seen.version):  # other code took it since we looked
+        if old.version not in (
+            position.version,
+            seen and seen.version,
+        ):  # a third version has taken it since we read it
             return now
         position.last, position.job = old.last, old.job
         position.done = max(old.done, _takes_over(schedule, old, now)) if old.version != position.version else old.done
@@ -160,7 +163,7 @@ def _takes_over(schedule: Schedule, old: Position, now: int) -> int:
 
 
 def _ticks(schedule: Schedule, done: int, now: int) -> list[int]:
-    """Those after `done` that deserve a job now."""
+    """The ticks after `done` that should become jobs now."""
     if schedule.missed == "all":
         ticks: list[int] = []
         most = _BATCH if schedule.overlap else 1

@@ -39,7 +39,7 @@ _Added: TypeAlias = "tuple[_Added | None, list[int | Step]]"
 
 
 class BadArguments(InvalidJob, TypeError):
-    """An invalid job that Python, had it been a plain call, would have met with a TypeError."""
+    """Wrong arguments. It is a TypeError too, as the same mistake in a plain function call would be."""
 
 
 class HasId(Protocol):
@@ -87,9 +87,9 @@ class Call(Generic[R_co]):
     def _step(self) -> Step:
         """The whole call. Its blockers are gathered only now, so that each `after` need not copy them."""
         if self._built is None:
-            groups, link = [], self._added
-            while link:
-                link, blockers = link
+            groups, earlier = [], self._added
+            while earlier:
+                earlier, blockers = earlier
                 groups.append(blockers)
             every = enumerate(chain(self._base.blockers, *reversed(groups)))
             # A stored job counts once, but a call that is listed twice makes two jobs.
