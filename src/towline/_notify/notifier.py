@@ -14,7 +14,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import closing, suppress
 from time import monotonic, perf_counter
 from typing import NoReturn
@@ -58,14 +58,17 @@ class Inbox:
             # A random few of the fleet might all be in other processes, which do not get this one.
             self._pending |= flags | _EVERYONE
         if not scheduled:
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self._deliver)
+            self.call(self._deliver)
+
+    def call(self, function: Callable[[], None]) -> None:
+        """Run it on the listener's loop, unless listening has ended by then."""
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(lambda: function() if self.open else None)
 
     def _deliver(self) -> None:
         with self._lock:
             flags, self._pending = self._pending, 0
-        if self.open:
-            self._receive(Wake(flags), 0)
+        self._receive(Wake(flags), 0)
 
 
 class _Listeners(ForkAware):
@@ -193,7 +196,7 @@ class ServerNotifier(LocalNotifier):
             await asyncio.sleep(pause)
 
 
-async def _ping_until_lost(ping: Ping, wait_until_lost: Ping, outage: Outage) -> NoReturn:
+async def _ping_until_lost(ping: Ping, wait_until_lost: Callable[[], Awaitable[object]], outage: Outage) -> NoReturn:
     import asyncio
 
     interval = min(1.0, _PING_INTERVAL)  # An outage is over only once a connection has lasted this long.
@@ -243,10 +246,8 @@ class _Sender(ForkAware):
         outage = Outage(self._transport.address, "send")
         try:
             # Made here and not in the thread, where a fork or the interpreter's exit could interrupt its imports.
-            self._publisher = self._transport.publisher()
-            thread = threading.Thread(
-                target=self._run, args=(self._publisher, outage), name="towline-notify", daemon=True
-            )
+            publisher = self._publisher = self._transport.publisher()
+            thread = threading.Thread(target=self._run, args=(publisher, outage), name="towline-notify", daemon=True)
             thread.start()
             self.thread = thread
             _senders.add(self)

@@ -64,8 +64,8 @@ class Discovery:
             except Exception as error:
                 if not is_a(error, *NETWORK_ERRORS, "StoreError"):
                     raise
-        if answers:  # With every Sentinel away, no failover can happen.
-            _, promoting, primary, sentinel = max(answers)
+        if answers:  # With every Sentinel away, no failover can happen. Of equal answers, the one we followed wins.
+            _, promoting, primary, sentinel = max(answers, key=lambda answer: answer[:2])
             if promoting or primary != self._primary:
                 self.prefer(sentinel)
                 raise ConnectionError("the Sentinels are replacing the primary")

@@ -45,13 +45,13 @@ class Reads:
         #: The server's time, if it came with the latest reply. It saves the next `now` a request.
         self._reply_time: int | None = None
 
-    def request(self, script: Script, body: dict[str, Any], locked_keys: Sequence[str] | None = None) -> Request:
+    def script_request(self, script: Script, body: dict[str, Any], locked_keys: Sequence[str] | None = None) -> Request:
         self._reply_time = None
         return Request(script, str(self._clock()) if self._clock else "", _encode(without_nones(body)), locked_keys)
 
     def query(self, name: str, **body: Any) -> Op[Any]:
         self.refuse_in_caller_tx()
-        return (yield self.request(scripts.READS, {"name": name, **body}))
+        return (yield self.script_request(scripts.READS, {"name": name, **body}))
 
     def refuse_in_caller_tx(self) -> None:
         if self.mode is Mode.CALLER_TX:
@@ -69,7 +69,7 @@ class Reads:
         reply_time, self._reply_time = self._reply_time, None
         if self._clock:
             return self._clock()
-        return reply_time or int((yield self.request(scripts.READS, {"name": "now"})))
+        return reply_time or int((yield self.script_request(scripts.READS, {"name": "now"})))
 
     def schema(self) -> Op[Schema | None]:
         names = ("version", "oldest_reader", "installation")
@@ -79,23 +79,16 @@ class Reads:
         return Schema(int(fields["version"]), int(fields["oldest_reader"]), fields["installation"])
 
     def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
-        found: list[Row] = []
-        for batch in batches(ids):
-            found += yield from self._rows("jobs", ids=batch, payloads=payloads)
-        return found
+        replies = yield from self._query_in_batches("jobs", ids, payloads=payloads)
+        return [each.row for reply in replies for each in rows.decode(reply)]
 
     def payload_sizes(self, ids: Collection[int]) -> Op[dict[int, int]]:
-        found: dict[int, int] = {}
-        for batch in batches(ids):
-            sizes = yield from self.query("payload_sizes", ids=batch)
-            found |= {int(job_id): size for job_id, size in zip(batch, sizes, strict=True) if size is not None}
-        return found
+        replies = yield from self._query_in_batches("payload_sizes", ids)
+        return {int(job_id): size for reply in replies for job_id, size in reply}
 
     def by_key(self, hashes: Collection[str]) -> Op[list[Row]]:
-        found: list[Row] = []
-        for batch in batches(hashes):
-            found += yield from self._rows("by_key", hashes=batch)
-        return found
+        replies = yield from self._query_in_batches("by_key", hashes)
+        return [each.row for reply in replies for each in rows.decode(reply)]
 
     def page(self, match: Filter, before: int | None, limit: int, *, payloads: bool = True) -> Op[list[Row]]:
         body = match._asdict() | {
@@ -104,6 +97,7 @@ class Reads:
             "since": None,
         }
         found: list[Row] = []
+        # The script narrows by index, and `_matches` decides, so a page may take several requests.
         before, size = before or _NO_MORE, limit
         while len(found) < limit:
             setback, reply = yield from self.query("page", before=str(before), limit=size, payloads=payloads, **body)
@@ -132,9 +126,8 @@ class Reads:
 
     def failures(self) -> Op[list[tuple[str, str, str, int, int]]]:
         totals: dict[tuple[str, str, str], tuple[int, int]] = {}
-        for state, task, _, error, _, count, newest in unpack(
-            (yield from self.query("groups", states=[DEAD, RETRYING]))
-        ):
+        groups = yield from self.query("groups", states=[DEAD, RETRYING])
+        for state, task, _, error, _, count, newest in unpack(groups):
             so_far = totals.get((state, task, error or ""), (0, 0))
             totals[state, task, error or ""] = so_far[0] + count, max(so_far[1], newest)
         return [(*kind, *total) for kind, total in totals.items()]
@@ -150,19 +143,18 @@ class Reads:
         return (yield from self._edges("dependants", ids))
 
     def with_blocker_results(self, after: int, limit: int) -> Op[list[int]]:
-        return [
-            int(job_id) for job_id in (yield from self.query("with_blocker_results", after=str(after), limit=limit))
-        ]
+        ids = yield from self.query("with_blocker_results", after=str(after), limit=limit)
+        return [int(job_id) for job_id in ids]
 
     def next_due(self) -> Op[NextDue]:
         now, due_at, has_blocker_results = yield from self.query("next_due")
         return NextDue(int(now), None if due_at is None else int(due_at), bool(has_blocker_results))
 
-    def peek(self, claim: ClaimRequest) -> Op[list[OrderKey]]:
-        return [head.key for head in (yield from self._heads("peek", claim=claim_body(claim)))]
+    def peek(self, request: ClaimRequest) -> Op[list[OrderKey]]:
+        return [head.key for head in (yield from self._heads("peek", claim=claim_body(request)))]
 
-    def count_unclaimable(self, claim: ClaimRequest) -> Op[int]:
-        return int((yield from self.query("count_unclaimable", claim=claim_body(claim._replace(lanes=None)))))
+    def count_unclaimable(self, request: ClaimRequest) -> Op[int]:
+        return int((yield from self.query("count_unclaimable", claim=claim_body(request._replace(lanes=None)))))
 
     def lane_heads(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
         return sorted((yield from self._heads("lane_heads", tasks=tasks)))
@@ -194,10 +186,8 @@ class Reads:
         return [(job_id, token, task, started_at) for job_id, task, _, _, token, started_at in running]
 
     def finished_groups(self) -> Op[list[FinishedGroup]]:
-        return [
-            FinishedGroup(row.state, row.task, row.queue, row.kept_from or 0)
-            for row in (yield from self._rows("finished_groups"))
-        ]
+        oldest = yield from self._rows("finished_groups")
+        return [FinishedGroup(row.state, row.task, row.queue, row.kept_from or 0) for row in oldest]
 
     def finished_before(self, group: FinishedGroup, until: int, limit: int) -> Op[list[int]]:
         index = {"state": group.state, "lane": pack(group.task, group.queue)}
@@ -217,10 +207,14 @@ class Reads:
         return [_head(row) for row in (yield from self._rows(name, **body))]
 
     def _edges(self, name: str, ids: Collection[int]) -> Op[list[Edge]]:
-        found: list[Edge] = []
+        replies = yield from self._query_in_batches(name, ids)
+        return [Edge(*fields) for reply in replies for fields in unpack(reply)]
+
+    def _query_in_batches(self, name: str, ids: Collection[int] | Collection[str], **body: Any) -> Op[list[Any]]:
+        replies = []
         for batch in batches(ids):
-            found += (Edge(*fields) for fields in unpack((yield from self.query(name, ids=batch))))
-        return found
+            replies.append((yield from self.query(name, ids=batch, **body)))
+        return replies
 
 
 def without_nones(body: dict[str, Any]) -> dict[str, Any]:
@@ -233,11 +227,11 @@ def batches(values: Collection[int] | Collection[str]) -> Iterator[list[str]]:
     return (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
 
 
-def claim_body(claim: ClaimRequest) -> dict[str, Any]:
-    body = {"limit": claim.limit, "max_bytes": claim.max_bytes}
-    if claim.lanes is not None:
-        return {**body, "lanes": [pack(*lane) for lane in dict.fromkeys(claim.lanes)]}
-    return without_nones({**body, "tasks": claim.tasks, "queues": claim.queues})
+def claim_body(request: ClaimRequest) -> dict[str, Any]:
+    body = {"limit": request.limit, "max_bytes": request.max_bytes}
+    if request.lanes is not None:
+        return {**body, "lanes": [pack(*lane) for lane in dict.fromkeys(request.lanes)]}
+    return without_nones({**body, "tasks": request.tasks, "queues": request.queues})
 
 
 def record(text: bytes) -> Record:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import secrets
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from hashlib import sha1
@@ -69,17 +70,15 @@ class StoreTransaction(Reads):
         ]
         locked = list(self._digests)
         body = {"locked": locked, "digests": list(self._digests.values()), "rows": rows, "actions": self._actions}
-        yield self.request(scripts.COMMIT, body, locked)
+        yield self.script_request(scripts.COMMIT, body, locked)
         self._reset()
 
     def rollback(self) -> Op[None]:
         has_reservation = self._has_reservation
         self._reset()
         if has_reservation:
-            try:
+            with suppress(StoreError):  # It expires by itself.
                 yield from self._maintain("release_reservation")
-            except StoreError:  # It expires by itself.
-                return
 
     def migrate(self) -> Op[None]:
         schema = {"version": str(VERSION), "oldest_reader": "1", "installation": secrets.token_hex(16)}
@@ -121,6 +120,7 @@ class StoreTransaction(Reads):
             return []
         if self._begun:
             return (yield from self._insert_at_commit(rows))
+        # Rows that differ only in their arguments share a template, which is sent once. Lua counts them from 1.
         templates: dict[tuple[Any, ...], tuple[int, NewRow]] = {}
         template_of = [templates.setdefault(_ALL_BUT_ARGS(row), (len(templates) + 1, row))[0] for row in rows]
         body = {
@@ -128,7 +128,7 @@ class StoreTransaction(Reads):
             "template_of": template_of,
             "args": [row.args for row in rows],
         }
-        first, *refused = layout.numbers((yield self.request(scripts.INSERT, body)))
+        first, *refused = layout.numbers((yield self.script_request(scripts.INSERT, body)))
         ids: list[int | None] = list(range(first, first + len(rows)))
         for position in refused:
             ids[position] = None
@@ -139,7 +139,7 @@ class StoreTransaction(Reads):
         # A step that ends by enqueueing its blockers must get through even when the server is out of memory.
         in_step = any(draft.row and draft.row.token for draft in self._drafts.values())
         script = scripts.ALLOCATE_FOR_STEP if in_step else scripts.ALLOCATE
-        now, first, holders, alive, reserved = yield self.request(script, {"count": len(rows), "hashes": hashes})
+        now, first, holders, alive, reserved = yield self.script_request(script, {"count": len(rows), "hashes": hashes})
         self._has_reservation |= bool(reserved)
         taken = set(self._key_holders(hashes))
         for key_hash, holder, exists in zip(hashes, holders, alive, strict=True):
@@ -156,10 +156,10 @@ class StoreTransaction(Reads):
         return ids
 
     def complete_and_claim(
-        self, done: Sequence[Completion], claim: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
+        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
     ) -> Op[tuple[Collection[int], list[Claim]]]:
         # A handler's step must complete in the handler's MULTI, which only `commit` can do.
-        if self.mode is Mode.HANDLER_TX or not (done or claim):
+        if self.mode is Mode.HANDLER_TX or not (done or request):
             return (), []
         self.refuse_in_caller_tx()
         ids, tokens, outputs = zip(*done, strict=True) if done else ((), (), ())
@@ -168,17 +168,17 @@ class StoreTransaction(Reads):
             "tokens": list(map(str, tokens)),
             "outputs": outputs,
             "watched": watched,
-            "claim": claim and claim_body(claim),
+            "claim": request and claim_body(request),
             "token": str(claimant.token),
             "holder": str(claimant.holder),
             "worker": pack(claimant.worker),
         }
-        completed, *claimed = yield self.request(scripts.COMPLETE_AND_CLAIM, body)
+        completed, *claimed = yield self.script_request(scripts.COMPLETE_AND_CLAIM, body)
         return layout.numbers(completed), layout.claims(*claimed)
 
     def promote_due(self, limit: int) -> Op[int]:
         self.refuse_in_caller_tx()
-        return int((yield self.request(scripts.PROMOTE_DUE, {"limit": limit})))
+        return int((yield self.script_request(scripts.PROMOTE_DUE, {"limit": limit})))
 
     def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
         yield from self.begin()
@@ -257,10 +257,10 @@ class StoreTransaction(Reads):
 
     def _maintain(self, name: str, **body: Any) -> Op[Any]:
         self.refuse_in_caller_tx()
-        return (yield self.request(scripts.MAINTENANCE, {"name": name, **body}))
+        return (yield self.script_request(scripts.MAINTENANCE, {"name": name, **body}))
 
     def _lock(self, **body: Any) -> Op[Any]:
-        now, reserved, found = yield self.request(scripts.LOCK, body)
+        now, reserved, found = yield self.script_request(scripts.LOCK, body)
         self._reply_time = int(now)
         self._has_reservation |= bool(reserved)
         return found

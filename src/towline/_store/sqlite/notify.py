@@ -9,7 +9,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from towline._db.adapters.sqlite3 import is_busy
@@ -45,30 +45,20 @@ class SqliteNotifier(LocalNotifier):
             await asyncio.wait([watcher])
 
     async def _listen_to_others(self, receive: Receiver, connected: Callable[[bool], None]) -> None:
-        loop, inbox = asyncio.get_running_loop(), Inbox(receive)
-        states: asyncio.Queue[bool] = asyncio.Queue()
-
-        def report(state: bool) -> None:
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(states.put_nowait, state)
-
-        watcher = _Watcher(self._path, inbox, report, lambda: INTERVAL * self.stride)
+        watcher = _Watcher(self._path, receive, connected, lambda: INTERVAL * self.stride)
         threading.Thread(target=watcher.run, name="towline-notify", daemon=True).start()
         try:
-            while True:
-                connected(await states.get())
+            await asyncio.Future()
         finally:
-            inbox.open = False
             watcher.stop()
 
 
 class _Watcher(ForkAware):
     """Polls the file from a thread. It closes it for a fork, as a child would inherit SQLite's record of our locks."""
 
-    def __init__(self, path: str, inbox: Inbox, report: Callable[[bool], None], pause: Callable[[], float]) -> None:
-        self._path, self._inbox, self._report, self._pause = path, inbox, report, pause
+    def __init__(self, path: str, receive: Receiver, connected: Callable[[bool], None], pause: Callable[[], float]):
+        self._path, self._inbox, self._connected, self._pause = path, Inbox(receive), connected, pause
         self._lock = threading.Lock()
-        self._stopped = False
         self._watching = False
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
@@ -78,14 +68,14 @@ class _Watcher(ForkAware):
     def run(self) -> None:
         for polls in itertools.count():
             with self._lock:
-                if self._stopped:
+                if not self._inbox.open:
                     return
                 self._poll(check_file=polls % _POLLS_PER_STAT == 0)
             time.sleep(self._pause())
 
     def stop(self) -> None:
         with self._lock:
-            self._stopped = True
+            self._inbox.open = False
             self._disconnect()
 
     def before_fork(self) -> None:
@@ -95,8 +85,7 @@ class _Watcher(ForkAware):
     def after_fork_in_parent(self) -> None:
         self._lock.release()
 
-    def after_fork_in_child(self) -> None:
-        self._lock.release()
+    after_fork_in_child = after_fork_in_parent
 
     def _poll(self, *, check_file: bool) -> None:
         try:
@@ -123,7 +112,7 @@ class _Watcher(ForkAware):
     def _set_watching(self, watching: bool) -> None:
         if watching != self._watching:
             self._watching = watching
-            self._report(watching)
+            self._inbox.call(lambda: self._connected(watching))
 
     def _disconnect(self) -> None:
         connection, self._connection, self._version = self._connection, None, None

@@ -33,8 +33,7 @@ local done, tokens, outputs = request.done, request.tokens, request.outputs
 local members, lane_of, next_ids, next_args = {}, nil, {}, {}
 if request.claim then
   members, lane_of = first_in_lanes(claimable_lanes(request.claim), request.claim.limit)
-  for i = 1, #members do next_ids[i] = id_of(members[i]) end
-  next_ids, next_args = within_size(next_ids, request.claim.max_bytes)
+  next_ids, next_args = within_size(ids_of(members), request.claim.max_bytes)
 end
 local done_rows, done_keys = fetch('job:', done)
 local next_rows, next_keys = fetch('job:', next_ids)
@@ -43,6 +42,7 @@ if reserved_by_another(done_keys) or reserved_by_another(next_keys) then return 
 local at, sub = now(), string.sub
 local writes, size = {}, 0
 
+-- Complete each job whose token still matches. One with dependants is left alone, unless the caller expects those.
 local completed, watched, seen = {}, {}, {}
 local ending, output_stem = '\n' .. at .. ',' .. at .. ',null,null\nnull\nnull\n', PREFIX .. 'output:'
 for i = 1, #done do
@@ -63,6 +63,7 @@ for i = 1, #done do
   end
 end
 
+-- Start the next ones.
 local ids, rows, args = {}, {}, {}
 local running = '"running",' .. request.holder .. ',' .. request.token .. '\n'
 local started = ',' .. at .. ',' .. request.worker

@@ -3,8 +3,8 @@
 local earlier = earlier_answer()
 if earlier then return earlier end
 
-local members, ids = range('timed', '-', '(' .. sortable(now()) .. '~', request.limit), {}
-for i, member in ipairs(members) do ids[i] = id_of(member) end
+local members = range('timed', '-', '(' .. sortable(now()) .. '~', request.limit)
+local ids = ids_of(members)
 local rows, keys = fetch('job:', ids)
 if reserved_by_another(keys) then return WAIT end
 

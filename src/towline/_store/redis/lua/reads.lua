@@ -7,11 +7,7 @@ local function append(list, more)
   return list
 end
 
-local function jobs_of(members)
-  local ids = {}
-  for i, member in ipairs(members) do ids[i] = id_of(member) end
-  return jobs(ids)
-end
+local function jobs_of(members) return jobs(ids_of(members)) end
 
 local function run_at(member)
   local row = member and call('GET', PREFIX .. 'job:' .. id_of(member))
@@ -26,16 +22,16 @@ function read.history() return call('HVALS', PREFIX .. 'history:' .. request.id)
 
 function read.payload_sizes()
   local sizes = {}
-  for i, id in ipairs(request.ids) do
-    sizes[i] = call('EXISTS', PREFIX .. 'job:' .. id) == 1
-      and call('STRLEN', PREFIX .. 'args:' .. id) + call('STRLEN', PREFIX .. 'output:' .. id)
+  for _, id in ipairs(request.ids) do
+    local size = call('STRLEN', PREFIX .. 'args:' .. id) + call('STRLEN', PREFIX .. 'output:' .. id)
+    if call('EXISTS', PREFIX .. 'job:' .. id) == 1 then sizes[#sizes + 1] = {id, size} end
   end
   return sizes
 end
 
-function read.by_key()
+function read.by_key() -- its `ids` are the keys' hashes
   local ids = {}
-  for _, id in ipairs((fetch('key:', request.hashes))) do ids[#ids + 1] = id or nil end
+  for _, id in ipairs((fetch('key:', request.ids))) do ids[#ids + 1] = id or nil end
   return jobs(ids)
 end
 
@@ -44,8 +40,7 @@ function read.page()
   local ids, limit = {}, request.limit
   if request.key then
     local stem = '(' .. redis.sha1hex(request.key)
-    local members = call('ZREVRANGEBYLEX', PREFIX .. 'named', stem .. sortable(request.before), stem, 'LIMIT', 0, limit)
-    for i, member in ipairs(members) do ids[i] = id_of(member) end
+    ids = ids_of(call('ZREVRANGEBYLEX', PREFIX .. 'named', stem .. sortable(request.before), stem, 'LIMIT', 0, limit))
   else
     local tasks = request.tasks and set_of(request.tasks)
     for _, state in ipairs(request.states) do

@@ -14,6 +14,12 @@ end
 -- The id that ends an index's member.
 local function id_of(member) return match(member, '^.*%u(%d+)$') end
 
+local function ids_of(members)
+  local ids = {}
+  for i = 1, #members do ids[i] = id_of(members[i]) end
+  return ids
+end
+
 local function set_of(list)
   local set = {}
   for _, each in ipairs(list) do set[each] = true end
