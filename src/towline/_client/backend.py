@@ -28,18 +28,18 @@ class Backend:
         self.notify = notify
         self.store = open_store(address, clock)
         self.notifier = notifier_for(address, notify)
-        self._checked = False
+        self.schema_checked = False
 
     @property
     def schema(self) -> Schema | None:
         """None until it has been checked, and again once an error has put it in doubt."""
-        return self.store.schema if self._checked else None
+        return self.store.schema if self.schema_checked else None
 
     @schema.setter
     def schema(self, schema: Schema | None) -> None:
         if schema and schema != self.store.schema:
             self.store = replace(self.store, schema=schema)
-        self._checked = schema is not None
+        self.schema_checked = schema is not None
 
     def twin(self) -> Backend:
         """A backend on the same store with connections of its own, for a worker."""

@@ -154,7 +154,7 @@ class Core:
     ) -> Op[T]:
         backend = self.backend
         caller_tx = self._caller_tx(backend, tx)
-        if backend.schema is None:
+        if not backend.schema_checked:
             yield from self._check_schema(backend, caller_tx)
         return (yield from self._run(backend, caller_tx, transact(backend.store, op, *args, **kwargs), writes=False))
 
@@ -166,7 +166,7 @@ class Core:
         caller_tx = self._caller_tx(backend, self.open_transaction() if tx is None else tx)
         if self._guard and not caller_tx:
             self._guard()
-        if backend.schema is None:
+        if not backend.schema_checked:
             yield from self._check_schema(backend, caller_tx)
         work = change_jobs(backend.store, op, *args, **kwargs)
         result, jobs = yield from self._run(backend, caller_tx, work, writes=True)

@@ -92,6 +92,6 @@ class LossyValueWarning(UserWarning):
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the application that gave the setting or the value."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("towline."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("towline.", "dataclasses")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
