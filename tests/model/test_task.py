@@ -316,7 +316,7 @@ def test_flow_control_labels_the_step_and_stores_its_arguments():
     task = Registry().task(send, limit=Limit(1, per="tenant", ordered=True))
     implied, given, other = task.bind()._step, task.bind("house", 1)._step, task.bind("guest")._step
     assert implied.args == '{"tenant":"house"}'
-    assert (implied.part, implied.gate) == (given.part, given.gate) == task._flow({}).label(implied.args)
+    assert (implied.part, implied.gate) == (given.part, given.gate) == task._flow({}).partition_for(implied.args)
     assert other.gate not in (None, implied.gate)
 
 

@@ -293,7 +293,7 @@ def label(jobs: LockedJobs, lines: Sequence[Head], flows: Mapping[str, Flow]) ->
     rows = [row for row in (yield from jobs.lock(tasks, skip=True, payloads=True)) if row.state == PENDING]
     for row in rows:
         if row.task == tasks[row.id]:
-            part, gate = flows[row.task].label(row.args) if row.task in flows else ("", None)
+            part, gate = flows[row.task].partition_for(row.args) if row.task in flows else ("", None)
             if gate != row.gate or row.place != HOLDS_LINE:
                 row.place = row.run_at if gate else None
             row.part, row.gate = part, gate

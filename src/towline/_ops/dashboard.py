@@ -150,7 +150,7 @@ class Throttle(NamedTuple):
 def throttles(db: StoreTransaction) -> Op[list[Throttle]]:
     definitions = yield from fleet.definitions(db)
     flows = {name: flow for name, flow in fleet.flows(definitions).items() if name == flow.task}
-    gates = {name: flow.gates(flow.label("{}")[0]) for name, flow in flows.items()}
+    gates = {name: flow.gates(flow.partition_for("{}")[0]) for name, flow in flows.items()}
     limit_gates = {gate.limit: flows[name] for name, gate in gates.items() if gate.limit}
     taken = yield from admission.slots_in_use(db, limit_gates)
     starts = yield from rates.load(db, {gate.rate: flows[name] for name, gate in gates.items() if gate.rate})

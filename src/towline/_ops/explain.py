@@ -81,7 +81,7 @@ def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
 
 
 def _throttled(db: StoreTransaction, row: Row, flow: Flow, now: int) -> Op[str | None]:
-    gates = flow.gates(row.part if flow.made(row.part) else flow.label(row.args)[0])
+    gates = flow.gates(row.part if flow.made(row.part) else flow.partition_for(row.args)[0])
     if flow.limit and gates.limit:
         if flow.ordered:
             first = (yield from admission.first_at_gates(db, {gates.limit: flow})).get(gates.limit)

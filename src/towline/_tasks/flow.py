@@ -135,7 +135,7 @@ class Flow:
         names = (flow.limit_name if rule == self.limit_name else flow.rate_name for flow in self.by_name.values())
         return {f"{name}.{value}" for name in names} if self.aliases else (gate,)
 
-    def label(self, args: str) -> tuple[str, str | None]:
+    def partition_for(self, args: str) -> tuple[str, str | None]:
         """A job's `part`, and the `gate` at which it queues if its limit is ordered."""
         try:
             values = msgspec.json.decode(args, type=dict[str, object]) if any(self.arguments) else {}

@@ -102,7 +102,7 @@ class Task(Generic[P, R_co]):
         text = parameters.encode(self._always | values if self._always else values)
         if flow is None:
             return Call(Step(self._name, text, self._queue, self._priority), self)
-        return Call(Step(self._name, text, self._queue, self._priority, *flow.label(text)), self)
+        return Call(Step(self._name, text, self._queue, self._priority, *flow.partition_for(text)), self)
 
     if not TYPE_CHECKING:  # or a type checker would accept any name
 
