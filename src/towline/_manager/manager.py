@@ -110,7 +110,7 @@ class Manager:
         self._listeners: list[Listener] = [logs.log_event]
         self._meter = meter
         if meter:
-            meter.gauge("processes", "Worker processes.", lambda: len(self._processes))
+            meter.gauge("towline_worker_processes", "Worker processes.", lambda: len(self._processes))
             self._listeners.append(meter.listener)
 
     def run(self) -> None:

@@ -21,7 +21,7 @@ class Meter:
         self.listener = Metrics(self._registry)
 
     def gauge(self, name: str, meaning: str, measure: Callable[[], float]) -> None:
-        Gauge(f"towline_worker_{name}", meaning, registry=self._registry).set_function(measure)
+        Gauge(name, meaning, registry=self._registry).set_function(measure)
 
     def read(self) -> str:
         return generate_latest(self._registry).decode()

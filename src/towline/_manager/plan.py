@@ -67,8 +67,8 @@ def build(plan: Plan) -> tuple[Worker, Meter | None]:
 
         worker._new_loop = uvloop.new_event_loop
     if meter := new_meter(plan):
-        meter.gauge("slots", "Jobs that can run at once.", lambda: worker._config.concurrency)
-        meter.gauge("busy_slots", "Jobs that are running.", lambda: running(worker))
+        meter.gauge("towline_worker_slots", "Jobs that can run at once.", lambda: worker._config.concurrency)
+        meter.gauge("towline_worker_busy_slots", "Jobs that are running.", lambda: running(worker))
         listen(worker, meter.listener)
     return worker, meter
 
