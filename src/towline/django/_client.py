@@ -18,23 +18,23 @@ from towline._client.core import Core, Run
 from towline._common.defaults import MAX_PAYLOAD
 from towline._common.errors import ConfigError
 from towline._db.address import MEMORY
-from towline._db.contract import Op
+from towline._db.contract import Op, Pool
 from towline._db.runner import drive
 from towline._ops import schema
 from towline._ops.transactions import transact
 from towline.django import _settings
-from towline.django._connections import Link
+from towline.django._connections import DjangoPool, open_transaction
 
 T = TypeVar("T")
 
 
 class DjangoBackend(Backend):
     @property
-    def pool(self) -> Link:
-        return Link(self.address, atomic=True)
+    def pool(self) -> DjangoPool:
+        return DjangoPool(self.store, atomic=True)
 
     def twin(self) -> Backend:
-        """A worker's, which has connections of its own."""
+        """The backend for a worker, which opens connections of its own."""
         if self.address.database == MEMORY:
             raise ConfigError(
                 "a worker cannot reach a SQLite database that is in memory: use towline.django.TestCase, "
@@ -49,12 +49,12 @@ class _Core(Core):
     def configure(self) -> None:
         given = _settings.read()
         listeners = [_imported(each) for each in given["LISTENERS"]]
-        self.let_go()
+        self.disconnect()
         checked = Core(None, given["NOTIFY"], listeners, _imported(given["META"]), given["MAX_PAYLOAD"], is_async=False)
         self.notify, self.listeners = checked.notify, checked.listeners
         self.meta, self.max_payload = checked.meta, checked.max_payload
 
-    def let_go(self) -> None:
+    def disconnect(self) -> None:
         if backend := self.detach():
             backend.close()
 
@@ -68,31 +68,27 @@ class _Core(Core):
         if backend is None or database != self._database:  # the test runner changes it
             if not apps.is_installed("towline.django"):
                 raise ConfigError('add "towline.django" to INSTALLED_APPS')
-            self.let_go()
+            self.disconnect()
             # A connection for wake-ups would keep the test database from being dropped.
             notify = False if _settings.under_test() and self.notify is None else self.notify
             backend = self._own = DjangoBackend(_settings.address(), notify)
             self._database = database
         return backend
 
-    def pool(self, backend: Backend, *, writes: bool) -> Link:
-        return Link(backend.address, atomic=writes)
+    def pool(self, backend: Backend, *, writes: bool) -> Pool:
+        return DjangoPool(backend.store, atomic=writes) if self._is_djangos(backend) else backend.pool
 
     def open_transaction(self) -> object:
-        return _transaction(None)
+        return open_transaction() if self._is_djangos(self.backend) else None
 
-    def _check_schema(self, backend: Backend, borrowed: Any) -> Op[None]:
+    def _is_djangos(self, backend: Backend) -> bool:
+        """False while a `Sandbox` has pointed this client at another database."""
+        return isinstance(backend, DjangoBackend) or backend.address.database == self.own_backend().address.database
+
+    def _check_schema(self, backend: Backend, caller_tx: Any) -> Op[None]:
         store = replace(backend.store, self_migrating=False)  # not even on SQLite: that is the migration's job
         work = transact(store, schema.check, store, command="manage.py migrate")
         backend.schema = yield Run(self.pool(backend, writes=False).run, work)
-
-
-def _transaction(tx: object) -> object:
-    """The caller's, or else Django's if one is open."""
-    if tx is not None:
-        return tx
-    connection = connections[_settings.alias()]
-    return connection if connection.in_atomic_block or not connection.get_autocommit() else None
 
 
 def _imported(value: Any) -> Any:
@@ -100,7 +96,7 @@ def _imported(value: Any) -> Any:
 
 
 class _Pause(BaseException):
-    """Leaves `drive` with the operation suspended, so that it does not sleep in Django's thread."""
+    """Suspends an operation that wants to sleep, so that it sleeps on the event loop and not in Django's thread."""
 
 
 def _perform(request: Any) -> Any:

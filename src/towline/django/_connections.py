@@ -3,55 +3,62 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any, Final, TypeVar
+from time import monotonic
+from typing import Any, Final, TypeVar, cast
 
 from django import db
 from django.db import connections, transaction
 
-from towline._common.errors import StoreError, TransactionError
+from towline._common.errors import Contended, TransactionError
 from towline._db.adapters.django import Django
-from towline._db.address import Address
-from towline._db.contract import Mode, Work
-from towline._db.errors import describe
+from towline._db.contract import Deadlock, Mode, Work
+from towline._db.driver import SqlDriver
 from towline._db.runner import drive
+from towline._store.contract import Store
 from towline.django import _settings
 
 T = TypeVar("T")
 
+#: How often an operation is tried if it keeps deadlocking, or losing races within `_RACE` seconds.
 _TRIES: Final = 5
-#: A deadlock or a lost race, on MySQL and on PostgreSQL.
-_WORTH_REPEATING: Final = {1020, 1213, "40001", "40P01"}
+_RACE: Final = 2.0
 
 
-class Link:
+def open_transaction() -> Any:
+    """Django's connection, if the application has a transaction open on it. Finding out does not connect."""
+    connection = connections[_settings.alias()]
+    autocommit = connection.autocommit if connection.connection else connection.settings_dict["AUTOCOMMIT"]
+    return connection if connection.in_atomic_block or not autocommit else None
+
+
+class DjangoPool:
     """Runs operations on the calling thread's connection, each in an atomic block of its own if `atomic`."""
 
-    def __init__(self, address: Address, *, atomic: bool) -> None:
-        self._address, self._atomic = address, atomic
+    def __init__(self, store: Store, *, atomic: bool) -> None:
+        self._driver, self._atomic = cast(SqlDriver, store.driver), atomic
 
     def run(self, work: Work[T]) -> T:
-        connection, tries = connections[_settings.alias()], 0
+        connection, tries, started = connections[_settings.alias()], 0, monotonic()
         while True:
             try:
                 with transaction.atomic(using=connection.alias) if self._atomic else nullcontext():
                     return drive(work(Mode.CALLER_TX), Django(connection).execute)
             except db.Error as error:
-                if connection.in_atomic_block or (connection.connection and not connection.autocommit):
-                    raise  # the caller's transaction, so the error that the caller expects
+                if open_transaction():
+                    raise  # code inside `atomic()` expects Django's errors
                 if connection.connection and not connection.is_usable():
                     with suppress(db.Error):
                         connection.close()  # outside a request, nothing else would
-                if (tries := tries + 1) == _TRIES or not _lost_a_race(error):
-                    raise StoreError(f"{self._address} failed: {describe(self._address, error)}") from error
+                ours = self._driver.translate(error.__cause__ or error)
+                raced = isinstance(ours, Contended) and monotonic() - started < _RACE
+                if (tries := tries + 1) == _TRIES or not (raced or isinstance(ours, Deadlock)):
+                    raise ours from error
 
     def close(self) -> None:
-        """The connections are Django's."""
+        """Django closes its own connections."""
 
 
-def _lost_a_race(error: Exception) -> bool:
-    cause = error.__cause__
-    codes = (getattr(cause, "sqlstate", None), getattr(cause, "pgcode", None), *error.args[:1])
-    return any(code in _WORTH_REPEATING for code in codes)
+Link = DjangoPool
 
 
 def atomic() -> AbstractContextManager[Any]:
@@ -63,7 +70,7 @@ def atomic() -> AbstractContextManager[Any]:
 
 
 class _Source:
-    """It only hands over the connection: the step's transaction opens and ends the atomic block."""
+    """Only hands over the connection. The Django adapter opens and ends the atomic block."""
 
     def __enter__(self) -> Any:
         return connections[_settings.alias()]

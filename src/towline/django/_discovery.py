@@ -10,16 +10,17 @@ from django.apps import apps
 from django.conf import settings
 from django.utils.module_loading import import_string, module_has_submodule
 
+from towline._manager.modules import registries_in
 from towline._tasks.registry import Registry
 from towline.django import _settings
 
 
 def registries() -> list[Registry]:
     """Those in each app's jobs.py and tasks.py and in TOWLINE["MODULES"], and the one that serves django.tasks."""
-    values = [value for module in _modules() for value in vars(module).values()]
-    found = [value for value in values if issubclass(type(value), Registry)]  # isinstance would evaluate lazy objects
+    modules = _modules()
+    found = [registry for module in modules for registry in registries_in(module)]
     if django.VERSION >= (6, 0):
-        found += _django_tasks(values)
+        found += _django_tasks(modules)
     return list(dict.fromkeys(found))
 
 
@@ -33,7 +34,7 @@ def _modules() -> list[ModuleType]:
     return [import_module(name) for name in (*names, *_settings.read()["MODULES"])]
 
 
-def _django_tasks(values: list[object]) -> list[Registry]:
+def _django_tasks(modules: list[ModuleType]) -> list[Registry]:
     from towline.django import _tasks
 
     aliases = [
@@ -43,5 +44,5 @@ def _django_tasks(values: list[object]) -> list[Registry]:
         return []
     if urls := getattr(settings, "ROOT_URLCONF", None):
         import_module(urls)  # for the tasks that are defined beside views
-    _tasks.adopt(values, aliases[0])
+    _tasks.adopt([value for module in modules for value in vars(module).values()], aliases[0])
     return [_tasks.registry]

@@ -15,23 +15,23 @@ from towline._store import open_store
 from towline._store.sql.transaction import SqlTransaction
 from towline.django import _settings
 from towline.django._client import core
-from towline.django._connections import Link
+from towline.django._connections import DjangoPool
 
 
 def to_version(version: int) -> Any:
-    """The operation. Going back keeps a newer schema, which older code can use, until the tables are dropped."""
+    """A migration's operation. Reversing the first drops the tables; reversing a later one changes nothing."""
     undo = _uninstall if version == 1 else migrations.RunPython.noop
     return migrations.RunPython(partial(_migrate, version), undo, atomic=False)
 
 
 def after_migrate(using: str, **details: Any) -> None:
-    """For the two ways in which tests set a database up without running migrations."""
+    """Create the tables if migrations are switched off, and empty them when a test flushes the database."""
     if using != _settings.alias() or not router.allow_migrate(using, "towline"):
         return
     if "plan" in details:
         if settings.MIGRATION_MODULES.get("towline", "") is None:
             _run(lambda db: db.migrate())
-    elif _settings.under_test():  # a flush, which has just deleted what the jobs are about
+    elif _settings.under_test():  # only a flush sends this signal without a plan
         _run(_empty)
 
 
@@ -52,5 +52,5 @@ def _empty(db: SqlTransaction) -> Op[None]:
 
 def _run(op: Callable[[Any], Op[None]]) -> None:
     store = open_store(_settings.address(options={}))  # on Django's connection, options do not matter
-    Link(store.address, atomic=True).run(transact(store, op))
-    core.let_go()
+    DjangoPool(store, atomic=True).run(transact(store, op))
+    core.disconnect()

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from io import StringIO
 from unittest import skipIf
+from unittest.mock import patch
 
 import django
 from django.conf import settings
@@ -18,6 +19,7 @@ import towline
 from shop import hooks, jobs
 from shop.models import Note
 from towline.django import async_client, client
+from towline.testing import Sandbox
 
 IN_MEMORY = connection.vendor == "sqlite" and not connection.settings_dict["TEST"]["NAME"]
 
@@ -66,6 +68,35 @@ class ClientTests(TransactionTestCase):
         with self.assertRaises(towline.StoreError):
             client.stats()
         self.assertEqual(texts(), [])
+
+    @skipIf(IN_MEMORY, "it cannot be out of reach")
+    def test_an_outage_is_a_store_error_for_reads_and_writes(self):
+        job = client.enqueue(jobs.echo.bind("a"))
+        connection.close()
+        gone = connection.get_connection_params() | {"dbname" if connection.vendor == "postgresql" else "database": "/"}
+        with patch.object(connection, "get_connection_params", lambda: gone):
+            for act in (client.get, client.cancel, lambda _: client.enqueue(jobs.echo.bind("b"))):
+                with self.assertRaises(towline.StoreError):
+                    act(job)
+        self.assertEqual(texts(), ["a"])
+
+    def test_a_lost_table_is_a_schema_error(self):
+        client.stats()
+        with connection.cursor() as cursor:
+            cursor.execute("ALTER TABLE towline_jobs RENAME TO moved")
+            try:
+                with self.assertRaises(towline.SchemaError):
+                    client.enqueue(jobs.echo.bind("a"))
+            finally:
+                cursor.execute("ALTER TABLE moved RENAME TO towline_jobs")
+
+    def test_a_plain_sandbox_captures_reads_and_writes_alike(self):
+        client.enqueue(jobs.echo.bind("real"))
+        with Sandbox(jobs.tasks, capture=[client]) as box, transaction.atomic():
+            job = client.enqueue(jobs.echo.bind("captured"))
+            box.drain()
+            self.assertEqual((client.wait(job, timeout=0), texts()), ("captured", ["captured"]))
+        self.assertEqual(texts(), ["real"])
 
     def test_the_wake_up_waits_for_the_commit(self):
         sent, notifier = [], client._core.backend.notifier
