@@ -57,6 +57,7 @@ nav:
       - Middleware: middleware.md
       - Testing: testing.md
       - Django: django.md
+      - Alembic: alembic.md
   - Run them:
       - Workers: workers.md
       - Processes: processes.md

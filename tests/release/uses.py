@@ -145,6 +145,19 @@ def otel():
     assert (job.output, job.meta) == ("Hello, trace!", {"baggage": "tenant=acme"})
 
 
+def alembic():
+    from towline.alembic import upgrade
+
+    # isort: split
+    from alembic.migration import MigrationContext
+    from alembic.operations import Operations
+    from sqlalchemy import create_engine
+
+    with create_engine("sqlite:///shop.db").begin() as connection:
+        upgrade(Operations(MigrationContext.configure(connection)), 1)
+        assert connection.exec_driver_sql("SELECT COUNT(*) FROM towline_jobs").scalar() == 0
+
+
 def prometheus():
     from towline.prometheus import Metrics
 
