@@ -18,7 +18,7 @@ DEFINITION = re.compile(r"^[ \t]*(?:class|def|async def) (\w+)", re.MULTILINE)
 IMPORT = re.compile(r"^(?:import|from) (\w+)", re.MULTILINE)
 
 # With so short a lease, a dead worker's jobs are free again in seconds.
-tasks = towline.Registry(lease=3, retry=towline.Retry(max_attempts=5, delay=0.5))
+tasks = towline.Registry(lease=3, retry=towline.Retry(max_attempts=5, delay=0.5), strict=True)
 
 
 @tasks.task

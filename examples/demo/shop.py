@@ -5,7 +5,7 @@ import random
 
 import towline
 
-tasks = towline.Registry(retry=towline.Retry(max_attempts=3, delay=5))
+tasks = towline.Registry(retry=towline.Retry(max_attempts=3, delay=5), strict=True)
 
 
 class CardDeclined(Exception):

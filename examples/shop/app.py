@@ -10,15 +10,13 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 import towline
 
 from . import jobs
-from .database import URL, Base, Order, Session, client
+from .database import URL, Order, Session, client, telemetry
 
 
 @asynccontextmanager
 async def database(url: str) -> AsyncIterator[None]:
     engine = create_async_engine(url)
     try:
-        async with engine.begin() as connection:
-            await connection.run_sync(Base.metadata.create_all)
         Session.configure(bind=engine)
         yield
     finally:
@@ -27,10 +25,8 @@ async def database(url: str) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with database(URL), client:
-        await client.migrate()
-        async with towline.Worker(client, jobs.tasks):
-            yield
+    async with database(URL), client, towline.Worker(client, jobs.tasks, listeners=[telemetry]):
+        yield
 
 
 app = FastAPI(title="Shop", lifespan=lifespan)
@@ -52,10 +48,11 @@ class OrderView(BaseModel, from_attributes=True):
 @app.post("/orders", status_code=201)
 async def place(new: NewOrder) -> OrderView:
     async with Session.begin() as db:
-        order = Order(**new.model_dump())
+        order = Order(item=new.item, cents=new.cents)
         db.add(order)
         await db.flush()
-        order.job_id = (await client.enqueue(jobs.checkout(order.id), tx=db)).id  # exists only if the order does
+        bill = jobs.Bill(order_id=order.id, card=new.card, cents=new.cents)
+        order.job_id = (await client.enqueue(jobs.checkout(bill), tx=db)).id  # exists only if the order does
     return OrderView.model_validate(order)
 
 

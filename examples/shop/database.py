@@ -8,10 +8,12 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from sqlalchemy.types import BigInteger, String
 
 import towline
+from towline.otel import Telemetry
 
 URL = os.environ.get("SHOP_DATABASE", "sqlite+aiosqlite:///shop.db")
 
-client = towline.AsyncClient(URL)
+telemetry = Telemetry()  # records nothing until OpenTelemetry is set up, as traced.py does
+client = towline.AsyncClient(URL, listeners=[telemetry], meta=telemetry.meta)
 Session = async_sessionmaker(expire_on_commit=False)  # bound to an engine as the application starts
 
 
@@ -25,7 +27,6 @@ class Order(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     item: Mapped[str] = mapped_column(String(100))
     cents: Mapped[int]
-    card: Mapped[str] = mapped_column(String(100))
     status: Mapped[str] = mapped_column(String(30), default="placed")
     job_id: Mapped[int | None] = mapped_column(BigInteger)
 

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from pydantic import BaseModel
+
 import towline
 from towline import AsyncContext, Call, Retry
 
@@ -11,11 +13,17 @@ from .partners import Declined, carrier, gateway
 APPROVAL_FROM_CENTS = 50_000
 APPROVAL_DEADLINE = timedelta(hours=2)
 
-tasks = towline.Registry("shop")
+tasks = towline.Registry("shop", strict=True)
 
 
-def checkout(order_id: int) -> Call[str]:
-    return charge.bind(order_id).otherwise(give_up.bind(order_id))
+class Bill(BaseModel):
+    order_id: int
+    card: str
+    cents: int
+
+
+def checkout(bill: Bill) -> Call[str]:
+    return charge.bind(bill).otherwise(give_up.bind(bill.order_id))
 
 
 def ship_or_refund(order_id: int) -> Call[str]:
@@ -23,11 +31,9 @@ def ship_or_refund(order_id: int) -> Call[str]:
 
 
 @tasks.task(retry=Retry(max_attempts=5, give_up_on=(Declined,)))
-async def charge(ctx: AsyncContext, order_id: int) -> Call[str]:
-    async with ctx.prepare(Session) as db:
-        order = await db.get_one(Order, order_id)
-
-    reference = await gateway.charge(order.card, order.cents, ctx.idempotency_key)  # no transaction is open
+async def charge(ctx: AsyncContext, bill: Bill) -> Call[str]:
+    order_id = bill.order_id
+    reference = await gateway.charge(bill.card, bill.cents, ctx.idempotency_key)  # no transaction is open
 
     db = await ctx.begin(Session)  # all that follows commits with the next step
     db.add(Payment(order_id=order_id, reference=reference))

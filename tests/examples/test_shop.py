@@ -1,14 +1,31 @@
 """The example shop, tested as its own developers would."""
 
+import asyncio
+import json
+import re
+import secrets
+
 import httpx
 import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import make_url
 
 from examples.shop import jobs
 from examples.shop.app import app, database
 from examples.shop.database import client
 from examples.shop.partners import gateway
-from tests.support.processes import Process
+from tests.support.network import HOST
+from tests.support.processes import ROOT, Process
+from tests.support.stores import query
+from tests.support.waiting import until
 from towline.testing import Sandbox
+
+
+def alembic_config(url):
+    config = Config(ROOT / "examples" / "shop" / "alembic.ini")
+    config.set_main_option("sqlalchemy.url", url.replace("%", "%%"))
+    return config
 
 
 class Shop:
@@ -29,6 +46,7 @@ class Shop:
 @pytest.fixture
 async def shop(tmp_path):
     url = f"sqlite+aiosqlite:///{tmp_path / 'shop.db'}"
+    await asyncio.to_thread(command.upgrade, alembic_config(url), "head")
     gateway.charges.clear()
     gateway.refunds.clear()
     with Sandbox(jobs.tasks, url=url, capture=[client]) as box:  # the shop's own file, so that transactions span both
@@ -71,20 +89,36 @@ async def test_an_order_that_cannot_be_shipped_is_refunded(shop):
     assert gateway.refunds == gateway.charges.keys() != set()
 
 
-LIVE = """
-import asyncio
-from examples.shop.app import NewOrder, app, client, place
-
-async def main():
-    async with app.router.lifespan_context(app):
-        order = await place(NewOrder(item="book", cents=1200))
-        print(await client.wait(order.job_id, timeout=60))
-
-asyncio.run(main())
-"""
+@pytest.fixture
+def shop_url(request, store, tmp_path):
+    if store == "sqlite":
+        yield f"sqlite+aiosqlite:///{tmp_path / 'shop.db'}"
+    else:
+        server, name = request.getfixturevalue("postgres_url"), f"t_{secrets.token_hex(5)}"
+        query(server, f"CREATE DATABASE {name}")
+        yield make_url(server).set(drivername="postgresql+asyncpg", database=name).render_as_string(False)
+        query(server, f"DROP DATABASE {name} WITH (FORCE)")
 
 
-def test_the_lifespan_runs_a_worker(tmp_path):
-    with Process("-c", LIVE, cwd=tmp_path) as process:
-        assert process.wait(90) == 0
-        assert "TRACK-" in process.output
+@pytest.mark.stores("sqlite", "postgres")
+def test_migrated_by_alembic_and_instrumented_an_order_is_one_trace(shop_url):
+    command.upgrade(alembic_config(shop_url), "head")
+    command.check(alembic_config(shop_url))  # autogenerate finds nothing to add or drop
+
+    arguments = ["examples.shop.traced:app", "--host", HOST, "--port", "0", "--no-access-log"]
+    with Process("-m", "uvicorn", *arguments, env={"SHOP_DATABASE": shop_url}) as server:
+        server.wait_for_log("Press CTRL+C", 60)
+        with httpx.Client(base_url=re.search(r"running on (\S+)", server.output)[1], trust_env=False) as http:
+            assert http.post("/orders", json={"item": "book", "cents": 1200}, timeout=60).status_code == 201
+            until(lambda: http.get("/orders/1", timeout=60).json()["status"] == "shipped")
+        server.wait_for_log('"towline.outcome": "completed"')
+        server.terminate()
+        server.wait()
+    assert "Traceback" not in server.output
+
+    spans = [json.loads(line) for line in server.output.splitlines() if line.startswith("{")]
+    (request,) = (span for span in spans if span["name"] == "POST /orders")
+    trace = [span for span in spans if span["context"]["trace_id"] == request["context"]["trace_id"]]
+    steps = [span["attributes"]["towline.task"] for span in trace if span["name"] == "process default"]
+    assert sorted(steps) == ["shop.charge", "shop.ship"]
+    assert any("towline_jobs" in span["attributes"].get("db.statement", "") for span in spans)

@@ -10,7 +10,7 @@ import towline
 from gallery.models import Album, Photo
 from towline.django import atomic
 
-tasks = towline.Registry("gallery")
+tasks = towline.Registry("gallery", strict=True)
 
 SIDE = 240
 
