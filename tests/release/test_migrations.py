@@ -17,7 +17,7 @@ from tests.support.processes import Process
 from tests.support.steps import on_sql, on_sql_servers
 from tests.support.stores import driver_url, family, query
 from towline._common.stored import write
-from towline._store.migrations import Migration
+from towline._store.migrations import Migration, parse
 from towline._store.sql.store import SqlStore
 
 tasks = towline.Registry()
@@ -41,12 +41,14 @@ def store_class(url):
 
 
 @contextmanager
-def next_release(url, steps=NEXT):
+def next_release(url, steps=NEXT, outside=()):
     """Clients that connect meanwhile know one more version."""
     store = store_class(url)
     with pytest.MonkeyPatch.context() as patch:
         if issubclass(store, SqlStore):
-            patch.setattr(store, "migrations", (*store.migrations, Migration(len(store.migrations) + 1, 1, steps)))
+            patch.setattr(
+                store, "migrations", (*store.migrations, Migration(len(store.migrations) + 1, 1, steps, outside))
+            )
         else:
             patch.setattr("towline._store.redis.writes.VERSION", dumps.VERSIONS[-1] + 1)
             patch.setattr("towline._store.redis.VERSION", dumps.VERSIONS[-1] + 1)
@@ -110,6 +112,17 @@ def test_a_migration_that_fails_leaves_the_old_version_working(client, url):
     with next_release(url):
         migrate(url)
     assert schema(client).version == before[0].version + 1
+
+
+@pytest.mark.stores("postgres")
+def test_a_migration_can_build_an_index_outside_a_transaction(client, url):
+    concurrently = "CREATE INDEX CONCURRENTLY IF NOT EXISTS {prefix}made_up ON {qualifier}{prefix}jobs (tick)"
+    text = f"-- oldest_reader: 2\n\n-- step\n{NEXT[0]};\n\n-- step outside a transaction\n{concurrently};\n"
+    migration = parse(2, text)
+    assert migration == Migration(2, 2, NEXT[:1], (concurrently,))
+    with next_release(url, migration.steps, migration.steps_outside_transaction):
+        migrate(url)
+    assert schema(client).version == 2 and "towline_made_up" in dumps.structure(url)
 
 
 def test_a_history_can_be_read_with_a_later_releases_line_in_it(client):

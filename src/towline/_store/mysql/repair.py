@@ -24,8 +24,8 @@ class MysqlRepair(Migrator):
             database=self.store.address.database,
             tables=[self.store.prefix + table for table in self.store.tables],
         )
-        indexes = [(table.removeprefix(self.store.prefix), index) for table, index in rows]
-        return {name for table, index in indexes for name in (table, f"{table}.{index}")}.intersection(names)
+        found = {name for table, index in rows for name in (table, index, f"{table}.{index}")}
+        return [name for name in names if self.store.prefix + name in found]
 
     def rebuild(self, missing: dict[str, list[str]]) -> Op[None]:
         tables = missing.keys() & self.store.tables  # these come back with their indexes
