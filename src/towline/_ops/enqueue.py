@@ -18,7 +18,7 @@ from towline._jobs.row import UNTIL_STARTED, NewRow, Row
 from towline._jobs.states import COMPLETED, FINISHED
 from towline._ops import blockers, fleet
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Carrier, Edge
+from towline._store.contract import Edge, NotifyingTransaction
 from towline._tasks import graph
 from towline._tasks.step import Step
 
@@ -35,7 +35,9 @@ def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: 
         return (yield from _add(jobs, steps, meta))
     rows = yield from _rows(jobs, steps, meta)
     if inline_notify and len(rows) == 1:
-        job_id, jobs.notified = yield from cast("Carrier", jobs.db).insert_waking(rows[0], inline_notify)
+        job_id, jobs.notified = yield from cast("NotifyingTransaction", jobs.db).insert_and_notify(
+            rows[0], inline_notify
+        )
         ids = [job_id]
     else:
         ids = cast("list[int]", (yield from jobs.db.insert(rows)))  # only a key can make an insert give None

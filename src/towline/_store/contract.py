@@ -318,10 +318,10 @@ class StoreTransaction(Jobs, Claims, Blockers, FlowControl, Reports, Protocol):
         """Drop records that are past their lifetime."""
 
 
-class Carrier(StoreTransaction, Protocol):
+class NotifyingTransaction(StoreTransaction, Protocol):
     """A transaction of a store that can send a wake-up with its own commit."""
 
-    def insert_waking(self, row: NewRow, message: str) -> Op[tuple[int, bool]]:
+    def insert_and_notify(self, row: NewRow, message: str) -> Op[tuple[int, bool]]:
         """The id of a row that has no key, and whether the message went too. It never waits in order to send."""
 
 

@@ -49,7 +49,8 @@ _SPAN: Final = ("urgency", "due", "past", "short_of")
 #: How long a worker may sit between completing a job in a handler's transaction and the commit,
 #: before the server lets go of the job.
 _COMMIT_WITHIN: Final = "set_config('idle_in_transaction_session_timeout', '10000', true)"
-# Commits that notify go one at a time, so of those that overlap only the first does. A full queue would fail it.
+# PostgreSQL runs commits that NOTIFY one at a time, so of those that overlap only the first sends it. Nor is it sent
+# when the server's queue of notifications is filling up, since a full one would fail the commit.
 _WAKE: Final = """CASE WHEN pg_try_advisory_xact_lock(hashtext('{prefix}wake')) AND pg_notification_queue_usage() < 0.5
     THEN pg_notify('{prefix}wake', :message)::text END"""
 
@@ -124,7 +125,7 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
             **_arrays(columns),
         )
 
-    def insert_waking(self, row: NewRow, message: str) -> Op[tuple[int, bool]]:
+    def insert_and_notify(self, row: NewRow, message: str) -> Op[tuple[int, bool]]:
         values = given_fields(row)
         [(job_id, sent)] = yield from self.query(f"{insert_one(*values)}, {_WAKE}", message=message, **values)
         return job_id, sent is not None
@@ -172,7 +173,7 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
         self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
     ) -> Op[tuple[Collection[int], list[Claim]]]:
         """One statement. Its snapshot could miss an edge added meanwhile, so edges get a statement of their own."""
-        if len(done) == 1 and not (request or watched):  # every transactional step, so it is kept plain
+        if len(done) == 1 and not (request or watched):  # how a handler's transaction ends, so it is kept cheap
             setting = _COMMIT_WITHIN if self.mode is Mode.HANDLER_TX else "NULL"
             rows = yield from self.query(
                 f"""UPDATE {{jobs}} SET {COMPLETE}, output = :output
@@ -271,9 +272,9 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
         columns = {name: [getattr(head, name) for head, _ in partitions] for name in ("task", "queue", "part")}
         columns["depth"] = [depth for _, depth in partitions]
         rows = yield from self.query(
-            f"""SELECT front.* FROM {_unnest(columns)}, LATERAL (
+            f"""SELECT head.* FROM {_unnest(columns)}, LATERAL (
                     SELECT {HEAD} FROM {{lanes}} AND task = u.task AND queue = u.queue AND part = u.part
-                    ORDER BY {{order}} LIMIT u.depth) AS front""",
+                    ORDER BY {{order}} LIMIT u.depth) AS head""",
             **_arrays(columns),
         )
         return [Head(*row) for row in rows]

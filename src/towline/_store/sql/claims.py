@@ -110,7 +110,7 @@ class Claims(Blockers):
 
     def count_unclaimable(self, request: ClaimRequest) -> Op[int]:
         rows = yield from self.query(
-            f"""SELECT COUNT(*) FROM (SELECT task, queue FROM {{ready}} ORDER BY {{order}} LIMIT :limit) AS front
+            f"""SELECT COUNT(*) FROM (SELECT task, queue FROM {{ready}} ORDER BY {{order}} LIMIT :limit) AS first_jobs
                 WHERE NOT ({claimable(request)})""",
             **request._asdict(),
         )

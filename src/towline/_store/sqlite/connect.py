@@ -1,4 +1,4 @@
-"""SQLite, through the standard library. Only the connections lent to `async def` handlers are aiosqlite's."""
+"""SQLite, through the standard library. Only the connections for `async def` handlers are aiosqlite's."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _SYNCHRONOUS = ("OFF", "NORMAL", "FULL", "EXTRA")
 # SQLite gives these no code of their own.
 _PART_MISSING = ("no such table", "no such index", "ON CONFLICT clause does not match")
 _LONGEST_WAIT = 2_000_000  # The busy timeout is 32 bits of milliseconds.
-# A lent connection waits for ever, but in slices, so that an abort gets through.
+# A handler waits for the write lock without limit, but in short waits, so that an abort is noticed between them.
 _HANDLER_SETTINGS = HANDLER_SETTINGS._replace(lock_wait=0.25)
 
 
@@ -46,10 +46,10 @@ class SqliteDriver(SqlDriver):
     def async_pool(self, settings: PoolSettings) -> contract.AsyncPool:
         return ThreadedPool(self.pool(settings), settings.size)
 
-    # There is one write lock, so handlers may as well queue here, in order.
+    # There is one write lock, so handlers share one connection and get it in the order in which they asked.
 
     def handler_pool(self, size: int) -> contract.HandlerPool:
-        return FilePool(self._lend, 1, FOREVER)
+        return FilePool(self._connect_for_handler, 1, FOREVER)
 
     def async_handler_pool(self, size: int) -> contract.AsyncHandlerPool:
         return AsyncConnectionPool(partial(self.async_connect, _HANDLER_SETTINGS), 1, FOREVER)
@@ -57,19 +57,21 @@ class SqliteDriver(SqlDriver):
     def connect(self, settings: PoolSettings) -> Connection:
         connection = self._connect(settings, _Raw, None)
         connection.execute("PRAGMA temp_store = MEMORY")  # or each batch's statement journal goes through a file
-        return _Own(self.address, connection, settings.timeout)
+        return _BlockingConnection(self.address, connection, settings.timeout)
 
     async def async_connect(self, settings: PoolSettings) -> AsyncConnection:
         aiosqlite = require("aiosqlite", "sqlite")
-        connection = await aiosqlite.Connection(partial(self._connect, settings, _LentRaw, "IMMEDIATE"), 64)
-        return _AsyncLent(self.address, connection, settings.timeout)
+        connection = await aiosqlite.Connection(partial(self._connect, settings, _HandlerRaw, "IMMEDIATE"), 64)
+        return _AsyncHandlerConnection(self.address, connection, settings.timeout)
 
     def classify(self, error: Exception) -> type[StoreError] | None:
-        return _File.classify(error)
+        return _FileConnection.classify(error)
 
-    def _lend(self) -> Connection:
+    def _connect_for_handler(self) -> Connection:
         # With an isolation level, a write that strays outside the step's transaction opens one that never commits.
-        return _Own(self.address, self._connect(_HANDLER_SETTINGS, _LentRaw, "IMMEDIATE"), _HANDLER_SETTINGS.timeout)
+        return _BlockingConnection(
+            self.address, self._connect(_HANDLER_SETTINGS, _HandlerRaw, "IMMEDIATE"), _HANDLER_SETTINGS.timeout
+        )
 
     def _connect(self, settings: PoolSettings, factory: type[_Raw], isolation_level: Any) -> _Raw:
         _check_library()
@@ -109,6 +111,8 @@ def _check_library() -> None:
 
 
 class _Raw(sqlite3.Connection):
+    """A sqlite3 connection that applies our pragmas, and tries again later if the file is busy."""
+
     configured = False
     _schema_version: int | None = None
 
@@ -157,7 +161,7 @@ class _Raw(sqlite3.Connection):
             try:
                 self.execute("BEGIN IMMEDIATE")
                 self.execute(f"DELETE {ours}", self._unmeasured)
-                self.execute("ANALYZE sqlite_master")  # which only reads them again
+                self.execute("ANALYZE sqlite_master")  # this makes the connection reload the statistics
                 self.execute("COMMIT")
             except sqlite3.Error as error:
                 self.rollback()
@@ -170,8 +174,8 @@ class _Raw(sqlite3.Connection):
         self.text_factory = str
 
 
-class _LentRaw(_Raw):
-    """Commits patiently, and refuses the two other ways in which sqlite3 commits."""
+class _HandlerRaw(_Raw):
+    """A handler's connection. Its commit waits for readers, and it refuses sqlite3's two other ways to commit."""
 
     def commit(self) -> None:
         while True:
@@ -199,7 +203,7 @@ def _classify(error: Exception) -> type[StoreError] | None:
     return SchemaError if str(error).startswith(_PART_MISSING) else StoreError
 
 
-class _File(BaseConnection):
+class _FileConnection(BaseConnection):
     raw: _Raw
 
     @property
@@ -228,13 +232,13 @@ class _File(BaseConnection):
             self.raw.interrupt()
 
 
-class _Own(_File, Connection):
+class _BlockingConnection(_FileConnection, Connection):
     def __init__(self, address: Address, raw: _Raw, timeout: float) -> None:
         self.raw = raw
         super().__init__(address, Sqlite3(raw), timeout)
 
 
-class _AsyncLent(_File, AsyncConnection):
+class _AsyncHandlerConnection(_FileConnection, AsyncConnection):
     def __init__(self, address: Address, connection: Any, timeout: float) -> None:
         self.raw = connection._conn
         super().__init__(address, Sqlite3(connection), timeout)  # The pool only asks it for `in_transaction`.
