@@ -24,7 +24,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from tests.support.needs import need_module
-from tests.support.stores import driver_url, family
+from tests.support.stores import driver_url, family, query
 
 SQLITE, POSTGRES, MYSQL = ("sqlite",), ("postgres",), ("mariadb", "mysql")
 SQL = SQLITE + POSTGRES + MYSQL
@@ -359,6 +359,8 @@ def django_alias(url):
     backend = {"sqlite": "sqlite3", "postgres": "postgresql", "mysql": "mysql"}[family(url)]
     if backend == "mysql":
         need_module("MySQLdb")
+    if backend == "postgresql" and int(query(url, "SHOW server_version_num")[0][0]) < 140000:
+        pytest.skip("Django does not run on PostgreSQL 13")
     login = {} if backend == "sqlite3" else {key.upper(): value for key, value in _login(url).items()}
     database = {"ENGINE": f"django.db.backends.{backend}", "NAME": _path(url), **login}
     alias = f"store_{secrets.token_hex(4)}"

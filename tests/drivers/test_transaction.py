@@ -2,7 +2,7 @@ import asyncio
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -204,6 +204,41 @@ def test_an_interrupt_frees_sqlite_and_ends_the_handlers_writes(driver, notes, d
         db.commit()
     pool.close()
     assert notes.ids() == [3]
+
+
+# By default aiosqlite's connection is for its own thread only, so no other can roll it back.
+@pytest.mark.long
+@each([way for way in ALL if not way.name.endswith(("-odd", "-begun", "commit", "connect", ".begin", "aiosqlite"))])
+async def test_an_interrupt_frees_the_locks_whatever_the_library(way, url, driver, notes, monkeypatch):
+    monkeypatch.setattr("towline._db.transaction._GRACE", 0)
+    checked = False
+    async with way.open(url) as source:
+        with suppress(Exception):  # A library may complain as it finds its connection gone.
+            async with step(driver, way, source) as (db, transaction):
+                await done(execute(db, notes.insert(1)))
+                interrupt(transaction)
+                query(url, notes.insert(1))  # It waits for the handler's lock.
+                with pytest.raises(TransactionError, match="aborted"):
+                    await done(transaction.commit())
+                checked = True
+        async with step(driver, way, source) as (db, transaction):
+            await done(execute(db, notes.insert(2)))
+            await done(transaction.commit())
+    assert checked
+    assert notes.ids() == [1, 2]
+
+
+@each(HANDLER_POOLS)
+async def test_an_interrupt_frees_the_pools_slot(way, url, driver, monkeypatch):
+    monkeypatch.setattr("towline._db.transaction._GRACE", 0)
+    async with way.open(url) as source:
+        with suppress(Exception):  # The rollback finds the connection gone.
+            async with step(driver, way, source) as (hung, transaction):
+                interrupt(transaction)
+                async with entered(source()) as db:  # The pool has one slot.
+                    pass
+        async with entered(source()) as again:
+            assert again is db is not hung
 
 
 @pytest.mark.stores("sqlite")

@@ -6,7 +6,7 @@ from contextlib import closing, nullcontext, suppress
 import pytest
 
 import towline
-from tests.drivers.libraries import SOURCES, SQL, Way, done, each, entered, execute
+from tests.drivers.libraries import MYSQL, SOURCES, SQL, Way, done, each, entered, execute
 from tests.support.steps import Ledger, on_sql, sandbox
 from tests.support.stores import query
 from towline import TransactionError, call
@@ -50,6 +50,8 @@ def cases(way, store):
     yield "starts afresh", "committed it or rolled it back", False
     if not way.name.startswith(NO_COMMIT) and (way.name, store) != ("handler-pool-async", "postgres"):
         yield "calls commit", "TransactionError", way.name in UNSTOPPABLE
+    if way.name.startswith(("pymysql", "mysqlclient", "asyncmy", "handler-pool")) and store in MYSQL:
+        yield "calls begin", "or begin another", False
     if store == "postgres":
         yield "swallows an error", "a statement failed", False
         yield "swallows it in a savepoint", "a statement failed", False
@@ -99,6 +101,9 @@ async def test_a_steps_writes_commit_with_it_or_not_at_all(way, url, store):
             case "calls commit":
                 with suppress(TransactionError):
                     await done(db.commit())
+            case "calls begin":
+                with suppress(TransactionError):
+                    await done(db.begin())
             case "swallows an error" | "swallows it in a savepoint":
                 with suppress(Exception):
                     await send(*["SAVEPOINT mine"] * ("savepoint" in how), "SELECT 1 / 0")

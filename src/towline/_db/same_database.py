@@ -46,7 +46,7 @@ class SameDatabase:
         """A destination that is not in the store's URL may be an alias or a pooler, so ask it, once."""
         if not self.is_store or not (destination := adapter.destination()) or destination in self._verified:
             return
-        in_url = self.is_our_server(adapter) and destination[2] == self.address.database
+        in_url = self.is_our_server(adapter) and destination[2] in (None, self.address.database)
         if not in_url and not (yield adapter.run(self.is_store(Mode.CALLER_TX))):
             raise TransactionError(
                 f"this connection leads to another database or server than {self.address}, so it cannot commit "

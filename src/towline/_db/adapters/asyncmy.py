@@ -29,9 +29,7 @@ class Asyncmy(MysqlAdapter):
             return as_text(await cursor.fetchall()) if cursor.description else ()
 
     def destination(self) -> Destination:
-        connection = self.connection
-        database = connection._db.decode() if isinstance(connection._db, bytes) else connection._db
-        return connection._unix_socket or connection._host, connection._port, database
+        return self.connection._unix_socket or self.connection._host, self.connection._port, None
 
     @property
     def in_transaction(self) -> bool:

@@ -11,8 +11,9 @@ from towline._db.contract import Op, Rows, Statement
 from towline._db.placeholders import formatted
 from towline._db.runner import adrive, drive
 
-#: The host, the port and the database that a connection was opened to.
-Destination: TypeAlias = tuple[str, int | None, object]
+#: The host, port and database that a connection was opened to. On MySQL, one transaction can span a server's
+#: databases, so the last is None.
+Destination: TypeAlias = tuple[str, int | None, str | None]
 
 _BINARY = frozenset({bytes, bytearray})
 

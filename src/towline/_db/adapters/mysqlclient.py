@@ -15,8 +15,7 @@ class Mysqlclient(MysqlAdapter):
         return as_text(run_formatted(self.connection.cursor(Cursor), statement))
 
     def destination(self) -> Destination:
-        """It does not show its database, so the session's id stands in, and each connection is checked once."""
-        return self.connection.get_host_info().partition(" ")[0], self.connection.port, self.connection.thread_id()
+        return self.connection.get_host_info().partition(" ")[0], self.connection.port, None
 
     def disconnect(self) -> None:
         sockets.shut_down(self.connection.fileno())

@@ -22,9 +22,7 @@ class PyMySQL(MysqlAdapter):
         return as_text(run_formatted(self.connection.cursor(_LastResult), statement))
 
     def destination(self) -> Destination:
-        connection = self.connection
-        database = connection.db.decode() if isinstance(connection.db, bytes) else connection.db
-        return connection.unix_socket or connection.host, connection.port, database
+        return self.connection.unix_socket or self.connection.host, self.connection.port, None
 
     @property
     def in_transaction(self) -> bool:
