@@ -114,6 +114,19 @@ async def test_an_async_client_commits_although_init_connect_turns_autocommit_of
             assert observer.get(job).state == "pending"
 
 
+def test_a_callers_connection_is_judged_by_its_real_autocommit(admin, server):
+    with (
+        towline.Client(admin) as client,
+        closing(pymysql.connect(host="127.0.0.1", port=server.port, user="root", database="test")) as tx,
+    ):
+        client.enqueue(towline.call("anything"), tx=tx)
+        tx.rollback()
+        assert list(client.jobs()) == []
+        sql(tx, "SET autocommit = 1")
+        with pytest.raises(towline.TransactionError, match="autocommit"):
+            client.enqueue(towline.call("anything"), tx=tx)
+
+
 def test_the_documented_grants_are_enough_to_migrate(admin):
     url = with_options(new_user(admin, f"{DOCUMENTED_GRANTS}, CREATE, ALTER, INDEX"), namespace="t_granted")
     with towline.Client(url) as client:

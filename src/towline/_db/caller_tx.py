@@ -7,7 +7,7 @@ from typing import Any
 
 from towline._common.errors import TransactionError
 from towline._db.adapters import Access
-from towline._db.contract import Mode, Work
+from towline._db.contract import Mode, Statement, Work
 from towline._db.runner import Steps
 from towline._db.same_database import SameDatabase
 
@@ -27,7 +27,10 @@ class CallerTx:
         adapter = self._access.adapter
         self._same_database.check(adapter)
         adapter.join()
-        if adapter.autocommits and not adapter.driver.in_transaction:
+        autocommits = adapter.autocommits and not adapter.driver.in_transaction
+        if autocommits and adapter.kind == "mysql":  # Where its default is off, MySQL tells drivers that it is on.
+            [(autocommits,)] = yield adapter.execute(Statement("SELECT @@autocommit"))
+        if autocommits:
             raise TransactionError(
                 "`tx` is in autocommit mode and no transaction is open, so the job would not commit together with "
                 f"your writes: {adapter.how_to_begin}, or leave `tx` out"
