@@ -49,6 +49,14 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("store", stores or [none], indirect=True)
 
 
+def pytest_collection_modifyitems(items):
+    if os.environ.get("TOWLINE_TEST_VERSIONS") == "oldest":
+        for item in items:
+            on_postgres = hasattr(item, "callspec") and item.callspec.params.get("store") in ("postgres", "pgbouncer")
+            if on_postgres and "django" in item.nodeid:
+                item.add_marker(pytest.mark.skip(reason="Django needs PostgreSQL 14 or later"))
+
+
 def _kind(store):
     return "postgres" if store == "pgbouncer" else store
 

@@ -98,7 +98,10 @@ async def test_a_step_costs_no_extra_round_trip(way, proxy, driver, notes):
             async with step(driver, way, source) as (_, transaction):
                 await done(transaction.run(statements(notes.insert(id))))
                 await done(transaction.commit())
-        assert proxy.requests - before == 3
+        requests = proxy.requests - before
+    # PostgreSQL 13 does not report the setting that marks our transaction, so each of two checks has to ask for it.
+    [(version,)] = query(proxy.url, "SHOW server_version_num")
+    assert requests == (3 if int(version) >= 140000 else 5)
 
 
 @each(HANDLER_POOLS)

@@ -11,10 +11,10 @@ from tests.support.processes import ROOT, Process
 from tests.support.waiting import until
 
 # The examples on these pages take their store from TOWLINE_URL and assume nothing about it.
-ON_ANY_STORE = ["README.md", "docs/chains.md", "docs/flow.md", "docs/keys.md", "docs/schedules.md"]
+ON_ANY_STORE = ["README.md", "docs/chains.md", "docs/flow.md"]
 if os.environ.get("TOWLINE_TEST_MATRIX") == "full":
     _MORE = "catalog celery cli client events guarantee metrics middleware observability processes tasks testing"
-    ON_ANY_STORE += [f"docs/{name}.md" for name in [*_MORE.split(), "waiting", "web", "workers"]]
+    ON_ANY_STORE += [f"docs/{name}.md" for name in [*_MORE.split(), "keys", "schedules", "waiting", "web", "workers"]]
 
 
 def examples(page):

@@ -35,6 +35,7 @@ def load(version, url):
         if kind == "sqlite":
             connection.executescript(f"BEGIN; {dump} COMMIT;")
         elif kind == "postgres":
+            connection.execute("SET standard_conforming_strings = on")
             connection.execute(dump.encode())
         elif kind == "mysql":
             for statement in dump.split(";\n")[:-1]:

@@ -89,8 +89,10 @@ class MysqlDriver(SqlDriver):
         sockets.tune(fd, sockets.KEEPALIVE)
         return _Asyncmy(self.address, adapters.native(raw), settings.timeout, fd)
 
-    def classify(self, error: Exception) -> type[StoreError] | None:
-        return _Mysql.classify(error)
+    @staticmethod
+    def classify(error: Exception) -> type[StoreError] | None:
+        code = error.args[0] if error.args else None
+        return _MEANINGS.get(code, StoreError) if isinstance(code, int) and not isinstance(error, OSError) else None
 
     async def _log_in(self, raw: Any) -> None:
         """Have asyncmy answer the server's greeting as PyMySQL does. By itself it uses TLS always or never."""
@@ -153,17 +155,12 @@ def _ssl_mode(options: Mapping[str, str]) -> str:
     return mode
 
 
-class _Mysql(BaseConnection):
-    @staticmethod
-    def classify(error: Exception) -> type[StoreError] | None:
-        code = error.args[0] if error.args else None
-        return _MEANINGS.get(code, StoreError) if isinstance(code, int) and not isinstance(error, OSError) else None
+class _PyMySQL(Connection):
+    classify = staticmethod(MysqlDriver.classify)
 
 
-class _PyMySQL(_Mysql, Connection):
-    pass
+class _Asyncmy(AsyncConnection):
+    classify = staticmethod(MysqlDriver.classify)
 
-
-class _Asyncmy(_Mysql, AsyncConnection):
     async def _close(self) -> None:
         self.adapter.connection.close()
