@@ -104,6 +104,7 @@ def test_towline_sets_what_it_relies_on_and_a_handler_keeps_the_defaults(server)
     assert [job.output for job in shown] == ["serializable"]
     found = examine("--url", url)
     assert "array_nulls" in found["server"] and "synchronous_commit is off" in found["durability"]
+    assert "SERIALIZABLE" in found["isolation"]
 
 
 def test_the_servers_timeouts_do_not_cut_our_waits_short(server):

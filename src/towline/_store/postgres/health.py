@@ -80,6 +80,9 @@ def judge(values: Mapping[str, str]) -> list[Finding]:
     if (encoding := values.get("server_encoding", "UTF8")) not in WIDE_ENCODINGS:
         message = f"The encoding is {encoding}, so names and keys with other characters are refused."
         found.append(warning("server", message, "Keep them to that encoding, or use a UTF8 database."))
+    if values.get("default_transaction_isolation") == "serializable":
+        message = "Handlers' transactions are SERIALIZABLE, so steps that overlap can fail, and use an attempt."
+        found.append(warning("isolation", message, "Allow such tasks several attempts, or lower the role's default."))
     if unusual := [name for name, usual in _OVERRIDDEN.items() if values.get(name, usual) != usual]:
         message = f"Towline's own connections override {', '.join(unusual)}. A handler's transaction does not."
         found.append(ok("server", message))
