@@ -139,7 +139,7 @@ async def _invalid_output(seed: int, seconds: float) -> float:
 
 @tasks.task(name="catalog.crash", process=True, retry=_THRICE)
 def _crash(ctx: Context, seed: int, seconds: float) -> None:
-    if not ctx._attempt.host.isolated:  # a sandbox runs it in place, where the test itself would end
+    if not ctx._attempt.host.in_child:  # a sandbox runs it in place, where the test itself would end
         raise Fatal("this kind ends its process, so it needs a real worker")
     os._exit(70)
 

@@ -8,9 +8,9 @@ import pytest
 
 import towline
 from tests.conformance.watching import Events, names, reach
+from tests.support import workers
 from tests.support.waiting import until
 from towline import Registry, Retry, Worker
-from towline._worker import slots
 
 
 class Waiters:
@@ -108,8 +108,7 @@ def test_shutdown_hands_jobs_back_without_using_an_attempt(client):
 
 
 @pytest.mark.parametrize("kind", ["thread", "swallows"])
-def test_a_handler_that_will_not_stop_keeps_its_slot_but_not_its_job(client, monkeypatch, kind):
-    monkeypatch.setattr(slots, "GRACE", 0.05)
+def test_a_handler_that_will_not_stop_keeps_its_slot_but_not_its_job(client, kind):
     registry, release = Registry(retry=Retry(max_attempts=1)), threading.Event()
 
     @registry.task(timeout=0.1)
@@ -127,7 +126,7 @@ def test_a_handler_that_will_not_stop_keeps_its_slot_but_not_its_job(client, mon
 
     registry.task(lambda: release.is_set(), name="next")
     stuck, behind = client.enqueue_many([towline.call(kind), towline.call("next")])
-    with Worker(client, registry, concurrency=1):
+    with workers.with_timings(Worker(client, registry, concurrency=1), abort_grace=0.05):
         assert reach(client, stuck, "dead").error.type == "TimeoutError"
         release.set()
         assert client.wait(behind, timeout=30) is True

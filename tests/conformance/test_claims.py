@@ -10,12 +10,12 @@ from contextlib import ExitStack
 import pytest
 
 import towline
-from tests.conformance.watching import count_operations, operate, reach
+from tests.conformance.watching import operate, reach
+from tests.support import workers
 from tests.support.waiting import until
 from towline import Registry, Worker, call
 from towline._ops import explain
 from towline._store.contract import Claimant, ClaimRequest
-from towline._worker import scope
 from towline.testing import Sandbox
 
 
@@ -73,9 +73,7 @@ def test_the_longest_due_job_of_the_highest_priority_goes_first(url, tasks, ran)
     assert ran == [1, 2, 3, 4, 5, 6, 7]
 
 
-def test_a_cursor_hides_neither_a_higher_priority_nor_an_earlier_time(client, tasks, ran, monkeypatch):
-    monkeypatch.setattr(scope, "_REWIND_EVERY", 3600)
-
+def test_a_cursor_hides_neither_a_higher_priority_nor_an_earlier_time(client, tasks, ran):
     @tasks.task
     def interrupt(ctx: towline.Context):
         ran.append("interrupt")
@@ -83,7 +81,7 @@ def test_a_cursor_hides_neither_a_higher_priority_nor_an_earlier_time(client, ta
         ctx.client.enqueue_many([note("urgent", priority=5), note("backdated", run_at=early)])
 
     client.enqueue_many([note("first", priority=9), note(1), interrupt.bind(), note(2), note(3)])
-    Worker(client, tasks, concurrency=1).run(burst=True)
+    workers.with_timings(Worker(client, tasks, concurrency=1), rewind_every=3600).run(burst=True)
     assert ran[:4] == ["first", 1, "interrupt", "urgent"]
     assert sorted(ran[4:], key=str) == [2, 3, "backdated"]
 
@@ -106,18 +104,20 @@ def test_a_job_that_no_worker_knows_waits_unharmed_and_says_why(client, tasks, r
 
 
 @pytest.mark.parametrize("foreign", ["task", "queue", "paused"])
-def test_behind_a_foreign_backlog_a_worker_claims_by_lane(client, tasks, ran, monkeypatch, foreign):
+def test_behind_a_foreign_backlog_a_worker_claims_by_lane(client, url, tasks, ran, monkeypatch, foreign):
     queues = ["default", "second", "paused"]
     client.pause("paused")
     client.enqueue_many([call("new") if foreign == "task" else note(0, queue=foreign)] * 1200)
     client.enqueue_many(note(n, queue=queues[n % 2], priority=-(n // 4)) for n in range(1, 13))
-    wants, want = [], scope.Scope.want
-    monkeypatch.setattr(scope.Scope, "want", lambda self, limit: wants.append(want(self, limit)) or wants[-1])
-    with Worker(client, tasks, concurrency=1, queues=queues):
+    requests = []
+    workers.around_store_call(
+        monkeypatch, url, "complete_and_claim", lambda op, done, request, *_: requests.append(request) or op
+    )
+    with workers.with_timings(Worker(client, tasks, concurrency=1, queues=queues), head_start=30):
         until(lambda: len(ran) == 12)
         client.wait(client.enqueue(note(13)), timeout=30)  # in a lane that had run dry
     assert ran == list(range(1, 14))
-    assert wants and all(each.lanes is not None for each in wants)
+    assert any(requests) and all(each.lanes is not None for each in requests if each)
 
 
 def test_a_worker_never_claims_more_than_it_can_start(client):
@@ -147,7 +147,7 @@ def test_an_idle_worker_wakes_for_a_job_and_for_its_due_time(client, tasks):
     assert job.started_at >= job.run_at
 
 
-def test_full_and_idle_workers_leave_the_store_and_the_processor_alone(client, tasks, monkeypatch):
+def test_full_and_idle_workers_leave_the_store_and_the_processor_alone(client, url, tasks, monkeypatch):
     busy = Registry()
 
     @busy.task
@@ -158,8 +158,8 @@ def test_full_and_idle_workers_leave_the_store_and_the_processor_alone(client, t
     client.enqueue(note(1), delay=10 * 365 * 86_400)
     with Worker(client, tasks) as idle, Worker(client, busy, concurrency=1, shutdown_timeout=0) as full:
         reach(client, held, "running")
-        counts, turns = count_operations(monkeypatch), []
-        for loop in (idle._engine.loop, full._engine.loop):
-            monkeypatch.setattr(loop, "_turn", lambda now, turn=loop._turn: turns.append(now) or turn(now))
+        counts, turns = workers.count_store_calls(monkeypatch, url), []
+        for pacing in (workers.engine(each).dispatcher.pacing for each in (idle, full)):
+            monkeypatch.setattr(pacing, "wake_at", lambda now, real=pacing.wake_at: turns.append(now) or real(now))
         time.sleep(1)
         assert counts.total() < 50 and len(turns) < 40  # a spinning loop would make thousands

@@ -3,14 +3,15 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 import towline
 from tests.conformance.watching import Events, names, reach
+from tests.support import workers
 from tests.support.waiting import async_until, until
 from towline import Registry, Worker
-from towline._worker.connection import Connection
 
 tasks = Registry()
 
@@ -182,21 +183,22 @@ def test_two_tasks_with_one_name_are_a_start_up_error(client):
 
 @pytest.mark.parametrize("reply", ["late", "never"])
 def test_a_claim_that_is_on_its_way_as_the_worker_stops_is_handed_back(client, monkeypatch, reply):
-    read, claimed, ran = Connection.read, threading.Event(), []
-    registry = Registry()
-    job = client.enqueue(registry.task(lambda: ran.append(1), name="job").bind())
+    registry, claimed, ran, events = Registry(), threading.Event(), [], Events()
+    job = client.enqueue(registry.task(lambda: ran.append(1), name="job").bind().using(queue="later"))
+    client.pause("later")
 
-    async def slow_read(self, op, *args, **kwargs):
-        result = await read(self, op, *args, **kwargs)
-        if "_exchange" in op.__qualname__ and result[1]:
+    async def slowly(run, work):
+        result = await run(work)
+        if isinstance(result, tuple) and isinstance(result[1], list) and result[1]:
             claimed.set()
-            await async_until(lambda: worker._engine.host.draining and reply == "late")
+            await async_until(lambda: events.named("worker.stopping") and reply == "late")
         return result
 
-    monkeypatch.setattr(Connection, "read", slow_read)
-    monkeypatch.setattr("towline._worker.engine.GRACE", 0.01)
-    worker = Worker(client, registry, shutdown_timeout=0)
-    with worker:
+    worker = Worker(client, registry, shutdown_timeout=0, listeners=[events])
+    with workers.with_timings(worker, abort_grace=0.01):
+        claims = workers.engine(worker).dispatcher.claims
+        monkeypatch.setattr(claims, "run", partial(slowly, claims.run))
+        client.resume("later")
         assert claimed.wait(30)
     assert (client.get(job).state, ran) == ("pending", [])
 

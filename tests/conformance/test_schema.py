@@ -9,6 +9,7 @@ import pytest
 
 import towline
 from tests.conformance.watching import operate
+from tests.support import workers
 from tests.support.network import with_options
 from tests.support.processes import Process
 from tests.support.stores import connect
@@ -56,7 +57,7 @@ def test_workers_race_to_install_it(url):
         with towline.Client(url) as client:
             together.wait(30)
             with (worker := Worker(client, Registry())):
-                return worker._engine.host.installation
+                return workers.engine(worker).host.installation
 
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(start, range(4)))) == 1

@@ -1,9 +1,6 @@
-"""Seeing what a worker does: its events, and its traffic with the store."""
-
-from collections import Counter
+"""Seeing what a worker does, through its events and its store."""
 
 from tests.support.waiting import until
-from towline._worker.connection import Connection
 
 
 class Events(list):
@@ -33,24 +30,6 @@ def reach(client, job, state):
     """The job, once it is in that state."""
     __tracebackhide__ = True
     return until(lambda: (found := client.get(job)).state == state and found, what=f"{job} to be {state}")
-
-
-def count_operations(monkeypatch):
-    """From now on, count the operations that this process's workers run on their stores."""
-    counts = Counter()
-
-    def counted(name):
-        real = getattr(Connection, name)
-
-        def method(self, *args, **kwargs):
-            counts[name] += 1
-            return real(self, *args, **kwargs)
-
-        return method
-
-    for name in ("read", "write"):
-        monkeypatch.setattr(Connection, name, counted(name))
-    return counts
 
 
 def table(url, name):

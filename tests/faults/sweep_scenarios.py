@@ -12,6 +12,7 @@ import towline
 from tests.conformance.watching import operate, tamper
 from tests.faults.books import ledger_on
 from tests.faults.saboteur import unwatched
+from tests.support import workers
 from tests.support.waiting import async_until, until
 from towline import AsyncContext, Context, Limit, Registry, Retry, StoreError, Worker
 from towline._common.stored import write
@@ -60,12 +61,14 @@ class Shop(ExitStack):
     def worker(self, *registries):
         """No lease of its own ends and no poll or beat comes, so it must put each failure right by itself."""
         quiet = {"lease": 20_000, "heartbeat_interval": 3600, "poll_interval": 3600, "recovery": EAGER}
-        return Worker(self.client, self.tasks, *registries, concurrency=8, id="w", **quiet)
+        worker = Worker(self.client, self.tasks, *registries, concurrency=8, id="w", **quiet)
+        # It would rest for many times as long as a look at the store took, which only makes a slow machine slower.
+        return workers.with_timings(worker, longest_throttle=0)
 
     def on_worker(self, act):
         """Await `act(engine)` on the loop of the one worker that outlives all of a sweep's failures."""
         self._worker = self._worker or self.enter_context(self.worker(self.timetable))
-        return asyncio.run_coroutine_threadsafe(act(self._worker._engine), self._worker._loop).result(60)
+        return workers.on_loop(self._worker, act)
 
     def chore(self, act):
         """Do a chore now, and once more if it fails, as the worker would after a pause."""
@@ -73,9 +76,11 @@ class Shop(ExitStack):
 
     def work(self):
         async def poll(engine):
-            engine.loop.look()
+            engine.dispatcher.wake()
             await asyncio.sleep(0.002)
-            await async_until(lambda: not (engine.loop.busy_since or engine.loop.holding), what="the worker to rest")
+            await async_until(
+                lambda: not engine.dispatcher.holding and engine.dispatcher.pacing.idle, what="the worker to rest"
+            )
 
         until(lambda: self.on_worker(poll) or not self.unfinished(), what="every job to finish")
 
@@ -225,7 +230,7 @@ def retry(shop, n):
 
 
 def backlog(shop, n):
-    """Enough for two exchanges to be on their way at once."""
+    """Enough for two claims to be on their way at once."""
     shop.given(*((_call("plain", n + i), n + i) for i in range(20)))
     shop.work()
 

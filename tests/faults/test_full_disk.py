@@ -11,11 +11,10 @@ import towline
 from tests.conformance.watching import Events, reach
 from tests.faults.books import ledger_on
 from tests.faults.disk import small_disk
-from tests.support import servers
+from tests.support import servers, workers
 from tests.support.stores import query
 from tests.support.waiting import until
 from towline import Registry, Retry, StoreError, Worker, call
-from towline._worker.engine import Engine
 
 EAGER = Retry(max_attempts=None, delay=0.01, max_delay=0.1)
 #: It names the cause, and then the fix.
@@ -75,8 +74,8 @@ def check_that_work_resumes(client, ledger, acknowledged):
 
 @pytest.mark.stores("sqlite", "postgres", "mysql", "redis")
 def test_a_full_disk_is_named_and_costs_no_job(store, disk, monkeypatch):
-    tries, rejoin = [], Engine._rejoin
-    monkeypatch.setattr(Engine, "_rejoin", lambda self: tries.append(1) or rejoin(self))
+    tries = []
+    workers.around_reconnecting(monkeypatch, lambda trying: tries.append(1) or trying)
     settings = {
         "postgres": {"autovacuum": "off"},  # it would find room
         "redis": {"appendfsync": "everysec"},  # under `always` it stops, as in the next test

@@ -1,9 +1,7 @@
 """Workers that are slow, frozen, killed or wrong about the time."""
 
-import asyncio
 import threading
 import time
-from collections import defaultdict
 from contextlib import ExitStack
 
 import pytest
@@ -11,19 +9,21 @@ import pytest
 from tests.conformance.watching import Events, names, reach
 from tests.faults import lease_jobs
 from tests.faults.lease_jobs import freeze, hold, skew_clock, start
+from tests.support import workers
 from tests.support.bare_store import set_clock
 from tests.support.waiting import until
 from towline import Limit, Rate, Registry, Retry, Worker, call
 from towline._common import clock
-from towline._ops import fleet, reaping
+from towline._ops import reaping
+from towline._tasks.settings import Settings
 
 LEASE = 0.6
 
 
 def reap(client):
     """Reap as a worker would that has no reason to spare anyone, and count the jobs."""
-    terms = dict.fromkeys(["hold", "limited", "slow"], fleet.Terms(clock.SECOND, None))
-    return client._do(client._core.write(None, reaping.reap, 0, clock.DAY, terms, defaultdict(Retry)))
+    tasks = dict.fromkeys(["hold", "limited", "slow"], Settings(lease=1))
+    return client._do(client._core.write(None, reaping.reap, 0, clock.DAY, tasks))
 
 
 class StoreClock:
@@ -102,8 +102,7 @@ def test_a_worker_never_reaps_what_it_still_runs(client, release):
     with Worker(client, registry, heartbeat_interval=1000, poll_interval=1000, shutdown_timeout=0) as worker:
         reach(client, client.enqueue(slow), "running")
         store.advance(3001)
-        engine = worker._engine
-        assert asyncio.run_coroutine_threadsafe(engine.chores.reap(engine.holder, 1e6), worker._loop).result(30) == 0
+        assert workers.on_loop(worker, lambda engine: engine.chores.reap(engine.holder, 1e6)) == 0
         assert reap(client) == 1
         release.set()
 

@@ -7,11 +7,12 @@ import pytest
 
 import towline
 from tests.conformance.watching import Events, names, reach
+from tests.support import workers
+from tests.support.bare_store import set_timeout
 from tests.support.proxy import Proxy
 from tests.support.stores import connect
 from tests.support.waiting import until
 from towline import Limit, Registry, Retry, Worker, call
-from towline._worker.connection import Connection
 
 pytestmark = pytest.mark.stores("postgres", "mariadb", "mysql", "redis")
 
@@ -84,9 +85,7 @@ def test_after_an_outage_live_workers_keep_their_jobs_and_store_what_they_held(c
     assert endings == [["job.started", name] for name in ("job.completed", "job.failed", "job.completed")]
 
 
-def test_in_a_silent_network_calls_time_out_health_fails_and_handlers_are_told(client, proxy, monkeypatch):
-    monkeypatch.setattr("towline._client.backend._TIMEOUT", 1)
-    monkeypatch.setattr(Connection.__init__, "__defaults__", (1, 0.1))
+def test_in_a_silent_network_calls_time_out_health_fails_and_handlers_are_told(client, proxy):
     lease, registry, told, events = 0.3, Registry(), [], Events()
 
     def wait(ctx: towline.Context):
@@ -98,8 +97,11 @@ def test_in_a_silent_network_calls_time_out_health_fails_and_handlers_are_told(c
     refs = [registry.task(wait, name="free").bind(), registry.task(wait, name="limited", limit=Limit(1)).bind()]
     refs = client.enqueue_many(refs)
     with (
-        towline.Client(proxy.url) as remote,
-        Worker(remote, registry, lease=lease, recovery=EAGER, poll_interval=0.05, listeners=[events]) as worker,
+        set_timeout(towline.Client(proxy.url), 1) as remote,
+        workers.with_timings(
+            Worker(remote, registry, lease=lease, recovery=EAGER, poll_interval=0.05, listeners=[events]),
+            request_timeout=1,
+        ) as worker,
     ):
         events.wait("job.started", 2)
         until(lambda: worker.healthy)
@@ -116,9 +118,7 @@ def test_in_a_silent_network_calls_time_out_health_fails_and_handlers_are_told(c
 
 
 @pytest.mark.stores("postgres")
-def test_an_attempt_whose_own_commit_hangs_gives_up_its_job(client, proxy, monkeypatch):
-    monkeypatch.setattr("towline._worker.engine._LEASES_CUT_OFF", 0.01)
-    monkeypatch.setattr("towline._worker.slots.GRACE", 0.05)
+def test_an_attempt_whose_own_commit_hangs_gives_up_its_job(client, proxy):
     registry, runs, events = Registry(), [], Events()
 
     @registry.task
@@ -131,7 +131,8 @@ def test_an_attempt_whose_own_commit_hangs_gives_up_its_job(client, proxy, monke
         return "again"
 
     ref = client.enqueue(job.bind())
-    with Worker(client, registry, heartbeat_interval=0.5, listeners=[events]):
+    worker = Worker(client, registry, heartbeat_interval=0.5, listeners=[events])
+    with workers.with_timings(worker, leases_without_store=0.01, abort_grace=0.05):
         assert client.wait(ref, timeout=30) == "again"
         proxy.resume()
     assert [event.reason for event in events.named("job.aborted")] == ["error"]

@@ -11,13 +11,12 @@ import pytest
 
 import towline
 from tests.conformance.watching import Events, reach
-from tests.support import servers
+from tests.support import servers, workers
 from tests.support.network import with_options
 from tests.support.stores import query
 from tests.support.waiting import until
 from towline import Registry, Retry, Worker, call
 from towline._notify import notifier
-from towline._worker.engine import Engine
 
 SERVERS = {"postgres": servers.Postgres, "mariadb": servers.MariaDB, "mysql": servers.MySQL, "redis": servers.Redis}
 PASSWORD = "p@ss:/?#%&+ é"
@@ -30,17 +29,17 @@ def test_workers_outlive_a_crash_and_another_in_the_middle_of_recovery(store, mo
     registry, events, down, again = Registry(), Events(), threading.Event(), threading.Event()
     registry.task(lambda: down.wait(60), name="held")
     registry.task(lambda: "done", name="quick")
-    rejoin, tries, up = Engine._rejoin, [], threading.Event()
+    tries, up = [], threading.Event()
 
-    async def crash_once_rejoined(self):
+    async def crash_once_rejoined(trying):
         tries.append(time.monotonic())
-        await rejoin(self)
+        await trying
         if not again.is_set():
             await asyncio.to_thread(up.wait, 60)  # or `start` would see it die
             await asyncio.to_thread(server.crash)
             again.set()
 
-    monkeypatch.setattr(Engine, "_rejoin", crash_once_rejoined)
+    workers.around_reconnecting(monkeypatch, crash_once_rejoined)
     recovery = Retry(max_attempts=None, delay=0.02, max_delay=0.4, jitter=0)
     # Redis keeps nothing otherwise; the databases lose no commit to a crash of their process.
     with SERVERS[store](durable=store == "redis") as server, towline.Client(server.url) as client:

@@ -7,8 +7,9 @@ from contextlib import ExitStack, closing
 import pytest
 
 import towline
-from tests.conformance.watching import Events, count_operations, names, reach
+from tests.conformance.watching import Events, names, reach
 from tests.faults.lease_jobs import echo, hold, start, tasks
+from tests.support import workers
 from tests.support.processes import Process
 from tests.support.stores import connect
 from tests.support.waiting import until
@@ -74,7 +75,7 @@ def test_idle_polls_only_read(client, url, monkeypatch):
     monkeypatch.setattr("towline._store.sqlite.connect._Raw.configure", traced)
     with Worker(client, tasks, poll_interval=0.01, heartbeat_interval=3600, lease=20_000):
         statements.clear()
-        counts = count_operations(monkeypatch)
+        counts = workers.count_store_calls(monkeypatch, url)
         until(lambda: counts.total() > 200)
         kinds = {statement.split()[0] for statement in statements if statement != "PRAGMA schema_version"}
         assert kinds - {"--"} == {"SELECT"}

@@ -18,8 +18,6 @@ SCENARIOS = ["enqueues", "chain", "fan_out", "fan_in", "limit", "retry", "backlo
 
 @pytest.fixture
 def shop(store, url, monkeypatch):
-    # A worker rests for many times as long as a look at the store took, which only makes a slow machine slower.
-    monkeypatch.setattr("towline._worker.budget.Budget.spend", lambda *args, **kwargs: None)
     monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # PyMySQL reads them all for each connection
     with scenarios.Shop(with_options(url, synchronous="OFF") if store == "sqlite" else url) as shop:
         yield shop

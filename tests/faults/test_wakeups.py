@@ -10,11 +10,10 @@ import pytest
 import towline
 from tests.conformance.watching import reach
 from tests.faults.lease_jobs import echo, hold, start
-from tests.support import servers
+from tests.support import servers, workers
 from tests.support.waiting import async_until
 from towline import Registry, Worker
 from towline._notify import notifier
-from towline._worker.exchanges import Exchanges
 
 
 def test_polling_alone_finds_jobs_pauses_and_cancellations(client, url):
@@ -36,11 +35,10 @@ async def test_one_job_wakes_few_of_a_dozen_workers_and_a_burst_reaches_them_all
     # as if each were a process of its own
     monkeypatch.setattr(notifier, "_listeners_on", lambda _: notifier._Listeners())
     registry, release, busy, claimers = Registry(), threading.Event(), set(), Counter()
-    exchange = Exchanges._exchange
 
-    def counted(self, want, attempts):
-        claimers[self._host.worker] += want is not None
-        return exchange(self, want, attempts)
+    def counted(op, completions, request, claimant):
+        claimers[claimant.worker] += request is not None
+        return op
 
     async def settle():
         """Until nobody has claimed for a moment."""
@@ -48,8 +46,6 @@ async def test_one_job_wakes_few_of_a_dozen_workers_and_a_burst_reaches_them_all
         while before != claimers:
             before = claimers.copy()
             await asyncio.sleep(0.3)
-
-    monkeypatch.setattr(Exchanges, "_exchange", counted)
 
     @registry.task
     async def occupy(ctx: towline.AsyncContext):
@@ -61,11 +57,12 @@ async def test_one_job_wakes_few_of_a_dozen_workers_and_a_burst_reaches_them_all
         server = stack.enter_context({"postgres": servers.Postgres, "redis": servers.Redis}[store]())
         client = await stack.enter_async_context(towline.AsyncClient(server.url))
         await client.migrate()
-        workers = [Worker(client, registry, concurrency=1, poll_interval=3600, heartbeat_interval=1) for _ in range(12)]
-        for worker in workers:
+        workers.around_store_call(monkeypatch, server.url, "complete_and_claim", counted)
+        fleet = [Worker(client, registry, concurrency=1, poll_interval=3600, heartbeat_interval=1) for _ in range(12)]
+        for worker in fleet:
             await stack.enter_async_context(worker)
         stack.callback(release.set)
-        await async_until(lambda: all(worker._engine._heartbeat.peers == 12 for worker in workers))
+        await async_until(lambda: all(workers.engine(worker).heartbeat.peers == 12 for worker in fleet))
         await settle()
         claimers.clear()
         await client.enqueue(occupy.bind())

@@ -9,9 +9,9 @@ import pytest
 import towline
 from tests.manager import jobs
 from tests.manager.gates import JOBS, alive
+from tests.support import workers
 from tests.support.processes import Process
 from tests.support.waiting import until
-from towline._worker.processes import pool
 from towline.testing import Sandbox
 
 one_store = pytest.mark.stores("sqlite")
@@ -86,9 +86,8 @@ def test_a_timeout_or_a_cancel_kills_just_that_child(client, gates, start_worker
 
 
 @one_store
-def test_an_aborted_child_is_told_why_before_it_is_killed(client, gates, monkeypatch):
-    monkeypatch.setattr(pool, "_LAST_WORDS", 60)  # however slow the machine
-    with towline.Worker(client, jobs.tasks):
+def test_an_aborted_child_is_told_why_before_it_is_killed(client, gates):
+    with workers.with_timings(towline.Worker(client, jobs.tasks), child_abort_grace=60):  # however slow the machine
         job = client.enqueue(jobs.until_aborted.bind())
         (child,) = gates.pids("waiting")
         client.cancel(job)
@@ -97,10 +96,9 @@ def test_an_aborted_child_is_told_why_before_it_is_killed(client, gates, monkeyp
 
 
 @one_store
-def test_children_are_bounded_whatever_the_concurrency(client, gates, monkeypatch):
-    monkeypatch.setattr(pool, "MOST", 2)
+def test_children_are_bounded_whatever_the_concurrency(client, gates):
     refs = client.enqueue_many([jobs.facts.bind() for _ in range(12)])
-    towline.Worker(client, jobs.tasks, concurrency=8).run(burst=True)
+    workers.with_children(towline.Worker(client, jobs.tasks, concurrency=8), 2).run(burst=True)
     done = [client.get(ref) for ref in refs]
     assert len({job.output[0] for job in done}) == 2
     assert {job.attempt for job in done} == {1}

@@ -268,7 +268,7 @@ def _shape(schema):
 
 def events():
     from towline._jobs.events import EventName
-    from towline._worker.attempt import Reason
+    from towline._jobs.outcome import Reason
 
     yield from sorted(typing.get_args(EventName))
     yield f"reasons for an abort: {' '.join(sorted(typing.get_args(Reason)))}"

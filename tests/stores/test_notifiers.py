@@ -7,14 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 import towline
-from tests.support import servers
+from tests.support import servers, workers
 from tests.support.network import with_options
 from tests.support.processes import Process
 from tests.support.steps import Ledger, transaction
 from tests.support.stores import query
 from tests.support.waiting import until
 from towline._db.address import parse
-from towline._worker.wakeups import Wakeups
 
 NEVER = 3600
 
@@ -130,18 +129,13 @@ def test_another_server_carries_wake_ups(request, url, notifier, app):
 
 @pytest.mark.stores("postgres", "mariadb")
 @pytest.mark.parametrize("notifier", [servers.Redis, servers.Nats], ids=["redis", "nats"])
-def test_a_lost_notifier_means_polling_until_it_returns(url, notifier, app, monkeypatch):
+def test_a_lost_notifier_means_polling_until_it_returns(url, notifier, app):
     # So while it listens, only a wake-up can start a job; and while it does not, only the quick poll.
-    monkeypatch.setattr("towline._worker.wakeups._POLL_NOTIFIED", NEVER)
-    listening = []
-    connected = Wakeups._connected
-    monkeypatch.setattr(Wakeups, "_connected", lambda self, up: (connected(self, up), listening.append(up)))
-
     with notifier() as server, towline.Client(url, notify=server.url) as client:
         client.migrate()
-        with towline.Worker(client, app.tasks):
+        with workers.with_timings(towline.Worker(client, app.tasks), poll_when_listening=NEVER) as worker:
             for value, change, expected in [(1, server.start, True), (2, server.crash, False), (3, server.start, True)]:
                 change()
-                until(lambda expected=expected: listening[-1:] == [expected], 60)
+                until(lambda expected=expected: workers.engine(worker).wakeups.listening == expected, 60)
                 elsewhere(url, server.url, f"client.enqueue(towline.call('echo', {{'value': {value}}}))")
                 assert app.next() == value

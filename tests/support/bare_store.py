@@ -80,3 +80,10 @@ def set_clock(client, clock):
     """Replace the store's clock, for this client and the workers made from it later."""
     backend = client._core.backend
     backend.store = dataclasses.replace(backend.store, clock=clock)
+
+
+def set_timeout(client, seconds):
+    """Give the client's requests this deadline. Call it before the client's first use."""
+    backend = client._core.backend
+    backend.store = dataclasses.replace(backend.store, timeout=seconds)
+    return client

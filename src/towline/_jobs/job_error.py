@@ -10,7 +10,7 @@ import msgspec
 from towline._common import text
 
 #: Frames from these modules, which only lead up to the handler, are left out of its traceback.
-_CALLERS = ("towline._worker.", "towline._tasks.task")
+_CALLERS = ("towline._worker.", "towline._db.runner", "towline._tasks.task")
 
 
 @dataclass(frozen=True, slots=True)

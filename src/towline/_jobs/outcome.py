@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import enum
+from typing import Final, Literal, TypeAlias
 
 import msgspec
 
+from towline._common.errors import Fatal
 from towline._jobs.job_error import JobError
 from towline._tasks.retry import Retry
 from towline._tasks.step import Step
+
+#: What the main script is called in a child process, so that its guarded part does not run there.
+MAIN_IN_CHILD: Final = "__towline_main__"
+
+#: Why an attempt was aborted.
+Reason: TypeAlias = Literal[
+    "taken_by_another_worker", "already_completed", "not_found", "error", "cancelled", "timeout", "shutdown"
+]
 
 
 class Ending(enum.Enum):
@@ -16,10 +26,10 @@ class Ending(enum.Enum):
     CONTINUED = enum.auto()  # with `step`
     FAILED = enum.auto()  # with `error`, to be tried again as `retry` allows
     CRASHED = enum.auto()  # the same, but its worker or process was lost
-    FATAL = enum.auto()  # with `error`
+    FATAL = enum.auto()  # with `error`, which a retry would only repeat
     CANCELLED = enum.auto()  # with `error`
     RESCHEDULED = enum.auto()  # with `delay` or `run_at`
-    RELEASED = enum.auto()  # handed back unharmed
+    RELEASED = enum.auto()  # handed back, with no attempt used
     DISOWNED = enum.auto()  # like FAILED, but it is expected to find the job no longer ours
 
 
@@ -33,6 +43,18 @@ class Outcome(msgspec.Struct):
     retry: Retry | None = None
     delay: int = 0
     run_at: int | None = None
+    #: The classes of what was raised, by name, since a child process cannot send the classes themselves.
+    raised: frozenset[str] = frozenset()
+
+    def is_final(self, failures: int, crashes: int) -> bool:
+        """Whether the step is not to be tried again. The counts include this attempt."""
+        retry = self.retry or Retry()
+        if self.ending is Ending.CRASHED:
+            return crashes >= retry.max_crashes
+        fatal: tuple[type, ...] = (Fatal, *retry.give_up_on)
+        if self.ending is Ending.FATAL or any(class_name(kind) in self.raised for kind in fatal):
+            return True
+        return retry.max_attempts is not None and failures >= retry.max_attempts
 
 
 class Verdict(enum.Enum):
@@ -41,3 +63,17 @@ class Verdict(enum.Enum):
     APPLIED = enum.auto()
     LOCKED = enum.auto()  # another transaction holds the row: keep the claim and try again
     LOST = enum.auto()  # the job is no longer ours
+
+
+def class_name(kind: type) -> str:
+    return f"{'__main__' if kind.__module__ == MAIN_IN_CHILD else kind.__module__}.{kind.__qualname__}"
+
+
+def class_names(*kinds: type) -> frozenset[str]:
+    """Those of these classes and of all their bases."""
+    return frozenset(class_name(base) for kind in kinds for base in kind.__mro__)
+
+
+def timeout_details(timeout: float) -> tuple[JobError, frozenset[str]]:
+    """An outcome's `error` and `raised` after a timeout, whichever worker noticed it."""
+    return JobError("TimeoutError", f"the attempt ran past its timeout of {timeout:g} s"), class_names(TimeoutError)

@@ -111,12 +111,8 @@ class Transitions:
             case Ending.RESCHEDULED:
                 with self._move(row, "job.rescheduled"):
                     self.wait(row, outcome.run_at or self.now + outcome.delay)
-            case Ending.FAILED | Ending.DISOWNED:
-                return self._fail(row, outcome.error, outcome.retry or Retry())
-            case Ending.CRASHED:
-                return self._crash(row, outcome.error, outcome.retry or Retry())
             case _:
-                return outcome.error
+                return self._fail(row, outcome)
         return None
 
     def wait(self, row: Row, run_at: int, delayed: str = SCHEDULED) -> None:
@@ -126,23 +122,18 @@ class Transitions:
         if row.gate and row.place != HOLDS_LINE:
             row.place = None if row.waiting else row.run_at
 
-    def _fail(self, row: Row, error: JobError | None, retry: Retry) -> JobError | None:
-        row.failures += 1
-        if retry.max_attempts is not None and row.failures >= retry.max_attempts:
-            return error
-        with self._move(row, "job.failed", error):
-            self.wait(row, self.now + clock.micros(backoff(retry, row.failures)), RETRYING)
-        return None
-
-    def _crash(self, row: Row, error: JobError | None, retry: Retry) -> JobError | None:
-        row.crashes += 1
-        if row.crashes >= retry.max_crashes:
-            return error
-        with self._move(row, "job.reaped", error):
-            if row.crashes == 1:  # most likely not its fault, so it keeps its place in the queue
-                self.wait(row, min(row.run_at, self.now))
+    def _fail(self, row: Row, outcome: Outcome) -> JobError | None:
+        crashed = outcome.ending is Ending.CRASHED
+        row.crashes += crashed
+        row.failures += not crashed
+        if outcome.is_final(row.failures, row.crashes):
+            return outcome.error
+        with self._move(row, "job.reaped" if crashed else "job.failed", outcome.error):
+            # A first crash is most likely not the job's fault, so it keeps its place in the queue.
+            if count := row.crashes - 1 if crashed else row.failures:
+                self.wait(row, self.now + clock.micros(backoff(outcome.retry or Retry(), count)), RETRYING)
             else:
-                self.wait(row, self.now + clock.micros(backoff(retry, row.crashes - 1)), RETRYING)
+                self.wait(row, min(row.run_at, self.now))
         return None
 
     def _finish(self, row: Row, state: str) -> None:

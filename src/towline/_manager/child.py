@@ -19,8 +19,7 @@ from towline._jobs.events import Event
 from towline._jobs.job_error import describe
 from towline._manager import messages
 from towline._manager.plan import Plan, build, listen, running, why_unhealthy
-from towline._worker import logs
-from towline._worker.loop import Until
+from towline._worker import logs, process_state
 from towline._worker.processes.spawn import Parent
 
 _REPORT_EVERY: Final = 0.5
@@ -69,10 +68,9 @@ class _Managed:
             listen(worker, self._count)
         self._built.set()
         threading.Thread(target=self._watch, name="towline-status", daemon=True).start()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._signalled)
         try:
-            worker._run_on_new_loop(Until.DRAINED if self._plan.burst else Until.STOPPED, self._introduce)
+            with process_state.handling([signal.SIGINT, signal.SIGTERM], self._signalled):
+                worker._run_on_new_loop(burst=self._plan.burst, on_started=self._introduce)
         finally:
             if self.started:
                 self._report()
@@ -155,7 +153,7 @@ class _Managed:
             import resource
 
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        pool = (engine := self._worker._engine) and engine.host.processes
+        pool = (engine := self._worker._engine) and engine.slots.processes
         return sum(map(_resident, [os.getpid(), *(each.process.pid for each in list(pool.children if pool else ()))]))
 
 

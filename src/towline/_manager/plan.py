@@ -80,11 +80,11 @@ def new_meter(plan: Plan) -> Meter | None:
 def running(worker: Worker) -> int:
     """How many of its slots are busy."""
     engine = worker._engine
-    return len(engine.loop.slots.running) if engine else 0
+    return len(engine.slots.running) if engine else 0
 
 
 def why_unhealthy(worker: Worker) -> str | None:
-    return None if worker.healthy else "it is starting, its loop is stuck, or the store does not answer"
+    return worker._why_unhealthy()
 
 
 def listen(worker: Worker, listener: Listener) -> None:

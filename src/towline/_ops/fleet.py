@@ -16,12 +16,19 @@ from towline._db.contract import Op
 from towline._jobs.stats import WorkerInfo
 from towline._store.contract import StoreTransaction
 from towline._tasks.flow import Flow, Limit, Rate
+from towline._tasks.settings import Settings
 from towline._tasks.step import Step
 
 
 class Terms(NamedTuple):
+    """How long a claim on one task may last."""
+
     lease: int
     timeout: int | None
+
+    @classmethod
+    def of(cls, settings: Settings) -> Terms:
+        return cls(clock.micros(settings.lease), None if settings.timeout is None else clock.micros(settings.timeout))
 
 
 class Profile(msgspec.Struct, kw_only=True):
@@ -41,6 +48,7 @@ class Beat(msgspec.Struct):
     fresh_for: int  # without another beat by then, it is no longer listed as live
     kind: str  # the same for workers that can run the same jobs
     at: int = 0
+    abandoned: int = 0  # slots held by aborted handlers, whose jobs are no longer this worker's
 
 
 class Definition(msgspec.Struct, omit_defaults=True):
@@ -53,7 +61,9 @@ class Definition(msgspec.Struct, omit_defaults=True):
     fair_by: str | None = None
 
 
-def join(db: StoreTransaction, holder: int, profile: Profile, pulse: Beat, tasks: Mapping[str, Definition]) -> Op[None]:
+def join(
+    db: StoreTransaction, holder: int, profile: Profile, latest: Beat, tasks: Mapping[str, Definition]
+) -> Op[None]:
     profile.started_at = yield from db.now()
     yield from db.lock_record("lock", "definitions")
     known, wanted = (yield from definitions(db)), dict(tasks)
@@ -64,18 +74,18 @@ def join(db: StoreTransaction, holder: int, profile: Profile, pulse: Beat, tasks
             del wanted[name]  # old code has restarted in the middle of a deploy that renames this task
     if changed := {name: write(task) for name, task in wanted.items() if known.get(name) != task}:
         yield from db.put("task", changed)
-    yield from beat(db, holder, profile, pulse)
+    yield from beat(db, holder, profile, latest)
 
 
-def beat(db: StoreTransaction, holder: int, profile: Profile, pulse: Beat) -> Op[dict[int, Beat]]:
+def beat(db: StoreTransaction, holder: int, profile: Profile, latest: Beat) -> Op[dict[int, Beat]]:
     """Renew every lease of one worker. Returns the live workers' beats."""
     name = str(holder)
     others = yield from beats(db)
     lifetime = max((terms.lease for terms in profile.tasks.values()), default=0) + clock.DAY // 24
-    yield from db.put("beat", {name: write(pulse)}, lifetime)
+    yield from db.put("beat", {name: write(latest)}, lifetime)
     if holder not in others:  # its first, or its first for a while
         yield from db.put("worker", {name: write(profile)})
-    return others | {holder: pulse}
+    return others | {holder: latest}
 
 
 def leave(db: StoreTransaction, holder: int) -> Op[None]:
@@ -94,7 +104,7 @@ def beats(db: StoreTransaction) -> Op[dict[int, Beat]]:
     """Those of the live workers."""
     last = yield from last_beats(db, None)
     now = yield from db.now()
-    return {holder: pulse for holder, pulse in last.items() if now <= pulse.at + pulse.fresh_for}
+    return {holder: latest for holder, latest in last.items() if now <= latest.at + latest.fresh_for}
 
 
 def last_beats(db: StoreTransaction, names: Collection[str] | None) -> Op[dict[int, Beat]]:
@@ -149,10 +159,10 @@ def _is_served(db: StoreTransaction, task: str) -> Op[bool]:
 def workers(db: StoreTransaction) -> Op[list[WorkerInfo]]:
     live = yield from beats(db)
     found = yield from profiles(db, live)
-    running = dict.fromkeys(found, 0)
-    for holding in (yield from db.running_groups()) if found else ():
-        if holding.holder in running:
-            running[holding.holder] += holding.jobs
+    running = {holder: live[holder].abandoned for holder in found}
+    for group in (yield from db.running_groups()) if found else ():
+        if group.holder in running:
+            running[group.holder] += group.jobs
     infos = (
         WorkerInfo(
             id=profile.id,

@@ -1,4 +1,4 @@
-"""Storing how attempts ended. Every write here is fenced by the claim's token."""
+"""Storing how attempts ended. Every write here first checks the claim's token."""
 
 from __future__ import annotations
 
@@ -11,31 +11,44 @@ from towline._db.contract import Op
 from towline._jobs import transitions
 from towline._jobs.events import Entry
 from towline._jobs.job_error import JobError
-from towline._jobs.outcome import Ending, Outcome, Verdict
+from towline._jobs.outcome import Ending, Outcome, Reason, Verdict
 from towline._jobs.row import Claim, Row
 from towline._jobs.states import CANCELLED, RUNNING
 from towline._ops.enqueue import advance, check_continuation
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import Claimant, Completion, StoreTransaction
+from towline._tasks.step import Step
 
 
 def settle(jobs: LockedJobs, outcomes: Sequence[Outcome]) -> Op[list[Verdict]]:
-    """Safe to repeat. It never waits for a job that someone else has locked."""
+    """Safe to repeat. It waits neither for a job that someone else has locked, nor for one that it is to wait on."""
     ids = {outcome.job_id for outcome in outcomes}
     yield from jobs.lock(ids, skip=True)
-    busy = {row.id: row for row in (yield from jobs.db.read(ids - jobs.rows.keys()))}
+    blockers = {outcome.job_id: _existing_blockers(outcome.step) for outcome in outcomes if outcome.step}
+    awaited = set().union(*blockers.values())
+    yield from jobs.lock(awaited, skip=True)
+    busy = {row.id: row for row in (yield from jobs.db.read((ids | awaited) - jobs.rows.keys()))}
     verdicts = []
     for outcome in outcomes:
         row = jobs.rows.get(outcome.job_id) or busy.get(outcome.job_id)
         if row is None or row.token != outcome.token:
             verdicts.append(Verdict.LOST)
-        elif row.state == RUNNING and row.id in busy:
+        elif row.state == RUNNING and not busy.keys().isdisjoint([row.id, *blockers.get(row.id, ())]):
             verdicts.append(Verdict.LOCKED)
         else:
             if row.state == RUNNING:  # or else this is a repeat, after a lost reply
                 yield from apply(jobs, row, outcome)
             verdicts.append(Verdict.APPLIED)
     return verdicts
+
+
+def may_be_slow(outcome: Outcome) -> bool:
+    """Whether it continues with a step that waits on other jobs, which may mean many rows or a search for cycles."""
+    return bool(outcome.step and outcome.step.blockers)
+
+
+def _existing_blockers(step: Step) -> set[int]:
+    return {blocker for blocker in step.blockers if isinstance(blocker, int)}
 
 
 def apply(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
@@ -69,7 +82,7 @@ def hold(jobs: LockedJobs, claim: Claim) -> Op[Row]:
 
 
 def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
-    """In a handler's transaction: complete or continue its step. True if that left no trace in `changes`."""
+    """In a handler's transaction: complete or continue its step. True for a plain completion, which has no events."""
     if outcome.ending is Ending.COMPLETED:
         done = [Completion(claim.id, claim.token, outcome.output or "null")]
         completed, _ = yield from jobs.db.complete_and_claim(
@@ -87,7 +100,7 @@ def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
     return False
 
 
-def why_lost(db: StoreTransaction, claim: Claim) -> Op[str]:
+def why_lost(db: StoreTransaction, claim: Claim) -> Op[Reason]:
     """The abort reason for a claim that the store no longer honours."""
     rows = yield from db.read([claim.id])
     if not rows:
@@ -95,6 +108,6 @@ def why_lost(db: StoreTransaction, claim: Claim) -> Op[str]:
     for text in reversed((yield from db.history(claim.id))):
         entry = msgspec.json.decode(text, type=Entry)
         if entry.started_at == claim.started_at and entry.attempt == claim.attempt and entry.step == claim.step:
-            reasons = {"job.released": "already_completed", "job.cancelled": "cancelled"}
+            reasons: dict[str, Reason] = {"job.released": "already_completed", "job.cancelled": "cancelled"}
             return reasons.get(entry.name, "taken_by_another_worker")
     return "cancelled" if rows[0].state == CANCELLED else "taken_by_another_worker"

@@ -1,1 +1,1 @@
-"""The worker: a loop that claims jobs and stores outcomes, and the services around it."""
+"""The worker. Data goes one way: `dispatcher` claims jobs, `slots` runs attempts, `outbox` stores their results."""

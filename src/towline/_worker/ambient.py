@@ -6,10 +6,13 @@ from collections.abc import Callable
 from typing import Final
 
 from towline._client.client import Client
+from towline._jobs.events import Listener
 from towline._tasks.middleware import Hook
 
 #: Hooks that go around each attempt, outside its registry's middleware: for `async def` tasks, and for the others.
 around: Final[dict[bool, list[Hook]]] = {True: [], False: []}
+#: By a task's name, a listener for every worker that has that task. It hears all of the worker's events.
+listeners: Final[dict[str, Listener]] = {}
 #: Modules that a child process imports before any of the application's.
 preload: Final[list[str]] = []
 #: Gives the framework's client, for commands that were named no store.

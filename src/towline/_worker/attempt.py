@@ -1,100 +1,95 @@
-"""One run of a step, as both its handler and the worker's loop see it."""
+"""One run of a step: what goes in (`Attempt`), how it is steered meanwhile (`Control`), what comes out (`Result`)."""
 
 from __future__ import annotations
 
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal
+
+import msgspec
 
 from towline._jobs.events import Event
-from towline._jobs.outcome import Outcome
+from towline._jobs.outcome import Ending, Outcome, Reason
 from towline._jobs.row import Claim
-from towline._notify.contract import Wake
+from towline._worker.handlers import Handler
+from towline._worker.host import Host
 
-if TYPE_CHECKING:
-    import asyncio
-
-    from towline._worker.handlers import Handler
-    from towline._worker.host import Host
-    from towline._worker.transactions import OpenTransaction
-
-Reason: TypeAlias = Literal[
-    "taken_by_another_worker", "already_completed", "not_found", "error", "cancelled", "timeout", "shutdown"
-]
-
-#: How long an aborted handler has to clean up before its job goes on without it.
-GRACE: Final = 1.0
-
-_WATCHERS = threading.Lock()
+_LOCK = threading.Lock()
 
 
-class Receipt(NamedTuple):
-    """What a handler's own transaction stored. `events` is None for a plain completion."""
+class Control:
+    """All that the worker's loop and a running handler share."""
 
-    events: list[Event] | None
-    wake: Wake
-
-
-class Attempt:
-    # Most attempts set few of these, so the class holds their defaults.
-    #: Why it was told to stop.
+    # Most attempts change only the phase, so the class holds the defaults.
+    #: Why it was told to stop, if it was.
     reason: Reason | None = None
-    #: Set from when its own transaction starts to store its outcome.
-    committing = False
-    #: How it ended, unless that is in `receipt`.
-    outcome: Outcome | None = None
-    receipt: Receipt | None = None
-    exception: BaseException | None = None
-    #: Set once the loop has taken its result, or has given up waiting for one.
-    reported = False
-    transaction: OpenTransaction | None = None
-    #: What each middleware yielded, by its id.
-    values: dict[int, Any] | None = None
-    #: Stops it by force, where that is possible.
+    #: "committing" is from when the handler's own transaction starts to store the outcome.
+    phase: Literal["running", "committing", "ended"] = "running"
+    #: The executor's way of stopping it by force, if it has one.
     interrupt: Callable[[], object] | None = None
-    timer: asyncio.TimerHandle | None = None
     _watchers: tuple[Callable[[], object], ...] = ()
 
-    def __init__(self, claim: Claim, handler: Handler, host: Host, began: float) -> None:
-        self.claim = claim
-        self.handler = handler
-        self.host = host
-        self.began = began  # on the monotonic clock
+    def start_commit(self) -> None:
+        self.phase = "committing"
 
-    def abort(self, reason: Reason) -> None:
+    def abort(self, reason: Reason, *, interrupt: bool = True) -> None:
         """From any thread. The first reason stands."""
-        with _WATCHERS:
+        with _LOCK:
             if self.reason:
                 return
             self.reason = reason
         for watcher in self._watchers:
             with suppress(RuntimeError):  # its loop has closed
                 watcher()
-        if self.interrupt:
+        if interrupt and self.interrupt:
             self.interrupt()
-        if self.transaction and not self.committing:
-            self.transaction.interrupt()
-
-    def let_go(self, *, keep_frames: bool = False) -> None:
-        """An exception and its frames form a cycle, which would keep a handler's locals until a collection."""
-        exception, self.exception, seen = self.exception, None, set()
-        while exception is not None and id(exception) not in seen and not keep_frames:
-            seen.add(id(exception))
-            traceback.clear_frames(exception.__traceback__)
-            exception = exception.__cause__ or exception.__context__
 
     def watch(self, callback: Callable[[], object]) -> Callable[[], None]:
         """Call back on an abort, at once if there has been one. Returns how to stop watching."""
-        with _WATCHERS:
+        with _LOCK:
             self._watchers += (callback,)
             aborted = self.reason
         if aborted:
             callback()
 
         def unwatch() -> None:
-            with _WATCHERS:
+            with _LOCK:
                 self._watchers = tuple(each for each in self._watchers if each is not callback)
 
         return unwatch
+
+
+class Attempt(msgspec.Struct, frozen=True, eq=False):
+    #: The jobs that this one call of the handler is for.
+    claims: tuple[Claim, ...]
+    handler: Handler
+    host: Host
+    control: Control
+    #: When it was claimed, on the monotonic clock.
+    began: float
+    #: Called as the handler is about to start, in its thread and context.
+    on_start: Callable[[Attempt], None] | None = None
+
+    def outcomes(self, ending: Ending, **details: Any) -> tuple[Outcome, ...]:
+        """The same outcome for each of its jobs."""
+        retry = self.handler.settings.retry
+        return tuple(Outcome(claim.id, claim.token, ending, retry=retry, **details) for claim in self.claims)
+
+
+class Commit(msgspec.Struct):
+    """What a handler's own transaction stored."""
+
+    #: None for a plain completion, whose event is made only if someone wants it.
+    events: list[Event] | None
+    #: The `Wake` flags to send.
+    wake: int
+
+
+class Result(msgspec.Struct):
+    """How an attempt ended. It has either `outcomes`, which are still to be stored, or a `commit`."""
+
+    outcomes: tuple[Outcome, ...] = ()
+    commit: Commit | None = None
+    exception: BaseException | None = None
+    aborted: Reason | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -17,58 +16,61 @@ from towline._ops import activity, fleet, reaping, retention, schedules, views
 from towline._tasks.schedule import Schedule
 from towline._worker import logs
 from towline._worker.connection import Connection
+from towline._worker.dispatcher import Dispatcher
 from towline._worker.handlers import Handler
-from towline._worker.loop import Loop
 
 _PROGRESS_EVERY: Final = 0.2
 _ACTIVITY_EVERY: Final = 5.0
+#: A chore that has failed this many times in a row is logged, and then once in this many more.
+_REPORT_AFTER: Final = 3
+_REPORT_EVERY: Final = 60
 
 
-async def repeat(chore: Callable[[], Awaitable[float]], pause: float = 0) -> None:
+async def repeat(name: str, chore: Callable[[], Awaitable[float]], pause: float = 0) -> None:
     """Do a chore for ever. It returns the seconds until its next time."""
+    failures = 0
     while True:
         await asyncio.sleep(pause)
         try:
-            pause = await chore()
+            pause, failures = await chore(), 0
         except Contended:
             pause = random.uniform(0.01, 0.1)
         except Exception as error:
-            level = logging.DEBUG if isinstance(error, StoreError) else logging.ERROR  # the loop reports an outage
-            logs.logger.log(level, "a worker's chore failed", exc_info=error)
-            pause = 1
+            pause, failures = 1, failures + 1
+            if not isinstance(error, StoreError) and failures % _REPORT_EVERY == 1:
+                logs.logger.error("the worker failed in %s", name, exc_info=error)
+            elif failures % _REPORT_EVERY == _REPORT_AFTER:
+                logs.logger.warning("the worker keeps failing in %s: %s", name, error)
 
 
 class ProgressReports:
     """The latest report of each job, waiting to be stored."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self) -> None:
         self._latest: dict[int, tuple[Claim, Progress]] = {}
         self._loop = asyncio.get_running_loop()
         self._ready = asyncio.Event()
-        self._told = False
+        self._signalled = False
 
     def add(self, claim: Claim, progress: Progress) -> None:
         """From any thread."""
         self._latest[claim.id] = claim, progress
-        if not self._told:
-            self._told = True
-            with suppress(RuntimeError):  # the worker has gone
+        if not self._signalled:
+            self._signalled = True
+            with suppress(RuntimeError):  # the worker has stopped
                 self._loop.call_soon_threadsafe(self._ready.set)
 
-    async def chore(self) -> float:
+    async def wait(self) -> None:
         if not self._latest:
             await self._ready.wait()
         self._ready.clear()
-        self._told = False
-        await self.flush()
-        return _PROGRESS_EVERY
+        self._signalled = False
 
-    async def flush(self) -> None:
+    async def store(self, connection: Connection) -> None:
         reports = {job_id: self._latest.pop(job_id) for job_id in list(self._latest)}
         try:
             if reports:
-                await self._connection.read(views.put_progress, reports)
+                await connection.transact(views.put_progress, reports)
         except BaseException:
             for job_id, report in reports.items():
                 self._latest.setdefault(job_id, report)
@@ -77,48 +79,79 @@ class ProgressReports:
 
 class Chores:
     def __init__(
-        self, connection: Connection, loop: Loop, handlers: Mapping[str, Handler], timetable: Sequence[Schedule]
+        self,
+        dispatcher: Dispatcher,
+        handlers: Mapping[str, Handler],
+        timetable: Sequence[Schedule],
+        progress: ProgressReports,
     ) -> None:
-        self._connection, self._loop, self._timetable = connection, loop, timetable
-        self._terms = {name: handler.terms for name, handler in handlers.items()}
-        self._retries = {name: handler.settings.retry for name, handler in handlers.items()}
+        self._dispatcher, self._timetable, self._progress = dispatcher, timetable, progress
+        # Chores take turns, so that they never hold more than one of the connections that they share with others.
+        self._connection = dispatcher.background.one_at_a_time()
+        self._settings = {name: handler.settings for name, handler in handlers.items()}
         self._keeps = {name: handler.definition.keep for name, handler in handlers.items()}
 
     async def reap(self, holder: int, steady: float) -> int:
-        count, changes = await self._connection.write(
-            reaping.reap, holder, clock.micros(steady), self._terms, self._retries
-        )
-        self._loop.stored(changes)
+        count, jobs = await self._connection.change_jobs(reaping.reap, holder, clock.micros(steady), self._settings)
+        self._dispatcher.stored(jobs)
         return count
 
     async def tick(self, started_at: int) -> tuple[bool, float]:
         """Whether a schedule made a job, and the seconds until one may next do so."""
-        if not self._timetable:
-            return False, 3600
-        wait, changes = await self._connection.write(schedules.tick, self._timetable, started_at)
-        self._loop.stored(changes)
-        seconds = 60 if wait is None else wait / clock.SECOND
-        return bool(changes.added), min(seconds, 30) if seconds > 0 else 0.05 if changes.added else 0.5
+        made, pause, failure = False, 30.0, None
+        groups = [self._timetable] if self._timetable else []
+        while groups:
+            try:
+                wait, jobs = await self._connection.change_jobs(schedules.tick, group := groups.pop(), started_at)
+            except Exception as error:
+                # Halving finds the schedule that is to blame, and lets the others tick without it.
+                if len(group) > 1 and self._dispatcher.pacing.connected:
+                    groups += group[: len(group) // 2], group[len(group) // 2 :]
+                else:
+                    failure = error
+                continue
+            self._dispatcher.stored(jobs)
+            made |= bool(jobs.added)
+            if wait is not None:
+                pause = min(pause, wait / clock.SECOND if wait > 0 else 0.05 if jobs.added else 0.5)
+        if failure:
+            raise failure
+        return made, pause
 
-    async def tidy(self) -> float:
+    async def remove_old(self) -> float:
         connection = self._connection
-        for first, keep in await connection.read(retention.overdue, self._keeps):
-            group, _ = await connection.write(retention.purge, first, keep)
+        for first, keep in await connection.transact(retention.overdue, self._keeps):
+            group, _ = await connection.change_jobs(retention.purge, first, keep)
             while group:
-                group, _ = await connection.write(retention.purge, group, keep)
-        while await connection.read(lambda db: db.expire(retention.BATCH)) == retention.BATCH:
+                group, _ = await connection.change_jobs(retention.purge, group, keep)
+        while await connection.transact(lambda db: db.expire(retention.BATCH)) == retention.BATCH:
             pass
-        await connection.read(fleet.forget)
+        await connection.transact(fleet.forget)
         shortest = min(self._keeps.values(), default=clock.DAY) / clock.SECOND
         return min(max(shortest / 4, 0.5), 60) * random.uniform(0.8, 1)
 
-    async def record_activity(self) -> float:
-        slots = self._loop.slots
-        if (recent := slots.activity) != activity.Activity():
-            slots.activity = activity.Activity()
+    async def store_progress(self) -> float:
+        await self._progress.wait()
+        await self._progress.store(self._connection)
+        return _PROGRESS_EVERY
+
+    async def store_activity(self) -> float:
+        outbox = self._dispatcher.outbox
+        if (recent := outbox.activity) != activity.Activity():
+            outbox.activity = activity.Activity()
             try:
-                await self._connection.read(activity.record, recent)
+                await self._connection.transact(activity.record, recent)
             except BaseException:
-                slots.activity += recent
+                outbox.activity += recent
                 raise
         return _ACTIVITY_EVERY
+
+    async def leave(self, holder: int) -> None:
+        """A stopping worker's last writes."""
+        while True:
+            with suppress(Contended):
+                await self._connection.transact(fleet.leave, holder)
+                await self._progress.store(self._connection)
+                await self.store_activity()
+                return
+            await asyncio.sleep(0.01)

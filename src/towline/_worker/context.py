@@ -13,23 +13,21 @@ from towline._client.async_client import AsyncClient
 from towline._client.client import Client
 from towline._client.core import Core, output_of
 from towline._common import clock
-from towline._common.errors import Aborted, ConfigError, InvalidJob, TransactionError
+from towline._common.errors import ConfigError, InvalidJob, TransactionError
 from towline._common.stored import digest, read_meta
 from towline._common.text import brief, check_text
 from towline._db.contract import Op
+from towline._db.runner import adrive, drive
 from towline._jobs.job import Job, Progress
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.states import COMPLETED
-from towline._ops import settle, views
-from towline._ops.transactions import change_jobs
+from towline._ops import views
 from towline._tasks import codec
 from towline._tasks.middleware import Middleware
 from towline._tasks.registry import Resource
 from towline._tasks.task import ContextBase, Task
-from towline._worker.attempt import Attempt
-from towline._worker.flavour import Steps, arun, run
 from towline._worker.signal import AsyncSignal, Signal
-from towline._worker.transactions import OpenTransaction, Source
+from towline._worker.transactions import Scope, Source
 
 T = TypeVar("T")
 
@@ -42,15 +40,15 @@ def _amount(value: object, name: str) -> int | float:
 
 
 class _Context(ContextBase):
-    __slots__ = ("_attempt",)
+    __slots__ = ("_attempt", "_claim", "_scope")
 
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._attempt, self._claim = scope, scope.attempt, scope.attempt.claims[0]
 
     @property
     def job_id(self) -> int:
         """The same in every step of the job."""
-        return self._attempt.claim.id
+        return self._claim.id
 
     @property
     def task(self) -> str:
@@ -60,18 +58,18 @@ class _Context(ContextBase):
     @property
     def args(self) -> dict[str, Any]:
         """This step's arguments as they are stored: plain JSON."""
-        args: dict[str, Any] = codec.plain(self._attempt.claim.args)
+        args: dict[str, Any] = codec.plain(self._claim.args)
         return args
 
     @property
     def step(self) -> int:
         """Which step of its job this is, from 1."""
-        return self._attempt.claim.step
+        return self._claim.step
 
     @property
     def attempt(self) -> int:
         """1 plus this step's failures and crashes."""
-        return self._attempt.claim.attempt
+        return self._claim.attempt
 
     @property
     def worker(self) -> str:
@@ -81,23 +79,23 @@ class _Context(ContextBase):
     @property
     def meta(self) -> dict[str, str]:
         """The job's `meta`, which its continuations and the jobs that it enqueues inherit."""
-        return read_meta(self._attempt.claim.meta)
+        return read_meta(self._claim.meta)
 
     @property
     def error(self) -> JobError | None:
         """The previous failure; in a fallback, the one that led to it."""
-        return read_error(self._attempt.claim.error)
+        return read_error(self._claim.error)
 
     @property
     def tick(self) -> datetime | None:
         """The scheduled instant, in its schedule's zone, if a schedule made this job."""
-        claim = self._attempt.claim
+        claim = self._claim
         return None if claim.tick is None else clock.to_datetime(claim.tick).astimezone(clock.zone(claim.zone))
 
     @property
     def idempotency_key(self) -> str:
         """Unique in the world to this step, and the same in each of its attempts."""
-        claim = self._attempt.claim
+        claim = self._claim
         # The creation time tells apart two jobs that got one id, as can happen after a failover.
         facts = f"{self._attempt.host.installation} {claim.id} {claim.created_at} {claim.step}"
         return digest(facts.encode(), 16)
@@ -109,12 +107,12 @@ class _Context(ContextBase):
             None if total is None else _amount(total, "total"),
             None if note is None else check_text(note, "a progress note", 1000),
         )
-        if not self._attempt.reason:
-            self._attempt.host.report(self._attempt.claim, report)
+        if not self._attempt.control.reason:
+            self._attempt.host.report_progress(self._claim, report)
 
     def get(self, source: Resource[T] | Middleware[T], /) -> T:
         """The value of a resource, or what a middleware's hook yielded."""
-        values = (self._attempt.values or {}) if isinstance(source, Middleware) else self._attempt.host.resources
+        values = self._scope.values if isinstance(source, Middleware) else self._attempt.host.resources.values
         if id(source) not in values:
             raise ConfigError(
                 f"{brief(source)} is neither a resource of this worker nor a middleware whose hook has run"
@@ -123,35 +121,20 @@ class _Context(ContextBase):
         return value
 
     def _core(self) -> Core:
-        attempt = self._attempt
+        scope, host = self._scope, self._attempt.host
 
-        def guard() -> None:
-            if attempt.reason:
-                raise Aborted(attempt.reason)
-            if attempt.transaction and attempt.host.store.single_writer:
+        def check_write() -> None:
+            scope.check_abort()
+            if scope.transaction and host.store.single_writer:
                 raise TransactionError(
                     "this step's transaction holds SQLite's one write lock, so ctx.client would wait for it for ever; "
                     "pass that transaction as tx="
                 )
 
-        return attempt.host.client(self.meta, guard, is_async=self._is_async)
-
-    def _begin(self, source: Source | None) -> Steps[Any]:
-        return OpenTransaction(self._attempt, final=True).open(self, source, self._attempt.handler.on_complete)
-
-    def _prepare(self, source: Source | None) -> tuple[Steps[Any], Callable[[BaseException | None], Steps[None]]]:
-        attempt = self._attempt
-        transaction = OpenTransaction(attempt, final=False)
-
-        def close(error: BaseException | None) -> Steps[None]:
-            error = yield from transaction.close(error, change_jobs(attempt.host.store, settle.hold, attempt.claim))
-            if error is not None:
-                raise error
-
-        return transaction.open(self, source, attempt.handler.on_prepare), close
+        return host.client(self.meta, check_write, is_async=self._is_async)
 
     def _outputs(self, task: Task[..., Any] | str) -> Op[list[Any]]:
-        names, claim, core = task_names(task), self._attempt.claim, self._core()
+        names, claim, core = task_names(task), self._claim, self._core()
         outputs: list[Any] = []
         cursor = None
         while True:
@@ -186,7 +169,7 @@ class Context(_Context):
     def begin(self, source: Callable[[], AbstractContextManager[T]]) -> T: ...
     def begin(self, source: Source | None = None) -> Any:
         """Open the transaction that commits with this step's completion, when the handler returns."""
-        return run(self._begin(source))
+        return drive(self._scope.begin(self, source))
 
     @overload
     def prepare(self, source: None = None) -> AbstractContextManager[Any]: ...
@@ -210,14 +193,13 @@ class Context(_Context):
 
     @contextmanager
     def _prepared(self, source: Source | None) -> Iterator[Any]:
-        opening, close = self._prepare(source)
-        connection = run(opening)
+        connection = drive(self._scope.begin(self, source, final=False))
         try:
             yield connection
         except BaseException as error:
-            run(close(error))
+            drive(self._scope.end_prepare(error))
         else:
-            run(close(None))
+            drive(self._scope.end_prepare(None))
 
 
 class AsyncContext(_Context):
@@ -244,7 +226,7 @@ class AsyncContext(_Context):
     async def begin(self, source: Callable[[], AbstractAsyncContextManager[T]]) -> T: ...
     async def begin(self, source: Source | None = None) -> Any:
         """Open the transaction that commits with this step's completion, when the handler returns."""
-        return await arun(self._begin(source))
+        return await adrive(self._scope.begin(self, source))
 
     @overload
     def prepare(self, source: None = None) -> AbstractAsyncContextManager[Any]: ...
@@ -268,11 +250,10 @@ class AsyncContext(_Context):
 
     @asynccontextmanager
     async def _prepared(self, source: Source | None) -> AsyncIterator[Any]:
-        opening, close = self._prepare(source)
-        connection = await arun(opening)
+        connection = await adrive(self._scope.begin(self, source, final=False))
         try:
             yield connection
         except BaseException as error:
-            await arun(close(error))
+            await adrive(self._scope.end_prepare(error))
         else:
-            await arun(close(None))
+            await adrive(self._scope.end_prepare(None))

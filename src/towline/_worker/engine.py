@@ -8,38 +8,51 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Awaitable, Coroutine
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, Final
 
 from towline._client.backend import Backend
 from towline._common.errors import Contended, StoreError
 from towline._common.text import plural, suggest
-from towline._ops import fleet, schedules, schema
-from towline._worker import handlers, logs
+from towline._db.contract import Unavailable
+from towline._jobs.job_error import JobError
+from towline._ops import fleet, schedules
+from towline._tasks.retry import backoff
+from towline._worker import ambient, logs
+from towline._worker import handlers as tasks
 from towline._worker.announcer import Announcer
-from towline._worker.attempt import GRACE, Attempt
 from towline._worker.chores import Chores, ProgressReports, repeat
 from towline._worker.config import Config
-from towline._worker.connection import TIMEOUT, Connection
+from towline._worker.connection import Connection
+from towline._worker.dispatcher import Dispatcher
+from towline._worker.executors.contract import Finish, HandlerExecutor
+from towline._worker.health import Health
 from towline._worker.heartbeat import Heartbeat
 from towline._worker.host import Host
-from towline._worker.loop import Loop, Until
 from towline._worker.wakeups import Wakeups
 
-#: How long each of the last acts may take, once the drain's deadline has passed.
-_LAST_WORDS: Final = 1.0
-#: Without the store, a task under a limit is aborted after one lease and any other after this many.
-_LEASES_CUT_OFF: Final = 10
+#: How long each step of closing may take, once the drain is over.
+_BRIEFLY: Final = 1.0
+#: How often a burst looks again while it waits for throttled jobs, or for those that other workers are running.
+_BURST_POLL: Final = 0.1
 
 
 class Engine:
-    """Made on the loop that it runs on."""
+    """Made on the loop that it runs on. `close` is due whatever happens after that."""
 
-    def __init__(self, config: Config, backend: Backend) -> None:
-        self.config, self.backend = config, backend
-        self.handlers = handlers.handlers(config.registries, config.task_defaults, config.require_middleware)
-        timetable = handlers.schedules(config.registries)
+    def __init__(
+        self,
+        config: Config,
+        backend: Backend,
+        handlers: Mapping[str, tasks.Handler],
+        *,
+        in_place: Callable[[Finish], HandlerExecutor] | None = None,
+        source: Callable[[], Any] | None = None,
+    ) -> None:
+        """A sandbox gives its own executor for `def` handlers as `in_place`, and may give `ctx.begin` its `source`."""
+        self.config, self.backend, self.handlers = config, backend, handlers
+        timetable = tasks.schedules(config.registries)
         #: This start of this worker. Its `id` may be reused, or shared by mistake.
         self.holder = secrets.randbits(62)
         self.profile = fleet.Profile(
@@ -47,226 +60,261 @@ class Engine:
             host=socket.gethostname(),
             pid=os.getpid(),
             concurrency=config.concurrency,
-            tasks={name: handler.terms for name, handler in self.handlers.items()},
+            tasks={name: fleet.Terms.of(handler.settings) for name, handler in handlers.items()},
             queues=None if config.queues is None else sorted(config.queues),
             schedules=schedules.versions(timetable),
         )
-        self.announcer = Announcer(self.profile.id, config.listeners)
-        self._main, self._side = Connection(backend, size=2), Connection(backend)
-        self._reports = ProgressReports(self._side)
-        self.host = Host(config, backend, self.profile.id, self._reports.add)
-        self.loop = Loop(self.host, self.handlers, self.holder, self._main, self.announcer, self._rejoin)
-        self.chores = Chores(self._side, self.loop, self.handlers, timetable)
-        self._heartbeat = Heartbeat(backend, self.holder, self.profile, config.heartbeat_interval, self.announcer)
+        of_frameworks = dict.fromkeys(listener for name, listener in ambient.listeners.items() if name in handlers)
+        announcer = self.announcer = Announcer(self.profile.id, [*config.listeners, *of_frameworks])
+        progress = ProgressReports()
+        self.host = Host(
+            backend=backend,
+            worker=self.profile.id,
+            concurrency=config.concurrency,
+            report_progress=progress.add,
+            max_payload=config.client.max_payload,
+            meta=config.client.meta,
+            listeners=[*announcer.listeners, *(x for x in config.client.listeners if x not in config.listeners)],
+            source=source,
+        )
+        self.dispatcher = Dispatcher(config, self.host, handlers, announcer, self.holder, self._beat, in_place)
+        self.slots = self.dispatcher.slots
+        self.chores = Chores(self.dispatcher, handlers, timetable, progress)
+        self.heartbeat = Heartbeat(config, backend, self.holder, self.profile, self.dispatcher)
+        self.health = Health(config, self.dispatcher, self.heartbeat)
+        self.wakeups = Wakeups(config, self.dispatcher, backend.notifier, self.heartbeat)
         self._services: list[asyncio.Task[None]] = []
-        self._joined = False
+        self._joined = self.waited_for_store = False
         self._opening: asyncio.Timeout | None = None
-        #: Whether the loop was cancelled, perhaps with a claim on its way.
-        self._cut_short = False
-        #: Since when each attempt has been seen committing.
-        self._commits: dict[Attempt, float] = {}
+        #: When the drain ends, on the monotonic clock.
         self._deadline = math.inf
-        self._deadline_moved = asyncio.Event()
 
-    @property
-    def healthy(self) -> bool:
-        """From any thread."""
-        busy_since, heartbeat = self.loop.busy_since, self._heartbeat
-        stuck = busy_since is not None and time.monotonic() - busy_since > 3 * TIMEOUT
-        patience = max(heartbeat.interval, 1)
-        return self._joined and self._in_touch and not (stuck or heartbeat.loop_stalled > patience)
+    async def open(self, on_outage: Callable[[], None] | None = None) -> bool:
+        """Reach the store and open the resources. False if it was stopped first.
 
-    @property
-    def _in_touch(self) -> bool:
-        return self.loop.connected and not self._heartbeat.cut_off
-
-    async def open(self) -> None:
-        """Raises if the store or a resource cannot be opened. `close` is due either way."""
+        With `on_outage` it waits for a store that is down, and says so by calling that. Any other failure is raised.
+        """
         logs.stamp_records()
+        connection = self.dispatcher.claims
+        definitions = {name: handler.definition for name, handler in self.handlers.items()}
+        join = partial(connection.transact, fleet.join, self.holder, self.profile, self.heartbeat.beat, definitions)
         try:
-            async with asyncio.timeout(None) as opening:
+            async with asyncio.timeout(0 if self.host.draining else None) as opening:
                 self._opening = opening
-                await self._join()
+                await asyncio.sleep(0)
+                await self._until_it_works(connection.check_schema, on_outage)
+                if self.slots.processes:
+                    await self.slots.processes.open()
+                await self.host.resources.open(self.config.registries)
+                await self._until_it_works(join, on_outage)
+                self._joined = True
         except TimeoutError:
             if not opening.expired():
                 raise
         finally:
             self._opening = None
+        return self._joined
 
-    async def _join(self) -> None:
-        tasks = {name: handler.definition for name, handler in self.handlers.items()}
-        while not (self._joined or self.host.draining):
-            try:
-                for connection in (self._main, self._side):
-                    self.backend.schema = await connection.check_schema()
-                if not self.host.resources:
-                    await self.host.open(self.config.registries)
-                if not self.backend.store.clock:
-                    for warning in await self._main.read(self._main.store.warnings):  # a sandbox has nothing to lose
-                        logs.logger.warning("%s", warning)
-                await self._main.read(fleet.join, self.holder, self.profile, self._heartbeat.pulse, tasks)
-                self._joined = True
-            except Contended:
-                await asyncio.sleep(0.05)
-
-    async def serve(self, until: Until) -> None:
-        """Work until stopped, or until the burst is over, and then drain."""
-        if not self._joined:
-            return
-        queues = ", ".join(self.config.queues or ["all queues"])
-        tasks = len({id(handler) for handler in self.handlers.values()})
-        summary = f"{plural(tasks, 'task')}, {self.config.concurrency} at a time, from {queues}"
+    async def serve(self, *, burst: bool, on_started: Callable[[], None]) -> None:
+        """Work until stopped or, in a burst, until there is nothing to do. Then drain."""
+        connection, config = self.dispatcher.claims, self.config
+        for warning in await _briefly(connection.transact(connection.store.warnings)) or ():
+            logs.logger.warning("%s", warning)
+        count = len({id(handler) for handler in self.handlers.values()})
+        queues = ", ".join(config.queues or ["all queues"])
+        summary = f"{plural(count, 'task')}, {config.concurrency} at a time, from {queues}"
         self.announcer.of_worker("worker.started", reason=f"{summary} of {self.backend.address}")
-        if until is not Until.STOPPED:  # or a short burst could end before its schedules had a turn
-            await _briefly(self.chores.tick(self.profile.started_at), TIMEOUT)
+        if burst:  # or a short one could end before its schedules had a turn
+            await _briefly(self.chores.tick(self.profile.started_at), config.timings.request_timeout)
+        self.health.starting, self.waited_for_store = None, False
+        on_started()
         self._start_services()
-        turning = asyncio.ensure_future(self.loop.run(until))
-        turning.add_done_callback(lambda _: self._deadline_moved.set())
+        self.dispatcher.start()
         try:
-            await self._drain(turning)
-            if until is Until.DRAINED and not self.host.draining:
-                await _briefly(self._name_strangers())
+            await (self._run_burst() if burst else self._until(lambda: self.host.draining))
+            await self._drain()
         except asyncio.CancelledError:  # whoever embeds us is in a hurry
             self.stop(hurry=True)
-            await self._drain(turning)
+            await self._drain()
             raise
-        finally:
-            self._cut_short = not turning.done()
-            await _cancel([turning])
 
-    async def _name_strangers(self) -> None:
-        """A burst that ends with nothing done is most often a misspelt task."""
-        queues = self.config.queues
-        lanes = await self._side.read(lambda db: db.lane_heads(None))
-        unknown = {lane.task for lane in lanes if queues is None or lane.queue in queues} - self.handlers.keys()
-        for task in sorted(unknown)[:5]:
-            hint = suggest(task, self.handlers)
-            logs.logger.info("jobs of the task %r are pending, but this worker does not know it.%s", task, hint)
+    async def run_what_is_due(self, now: int) -> None:
+        """For a clock that stands still at `now`: do each thing once, in order, in place of `serve`."""
+        await self.chores.tick(now)
+        self.dispatcher.start()
+        while await self._run_until_idle() and (await self.chores.tick(now))[0]:  # ticks may wait for the last job
+            pass
+        await self._until(lambda: not (self.dispatcher.holding and self.dispatcher.pacing.connected))
+        await self.chores.remove_old()
 
     def stop(self, *, hurry: bool = False) -> None:
         if not self.host.draining:
             self.host.draining = True
+            if self.slots.processes:
+                self.slots.processes.drain()
             if self._opening:  # nothing runs yet, so there is nothing to wait for
                 self._opening.reschedule(0)
             elif self._joined:
-                running = plural(len(self.loop.slots.running), "running job")
+                running = plural(len(self.slots.running), "running job")
                 self.announcer.of_worker("worker.stopping", reason=f"waiting for {running}")
         self._deadline = min(self._deadline, time.monotonic() + (0 if hurry else self.config.shutdown_timeout))
-        self._deadline_moved.set()
-        self.loop.hasten()
+        self.dispatcher.retry_now()
 
     async def close(self) -> None:
-        self.host.draining = True
+        self.host.draining, self.health.starting, dispatcher = True, "it has stopped", self.dispatcher
         self._abort_all()
-        self.loop.slots.abandon()
-        await _cancel(self._services)
-        self.loop.slots.close()
-        await _briefly(self._heartbeat.stop())
-        if self._joined and self.loop.connected:
+        self.slots.abandon_all()
+        for service in self._services:
+            service.cancel()
+        await dispatcher.stop()
+        await _briefly(asyncio.gather(*self._services, self.heartbeat.stop(), return_exceptions=True))
+        if self._joined and dispatcher.pacing.connected:
             await _briefly(self._last_writes())
+            await dispatcher.stop()
+        left = min(self._deadline - time.monotonic(), self.config.shutdown_timeout, 60)
         try:
-            await self.host.close()
+            await asyncio.gather(self.slots.close(), _briefly(self.announcer.flush(), max(left, _BRIEFLY)))
+            await self.host.close(max(left, self.config.timings.close_resources))
         finally:
-            await _briefly(asyncio.gather(self._main.close(), self._side.close(), self.backend.aclose()))
+            await _briefly(asyncio.gather(dispatcher.close(), self.backend.aclose()))
             if self._joined:
                 self._joined = False
                 self.announcer.of_worker("worker.stopped")
+                await _briefly(self.announcer.flush())
 
-    async def _last_writes(self) -> None:
-        if self._cut_short:
-            await self.loop.hand_back()
+    async def _until_it_works(self, act: Callable[[], Awaitable[object]], on_outage: Callable[[], None] | None) -> None:
+        failures = 0
         while True:
-            with suppress(Contended):
-                await self._side.read(fleet.leave, self.holder)
-                await self._reports.flush()
-                await self.chores.record_activity()
+            try:
+                await act()
+                break
+            except Contended:
+                await asyncio.sleep(0.05)
+            except Unavailable as error:
+                if not on_outage:
+                    raise
+                failures, self.health.starting = failures + 1, f"it is waiting for the store: {error}"
+                if failures == 1:
+                    self.announcer.of_worker("worker.disconnected", error=JobError("StoreError", str(error)))
+                    self.waited_for_store = True
+                    on_outage()
+                await asyncio.sleep(backoff(self.config.recovery, failures))
+        if failures:
+            self.announcer.of_worker("worker.reconnected")
+
+    async def _until(self, condition: Callable[[], object], deadline: Callable[[], float] = lambda: math.inf) -> None:
+        changed = self.dispatcher.changed
+        while not condition() and (left := deadline() - time.monotonic()) > 0:
+            changed.clear()
+            await (changed.wait() if left == math.inf else _briefly(changed.wait(), min(left, 0.1)))
+
+    async def _run_until_idle(self) -> bool:
+        """Until a thorough look at the store finds no job that can start now. False if it was stopped first."""
+        dispatcher, started = self.dispatcher, -1
+        while True:
+            await self._until(lambda: self.host.draining or (dispatcher.pacing.idle and not dispatcher.holding))
+            if self.host.draining or started == dispatcher.jobs_started:
+                return not self.host.draining
+            started = dispatcher.jobs_started
+            dispatcher.wake(thoroughly=True)
+
+    async def _run_burst(self) -> None:
+        """It ends when, twice in a row, nothing that it can run is pending, or running on any worker."""
+        quiet_at = None
+        while await self._run_until_idle():
+            if self.dispatcher.pacing.throttled or await self._others_are_running():
+                quiet_at = None
+                await asyncio.sleep(_BURST_POLL)
+            elif quiet_at == self.dispatcher.jobs_started:
+                await _briefly(self._log_unknown_tasks())
                 return
-            await asyncio.sleep(0.01)
+            else:
+                quiet_at = self.dispatcher.jobs_started
+
+    async def _others_are_running(self) -> bool:
+        try:
+            groups = await self.dispatcher.background.transact(lambda db: db.running_groups())
+        except StoreError:
+            return True
+        return self.config.reap and any(each.task in self.handlers and self._serves(each.queue) for each in groups)
+
+    async def _log_unknown_tasks(self) -> None:
+        """A burst that ends with nothing done is most often a misspelt task."""
+        heads = await self.dispatcher.background.transact(lambda db: db.lane_heads(None))
+        for task in sorted({head.task for head in heads if self._serves(head.queue)} - self.handlers.keys())[:5]:
+            hint = suggest(task, self.handlers)
+            logs.logger.info("jobs of the task %r are pending, but this worker does not know it.%s", task, hint)
+
+    def _serves(self, queue: str) -> bool:
+        return self.config.queues is None or queue in self.config.queues
+
+    async def _drain(self) -> None:
+        """Wait for the running jobs until the deadline; then abort them, and hand their jobs back."""
+        self.host.draining, dispatcher = True, self.dispatcher
+
+        def done() -> bool:
+            # Whatever a failed claim may have taken is worth a look, but not a wait for a store that is down.
+            return not dispatcher.holding and (not dispatcher.pacing.unsure_of_claims or self.health.cut_off)
+
+        await self._until(done, lambda: self._deadline)
+        for last_resort, seconds in (self._abort_all, self.config.timings.abort_grace), (self._abandon, _BRIEFLY):
+            if not done():
+                last_resort()
+                await _briefly(self._until(done), seconds)
 
     def _abort_all(self) -> None:
-        for attempt in list(self.loop.slots.running):
-            self.loop.slots.abort(attempt, "shutdown")
+        for attempt in list(self.slots.running):
+            self.slots.abort(attempt, "shutdown")
 
-    async def _drain(self, turning: asyncio.Future[None]) -> None:
-        while not turning.done() and (left := self._deadline - time.monotonic()) > 0:
-            if self.host.draining and not (self.loop.holding or self._in_touch):
-                return  # there is nothing to tell the store, so it is not waited for
-            self._deadline_moved.clear()
-            await _briefly(self._deadline_moved.wait(), min(left, 0.1 if self.host.draining else 3600))
-        if not turning.done():
-            self._abort_all()
-            await asyncio.wait([turning], timeout=GRACE)
-            self.loop.slots.abandon()
-            self.loop.hasten()
-            await asyncio.wait([turning], timeout=_LAST_WORDS)
-        if turning.done():
-            turning.result()
+    def _abandon(self) -> None:
+        self.slots.abandon_all()
+        self.dispatcher.retry_now()
+
+    async def _last_writes(self) -> None:
+        dispatcher = self.dispatcher
+        dispatcher.start()  # for the requests that `stop` cut short
+        await self._until(lambda: not (dispatcher.holding or dispatcher.pacing.unsure_of_claims))
+        await self.chores.leave(self.holder)
 
     def _start_services(self) -> None:
-        config, chores = self.config, self.chores
-        self._heartbeat.start()
-        wakeups = Wakeups(self.loop, self.backend.notifier, self._heartbeat, config.poll_interval)
-        services: list[Coroutine[Any, Any, None]] = [
+        chores, heartbeat, wakeups = self.chores, self.heartbeat, self.wakeups
+        heartbeat.start()
+        services = [
             wakeups.listen(),
             wakeups.poll(),
-            repeat(lambda: wakeups.relay(self._side)),
-            repeat(self._watch),
-            repeat(self._tick),
-            repeat(self._reports.chore),
-            repeat(chores.record_activity),
-            repeat(chores.tidy, 0.5),
-            repeat(self._audit, self._heartbeat.interval),
+            repeat("waking other workers", wakeups.wake_others),
+            repeat("watching its attempts", self.health.watch),
+            repeat("ticking schedules", self._tick),
+            repeat("storing progress", chores.store_progress),
+            repeat("storing its activity", chores.store_activity),
+            repeat("removing old jobs", chores.remove_old, 0.5),
+            repeat("checking its claims", self._reconcile, heartbeat.interval),
+            *([repeat("recovering lost jobs", self._reap)] if self.config.reap else []),
         ]
-        if config.reap:
-            services.append(repeat(self._reap))
         self._services = [asyncio.create_task(service) for service in services]
 
-    async def _audit(self) -> float:
-        self.loop.audit()
-        return self._heartbeat.interval
+    async def _beat(self, connection: Connection) -> None:
+        await connection.check_schema()
+        await connection.transact(fleet.beat, self.holder, self.profile, self.heartbeat.beat)
 
-    async def _rejoin(self) -> None:
-        await self._main.read(schema.check, self._main.store)
-        await self._main.read(fleet.beat, self.holder, self.profile, self._heartbeat.pulse)
+    async def _reconcile(self) -> float:
+        self.dispatcher.reconcile()
+        return self.heartbeat.interval
 
     async def _tick(self) -> float:
         return 3600 if self.host.draining else (await self.chores.tick(self.profile.started_at))[1]
 
     async def _reap(self) -> float:
-        heartbeat = self._heartbeat
+        heartbeat = self.heartbeat
         if (steady := heartbeat.steady) < heartbeat.interval:
             return min(heartbeat.interval, self.config.reap_interval)
         return 0 if await self.chores.reap(self.holder, steady) else self.config.reap_interval
 
-    async def _watch(self) -> float:
-        heartbeat, slots = self._heartbeat, self.loop.slots
-        now = heartbeat.loop_seen = time.monotonic()
-        # A handler's own connection may go silent while ours are fine.
-        self._commits = {each: self._commits.get(each, now) for each in slots.running if each.committing}
-        for attempt, since in self._commits.items():
-            if not attempt.receipt and now - since > attempt.handler.settings.lease * _LEASES_CUT_OFF:
-                slots.abort(attempt, "error")
-        if cut_off := heartbeat.cut_off:
-            for attempt in list(slots.running):
-                settings = attempt.handler.settings
-                patience = settings.lease * (1 if settings.limit else _LEASES_CUT_OFF)
-                # One tick early, so that it has been told by the time that another worker could take its place.
-                if min(cut_off, now - attempt.began) + heartbeat.tick > patience:
-                    slots.abort(attempt, "error")
-        return heartbeat.tick
 
-
-async def _briefly(action: Awaitable[object], seconds: float = _LAST_WORDS) -> None:
-    """Try something that must not hold up a shutdown."""
+async def _briefly(action: Awaitable[Any], seconds: float = _BRIEFLY) -> Any:
+    """Try something that must not hold the worker up. None if it fails or takes too long."""
     try:
         async with asyncio.timeout(seconds):
-            await action
+            return await action
     except (TimeoutError, StoreError):
-        pass
-
-
-async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    if tasks:
-        await asyncio.wait(tasks, timeout=_LAST_WORDS)
+        return None

@@ -8,7 +8,7 @@ from typing import Any
 
 from towline._common import clock
 from towline._common.errors import ConfigError
-from towline._ops.fleet import Definition, Terms
+from towline._ops.fleet import Definition
 from towline._tasks.flow import Flow, Limit, Rate
 from towline._tasks.middleware import Hook, Middleware, hooks
 from towline._tasks.registry import Registry
@@ -26,11 +26,8 @@ class Handler:
     around: Sequence[Hook]
     on_prepare: Sequence[Hook]
     on_complete: Sequence[Hook]
-
-    @property
-    def terms(self) -> Terms:
-        timeout = self.settings.timeout
-        return Terms(clock.micros(self.settings.lease), None if timeout is None else clock.micros(timeout))
+    #: Whether the task or any hook takes `ctx`.
+    needs_context: bool
 
     @property
     def definition(self) -> Definition:
@@ -57,7 +54,9 @@ def handlers(
                     "make the hook plain, or the task async"
                 )
             outer = [*ambient.around[task._is_async], *around]
-            handler = Handler(task, task._settings(defaults), task._flow(defaults), outer, on_prepare, on_complete)
+            needs_context = bool(task._takes_context or outer or on_complete)
+            settings, flow = task._settings(defaults), task._flow(defaults)
+            handler = Handler(task, settings, flow, outer, on_prepare, on_complete, needs_context)
             for name in (task.name, *task._aliases):
                 if name in table:
                     raise ConfigError(

@@ -18,28 +18,36 @@ from towline._common.stored import digest, write
 from towline._jobs.job_error import JobError
 from towline._ops import fleet
 from towline._worker import logs
-from towline._worker.announcer import Announcer
+from towline._worker.config import Config
 from towline._worker.connection import Connection
+from towline._worker.dispatcher import Dispatcher
 
-#: A loop that is stalled this long is logged, and this long loses its leases.
-_STALLED: Final = 2.0
-_HUNG: Final = 600.0
+#: An event loop that has been blocked this many seconds is logged, and after this many its worker's leases run out.
+_LOG_BLOCKED_AFTER: Final = 2.0
+_GIVE_UP_AFTER: Final = 600.0
 
 
 class Heartbeat:
     def __init__(
-        self, backend: Backend, holder: int, profile: fleet.Profile, interval: float, announcer: Announcer
+        self,
+        config: Config,
+        backend: Backend,
+        holder: int,
+        profile: fleet.Profile,
+        dispatcher: Dispatcher,
     ) -> None:
         shortest = min((terms.lease for terms in profile.tasks.values()), default=clock.FOREVER) / clock.SECOND
-        self.interval = min(interval, shortest / 3)
+        self.interval = min(config.heartbeat_interval, shortest / 3)
         self._timeout = max(self.interval, 2.0)
         kind = digest(write([sorted(profile.tasks), profile.queues]).encode(), 8)
-        self.pulse = fleet.Beat(clock.micros(2 * self.interval + self._timeout), kind)
+        self.beat = fleet.Beat(clock.micros(2 * self.interval + self._timeout), kind)
         #: Our place among the live workers that can run the same jobs, and their number.
         self.rank, self.peers = 0, 1
         #: The worker's loop sets this whenever it gets a turn.
         self.loop_seen = time.monotonic()
-        self._backend, self._holder, self._profile, self._announcer = backend, holder, profile, announcer
+        self._backend, self._holder, self._profile, self._dispatcher = backend, holder, profile, dispatcher
+        #: Why a beat last failed.
+        self.error: Exception | None = None
         self._renewed = self._answered = self._steady_since = time.monotonic()
         self._trying_since: float | None = None
         self._stalled = False
@@ -60,7 +68,7 @@ class Heartbeat:
         return now - self._answered if trying_since and now - trying_since > min(self.interval, 1) else 0
 
     @property
-    def loop_stalled(self) -> float:
+    def loop_blocked(self) -> float:
         return max(time.monotonic() - self.loop_seen - self.tick, 0)
 
     @property
@@ -71,7 +79,7 @@ class Heartbeat:
     def start(self) -> None:
         self.loop_seen = self._renewed = self._answered = self._steady_since = time.monotonic()
         self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(self._beat())
+        self._task = self._loop.create_task(self._keep_beating())
         threading.Thread(target=self._run, args=(self._loop, self._task), name="towline-heartbeat", daemon=True).start()
 
     async def stop(self) -> None:
@@ -93,29 +101,31 @@ class Heartbeat:
             loop.run_until_complete(task)
         loop.close()
 
-    async def _beat(self) -> None:
-        connection = Connection(self._backend, self._timeout, self._timeout * 0.9)
+    async def _keep_beating(self) -> None:
+        connection = Connection(self._backend, self._timeout, self._timeout * 0.9, fallback=self._dispatcher.background)
         try:
             due = self._renewed + self.interval
             while True:
                 await asyncio.sleep(min(max(due - time.monotonic(), 0), 1))
                 self._watch_loop()
                 if (began := time.monotonic()) >= due:
-                    renewed = self.loop_stalled > _HUNG or await self._renew(connection, began)
+                    renewed = self.loop_blocked > _GIVE_UP_AFTER or await self._renew(connection, began)
                     due = began + (self.interval if renewed else min(self.interval / 2, 0.5))
         finally:
             await connection.close()
 
     async def _renew(self, connection: Connection, began: float) -> bool:
         self._trying_since = self._trying_since or began
+        self.beat.abandoned = len(self._dispatcher.slots.abandoned)
         try:
             if not self.steady:  # the store may have been swapped or upgraded while we could not see it
                 await connection.check_schema()
-            live = await connection.read(fleet.beat, self._holder, self._profile, self.pulse)
+            live = await connection.transact(fleet.beat, self._holder, self._profile, self.beat)
         except Contended:  # the store is there, and its lock keeps reapers out as it does us
             self._answered, self._trying_since = time.monotonic(), None
             return False
         except Exception as error:  # whatever it is, a worker whose beats end loses every job
+            self.error = error
             if not isinstance(error, StoreError):
                 logs.logger.error("a heartbeat failed", exc_info=error)
             return False
@@ -123,15 +133,15 @@ class Heartbeat:
             self._steady_since = time.monotonic()
         self._renewed = self._answered = began
         self._trying_since = None
-        peers = sorted(holder for holder, pulse in live.items() if pulse.kind == self.pulse.kind)
+        peers = sorted(holder for holder, beat in live.items() if beat.kind == self.beat.kind)
         self.rank, self.peers = peers.index(self._holder), len(peers)
         return True
 
     def _watch_loop(self) -> None:
-        was, self._stalled = self._stalled, self.loop_stalled > min(_STALLED, 3 * self.interval)
+        was, self._stalled = self._stalled, self.loop_blocked > min(_LOG_BLOCKED_AFTER, 3 * self.interval)
         if self._stalled and not was and (frame := sys._current_frames().get(self._watched)):
-            why = f"its event loop has been blocked for {self.loop_stalled:.1f} s; move blocking work to a `def` task"
+            why = f"its event loop has been blocked for {self.loop_blocked:.1f} s; move blocking work to a `def` task"
             error = JobError("Stalled", why, "".join(traceback.format_stack(frame, 12)))
             # Not from this thread: a listener or a log handler may be just what the loop is stuck in.
-            tell = partial(self._announcer.of_worker, "worker.stalled", error=error)
+            tell = partial(self._dispatcher.announcer.of_worker, "worker.stalled", error=error)
             threading.Thread(target=tell, name="towline-stalled", daemon=True).start()

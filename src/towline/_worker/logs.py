@@ -27,6 +27,7 @@ _LEVELS: Final = {
 
 def log_event(event: Event) -> None:
     level = _LEVELS.get(event.name, logging.DEBUG if event.job_id else logging.INFO)
+    logger.disabled = False  # `dictConfig` disables every logger that it was not told of, and so would hide failures
     if not logger.isEnabledFor(level):
         return
     subject = f"job {event.job_id} ({event.task})" if event.job_id else f"worker {event.worker}"

@@ -1,130 +1,212 @@
-"""Outcomes on their way to the store. A claim is ours until its outcome is stored or turns out to be lost."""
+"""Results on their way to the store. A claim is ours until its outcome is stored, or turns out to be lost.
+
+A plain completion travels with the next claim. Other outcomes are stored in batches beside the claims. One that may be
+slow, or that was in a batch which failed, is stored alone, so that it holds up no other.
+"""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Final
+from itertools import accumulate
+from typing import Final, TypeAlias
 
 from towline._common.errors import Contended
 from towline._db.contract import DiskFull
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome, Verdict
+from towline._notify.contract import Wake
 from towline._ops import settle
-from towline._ops.transactions import LockedJobs
-from towline._store.contract import Completion
-from towline._worker.announcer import Announcer, Exceptions
-from towline._worker.attempt import Attempt
+from towline._ops.activity import Activity
+from towline._worker import failures
+from towline._worker.announcer import Announcer
+from towline._worker.attempt import Attempt, Result
 from towline._worker.connection import Connection
 
+Completions: TypeAlias = list[tuple[Attempt, Outcome]]
+
 _BATCH: Final = 1000
+_BATCH_BYTES: Final = 8 * 2**20
 #: How often an outcome may fail by itself, on a store that takes other writes, before a failure takes its place.
-_STRIKES: Final = 5
+_MOST_FAILURES: Final = 5
+#: After a claim has waited for a locked job, completions go by the way that skips locks for this many seconds.
+_AVOID_LOCKS_FOR: Final = 1.0
+_COMPLETED: Final = Ending.COMPLETED
 
 
-@dataclass(slots=True)
-class _Letter:
+@dataclass(slots=True, eq=False)
+class PendingOutcome:
     outcome: Outcome
-    attempt: Attempt | None  # None for a claim that we never knew we had
-    alone: bool = False  # it was in a batch that failed
-    strikes: int = 0
-    locked: int = 0
+    attempt: Attempt | None = None  # None for a claim that never started
+    result: Result | None = None
+    failures: int = 0
+    postponed: int = 0
     due_at: float = 0.0
 
 
 class Outbox:
-    def __init__(
-        self, announcer: Announcer, stored: Callable[[LockedJobs, Exceptions], None], *, keep_frames: bool
-    ) -> None:
-        #: Plain completions, which ride with the next claim.
-        self.plain: list[Attempt] = []
-        self._letters: list[_Letter] = []
-        self._announcer, self._stored, self._keep_frames = announcer, stored, keep_frames
-
-    def __bool__(self) -> bool:
-        return bool(self.plain or self._letters)
+    def __init__(self, announcer: Announcer, on_stored: Callable[[Wake], None], *, keep_frames: bool) -> None:
+        self.completions: Completions = []
+        self.activity = Activity()
+        #: Those to be stored in the next batch, and those that go alone or wait for a lock.
+        self.batch: list[PendingOutcome] = []
+        self.slow: list[PendingOutcome] = []
+        self._announcer, self._on_stored, self._keep_frames = announcer, on_stored, keep_frames
+        self._completing: dict[int, Completions] = {}
+        self._storing: set[PendingOutcome] = set()
+        self._avoid_locks_until = 0.0
 
     @property
-    def due_at(self) -> float:
-        return min((letter.due_at for letter in self._letters), default=math.inf) if self._letters else math.inf
+    def empty(self) -> bool:
+        return not (self.completions or self.batch or self.slow or self._completing or self._storing)
 
-    def holds(self) -> set[tuple[int, int]]:
-        outcomes = [*(each.outcome for each in self.plain), *(each.outcome for each in self._letters)]
-        return {(outcome.job_id, outcome.token) for outcome in outcomes if outcome}
+    @property
+    def slots_held(self) -> int:
+        """Outcomes that pile up hold back new claims, or memory and the number of running jobs would have no bound."""
+        return len(self.batch) + max(len(self.slow) - _BATCH, 0)
 
-    def post(self, outcome: Outcome, attempt: Attempt | None) -> None:
-        self._letters.append(_Letter(outcome, attempt))
+    @property
+    def slow_due_at(self) -> float:
+        return min((each.due_at for each in self.slow), default=math.inf)
 
-    def take_plain(self, most: int) -> list[Attempt]:
-        attempts, self.plain = self.plain[:most], self.plain[most:]
-        return attempts
+    def held(self) -> set[tuple[int, int]]:
+        """The id and token of each claim whose outcome is here."""
+        outcomes = [outcome for some in (self.completions, *self._completing.values()) for _, outcome in some]
+        outcomes += (each.outcome for each in (*self.batch, *self.slow, *self._storing))
+        return {(outcome.job_id, outcome.token) for outcome in outcomes}
 
-    @staticmethod
-    def done(attempts: list[Attempt]) -> list[Completion]:
-        return [Completion(each.claim.id, each.claim.token, each.outcome.output) for each in attempts]  # type: ignore[union-attr, arg-type]
+    def add(self, results: Iterable[tuple[Attempt, Result]]) -> None:
+        activity, announcer, fused = self.activity, self._announcer, time.monotonic() >= self._avoid_locks_until
+        for attempt, result in results:
+            if result.aborted:
+                announcer.ended("job.aborted", attempt, reason=result.aborted)
+            if commit := result.commit:
+                activity.succeeded += 1
+                for event in commit.events or ():
+                    announcer.emit(event)
+                if commit.events is None and announcer.verbose:
+                    announcer.ended("job.completed", attempt)
+                self._on_stored(Wake(commit.wake))
+            for outcome in result.outcomes:
+                if outcome.ending is _COMPLETED and fused:
+                    activity.succeeded += 1
+                    self.completions.append((attempt, outcome))
+                    continue
+                activity.succeeded += outcome.ending in (_COMPLETED, Ending.CONTINUED)
+                activity.failed += outcome.ending in (Ending.FAILED, Ending.FATAL, Ending.CRASHED)
+                (self.slow if settle.may_be_slow(outcome) else self.batch).append(
+                    PendingOutcome(outcome, attempt, result)
+                )
 
-    def exchanged(self, attempts: list[Attempt], completed: Collection[int]) -> None:
-        """Those that the exchange left undone go the long way, which finds out why."""
-        if len(completed) == len(attempts) and not self._announcer.attentive:
+    def release(self, claims: Iterable[tuple[int, int]]) -> None:
+        """Hand back these claims, each an id and a token, which were never started."""
+        self.batch += (PendingOutcome(Outcome(job_id, token, Ending.RELEASED)) for job_id, token in claims)
+
+    def take_completions(self, most: int, max_bytes: int) -> Completions:
+        """For a claim to carry. Whatever becomes of that, pass them to `completed` afterwards."""
+        count = _fitting([len(outcome.output or "") for _, outcome in self.completions[:most]], max_bytes)
+        taken, self.completions = self.completions[:count], self.completions[count:]
+        self._completing[id(taken)] = taken
+        return taken
+
+    def completed(self, sent: Completions, ids: Collection[int], *, contended: bool = False) -> None:
+        """The store completed the jobs with these ids. The rest go in a batch, which finds out why they were left."""
+        del self._completing[id(sent)]
+        if contended and sent:
+            self._avoid_locks_until = time.monotonic() + _AVOID_LOCKS_FOR
+        if len(ids) == len(sent) and not self._announcer.verbose:
             return
-        ids = [attempt.claim.id for attempt in attempts]
         # If we hold two claims on one job, its id does not say which of them was honoured.
-        completed = set(completed) if len(set(ids)) == len(ids) else set()
-        for attempt in attempts:
-            if attempt.claim.id not in completed:
-                self.post(attempt.outcome, attempt)  # type: ignore[arg-type]
-            elif self._announcer.attentive:
+        done = set(ids) if len({outcome.job_id for _, outcome in sent}) == len(sent) else set()
+        for attempt, outcome in sent:
+            if outcome.job_id not in done:
+                self.batch.append(PendingOutcome(outcome, attempt))
+            elif self._announcer.verbose:
                 self._announcer.ended("job.completed", attempt)
 
-    async def deliver(self, connection: Connection) -> None:
+    def put_back(self, sent: Completions) -> None:
+        """Nothing was written, and they can simply be sent again."""
+        self.completions += self._completing.pop(id(sent))
+
+    def take_batch(self) -> list[PendingOutcome]:
+        taken = _one_batch(self.batch)
+        del self.batch[: len(taken)]
+        return taken
+
+    def take_slow(self) -> list[PendingOutcome]:
+        """A batch of those that are due and have never failed, or else the one that has failed least."""
         now = time.monotonic()
-        due = [letter for letter in self._letters if letter.due_at <= now]
-        if together := [letter for letter in due if not letter.alone][:_BATCH]:
-            await self._send(connection, together)
-        for letter in sorted((each for each in due if each.alone), key=lambda each: each.strikes):
-            await self._send(connection, [letter])
+        due = sorted((each for each in self.slow if each.due_at <= now), key=lambda each: each.failures)
+        taken = _one_batch([each for each in due if not each.failures]) or due[:1]
+        chosen = set(taken)
+        self.slow = [each for each in self.slow if each not in chosen]
+        return taken
 
-    async def _send(self, connection: Connection, letters: list[_Letter]) -> None:
-        try:
-            verdicts, changes = await connection.write(settle.settle, [letter.outcome for letter in letters])
-        except Contended:
-            if connection.store.single_writer:
-                raise
-            for letter in letters:
-                self._postpone(letter)
-                letter.alone = True
+    async def store(self, connection: Connection, pending: list[PendingOutcome]) -> None:
+        if not pending:
             return
-        except Exception as error:
-            for letter in letters:
-                # On a full disk a beat may fit where an outcome does not, through no fault of the outcome's.
-                letter.strikes += letter.alone and not isinstance(error, DiskFull)
-                letter.alone = True
-                if letter.strikes >= _STRIKES and letter.attempt:
-                    why = JobError("StoreError", f"the store would not take this attempt's outcome: {error}"[:2000])
-                    claim, retry = letter.attempt.claim, letter.attempt.handler.settings.retry
-                    letter.outcome = Outcome(claim.id, claim.token, Ending.FAILED, error=why, retry=retry)
+        self._storing.update(pending)
+        try:
+            verdicts, jobs = await connection.change_jobs(settle.settle, [each.outcome for each in pending])
+        except BaseException as error:
+            self._failed(pending, error, connection.store.single_writer)
             raise
-        finished = {
-            id(letter) for letter, verdict in zip(letters, verdicts, strict=True) if verdict is not Verdict.LOCKED
-        }
-        self._letters = [letter for letter in self._letters if id(letter) not in finished]
-        exceptions = {letter.outcome.job_id: letter.attempt.exception for letter in letters if letter.attempt}
-        self._stored(changes, exceptions)
-        announced = {row.id for row, _ in changes.happened}
-        for letter, verdict in zip(letters, verdicts, strict=True):
+        finally:
+            self._storing.difference_update(pending)
+        self._announcer.changed(jobs, {each.outcome.job_id: each.result.exception for each in pending if each.result})
+        self._on_stored(jobs.wake_up())
+        announced, lost = {row.id for row, _ in jobs.happened}, []
+        for each, verdict in zip(pending, verdicts, strict=True):
             if verdict is Verdict.LOCKED:
-                self._postpone(letter)
-            elif attempt := letter.attempt:
-                attempt.let_go(keep_frames=self._keep_frames)
-                repeat = verdict is Verdict.APPLIED and attempt.claim.id not in announced
-                if repeat and letter.outcome.ending is Ending.COMPLETED:  # stored before, but the reply was lost
+                self._postpone(each)
+            elif attempt := each.attempt:
+                if each.result and not self._keep_frames:
+                    failures.clear_frames(each.result.exception)
+                if verdict is Verdict.LOST and not (attempt.control.reason or (each.result and each.result.aborted)):
+                    lost.append(attempt)
+                repeated = verdict is Verdict.APPLIED and each.outcome.job_id not in announced
+                if repeated and each.outcome.ending is _COMPLETED:  # it was stored before, but the reply was lost
                     self._announcer.ended("job.completed", attempt)
-                elif verdict is Verdict.LOST and not attempt.reason:
-                    reason = await connection.read(settle.why_lost, attempt.claim)
-                    self._announcer.ended("job.aborted", attempt, reason=reason)
+        for attempt in lost:
+            reason = await connection.transact(settle.why_lost, attempt.claims[0])
+            self._announcer.ended("job.aborted", attempt, reason=reason)
 
-    def _postpone(self, letter: _Letter) -> None:
-        letter.due_at = time.monotonic() + min(0.02 * 2 ** min(letter.locked, 10), 1)
-        letter.locked += 1
+    def _failed(self, pending: list[PendingOutcome], error: BaseException, single_writer: bool) -> None:
+        if not isinstance(error, Exception) or (isinstance(error, Contended) and single_writer):
+            self.batch += pending  # none of them is to blame
+            return
+        for each in pending:
+            if isinstance(error, Contended):
+                each.failures = max(each.failures, 1)
+                self._postpone(each)
+                continue
+            # On a full disk a heartbeat may fit where an outcome does not, through no fault of the outcome's.
+            each.failures = each.failures + 1 if len(pending) == 1 and not isinstance(error, DiskFull) else 1
+            if each.failures > _MOST_FAILURES and each.attempt:
+                why = JobError("StoreError", f"the store would not take this attempt's outcome: {error}"[:2000])
+                retry = each.attempt.handler.settings.retry
+                each.outcome = Outcome(each.outcome.job_id, each.outcome.token, Ending.FAILED, error=why, retry=retry)
+            self.slow.append(each)
+
+    def _postpone(self, pending: PendingOutcome) -> None:
+        pending.due_at = time.monotonic() + min(0.02 * 2 ** min(pending.postponed, 10), 1)
+        pending.postponed += 1
+        self.slow.append(pending)
+
+
+def _one_batch(pending: list[PendingOutcome]) -> list[PendingOutcome]:
+    return pending[: _fitting([_size(each.outcome) for each in pending[:_BATCH]], _BATCH_BYTES)]
+
+
+def _size(outcome: Outcome) -> int:
+    payload = outcome.step.args if outcome.step else outcome.error.traceback if outcome.error else outcome.output
+    return len(payload or "")
+
+
+def _fitting(sizes: list[int], max_bytes: int) -> int:
+    """How many of these make one batch. It ends with the one that reaches `max_bytes`."""
+    if sum(sizes) <= max_bytes:
+        return len(sizes)
+    return next(count for count, total in enumerate(accumulate(sizes), 1) if total >= max_bytes)

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from towline._common import clock
 from towline._common.errors import Aborted
-from towline._worker.attempt import Attempt, Reason
+from towline._jobs.outcome import Reason
+from towline._worker.attempt import Attempt
 
 
 class _Signal:
@@ -19,12 +20,12 @@ class _Signal:
     @property
     def aborted(self) -> bool:
         """Whether this attempt has been told to stop. Nothing that it does from then on is committed."""
-        return self._attempt.reason is not None
+        return self._attempt.control.reason is not None
 
     @property
     def reason(self) -> Reason | None:
         """Why it was aborted, or None."""
-        return self._attempt.reason
+        return self._attempt.control.reason
 
     @property
     def draining(self) -> bool:
@@ -33,7 +34,7 @@ class _Signal:
 
     def check(self) -> None:
         """Raise `Aborted` if it has been aborted."""
-        if reason := self._attempt.reason:
+        if reason := self._attempt.control.reason:
             raise Aborted(reason)
 
 
@@ -45,7 +46,7 @@ class Signal(_Signal):
     def wait(self, timeout: clock.Duration | None = None) -> bool:
         """Sleep until the timeout or an abort. True if it was aborted."""
         seconds, aborted = _seconds(timeout), threading.Event()
-        unwatch = self._attempt.watch(aborted.set)
+        unwatch = self._attempt.control.watch(aborted.set)
         try:
             return aborted.wait(seconds)
         finally:
@@ -62,14 +63,14 @@ class AsyncSignal(_Signal):
         import asyncio
 
         seconds, aborted, loop = _seconds(timeout), asyncio.Event(), asyncio.get_running_loop()
-        unwatch = self._attempt.watch(lambda: loop.call_soon_threadsafe(aborted.set))
+        unwatch = self._attempt.control.watch(lambda: loop.call_soon_threadsafe(aborted.set))
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await aborted.wait()
         except asyncio.CancelledError:
             task = asyncio.current_task()
-            if task is None or self._attempt.interrupt != task.cancel or not self.aborted or task.uncancel():
+            if task is None or self._attempt.control.interrupt != task.cancel or not self.aborted or task.uncancel():
                 raise  # not our cancellation, or not ours alone
         finally:
             unwatch()

@@ -1,161 +1,164 @@
-"""The attempts that are running: starting them, timing them and aborting them."""
+"""The attempts that are running: starting each on its executor, timing it, aborting it, and collecting its result."""
 
 from __future__ import annotations
 
 import asyncio
-import contextvars
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
 
-from towline._common.errors import Aborted
-from towline._jobs.outcome import Ending, Outcome
+from towline._jobs.outcome import Reason
 from towline._jobs.row import Claim
-from towline._ops.activity import Activity
-from towline._ops.reaping import timed_out
-from towline._worker.announcer import Announcer
-from towline._worker.attempt import GRACE, Attempt, Reason
-from towline._worker.execution import disown, execute
-from towline._worker.flavour import arun
+from towline._ops.reaping import runs_in_child
+from towline._worker import failures
+from towline._worker.attempt import Attempt, Control, Result
+from towline._worker.config import Config
+from towline._worker.executors.contract import Finish, HandlerExecutor
+from towline._worker.executors.coroutines import CoroutineExecutor
+from towline._worker.executors.processes import ProcessExecutor
+from towline._worker.executors.threads import ThreadExecutor
 from towline._worker.handlers import Handler
 from towline._worker.host import Host
-from towline._worker.processes.pool import SUSPECT, Processes
-from towline._worker.threads import Threads
 
 
 class Slots:
     def __init__(
         self,
+        config: Config,
         host: Host,
         handlers: Mapping[str, Handler],
-        announcer: Announcer,
-        report: Callable[[Attempt], None],
-        freed: Callable[[], None],
+        on_change: Callable[[], None],
+        in_place: Callable[[Finish], HandlerExecutor] | None = None,
     ) -> None:
-        #: Also keeps each async attempt's task alive.
-        self.running: dict[Attempt, asyncio.Task[None] | None] = {}
-        self.activity = Activity()
-        self._host, self._handlers, self._announcer, self._report, self._freed = (
-            host,
-            handlers,
-            announcer,
-            report,
-            freed,
-        )
-        self._concurrency, self._rest = host.config.concurrency, host.config.next_job_delay
+        """`on_change` is called on the loop when there are results to collect, or a slot has come free.
+
+        With `in_place`, which makes the executor for `def` handlers, no job runs in a child process.
+        """
+        #: Each attempt that holds a slot, with its timer: for its timeout or, once it is aborted, for giving up on it.
+        self.running: dict[Attempt, asyncio.TimerHandle | None] = {}
+        #: Those of them that ignored an abort, and whose jobs have gone on without them.
+        self.abandoned: set[Attempt] = set()
+        self._config, self._host, self._handlers, self._on_change = config, host, handlers, on_change
+        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
+        #: From every executor. None stands for an attempt that has not ended, but has been given up on.
+        self._results: deque[tuple[Attempt, Result | None]] = deque()
+        self._collecting = self._abandoning = False
+        self._aborted: set[Attempt] = set()
         self._resting = 0
-        self._loop = asyncio.get_running_loop()
-        self._threads = Threads(self._ended)
-        if not host.store.clock:  # a child could not see a fake clock, so under one everything runs in place
-            host.processes = Processes(host, handlers, self._began_in_child, self._ended, self._start_here)
-        self._processes = host.processes
+        self._coroutines = CoroutineExecutor(self._finish)
+        self._threads = (in_place or ThreadExecutor)(self._finish)
+        self.processes = None
+        if not in_place:
+            self.processes = ProcessExecutor(
+                self._finish, host, config, handlers, on_running=self._time, run_in_place=self._start_here
+            )
 
     @property
     def free(self) -> int:
-        free = 0 if self._host.draining else self._concurrency - len(self.running) - self._resting
-        return min(free, self._processes.room) if self._processes and self._processes.crowded else free
+        return 0 if self._host.draining else self._config.concurrency - len(self.running) - self._resting
 
-    def start(self, claims: Sequence[Claim]) -> None:
-        host, now, waited = self._host, time.monotonic(), 0
-        host.on_start = self._announcer.started if self._announcer.attentive else None
+    @property
+    def busy(self) -> bool:
+        """Whether there is an attempt to wait for."""
+        return len(self.running) > (len(self.abandoned) if self._abandoning else 0)
+
+    def start(self, claims: Sequence[Claim], on_start: Callable[[Attempt], None] | None) -> None:
+        host, now = self._host, time.monotonic()
         for claim in claims:
             handler = self._handlers[claim.task]
-            attempt = Attempt(claim, handler, host, now)
-            waited += claim.started_at - (claim.run_at if claim.run_at > claim.created_at else claim.created_at)
-            if (handler.settings.process or claim.crashes >= SUSPECT) and self._processes:
-                self.running[attempt] = None
-                self._processes.start(attempt)
+            attempt = Attempt((claim,), handler, host, Control(), now, on_start)
+            self.running[attempt] = None
+            settings = handler.settings
+            if (settings.process or claim.crashes) and self.processes and runs_in_child(settings, claim.crashes):
+                self.processes.start(attempt)
             else:
                 self._start_here(attempt)
-        self.activity.started += len(claims)
-        self.activity.waited += max(waited, 0)
 
     def abort(self, attempt: Attempt, reason: Reason) -> None:
         """It keeps its slot until it ends, but its job waits for it only so long."""
-        if attempt.reason or attempt not in self.running:
+        if attempt in self._aborted or attempt not in self.running:
             return
-        attempt.abort(reason)
-        if attempt.timer:
-            attempt.timer.cancel()
+        self._aborted.add(attempt)
+        attempt.control.abort(reason)
         # The next attempt under a limit must not overlap this one, if that can be helped.
-        patient = attempt.handler.settings.limit and reason == "timeout"
-        attempt.timer = self._loop.call_later(
-            attempt.handler.settings.lease if patient else GRACE, self._give_up, attempt
-        )
+        settings = attempt.handler.settings
+        grace = settings.lease if settings.limit and reason == "timeout" else self._config.timings.abort_grace
+        self._set_timer(attempt, grace, self._finish, attempt, None)
 
-    def abandon(self) -> None:
+    def abandon_all(self) -> None:
         """Stop waiting for the attempts that are still running, all of which have been aborted."""
-        stuck, self.running = self.running, {}
-        for attempt in stuck:
-            if attempt.timer:
-                attempt.timer.cancel()
-            self._give_up(attempt)
-        self._freed()
+        self._abandoning = True
+        for attempt in self.running:
+            self._finish(attempt, None)
 
-    def close(self) -> None:
-        self._threads.close()
+    def collect(self) -> list[tuple[Attempt, Result]]:
+        """The results that have come in. Each attempt has exactly one."""
+        self._collecting, collected = False, []
+        while self._results:
+            attempt, result = self._results.popleft()
+            if attempt not in self.running:
+                continue
+            if timer := self.running[attempt]:
+                timer.cancel()
+            if result is None or attempt.control.reason or result.aborted:
+                result = self._collect_aborted(attempt, result)
+            else:
+                self._free_slot(attempt)
+            if result:
+                collected.append((attempt, result))
+        return collected
+
+    async def close(self) -> None:
+        for executor in filter(None, [self._coroutines, self._threads, self.processes]):
+            await executor.close()
 
     def _start_here(self, attempt: Attempt) -> None:
-        handler = attempt.handler
-        if handler.settings.timeout:
-            attempt.timer = self._loop.call_later(handler.settings.timeout, self.abort, attempt, "timeout")
-        if handler.task._is_async:
-            self.running[attempt] = self._loop.create_task(self._run(attempt))
-        else:
-            self.running[attempt] = None
-            self._threads.start(attempt)
+        if attempt.handler.settings.timeout:
+            self._time(attempt)
+        (self._coroutines if attempt.handler.task._is_async else self._threads).start(attempt)
 
-    def _began_in_child(self, attempt: Attempt) -> None:
-        """The time that a child takes to start does not count against the timeout."""
+    def _time(self, attempt: Attempt) -> None:
+        """The timeout counts from here, so it leaves out the time that a child process takes to start."""
         if timeout := attempt.handler.settings.timeout:
-            attempt.timer = self._loop.call_later(timeout, self.abort, attempt, "timeout")
-        if self._host.on_start:
-            contextvars.copy_context().run(self._host.on_start, attempt)
+            self._set_timer(attempt, timeout, self.abort, attempt, "timeout")
 
-    async def _run(self, attempt: Attempt) -> None:
-        if not attempt.reason:
-            attempt.interrupt = self.running[attempt].cancel  # type: ignore[union-attr]
-            await arun(execute(attempt))
-            attempt.interrupt = None
-        self._ended(attempt)
+    def _set_timer(self, attempt: Attempt, seconds: float, action: Callable[..., None], *args: object) -> None:
+        if timer := self.running[attempt]:
+            timer.cancel()
+        self.running[attempt] = self._loop.call_later(seconds, action, *args)
 
-    def _ended(self, attempt: Attempt) -> None:
-        self.running.pop(attempt, None)
-        if attempt.timer:
-            attempt.timer.cancel()
-        if self._rest:
-            self._resting += 1
-            self._loop.call_later(self._rest, self._rested)
-        if attempt.reason and not attempt.receipt:
-            self._give_up(attempt)
-            attempt.let_go()
-        elif not attempt.reported:
-            self._report(attempt)
-        self._freed()
+    def _finish(self, attempt: Attempt, result: Result | None) -> None:
+        """From any thread. One call of `on_change` serves all the results that come before it runs."""
+        self._results.append((attempt, result))
+        if not self._collecting:
+            self._collecting = True
+            if threading.get_ident() == self._loop_thread:
+                self._on_change()
+            else:
+                with suppress(RuntimeError):  # the worker has stopped without this attempt
+                    self._loop.call_soon_threadsafe(self._on_change)
 
-    def _rested(self) -> None:
-        self._resting -= 1
-        self._freed()
-
-    def _give_up(self, attempt: Attempt) -> None:
-        """Report an aborted attempt by its reason, whatever its handler returned or raised."""
-        if attempt.reported:
-            return
-        claim, settings = attempt.claim, attempt.handler.settings
-        # A copy, since a thread that is still running may yet write to the original.
-        ended = Attempt(claim, attempt.handler, attempt.host, attempt.began)
-        attempt.reported = True
-        if attempt.reason == "timeout":
-            error = timed_out(settings.timeout or 0)
-            if attempt.outcome and attempt.outcome.error and not isinstance(attempt.exception, Aborted):
-                error = replace(error, traceback=attempt.outcome.error.traceback)  # where it was stuck
-            ending = Ending.FATAL if issubclass(TimeoutError, settings.retry.give_up_on) else Ending.FAILED
-            ended.outcome = Outcome(claim.id, claim.token, ending, error=error, retry=settings.retry)
-            ended.exception = TimeoutError(error.message)
+    def _collect_aborted(self, attempt: Attempt, result: Result | None) -> Result | None:
+        reported = attempt in self.abandoned
+        if result is None:
+            self.abandoned.add(attempt)
         else:
-            self._announcer.ended("job.aborted", attempt, reason=attempt.reason)
-            ended.reason = attempt.reason
-            if not disown(ended, attempt.reason or ""):
-                ended.outcome = Outcome(claim.id, claim.token, Ending.RELEASED)
-        self._report(ended)
-        self._freed()
+            self.abandoned.discard(attempt)
+            self._aborted.discard(attempt)
+            self._free_slot(attempt)
+            failures.clear_frames(result.exception)
+        if reported or (result and result.commit):
+            return None if reported else result
+        return failures.aborted(attempt, attempt.control.reason or (result and result.aborted) or "shutdown", result)
+
+    def _free_slot(self, attempt: Attempt) -> None:
+        del self.running[attempt]
+        if seconds := self._config.next_job_delay:
+            self._resting += 1
+            self._loop.call_later(seconds, self._end_rest)
+
+    def _end_rest(self) -> None:
+        self._resting -= 1
+        self._on_change()

@@ -1,124 +1,179 @@
-"""A handler's transactions: `ctx.prepare` and `ctx.begin`.
+"""What a running handler has open: its middleware, and the transaction of `ctx.prepare` or `ctx.begin`.
 
-Neither locks the job's row as it opens. The fence comes last: if the job is no longer ours, all of it rolls back.
+Neither transaction locks the job as it opens. Its last statement checks the claim's token, and if the job is no longer
+ours, all of it rolls back. Each method yields the result of every call that an `async def` handler must await.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Final, NamedTuple
 
 from towline._common.errors import Aborted, TransactionError
 from towline._db.contract import Work
+from towline._db.runner import Steps
+from towline._jobs.outcome import Outcome
+from towline._notify.contract import Wake
+from towline._ops import settle
+from towline._ops.transactions import change_jobs
 from towline._tasks.middleware import Hook
-from towline._worker.attempt import GRACE, Attempt
-from towline._worker.flavour import Entered, Steps, enter, unwind
+from towline._worker.attempt import Attempt, Commit
 
 Source = Callable[[], Any]
 
+#: An `async def` handler that catches `Aborted` and goes on is cancelled after this many seconds.
+_CANCEL_AFTER: Final = 1.0
 
-class OpenTransaction:
-    def __init__(self, attempt: Attempt, *, final: bool) -> None:
-        self.attempt = attempt
-        #: Whether this is the transaction that completes the step.
+
+class _Entered(NamedTuple):
+    manager: Any
+    is_async: bool
+
+
+class _Transaction:
+    def __init__(self, *, final: bool) -> None:
+        #: Whether it is the one that completes the step.
         self.final = final
-        self.committed = False
-        self.result: Any = None
-        self._is_async = attempt.handler.task._is_async
-        self._source: list[Entered] = []
-        self._hooks: list[Entered] = []
-        self._tx: Any = None
+        self.source: list[_Entered] = []
+        self.hooks: list[_Entered] = []
+        #: The driver's transaction, blocking or awaiting, once the source has given a connection.
+        self.driver: Any = None
+        self.unwatch: Callable[[], None] = lambda: None
 
-    def open(self, ctx: object, source: Source | None, hooks: Sequence[Hook]) -> Steps[Any]:
-        attempt, host = self.attempt, self.attempt.host
-        self._check_order()
-        attempt.transaction = self
+
+class Scope:
+    """Only the handler's own thread or task uses it."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        #: What each middleware's hook yielded, by the middleware's id.
+        self.values: dict[int, Any] = {}
+        self.transaction: _Transaction | None = None
+        self._is_async = attempt.handler.task._is_async
+        self._middleware: list[_Entered] = []
+
+    def check_abort(self) -> None:
+        if reason := self.attempt.control.reason:
+            raise Aborted(reason)
+
+    def enter_middleware(self, ctx: object) -> Steps[None]:
+        return self._enter_hooks(self._middleware, self.attempt.handler.around, ctx)
+
+    def exit_middleware(self, error: BaseException | None) -> Steps[BaseException | None]:
+        return _exit(self._middleware, error)
+
+    def begin(self, ctx: object, source: Source | None, *, final: bool = True) -> Steps[Any]:
+        """Open a transaction, and return the connection that the handler writes through."""
+        attempt, handler = self.attempt, self.attempt.handler
+        self._check_order(final)
+        transaction = self.transaction = _Transaction(final=final)
         try:
-            connection = yield from enter(
-                self._source, self._manager(source or host.lender(self._is_async)), self._is_async
-            )
+            manager = self._open_source(source or attempt.host.default_source(self._is_async))
+            connection = yield from _enter(transaction.source, manager, self._is_async)
             if connection is None:
                 raise TransactionError(
                     "this handler's source gave None, and must give a connection or session; "
                     "in Django, use towline.django.atomic in place of transaction.atomic"
                 )
-            driver = host.store.driver
-            tx = driver.async_transaction(connection) if self._is_async else driver.transaction(connection)
-            self._tx = tx  # from here an abort ends the wait for SQLite's lock
-            self._check_abort()
-            try:
-                yield tx.begin()
-            except TransactionError:
-                self._check_abort()
-                raise
-            self._check_abort()
-            for hook in hooks:
-                yield from enter_hook(self._hooks, attempt, hook, ctx, connection)
+            yield from self._send_begin(transaction, connection)
+            hooks = handler.on_complete if final else handler.on_prepare
+            yield from self._enter_hooks(transaction.hooks, hooks, ctx, connection)
         except BaseException as error:
-            yield from self.close(error, None)
+            yield from self._close(error, None)
             raise
         return connection
 
-    def close(self, error: BaseException | None, fence: Work[Any] | None) -> Steps[BaseException | None]:
-        """Commit if there is no error and the fence holds, or else roll back. Returns the error, if any."""
-        attempt, lost = self.attempt, None
-        error = yield from unwind(self._hooks, error)
+    def end_prepare(self, error: BaseException | None) -> Steps[None]:
+        """Leave the block of `ctx.prepare`, which raised `error` if that is not None."""
+        control, [claim] = self.attempt.control, self.attempt.claims
+        if not self.transaction:  # the handler returned inside the block, and the step has been rolled back
+            return
+        committed, raised = yield from self._close(error, change_jobs(self.attempt.host.store, settle.hold, claim))
+        if error is None and isinstance(raised, Aborted) and not (committed or control.reason):
+            # The token check found that the job is no longer ours. Abort the attempt, in case the handler catches
+            # `Aborted`, but leave one that lets it through the time to clean up.
+            control.abort(raised.reason, interrupt=False)  # type: ignore[arg-type]
+            if self._is_async:
+                import asyncio
+
+                asyncio.get_running_loop().call_later(_CANCEL_AFTER, lambda: control.interrupt and control.interrupt())
+        if raised is not None:
+            raise raised
+
+    def end_transaction(
+        self, outcome: Outcome | None, error: BaseException | None
+    ) -> Steps[tuple[Commit | None, BaseException | None]]:
+        """Once the handler has ended: commit its transaction, if it has one, together with `outcome`."""
+        if not self.transaction:
+            return None, error
+        if error is None and not self.transaction.final:
+            error = TransactionError("the handler returned inside ctx.prepare(); use it in a `with` block")
+        store, [claim] = self.attempt.host.store, self.attempt.claims
+        work = change_jobs(store, settle.commit_step, claim, outcome) if outcome else None
+        committed, error = yield from self._close(error, work)
+        if not committed:
+            return None, error
+        plain, jobs = committed
+        if plain:
+            return Commit(None, Wake.WORK if jobs.has_blocker_results else Wake.NONE), error
+        return Commit(list(jobs.events()), jobs.wake_up()), error
+
+    def _send_begin(self, transaction: _Transaction, connection: object) -> Steps[None]:
+        driver, control = self.attempt.host.store.driver, self.attempt.control
+        opened = transaction.driver = (driver.async_transaction if self._is_async else driver.transaction)(connection)
+        # A handler may ignore an abort, but must not keep its connection and its locks.
+        transaction.unwatch = control.watch(lambda: None if control.phase == "committing" else opened.interrupt())
+        self.check_abort()
+        try:
+            yield transaction.driver.begin()
+        except TransactionError:
+            self.check_abort()
+            raise
+        self.check_abort()
+
+    def _close(self, error: BaseException | None, last: Work[Any] | None) -> Steps[tuple[Any, BaseException | None]]:
+        """Run `last` and commit, or roll back if anything failed. Returns its result if it committed, and any error."""
+        transaction, committed = self.transaction, None
+        assert transaction
+        error = yield from _exit(transaction.hooks, error)
         if error is None:
             try:
-                attempt.committing = self.final
-                self._check_abort()
-                self.result = yield self._tx.run(fence)
-                yield self._tx.commit()
-                self.committed = True
+                if transaction.final:
+                    self.attempt.control.start_commit()
+                self.check_abort()
+                result = yield transaction.driver.run(last)
+                yield transaction.driver.commit()
+                committed = result
             except BaseException as raised:
                 error = raised
-                lost = raised.reason if isinstance(raised, Aborted) else None
-        if not self.committed and self._tx:
-            with suppress(BaseException):  # the first error is the one to tell
-                yield self._tx.rollback()
-        attempt.transaction = self._tx = None
-        error = yield from unwind(self._source, error)
-        if lost and not self.final and not attempt.reason:
-            self._tell(lost)
-        return error
+        if not committed and transaction.driver:
+            with suppress(BaseException):  # the first error is the one to report
+                yield transaction.driver.rollback()
+        transaction.unwatch()
+        self.transaction = None
+        return committed, (yield from _exit(transaction.source, error))
 
-    def interrupt(self) -> None:
-        """A thread cannot be cancelled, but it must not keep a lock on the whole store."""
-        if not self._is_async and (tx := self._tx):
-            tx.interrupt()
+    def _enter_hooks(self, stack: list[_Entered], hooks: Sequence[Hook], *args: object) -> Steps[None]:
+        for hook in hooks:
+            value = yield from _enter(stack, hook.open(*args), hook.is_async)
+            if value is not None or id(hook.owner) not in self.values:
+                self.values[id(hook.owner)] = value
 
-    def _tell(self, reason: Any) -> None:
-        """The fence was the first to know. A handler that swallows its `Aborted` is stopped like any other."""
-        attempt = self.attempt
-        interrupt, attempt.interrupt = attempt.interrupt, None
-        attempt.abort(reason)
-        attempt.interrupt = interrupt
-        if self._is_async:  # not at once, which would cancel the clean-up of one that lets it through
-            import asyncio
-
-            asyncio.get_running_loop().call_later(GRACE, lambda: attempt.interrupt and attempt.interrupt())
-
-    def _check_abort(self) -> None:
-        if reason := self.attempt.reason:
-            raise Aborted(reason)
-
-    def _check_order(self) -> None:
-        attempt, name = self.attempt, "begin" if self.final else "prepare"
-        self._check_abort()
-        if attempt.committing or attempt.outcome or attempt.reported:
-            raise TransactionError(
-                f"ctx.{name}() was called after its step had ended; call it before the handler returns"
-            )
-        if attempt.transaction is None:
+    def _check_order(self, final: bool) -> None:
+        self.check_abort()
+        call = "ctx.begin()" if final else "ctx.prepare()"
+        if self.attempt.control.phase != "running":
+            raise TransactionError(f"{call} was called after its step had ended; call it before the handler returns")
+        if self.transaction is None:
             return
-        if not attempt.transaction.final:
-            raise TransactionError(f"ctx.{name}() was called inside ctx.prepare(); leave that block first")
-        if self.final:
+        if not self.transaction.final:
+            raise TransactionError(f"{call} was called inside ctx.prepare(); leave that block first")
+        if final:
             raise TransactionError("ctx.begin() was called twice; a step has one such transaction, so keep the first")
         raise TransactionError("ctx.prepare() was called after ctx.begin(); prepare first, or use the open transaction")
 
-    def _manager(self, source: Source) -> Any:
+    def _open_source(self, source: Source) -> Any:
         manager = source() if callable(source) else None
         if hasattr(manager, "__aenter__" if self._is_async else "__enter__"):
             return manager
@@ -131,8 +186,19 @@ class OpenTransaction:
         )
 
 
-def enter_hook(stack: list[Entered], attempt: Attempt, hook: Hook, *args: object) -> Steps[None]:
-    value = yield from enter(stack, hook.open(*args), hook.is_async)
-    attempt.values = attempt.values or {}
-    if value is not None or id(hook.owner) not in attempt.values:
-        attempt.values[id(hook.owner)] = value
+def _enter(stack: list[_Entered], manager: Any, is_async: bool) -> Steps[Any]:
+    value = (yield manager.__aenter__()) if is_async else manager.__enter__()
+    stack.append(_Entered(manager, is_async))
+    return value
+
+
+def _exit(stack: list[_Entered], error: BaseException | None) -> Steps[BaseException | None]:
+    """Leave each context manager, innermost first. One may replace the error, but none can suppress it."""
+    while stack:
+        manager, is_async = stack.pop()
+        details = (type(error), error, error.__traceback__) if error is not None else (None, None, None)
+        try:
+            (yield manager.__aexit__(*details)) if is_async else manager.__exit__(*details)
+        except BaseException as raised:
+            error = raised
+    return error

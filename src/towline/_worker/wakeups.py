@@ -1,4 +1,8 @@
-"""Deciding when an idle loop looks at the store: on a wake-up meant for it, and by polling behind those."""
+"""Telling the dispatcher when to look at the store: on a wake-up that is meant for it, and by polling behind those.
+
+When more than four workers serve the same tasks and queues, only two react to each wake-up. If they run out of slots,
+they wake the rest.
+"""
 
 from __future__ import annotations
 
@@ -7,111 +11,114 @@ import random
 from typing import Final
 
 from towline._notify.contract import Notifier, Wake
-from towline._worker.connection import Connection
+from towline._worker.config import Config
+from towline._worker.dispatcher import Dispatcher
 from towline._worker.heartbeat import Heartbeat
-from towline._worker.loop import Loop
 
-_POLL_NOTIFIED: Final = 5.0
-_POLL_ALONE: Final = 0.25
-#: Among more than this many like workers a wake-up picks two, who rouse the rest if they cannot cope.
 _SMALL_FLEET: Final = 4
 _LONGEST_STRIDE: Final = 50
-_ROUSE_EVERY: Final = 0.25
+_WAKE_OTHERS_EVERY: Final = 0.25
+#: The first and the last pause between looks for a job whose transaction had not committed when its wake-up was sent.
+_FIRST_PAUSE: Final = 0.002
+_LAST_PAUSE: Final = 5.0
 
 
 class Wakeups:
-    def __init__(self, loop: Loop, notifier: Notifier, heartbeat: Heartbeat, poll_interval: float | None) -> None:
-        self._loop, self._notifier, self._heartbeat, self._poll_interval = loop, notifier, heartbeat, poll_interval
-        self._listening = False
-        self._changed = asyncio.Event()
-        self._picked = False
+    def __init__(self, config: Config, dispatcher: Dispatcher, notifier: Notifier, heartbeat: Heartbeat) -> None:
+        self.listening = False
+        self._config, self._dispatcher, self._notifier, self._heartbeat = config, dispatcher, notifier, heartbeat
+        self._listening_changed = asyncio.Event()
+        #: Whether this worker is one of the two that the rest rely on, and whether it has since run out of slots.
+        self._chosen = False
         self._overflowed = asyncio.Event()
-        self._second_look: asyncio.TimerHandle | None = None
+        #: The wake-ups that were sent before their commit, and the next look for what they announced.
         self._early = Wake.NONE
+        self._next_look: asyncio.TimerHandle | None = None
         self._pause = 0.0
-        loop.on_full, loop.on_due = self._pass_on, self._pick
+        dispatcher.on_full, dispatcher.on_due = self._on_full, self._choose_self
 
     async def listen(self) -> None:
         try:
             await self._notifier.listen(self._receive, self._connected)
         finally:
-            if self._second_look:
-                self._second_look.cancel()
+            if self._next_look:
+                self._next_look.cancel()
 
     async def poll(self) -> None:
+        timings = self._config.timings
         while True:
-            interval = self._poll_interval or (_POLL_NOTIFIED if self._listening else _POLL_ALONE)
-            self._changed.clear()
+            usual = timings.poll_when_listening if self.listening else timings.poll_when_deaf
+            self._listening_changed.clear()
             try:
-                async with asyncio.timeout(interval * random.uniform(0.8, 1)):
-                    await self._changed.wait()
+                async with asyncio.timeout((self._config.poll_interval or usual) * random.uniform(0.8, 1)):
+                    await self._listening_changed.wait()
             except TimeoutError:
-                self._loop.look()
-                if not self._listening and self._loop.slots.running:
-                    self._loop.audit()
+                self._act(Wake.WORK if self.listening else Wake.WORK | Wake.ABORT)
 
-    async def relay(self, connection: Connection) -> float:
-        """A chore: when we were picked and are full, rouse the rest of the fleet if there is work left for it."""
+    async def wake_others(self) -> float:
+        """A chore: once this worker has overflowed, wake the rest of the fleet if there is work left for it."""
         await self._overflowed.wait()
         self._overflowed.clear()
         early = self._early & Wake.EARLY  # such a job cannot be seen yet
         try:
-            if not (early or await self._loop.leaves_work(connection)):
+            if not (early or await self._dispatcher.leaves_work()):
                 return 0.01
         except BaseException:
             self._overflowed.set()
             raise
         self._notifier.send(Wake.WORK | Wake.EVERYONE | early)
-        return _ROUSE_EVERY
+        return _WAKE_OTHERS_EVERY
 
     def _connected(self, listening: bool) -> None:
-        self._listening = listening and self._notifier.reaches_others
-        self._changed.set()
+        self.listening = listening and self._notifier.reaches_others
+        self._listening_changed.set()
         if listening:  # whatever was sent meanwhile is lost
-            self._loop.store_is_back()
+            self._dispatcher.retry_now()
+            self._dispatcher.wake()
 
     def _receive(self, wake: Wake, draw: int) -> None:
-        heartbeat = self._heartbeat
-        # Idle workers in a large fleet share the watch. One with jobs keeps it up, to hear of aborts at once.
-        resting = heartbeat.peers > _SMALL_FLEET and not self._loop.slots.running
-        self._notifier.stride = min(heartbeat.peers, _LONGEST_STRIDE) if resting else 1
-        if wake & Wake.WORK and heartbeat.peers > _SMALL_FLEET and not wake & Wake.EVERYONE:
-            if (heartbeat.rank - draw) % heartbeat.peers < 2:
-                self._pick()
+        """Every worker is given the same random `draw`, from which each works out whether it is one of the two."""
+        rank, peers = self._heartbeat.rank, self._heartbeat.peers
+        large = peers > _SMALL_FLEET
+        # Idle workers in a large fleet share the polling. One with jobs does not, so that it hears of aborts at once.
+        self._notifier.stride = min(peers, _LONGEST_STRIDE) if large and not self._dispatcher.slots.running else 1
+        if large and wake & Wake.WORK and not wake & Wake.EVERYONE:
+            if (rank - draw) % peers < 2:
+                self._choose_self()
             else:
                 wake &= ~Wake.WORK
         self._act(wake)
         if wake & Wake.EARLY and wake & (Wake.WORK | Wake.ABORT):
             self._early |= wake
-            if self._second_look is None or self._pause > 0.002:
-                self._look_again(0.002)
+            if self._next_look is None or self._pause > _FIRST_PAUSE:
+                self._look_again(_FIRST_PAUSE)
 
     def _act(self, wake: Wake) -> None:
         if wake & Wake.WORK:
-            self._loop.look()
-        if wake & Wake.ABORT and self._loop.slots.running:
-            self._loop.audit()
+            self._dispatcher.wake()
+        if wake & Wake.ABORT and self._dispatcher.slots.running:
+            self._dispatcher.reconcile()
 
     def _look_again(self, pause: float) -> None:
         """The commit may come at any time, and the longer it has taken the less a little more matters."""
-        if self._second_look:
-            self._second_look.cancel()
-        if pause > _POLL_NOTIFIED:
-            self._second_look, self._early = None, Wake.NONE
+        if self._next_look:
+            self._next_look.cancel()
+        if pause > _LAST_PAUSE:
+            self._next_look, self._early = None, Wake.NONE
             return
 
         def look() -> None:
             self._act(self._early)
             self._look_again(pause * 2.5)
 
-        self._second_look, self._pause = asyncio.get_running_loop().call_later(pause, look), pause
+        self._next_look, self._pause = asyncio.get_running_loop().call_later(pause, look), pause
 
-    def _pick(self) -> None:
-        self._picked = self._heartbeat.peers > _SMALL_FLEET
-        if not self._loop.slots.free:
-            self._pass_on()
+    def _choose_self(self) -> None:
+        self._chosen = self._heartbeat.peers > _SMALL_FLEET
+        if not self._dispatcher.slots.free:
+            self._on_full()
 
-    def _pass_on(self) -> None:
-        if self._picked:
-            self._picked = False
+    def _on_full(self) -> None:
+        if self._chosen:
+            self._chosen = False
             self._overflowed.set()

@@ -7,24 +7,28 @@ import concurrent.futures
 import inspect
 import itertools
 import signal
+import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Final, Self, Unpack
 
 from towline._client.async_client import AsyncClient
 from towline._client.client import Client
+from towline._common import defaults
 from towline._common.clock import Duration, seconds
-from towline._common.errors import ConfigError
-from towline._common.text import brief, check_name
+from towline._common.errors import ConfigError, warn
+from towline._common.text import brief, check_name, check_queue
+from towline._db import green
 from towline._jobs.events import Listener, check_listeners
 from towline._tasks.middleware import Middleware, check_middleware
 from towline._tasks.registry import Registry
 from towline._tasks.retry import Retry
 from towline._tasks.settings import RunOptions, check_options
+from towline._worker import logs, process_state
 from towline._worker.config import Config
 from towline._worker.engine import Engine
-from towline._worker.loop import Until
+from towline._worker.handlers import handlers as resolve_handlers
 
 _RECOVERY: Final = Retry(max_attempts=None, delay=0.1, max_delay=5, jitter=0.3)
 
@@ -43,15 +47,15 @@ class Worker:
         self,
         client: Client | AsyncClient,
         *registries: Registry,
-        concurrency: int = 10,
+        concurrency: int = defaults.CONCURRENCY,
         queues: Iterable[str] | None = None,
         id: str | None = None,
-        shutdown_timeout: Duration = 25,
+        shutdown_timeout: Duration = defaults.SHUTDOWN_TIMEOUT,
         poll_interval: Duration | None = None,
         next_job_delay: Duration = 0,
-        heartbeat_interval: Duration = 5,
+        heartbeat_interval: Duration = defaults.HEARTBEAT_INTERVAL,
         reap: bool = True,
-        reap_interval: Duration = 5,
+        reap_interval: Duration = defaults.REAP_INTERVAL,
         recovery: Retry = _RECOVERY,
         require_middleware: Iterable[Middleware[Any]] = (),
         listeners: Iterable[Listener] = (),
@@ -67,9 +71,11 @@ class Worker:
             raise ConfigError(f"reap must be True or False, not {brief(reap)}")
         if not isinstance(recovery, Retry):
             raise ConfigError(f"recovery must be a Retry, not {brief(recovery)}")
+        if recovery.give_up_on or recovery.max_attempts not in (None, Retry().max_attempts):
+            warn("a worker never gives up on its store, so recovery's max_attempts and give_up_on have no effect")
         if queues is not None:
             queues = [
-                check_name(name, "a queue", ConfigError) for name in ([queues] if isinstance(queues, str) else queues)
+                check_queue(name, "a queue", ConfigError) for name in ([queues] if isinstance(queues, str) else queues)
             ]
             if not queues:
                 raise ConfigError("queues is empty, so the worker could run nothing; leave it out to serve all queues")
@@ -102,9 +108,8 @@ class Worker:
 
     @property
     def healthy(self) -> bool:
-        """Whether it is running, its loop is turning and the store answers."""
-        engine = self._engine
-        return engine is not None and engine.healthy
+        """Whether it is running and can do work: its loop turns, the store answers, and not every slot is stuck."""
+        return self._why_unhealthy() is None
 
     def run(self, *, burst: bool = False) -> None:
         """Block until stopped or, with `burst`, until nothing that it can run is pending or running.
@@ -112,11 +117,11 @@ class Worker:
         In the main thread, SIGINT and SIGTERM start the drain, and a second signal ends it at once.
         """
         with self._signals():
-            self._run_on_new_loop(Until.DRAINED if burst else Until.STOPPED)
+            self._run_on_new_loop(burst=burst)
 
     async def serve(self, *, burst: bool = False) -> None:
         """`run` on the caller's loop, without signal handlers. Cancelling it hands its jobs back at once."""
-        await self._serve(Until.DRAINED if burst else Until.STOPPED)
+        await self._serve(burst=burst)
 
     def stop(self) -> None:
         """Start the drain. Safe from any thread.
@@ -127,11 +132,16 @@ class Worker:
             self._stop(hurry=False)
 
     async def __aenter__(self) -> Self:
-        started = asyncio.get_running_loop().create_future()
+        entered = asyncio.get_running_loop().create_future()
+
+        def enter() -> None:
+            if not entered.done():
+                entered.set_result(None)
+
         self._stop_asked = False
-        serving = asyncio.create_task(self._serve(Until.STOPPED, lambda: started.set_result(None)))
+        serving = asyncio.create_task(self._serve(on_started=enter, on_outage=enter))
         try:
-            await asyncio.wait([started, serving], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([entered, serving], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             serving.cancel()
             raise
@@ -146,12 +156,12 @@ class Worker:
         await self._embedded
 
     def __enter__(self) -> Self:
-        started: concurrent.futures.Future[None] = concurrent.futures.Future()
-        ended: concurrent.futures.Future[None] = concurrent.futures.Future()
+        entered, ended = threading.Event(), concurrent.futures.Future[None]()
+        ended.add_done_callback(lambda _: entered.set())
 
         def work() -> None:
             try:
-                self._run_on_new_loop(Until.STOPPED, lambda: started.set_result(None))
+                self._run_on_new_loop(on_started=entered.set, on_outage=entered.set)
                 ended.set_result(None)
             except BaseException as error:
                 ended.set_exception(error)
@@ -159,7 +169,7 @@ class Worker:
         self._stop_asked = False
         threading.Thread(target=work, name="towline-worker", daemon=True).start()
         try:
-            concurrent.futures.wait([started, ended], return_when=concurrent.futures.FIRST_COMPLETED)
+            entered.wait()
         except BaseException:  # interrupted, so nobody would ever stop it
             self._stop(hurry=True)
             raise
@@ -169,40 +179,68 @@ class Worker:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if not self._embedded.done():
+        if engine := self._engine:
             self.stop()
+            # A resource that hangs as it closes holds the worker's thread, but must not hold this one.
+            overdue = engine.host.resources.overdue
+            concurrent.futures.wait([self._embedded, overdue], return_when=concurrent.futures.FIRST_COMPLETED)
+            if overdue.done() and not concurrent.futures.wait([self._embedded], timeout=1).done:
+                return
         self._embedded.result()
 
-    async def _serve(self, until: Until, started: Callable[[], None] = lambda: None) -> None:
+    def _why_unhealthy(self) -> str | None:
+        engine = self._engine
+        return engine.health.problem() if engine else "it is not running"
+
+    async def _serve(
+        self,
+        *,
+        burst: bool = False,
+        on_started: Callable[[], None] = lambda: None,
+        on_outage: Callable[[], None] = lambda: None,
+        owns_process: bool = False,
+    ) -> None:
+        """`on_started` is called before the first claim, and `on_outage` if it must first wait for the store."""
         if self._engine:
             raise ConfigError("this worker is already running; make another Worker to run two")
-        backend = self._config.client.backend  # held, since a store in ":memory:" lasts only as long as it does
-        engine = Engine(self._config, backend.twin())
+        green.refuse_if_patched()
+        config = self._config
+        backend = config.client.backend  # held, since a store in ":memory:" lasts only as long as it does
+        handlers = resolve_handlers(config.registries, config.task_defaults, config.require_middleware)
+        engine = Engine(config, backend.twin(), handlers)
         self._loop, self._engine = asyncio.get_running_loop(), engine
         try:
             if self._stop_asked:
                 engine.stop()
-            await engine.open()
-            started()
-            await engine.serve(until)
+            if await engine.open(None if burst else on_outage):
+                engine.dispatcher.directory = process_state.WorkingDirectory() if owns_process else None
+                await engine.serve(burst=burst, on_started=on_started)
+        except Exception as error:
+            if engine.waited_for_store:  # whoever embeds it has gone on, and sees the error only as it leaves the block
+                logs.logger.error("the worker cannot start: %s", error)
+            raise
         finally:
             try:
                 await engine.close()
             finally:
                 self._has_run, self._engine, self._loop, self._stop_asked = True, None, None, False
 
-    def _run_on_new_loop(self, until: Until, started: Callable[[], None] = lambda: None) -> None:
+    def _run_on_new_loop(self, **options: Any) -> None:
+        """The options are those of `_serve`."""
+        green.refuse_if_patched()
         with suppress(RuntimeError):
             asyncio.get_running_loop()
             raise ConfigError("run() blocks, and this thread has an event loop; use `await worker.serve()`")
         # Not asyncio.run, which would wait for ever on a handler that ignores its cancellation.
         loop = self._new_loop()
-        serving = loop.create_task(self._serve(until, started))
+        owns_process = threading.current_thread() is threading.main_thread()
+        printing = process_state.printing_at_once if owns_process else nullcontext
+        serving = loop.create_task(self._serve(owns_process=owns_process, **options))
         serving.add_done_callback(lambda _: loop.stop())
         try:
             while not serving.done():
                 # asyncio throws these out of the loop when any task raises one, also a task that a handler started.
-                with suppress(SystemExit, KeyboardInterrupt):
+                with suppress(SystemExit, KeyboardInterrupt), printing():
                     loop.run_forever()
             serving.result()
         finally:
@@ -218,13 +256,11 @@ class Worker:
             with suppress(RuntimeError):  # it has just ended
                 loop.call_soon_threadsafe(lambda: engine.stop(hurry=hurry))
 
-    @contextmanager
-    def _signals(self) -> Iterator[None]:
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        earlier = itertools.count()
-        previous = {number: signal.signal(number, lambda *_: self._stop(hurry=next(earlier) > 0)) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    def _signals(self) -> AbstractContextManager[None]:
+        if threading.current_thread() is not threading.main_thread():
+            return nullcontext()
+        numbers, earlier = [signal.SIGINT, signal.SIGTERM], itertools.count()
+        # Left to its default, a hang-up would kill the process and strand its jobs for a lease.
+        if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+            numbers.append(signal.SIGHUP)
+        return process_state.handling(numbers, lambda *_: self._stop(hurry=next(earlier) > 0))

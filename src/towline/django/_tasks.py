@@ -161,9 +161,11 @@ def _recorded(ctx: Context | AsyncContext, result: Any) -> Iterator[None]:
         raise
     except BaseException as error:
         attempt = ctx._attempt
-        retry, failures = attempt.handler.settings.retry, ctx.attempt - attempt.claim.crashes
+        retry, failures = attempt.handler.settings.retry, ctx.attempt - attempt.claims[0].crashes
         last = retry.max_attempts is not None and failures >= retry.max_attempts
-        if attempt.reason in (None, "timeout") and (last or isinstance(error, (Fatal, Cancel, *retry.give_up_on))):
+        if attempt.control.reason in (None, "timeout") and (
+            last or isinstance(error, (Fatal, Cancel, *retry.give_up_on))
+        ):
             result.errors.append(_error(describe(error)))
             _set(result, status=_Status.FAILED, finished_at=timezone.now())
         raise

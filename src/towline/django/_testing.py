@@ -7,10 +7,10 @@ and its own operations back through `sync_to_async`, the way that Django's async
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 from asgiref.sync import async_to_sync, sync_to_async
 from django import db, test
@@ -19,13 +19,13 @@ from django.db import connections, transaction
 from towline._client.backend import Backend
 from towline._common.errors import ConfigError
 from towline._db.contract import AsyncPool, Work
+from towline._db.runner import drive
 from towline._store.contract import Store
 from towline._tasks.registry import Registry
 from towline._worker import logs
-from towline._worker.attempt import Attempt
-from towline._worker.engine import Engine
-from towline._worker.execution import execute
-from towline._worker.flavour import run
+from towline._worker.attempt import Attempt, Result
+from towline._worker.execute import execute
+from towline._worker.executors.contract import Finish, HandlerExecutor
 from towline.django import _discovery, _settings
 from towline.django._client import DjangoBackend, async_client, client
 from towline.django._connections import Link, atomic
@@ -50,6 +50,8 @@ class TestCase(test.TestCase):  # type: ignore[misc]
 
 
 class _Sandbox(Sandbox):
+    _source = staticmethod(atomic)  # a connection of the worker's could not see into the test's transaction
+
     def drain(self, *, raise_errors: bool = True) -> None:
         with suppress(RuntimeError):
             asyncio.get_running_loop()
@@ -63,13 +65,8 @@ class _Sandbox(Sandbox):
     def _install(self, exits: ExitStack) -> None:
         """The migration has."""
 
-    def _make_engine(self, backend: Backend) -> Engine:
-        engine = super()._make_engine(backend)
-        slots: Any = engine.loop.slots
-        slots._threads = _TestThread(slots._ended)
-        # A connection of the worker's could not see into the test's transaction.
-        engine.host.lender = lambda is_async: atomic  # type: ignore[method-assign, assignment, return-value]
-        return engine
+    def _executor(self, finish: Finish) -> HandlerExecutor:
+        return _TestThread(finish)
 
 
 class _Backend(DjangoBackend):
@@ -99,30 +96,27 @@ class _Hop:
 class _TestThread:
     """Stands in for the worker's threads."""
 
-    def __init__(self, ended: Callable[[Attempt], None]) -> None:
-        self._ended = ended
+    def __init__(self, finish: Finish) -> None:
+        self._finish = finish
         self._running: set[asyncio.Task[None]] = set()
 
     def start(self, attempt: Attempt) -> None:
         self._running.add(task := asyncio.create_task(self._run(attempt)))
         task.add_done_callback(self._running.discard)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """The thread is the test's."""
 
     async def _run(self, attempt: Attempt) -> None:
-        try:
-            await sync_to_async(_run_here)(attempt)
-        finally:
-            self._ended(attempt)
+        self._finish(attempt, await sync_to_async(_run_here)(attempt))
 
 
-def _run_here(attempt: Attempt) -> None:
+def _run_here(attempt: Attempt) -> Result:
     connection = connections[_settings.alias()]
     earlier = len(connection.run_on_commit)
     # The savepoint keeps a handler's failed statement from spoiling the rest of the test.
     with suppress(db.DatabaseError), transaction.atomic(using=connection.alias):
-        run(execute(attempt))
+        result = drive(execute(attempt))
     if connection.vendor == "postgresql":  # a step's commit has a deadline, which here would outlast the step
         with connection.cursor() as cursor:
             cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
@@ -131,3 +125,4 @@ def _run_here(attempt: Attempt) -> None:
             connection.run_on_commit.pop(earlier)[1]()
         except Exception:
             logs.logger.exception("An on_commit callback failed after its step had committed")
+    return result

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import Self
+from typing import Any, Final, Self
 
 from towline._client.arguments import TaskLike, task_names
 from towline._client.async_client import AsyncClient
@@ -23,9 +23,14 @@ from towline._jobs.job import Job
 from towline._ops import schedules
 from towline._tasks.registry import Registry
 from towline._worker import handlers
+from towline._worker.config import Timings
 from towline._worker.engine import Engine
-from towline._worker.loop import Until
+from towline._worker.executors.contract import Finish, HandlerExecutor
+from towline._worker.executors.threads import ThreadExecutor
 from towline._worker.worker import Worker
+
+#: Nothing is put off and nothing overlaps, so the order of jobs does not depend on the machine's speed.
+_TIMINGS: Final = Timings(one_at_a_time=True, promote_every=0, longest_throttle=0)
 
 
 class Sandbox:
@@ -34,6 +39,9 @@ class Sandbox:
     The clients in `capture` point at it until the `with` block ends. The clock starts at `now` and moves only by
     `advance`. Jobs run one at a time and retries have no jitter, so a test goes the same way every time.
     """
+
+    #: What `ctx.begin()` opens when it is given no source. By default, a connection of the worker's.
+    _source: Callable[[], Any] | None = None
 
     def __init__(
         self,
@@ -57,7 +65,7 @@ class Sandbox:
         # Like the application's own worker, ours takes its settings from the application's client.
         model = captured[0] if captured else self.client
         worker = Worker(model, *(registries or [Registry()]), concurrency=1, id="sandbox", listeners=[self._notice])
-        self._config = worker._config
+        self._config = replace(worker._config, timings=_TIMINGS, keep_frames=True)
         self._backend: Backend | None = None
         self._exits = ExitStack()
 
@@ -85,14 +93,13 @@ class Sandbox:
     async def adrain(self, *, raise_errors: bool = True) -> None:
         """`drain` on the caller's loop."""
         self._raise_errors = raise_errors
-        engine = self._engine = self._make_engine(self._check_open())
+        backend = self._check_open().twin()
+        engine = self._engine = Engine(
+            self._config, backend, self._handlers(), in_place=self._executor, source=self._source
+        )
         try:
             await engine.open()
-            await engine.chores.tick(self._now)
-            await engine.loop.run(Until.IDLE)
-            while not self._raised and (await engine.chores.tick(self._now))[0]:  # ticks that waited for the last job
-                await engine.loop.run(Until.IDLE)
-            await engine.chores.tidy()
+            await engine.run_what_is_due(self._now)
         finally:
             self._engine = None
             await engine.close()
@@ -133,12 +140,16 @@ class Sandbox:
         if self._url:
             exits.callback(lambda: self.client._do(self.client._core.read(None, lambda db: db.uninstall())))
 
-    def _make_engine(self, backend: Backend) -> Engine:
-        engine = Engine(self._config, backend.twin())
-        for name, handler in engine.handlers.items():
+    def _executor(self, finish: Finish) -> HandlerExecutor:
+        """For `def` handlers. Those with process=True run on it too, since a child could not see the fake clock."""
+        return ThreadExecutor(finish)
+
+    def _handlers(self) -> dict[str, handlers.Handler]:
+        found = handlers.handlers(self._config.registries, {}, ())
+        for name, handler in found.items():
             settings = replace(handler.settings, retry=replace(handler.settings.retry, jitter=0))
-            engine.handlers[name] = replace(handler, settings=settings)
-        return engine
+            found[name] = replace(handler, settings=settings)
+        return found
 
     def _check_open(self) -> Backend:
         if self._backend is None:
@@ -146,6 +157,8 @@ class Sandbox:
         return self._backend
 
     def _notice(self, event: Event) -> None:
-        if self._raise_errors and event.exception and not isinstance(event.exception, Cancel) and self._engine:
+        # A failure of the store is raised whatever the test asked for: a worker would wait it out.
+        wanted = self._raise_errors or event.name == "worker.disconnected"
+        if wanted and event.exception and not isinstance(event.exception, Cancel) and self._engine:
             self._raised.append(event.exception)
             self._engine.stop()

@@ -1,1 +1,1 @@
-"""Running attempts in child processes: `pool` is the worker's side, and `child` the other."""
+"""Child processes: starting one, what it is told and tells, and its side of running an attempt."""

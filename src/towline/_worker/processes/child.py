@@ -13,54 +13,50 @@ import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
+
+import msgspec
 
 from towline._client.backend import Backend
-from towline._client.client import Client
-from towline._client.core import Core
 from towline._common.stored import write
 from towline._jobs.events import Event
 from towline._jobs.job import Progress
 from towline._jobs.job_error import describe
-from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.row import Claim
 from towline._tasks.registry import Registry
-from towline._worker import handlers, logs
-from towline._worker.attempt import Attempt
-from towline._worker.execution import execute
-from towline._worker.flavour import arun
+from towline._worker import handlers, logs, process_state
+from towline._worker.attempt import Attempt, Control, Result
+from towline._worker.executors.coroutines import CoroutineExecutor
+from towline._worker.executors.threads import ThreadExecutor
 from towline._worker.host import Host
-from towline._worker.processes import messages, pool
-from towline._worker.processes.lookup import Place
+from towline._worker.processes import lookup, messages
 from towline._worker.processes.spawn import Parent
-from towline._worker.threads import Threads
-from towline._worker.worker import Worker
+
+#: The worker kills a child that takes longer than a few seconds to quit, so this is only a backstop.
+_CLOSE_WITHIN: Final = 60.0
 
 
 def main(parent: Parent) -> None:
     parent.signal_on_death(getattr(signal, "SIGKILL", signal.SIGTERM))
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # A service manager may signal every process, and the drain is the worker's to run. Not SIG_IGN, which the
-        # programs that handlers start would inherit.
-        signal.signal(number, lambda *_: None)
-    boot = parent.receive(messages.Boot) or sys.exit(1)
-    try:
-        runner = _Runner(parent, boot)
-        runner.loop.run_until_complete(runner.serve())
-    except BaseException as error:
-        parent.send(messages.Broken(describe(error)))
-        sys.exit(1)
+    # A service manager may signal every process, and the drain is the worker's to run. Not SIG_IGN, which the
+    # programs that handlers start would inherit.
+    with process_state.handling([signal.SIGINT, signal.SIGTERM], lambda *_: None), process_state.printing_at_once():
+        boot = parent.receive(messages.Boot) or sys.exit(1)
+        try:
+            runner = _Runner(parent, boot)
+            runner.loop.run_until_complete(runner.serve())
+        except BaseException as error:
+            parent.send(messages.Broken(describe(error)))
+            sys.exit(1)
 
 
-class _Attempt(Attempt):
-    """The worker must hear of a commit beforehand, or it would take the claim's end for a loss."""
+class _Control(Control):
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
 
-    parent: Parent
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name == "committing" and value:
-            self.parent.send(messages.Committing())
+    def start_commit(self) -> None:
+        super().start_commit()
+        self._parent.send(messages.Committing())
 
 
 class _Reports:
@@ -93,7 +89,7 @@ class _Runner:
         self._parent, self._boot = parent, boot
         self.loop = asyncio.new_event_loop()
         self._orders: asyncio.Queue[messages.Run | messages.Quit] = asyncio.Queue()
-        self._attempt: Attempt | None = None
+        self._control: Control | None = None
         threading.Thread(target=self._listen, name="towline-parent", daemon=True).start()
         self._registries = self._import()
         self._handlers = handlers.handlers(self._registries, {}, ())
@@ -102,30 +98,28 @@ class _Runner:
         self._host = self._make_host()
 
     async def serve(self) -> None:
-        self._threads = Threads(self._ended)
+        coroutines, threads = CoroutineExecutor(self._finish), ThreadExecutor(self._finish)
         try:
-            await self._host.open(self._registries)
+            await self._host.resources.open(self._registries)
+            self._directory = os.getcwd()
             self._parent.send(messages.Ready(set(self._handlers)))
             while isinstance(order := await self._orders.get(), messages.Run):
-                attempt = _Attempt(order.claim, self._handlers[order.claim.task], self._host, time.monotonic())
-                attempt.parent, self._attempt = self._parent, attempt
-                if attempt.handler.task._is_async:
-                    self._task = self.loop.create_task(self._run(attempt))
-                else:
-                    self._threads.start(attempt)
+                handler, self._control = self._handlers[order.claims[0].task], _Control(self._parent)
+                attempt = Attempt(order.claims, handler, self._host, self._control, time.monotonic())
+                (coroutines if handler.task._is_async else threads).start(attempt)
         finally:
-            await self._host.close()
+            await self._host.close(_CLOSE_WITHIN)
             await self._host.backend.aclose()
 
     def _import(self) -> list[Registry]:
-        pool.importing = True
+        lookup.importing_in_child = True
         self._parent.prepare()
         if self._boot.script:
             self._boot.script.run()
         for module in self._boot.modules:
             importlib.import_module(module)
         found = [_fetch(place) for place in self._boot.registries]
-        pool.importing = False
+        lookup.importing_in_child = False
         return [each for each in found if isinstance(each, Registry)]
 
     def _make_host(self) -> Host:
@@ -136,52 +130,47 @@ class _Runner:
 
         backend = Backend(boot.address, boot.notify)
         backend.schema = boot.schema
-        listeners = [forward] if boot.listening else []
-        core = Core(None, None, listeners, _fetch(boot.meta) if boot.meta else None, boot.max_payload, is_async=False)
-        config = replace(Worker(Client(), Registry(), concurrency=1)._config, client=core)
-        host = Host(config, backend, boot.worker, self._progress.add)
-        host.isolated = True
-        return host
+        return Host(
+            backend=backend,
+            worker=boot.worker,
+            concurrency=1,
+            report_progress=self._progress.add,
+            max_payload=boot.max_payload,
+            meta=_fetch(boot.meta) if boot.meta else None,
+            listeners=[forward] if boot.listening else [],
+            in_child=True,
+        )
 
     def _listen(self) -> None:
-        while order := self._parent.receive(messages.Order):
+        while order := self._parent.receive(messages.ToChild):
             with suppress(RuntimeError):  # the loop has closed
                 self.loop.call_soon_threadsafe(self._obey, order)
             if isinstance(order, messages.Drain) and hasattr(self, "_host"):
                 self._host.draining = True  # even while an async handler blocks the loop
         os._exit(1)
 
-    def _obey(self, order: messages.Order) -> None:
+    def _obey(self, order: messages.ToChild) -> None:
         if isinstance(order, messages.Drain):
             self._host.draining = True
         elif not isinstance(order, messages.Abort):
             self._orders.put_nowait(order)
-        elif self._attempt:
-            self._attempt.abort(order.reason)
+        elif self._control:
+            self._control.abort(order.reason)
 
-    async def _run(self, attempt: Attempt) -> None:
-        attempt.interrupt = self._task.cancel
-        await arun(execute(attempt))
-        attempt.interrupt = None
-        self._ended(attempt)
-
-    def _ended(self, attempt: Attempt) -> None:
-        self._attempt, attempt.reported = None, True
+    def _finish(self, attempt: Attempt, result: Result) -> None:
+        self._control = None
         self._progress.flush()
         for stream in (sys.stdout, sys.stderr):  # an idle child may be killed
             with suppress(Exception):
                 stream.flush()
-        if attempt.receipt:
-            return self._parent.send(messages.Committed(attempt.receipt.events, attempt.receipt.wake.value))
-        end = attempt.outcome or Outcome(0, 0, Ending.RELEASED)
-        raised = [messages.class_name(kind) for kind in type(attempt.exception).__mro__]
-        attempt.exception = None
-        self._parent.send(
-            messages.Ended(end.ending, end.output, end.step, end.error, end.delay, end.run_at, raised, attempt.reason)
-        )
+        with suppress(OSError):
+            os.chdir(self._directory)  # for the next job, if this one has changed it
+        # Exceptions and retry policies hold the application's classes, which cannot be sent.
+        outcomes = tuple(msgspec.structs.replace(outcome, retry=None) for outcome in result.outcomes)
+        self._parent.send(messages.Ended(Result(outcomes, result.commit, aborted=attempt.control.reason)))
 
 
-def _fetch(place: Place) -> Any:
+def _fetch(place: lookup.Place) -> Any:
     """None for a global that importing its module does not set."""
     try:
         return place.fetch()

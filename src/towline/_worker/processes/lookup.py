@@ -16,12 +16,13 @@ import msgspec
 
 from towline._client.async_client import AsyncClient
 from towline._client.client import Client
+from towline._jobs.outcome import MAIN_IN_CHILD
 from towline._tasks.registry import Registry
 from towline._tasks.task import Task
 
 MAIN: Final = "__main__"
-#: What the main script is called in a child, so that its guarded part does not run.
-MAIN_AGAIN: Final = "__towline_main__"
+#: Set in a child while it imports the application, so that a module which starts a worker is refused there.
+importing_in_child = False
 
 _GUARD: Final = re.compile(rb"""__name__\s*(==|in)\s*[({\[]?\s*["']__main__["']|["']__main__["']\s*==\s*__name__""")
 
@@ -46,9 +47,9 @@ class Script(msgspec.Struct):
     package: str | None
 
     def run(self) -> None:
-        spec = spec_from_loader(MAIN_AGAIN, loader := SourceFileLoader(MAIN_AGAIN, self.file))
+        spec = spec_from_loader(MAIN_IN_CHILD, loader := SourceFileLoader(MAIN_IN_CHILD, self.file))
         assert spec
-        module = sys.modules[MAIN] = sys.modules[MAIN_AGAIN] = module_from_spec(spec)
+        module = sys.modules[MAIN] = sys.modules[MAIN_IN_CHILD] = module_from_spec(spec)
         module.__spec__, module.__package__ = None, self.package
         loader.exec_module(module)
 
@@ -72,7 +73,7 @@ def locate(wanted: object, likely: Sequence[str]) -> Place | None:
     others = [name for name in list(sys.modules) if name.partition(".")[0] not in sys.stdlib_module_names]
     for name in sorted(dict.fromkeys([*likely, *others, MAIN]), key=lambda name: name == MAIN):
         module = sys.modules.get(name)
-        if not isinstance(module, ModuleType) or name in (MAIN_AGAIN, "__mp_main__"):
+        if not isinstance(module, ModuleType) or name in (MAIN_IN_CHILD, "__mp_main__"):
             continue
         for key, value in list(object.__getattribute__(module, "__dict__").items()):  # leaves lazy modules asleep
             for path, held in _held_by(value):

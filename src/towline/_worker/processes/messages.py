@@ -9,12 +9,11 @@ import msgspec
 from towline._db.address import Address
 from towline._jobs.events import Event
 from towline._jobs.job_error import JobError
-from towline._jobs.outcome import Ending
+from towline._jobs.outcome import Reason
 from towline._jobs.row import Claim
 from towline._store.contract import Schema
-from towline._tasks.step import Step
-from towline._worker.attempt import Reason
-from towline._worker.processes.lookup import MAIN, MAIN_AGAIN, Place, Script
+from towline._worker.attempt import Result
+from towline._worker.processes.lookup import Place, Script
 
 
 class _Message(msgspec.Struct, tag=True):
@@ -28,7 +27,7 @@ class Boot(_Message, kw_only=True):
     worker: str
     max_payload: int
     meta: Place | None
-    #: To run, if it holds any of what follows.
+    #: The main script, if it holds any of the registries.
     script: Script | None
     modules: list[str]
     registries: list[Place]
@@ -37,7 +36,7 @@ class Boot(_Message, kw_only=True):
 
 
 class Run(_Message):
-    claim: Claim
+    claims: tuple[Claim, ...]
 
 
 class Abort(_Message):
@@ -73,31 +72,12 @@ class Happened(_Message):
 
 
 class Committing(_Message):
-    pass
-
-
-class Committed(_Message):
-    """The attempt ended, and its own transaction stored the outcome."""
-
-    events: list[Event] | None
-    wake: int
+    """Sent beforehand, or the worker could see the job finished in the store and take its claim for lost."""
 
 
 class Ended(_Message):
-    ending: Ending
-    output: str | None
-    step: Step | None
-    error: JobError | None
-    delay: int
-    run_at: int | None
-    #: The classes of what it raised, by `class_name`.
-    raised: list[str]
-    reason: Reason | None
+    result: Result
 
 
-Order: TypeAlias = Run | Abort | Drain | Quit
-News: TypeAlias = Ready | Broken | Progressed | Logged | Happened | Committing | Committed | Ended
-
-
-def class_name(kind: type) -> str:
-    return f"{MAIN if kind.__module__ == MAIN_AGAIN else kind.__module__}.{kind.__qualname__}"
+ToChild: TypeAlias = Run | Abort | Drain | Quit
+FromChild: TypeAlias = Ready | Broken | Progressed | Logged | Happened | Committing | Ended

@@ -44,7 +44,12 @@ class Child(asyncio.Protocol):
     """The parent's end. The child runs `entry(Parent)`; `on_exit` gets its status, after its last message."""
 
     def __init__(
-        self, entry: str, messages: Any, on_message: Callable[[Any], None], on_exit: Callable[[int], None]
+        self,
+        entry: str,
+        messages: Any,
+        on_message: Callable[[Any], None],
+        on_exit: Callable[[int], None],
+        directory: str | None = None,
     ) -> None:
         self._decode = msgspec.msgpack.Decoder(messages).decode
         self._on_message, self._on_exit = on_message, on_exit
@@ -57,7 +62,7 @@ class Child(asyncio.Protocol):
         self._socket, theirs = socket.socketpair()
         try:
             with theirs:
-                self._process = _start(entry, theirs)
+                self._process = _start(entry, theirs, directory)
         except BaseException:
             self._socket.close()
             raise
@@ -125,7 +130,7 @@ class Child(asyncio.Protocol):
         self._on_exit(status)
 
 
-def _start(entry: str, theirs: socket.socket) -> subprocess.Popen[bytes]:
+def _start(entry: str, theirs: socket.socket, directory: str | None) -> subprocess.Popen[bytes]:
     flags = [f"-{'O' * sys.flags.optimize}"] if sys.flags.optimize else []
     facts = [entry, str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)]
     command = [sys.executable, *flags, "-c", _PROGRAM, *facts]
@@ -135,12 +140,13 @@ def _start(entry: str, theirs: socket.socket) -> subprocess.Popen[bytes]:
         command[0] = getattr(sys, "_base_executable", sys.executable)
         environment = {**os.environ, "__PYVENV_LAUNCHER__": sys.executable} if command[0] != sys.executable else None
         group = subprocess.CREATE_NEW_PROCESS_GROUP
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, creationflags=group)
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, cwd=directory, env=environment, creationflags=group)
         assert process.stdin
         with process.stdin as pipe:
             pipe.write(theirs.share(process.pid))
         return process
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0)
+    descriptors = [theirs.fileno()]
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd=directory, pass_fds=descriptors, process_group=0)
 
 
 def describe_exit(status: int) -> str:

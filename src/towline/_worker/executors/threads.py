@@ -1,4 +1,4 @@
-"""Threads for `def` handlers. They are daemons, so that one which is stuck cannot keep the process alive.
+"""Runs `def` handlers in threads. They are daemons, so that one which is stuck cannot keep the process alive.
 
 Waking a thread costs more than a short handler does. So only one is woken at a time, and as it takes an attempt it
 wakes the next. A batch of handlers that block soon has a thread each, and a batch that does not is run by two or three.
@@ -6,27 +6,22 @@ wakes the next. A batch of handlers that block soon has a thread each, and a bat
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
 
+from towline._db.runner import drive
 from towline._worker.attempt import Attempt
-from towline._worker.execution import execute
-from towline._worker.flavour import run
+from towline._worker.execute import execute
+from towline._worker.executors.contract import Finish
 from towline._worker.logs import logger
 
 
-class Threads:
-    def __init__(self, ended: Callable[[Attempt], None]) -> None:
-        self._ended = ended
-        self._loop = asyncio.get_running_loop()
+class ThreadExecutor:
+    def __init__(self, finish: Finish) -> None:
+        self._finish = finish
         self._context = contextvars.copy_context()
         self._todo: deque[Attempt] = deque()
-        self._done: deque[Attempt] = deque()
-        self._told = False
         self._lock = threading.Lock()
         #: Each sleeping thread waits on a lock of its own.
         self._sleeping: list[threading.Lock] = []
@@ -40,7 +35,7 @@ class Threads:
             if not self._waking:
                 self._wake()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         with self._lock:
             self._closed = True
             while self._sleeping:
@@ -74,17 +69,4 @@ class Threads:
             if attempt is None:
                 alarm.acquire()
             else:
-                self._run(attempt)
-
-    def _run(self, attempt: Attempt) -> None:
-        self._context.copy().run(run, execute(attempt))
-        self._done.append(attempt)
-        if not self._told:  # one call to the loop serves all that end before it looks
-            self._told = True
-            with suppress(RuntimeError):  # the worker has gone without us
-                self._loop.call_soon_threadsafe(self._collect)
-
-    def _collect(self) -> None:
-        self._told = False
-        while self._done:
-            self._ended(self._done.popleft())
+                self._finish(attempt, self._context.copy().run(drive, execute(attempt)))

@@ -1,0 +1,400 @@
+"""The worker's loop. It collects results, asks `Pacing` what to send, and sends each request as a task of its own.
+
+`_dispatch` itself never waits, so no request can hold up another.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Final
+
+from towline._common import clock
+from towline._common.errors import Contended, StoreError
+from towline._db.contract import Op, Unavailable
+from towline._jobs.job_error import JobError
+from towline._jobs.row import Claim
+from towline._notify.contract import Wake
+from towline._ops import admission, blockers, settle
+from towline._ops.transactions import LockedJobs, transact
+from towline._store.contract import Claimant, ClaimRequest, Completion, StoreTransaction
+from towline._worker import logs
+from towline._worker.announcer import Announcer
+from towline._worker.config import Config
+from towline._worker.connection import Connection
+from towline._worker.cursor import ClaimCursor
+from towline._worker.executors.contract import Finish, HandlerExecutor
+from towline._worker.handlers import Handler
+from towline._worker.host import Host
+from towline._worker.outbox import Outbox
+from towline._worker.pacing import MOST_BYTES, NEVER, Kind, Pacing, Request
+from towline._worker.partitions import Partitions
+from towline._worker.process_state import WorkingDirectory
+from towline._worker.slots import Slots
+
+_PROMOTE_BATCH: Final = 1000
+#: How soon to come back for due jobs that another transaction has locked.
+_LOCKED_RETRY: Final = 0.1
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        config: Config,
+        host: Host,
+        handlers: Mapping[str, Handler],
+        announcer: Announcer,
+        holder: int,
+        rejoin: Callable[[Connection], Awaitable[None]],
+        in_place: Callable[[Finish], HandlerExecutor] | None = None,
+    ) -> None:
+        """`holder` is this start of the worker, and `rejoin` raises unless the store takes its writes."""
+        self._host, self.announcer, self._holder, self._rejoin = host, announcer, holder, rejoin
+        timings, single_writer = config.timings, host.store.single_writer
+        limits = host.backend, timings.request_timeout, timings.lock_wait
+        #: Claims have a connection to themselves, and a second for overlapping. Everything else shares a few.
+        self.claims = Connection(*limits)
+        self._second = Connection(*limits, fallback=self.claims)
+        self.background = Connection(*limits, size=3, fallback=self.claims)
+        # Where there is one write lock, queueing on one connection is quicker than contending for it.
+        self._writer = self.claims if single_writer else self.background
+
+        self.slots = Slots(config, host, handlers, self.dispatch_soon, in_place)
+        self.outbox = Outbox(announcer, self._pass_on, keep_frames=config.keep_frames)
+        self._flows = {name: each.flow for name, each in handlers.items() if each.flow}
+        self._in_child = {name for name, each in handlers.items() if each.settings.process}
+        plain = [name for name in handlers if name not in self._flows]
+        self._all_tasks = self._cursor = ClaimCursor(plain, config.queues, timings)
+        #: For while every child process is busy.
+        self._other_tasks = ClaimCursor([name for name in plain if name not in self._in_child], config.queues, timings)
+        self._partitions = Partitions()
+        self.pacing = Pacing(
+            config.concurrency,
+            timings,
+            config.recovery,
+            claims=bool(plain),
+            admits=bool(self._flows),
+            overlaps=not single_writer,
+        )
+        self._senders: dict[Kind, Callable[[Request], Awaitable[None]]] = {
+            "claim": self._claim,
+            "outcomes": self._store_outcomes,
+            "slow_outcomes": self._store_outcomes,
+            "promote": self._promote,
+            "admit": self._admit,
+            "choose_index": self._choose_index,
+            "reconcile": self._reconcile,
+            "reconnect": self._reconnect,
+        }
+        self._loop = asyncio.get_running_loop()
+        #: Whoever asks for a dispatch, a handler's context variables must not pass into the next jobs.
+        self._context = contextvars.copy_context()
+        self._requests: set[asyncio.Task[None]] = set()
+        #: The tokens of the claims and admissions that are on their way.
+        self._tokens: set[int] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = NEVER
+        self._running = self._scheduled = self._claiming = False
+        #: Set after each dispatch, for whoever waits for it to be idle or drained.
+        self.changed = asyncio.Event()
+        #: Since when other transactions' locks have kept every claim from getting through.
+        self.contended_since: float | None = None
+        self.last_error: Exception | None = None
+        self.jobs_started = 0
+        #: Set where the process is the worker's own.
+        self.directory: WorkingDirectory | None = None
+        #: Called when it has filled every slot, and when jobs have come due, of which no wake-up tells other workers.
+        self.on_full: Callable[[], None] = lambda: None
+        self.on_due: Callable[[], None] = lambda: None
+
+    @property
+    def holding(self) -> bool:
+        """Whether any job is this worker's, or may be about to be."""
+        return self.slots.busy or not self.outbox.empty or self.pacing.changing_jobs
+
+    def start(self) -> None:
+        self._running = True
+        self.dispatch_soon()
+
+    async def stop(self) -> None:
+        """Cancel the requests that are on their way. If one was a claim, the next `start` hands its jobs back."""
+        self._running = False
+        if self._timer:
+            self._timer.cancel()
+        self._timer_at = NEVER
+        await asyncio.sleep(0)  # a task that is cancelled before its first turn cannot tidy up
+        if self._tokens:
+            self.pacing.schedule("reconcile", 0)
+        for request in self._requests:
+            request.cancel()
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=1)
+
+    async def close(self) -> None:
+        await asyncio.gather(self.claims.close(), self._second.close(), self.background.close())
+
+    def wake(self, *, thoroughly: bool = False) -> None:
+        """There may be new jobs in the store. `thoroughly` skips every shortcut in finding them."""
+        now, cursor = time.monotonic(), self._cursor
+        self.pacing.wake("work", now)
+        if self._flows:
+            self._partitions.wake()
+        cursor.wake()
+        if thoroughly:
+            self.pacing.wake("limit_freed", now)
+        if thoroughly or cursor.choose_at <= now:
+            self.pacing.schedule("choose_index", 0)
+        elif cursor.lanes is not None:
+            self.pacing.schedule("choose_index", cursor.choose_at)
+        self.dispatch_soon()
+
+    def reconcile(self) -> None:
+        """The store may have taken a job from us, or given us one whose reply was lost."""
+        self.pacing.wake("lost_claim", time.monotonic())
+        self.dispatch_soon()
+
+    def retry_now(self) -> None:
+        """If the store has failed, try it again without waiting out the backoff."""
+        self.pacing.retry_now()
+        self.dispatch_soon()
+
+    def stored(self, jobs: LockedJobs) -> None:
+        """Announce changes that have been committed, and wake whoever they concern."""
+        self.announcer.changed(jobs, {})
+        self._pass_on(jobs.wake_up())
+
+    async def leaves_work(self) -> bool:
+        """Whether jobs that this worker could run may be waiting."""
+        if self._flows or self._cursor.lanes is not None:  # there is no cheap way to tell
+            return True
+        request = self._cursor.request(1, MOST_BYTES, time.monotonic())._replace(after=())
+        return bool(await self.background.transact(lambda db: db.peek(request)))
+
+    def dispatch_soon(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self._dispatch, context=self._context)
+
+    def _dispatch(self) -> None:
+        self._scheduled, now = False, time.monotonic()
+        pacing, outbox = self.pacing, self.outbox
+        if results := self.slots.collect():
+            outbox.add(results)
+            if self.directory:
+                self.directory.check(self.slots.running)
+            if self._flows and any(attempt.handler.flow for attempt, _ in results):
+                pacing.limited_job_ended(now)
+                if any(result.commit for _, result in results):
+                    self._limit_freed(now)
+        free = self._free_slots(now) - outbox.slots_held
+        if outbox.batch:
+            pacing.schedule("outcomes", 0)
+        if outbox.slow:
+            pacing.schedule("slow_outcomes", outbox.slow_due_at)
+        waiting = len(outbox.completions)  # a claim takes its share of these only once its task runs
+        while self._running and (request := pacing.next_request(now, free, waiting)):
+            waiting = max(waiting - request.rows, 0)
+            task = self._loop.create_task(self._send(request))
+            self._requests.add(task)
+            task.add_done_callback(self._requests.discard)
+        if self._running and (wake_at := pacing.wake_at(now)) < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_at = wake_at
+            self._timer = self._loop.call_later(min(wake_at - now, 3600) + 0.0005, self._on_timer)
+        self.changed.set()
+
+    def _on_timer(self) -> None:
+        self._timer_at = NEVER
+        self.dispatch_soon()
+
+    def _free_slots(self, now: float) -> int:
+        """Busy children limit the claims of their own tasks, and while all are busy, only other tasks are claimed."""
+        free, processes, cursor = self.slots.free, self.slots.processes, self._all_tasks
+        if processes and processes.crowded:
+            if room := processes.room:
+                free = min(free, room)
+            else:
+                cursor = self._other_tasks
+        if cursor is not self._cursor:
+            self._cursor = cursor
+            self.wake()
+        return free
+
+    async def _send(self, request: Request) -> None:
+        try:
+            await self._senders[request.kind](request)
+        except (Contended, asyncio.CancelledError) as error:
+            self.pacing.contended(request, time.monotonic())
+            if request.kind == "claim":
+                self.contended_since = self.contended_since or request.sent_at
+            if not isinstance(error, Contended):
+                raise
+        except Exception as error:
+            self._failed(request, error)
+        finally:
+            self.dispatch_soon()
+
+    def _failed(self, request: Request, error: Exception) -> None:
+        was_connected, self.last_error = self.pacing.connected, error
+        self.pacing.failed(request, time.monotonic())
+        if not isinstance(error, StoreError):
+            logs.logger.error(
+                "the worker's %s request failed; this is a fault in Towline", request.kind, exc_info=error
+            )
+        if was_connected:
+            cause = JobError("StoreError" if isinstance(error, Unavailable) else type(error).__name__, str(error))
+            self.announcer.of_worker("worker.disconnected", error=cause, exception=error)
+        elif request.kind == "reconnect":
+            log = logs.logger.debug if self.pacing.failures["reconnect"] % 10 else logs.logger.warning
+            log("the store still fails: %s", error)
+
+    async def _claim(self, request: Request) -> None:
+        outbox, cursor = self.outbox, self._cursor
+        sent = outbox.take_completions(request.rows, request.max_bytes)
+        # If large outputs were left behind, catch up with those before taking on more.
+        slots = request.slots if len(sent) == request.rows or not outbox.completions else 0
+        wanted = cursor.request(slots, request.max_bytes, request.sent_at) if slots else None
+        claims: list[Claim] = []
+        if sent or (wanted and wanted.tasks):
+            completions = [Completion(each.job_id, each.token, each.output or "null") for _, each in sent]
+            watched = any(attempt.claims[0].watched for attempt, _ in sent)
+            try:
+                ids, claims = await self._complete_and_claim(completions, wanted, watched)
+            except BaseException as error:
+                if isinstance(error, Contended) and self._host.store.single_writer:
+                    outbox.put_back(sent)
+                else:
+                    outbox.completed(sent, (), contended=isinstance(error, Contended))
+                raise
+        else:
+            ids, watched = (), False
+        now, self.contended_since = time.monotonic(), None
+        outbox.completed(sent, ids)
+        # A character is at most four bytes, so a claim this large may have been cut short by its size.
+        full = len(claims) == slots or 4 * sum([len(claim.args) for claim in claims]) >= request.max_bytes
+        exhausted = bool(wanted and cursor.advance(wanted, claims, full, now - request.sent_at, now))
+        self.pacing.claimed(request, now, full=full and bool(claims), exhausted=exhausted and cursor is self._cursor)
+        if wanted and cursor.choose_at <= now:
+            self.pacing.schedule("choose_index", 0)
+        if watched:
+            self.pacing.wake("due", now)
+        if self._flows and any(attempt.handler.flow for attempt, _ in sent):
+            self._limit_freed(now)
+        self._start(claims)
+
+    async def _complete_and_claim(
+        self, completions: Sequence[Completion], wanted: ClaimRequest | None, watched: bool
+    ) -> tuple[Collection[int], list[Claim]]:
+        claimant, store, first = self._new_claimant(), self.claims.store, not self._claiming
+
+        def op(db: StoreTransaction) -> Op[tuple[Collection[int], list[Claim]]]:
+            request = wanted if wanted and wanted.tasks else None
+            return db.complete_and_claim(completions, request, claimant, watched=watched)
+
+        self._claiming = True
+        try:
+            return await (self.claims if first else self._second).run(transact(store, op))
+        finally:
+            self._tokens.discard(claimant.token)
+            self._claiming &= not first
+
+    async def _admit(self, request: Request) -> None:
+        claimant, flows = self._new_claimant(), self._flows
+        if self._cursor is self._other_tasks:
+            flows = {name: flow for name, flow in flows.items() if name not in self._in_child}
+        try:
+            plain = self._cursor.request(request.slots, MOST_BYTES, request.sent_at)
+            claims, result = await self._partitions.admit(self._writer, flows, plain, claimant)
+        finally:
+            self._tokens.discard(claimant.token)
+        self.pacing.admitted(request, time.monotonic(), result)
+        self._start(claims)
+
+    def _new_claimant(self) -> Claimant:
+        # Random, since a failover can rewind a counter. A job is in a batch only once, so the batch can share it.
+        self._tokens.add(token := secrets.randbits(62))
+        return Claimant(token, self._holder, self._host.worker)
+
+    def _start(self, claims: list[Claim]) -> None:
+        if self._host.draining:  # the drain began while they were on their way, and its deadline may have passed
+            self.outbox.release((claim.id, claim.token) for claim in claims)
+        elif claims:
+            self.jobs_started += len(claims)
+            activity = self.outbox.activity
+            activity.started += len(claims)
+            activity.waited += max(sum([c.started_at - max(c.run_at, c.created_at) for c in claims]), 0)
+            self.slots.start(claims, self.announcer.started if self.announcer.verbose else None)
+            if not self.slots.free:
+                self.on_full()
+
+    async def _store_outcomes(self, request: Request) -> None:
+        pending = self.outbox.take_batch() if request.kind == "outcomes" else self.outbox.take_slow()
+        await self.outbox.store(self._writer, pending)
+        self.pacing.succeeded(request)
+        if self._flows and any(each.attempt is None or each.attempt.handler.flow for each in pending):
+            self._limit_freed(time.monotonic())
+
+    def _limit_freed(self, now: float) -> None:
+        self._partitions.wake()
+        self.pacing.wake("limit_freed", now)
+
+    def _pass_on(self, wake: Wake) -> None:
+        if wake:
+            self._host.backend.notifier.send(wake)
+            self.wake()
+
+    async def _promote(self, request: Request) -> None:
+        due = await self.background.transact(lambda db: db.next_due())
+        next_in = NEVER if due.due_at is None else (due.due_at - due.now) / clock.SECOND
+        if next_in <= 0:
+            next_in = _LOCKED_RETRY
+            if await self._writer.transact(lambda db: db.promote_due(_PROMOTE_BATCH)):
+                next_in = 0
+                self.wake()
+                self.on_due()
+        if due.has_blocker_results:
+            applied, jobs = await self._writer.change_jobs(blockers.apply_results)
+            self.stored(jobs)
+            if applied:
+                self.wake()
+            else:
+                next_in = min(next_in, _LOCKED_RETRY)
+        self.pacing.promoted(request, time.monotonic(), next_in=next_in)
+
+    async def _choose_index(self, request: Request) -> None:
+        cursor = self._cursor
+        survey = await self.background.transact(cursor.survey)
+        now = time.monotonic()
+        if cursor.choose_index(survey, now - request.sent_at, now):
+            self.pacing.may_claim()
+        # Jobs that were enqueued while their task had flow control are in partitions, where no plain claim looks.
+        for lane in (head for head in survey.heads if head.part):
+            if (await self._writer.change_jobs(admission.unlabel, lane))[0]:
+                self.wake(thoroughly=True)
+        self.pacing.succeeded(request)
+
+    async def _reconcile(self, request: Request) -> None:
+        """Claims come and go while the store is read. Handing back one that has ended meanwhile changes nothing."""
+        slots = self.slots
+        running_before = set(slots.running)
+        stored = {claim[:2] for claim in await self.background.transact(lambda db: db.claims(self._holder))}
+        running = [attempt for attempt in slots.running if attempt not in slots.abandoned]
+        ours = self.outbox.held() | {(claim.id, claim.token) for attempt in running for claim in attempt.claims}
+        self.outbox.release(claim for claim in stored - ours if claim[1] not in self._tokens)  # its reply was lost
+        for attempt in running_before.intersection(running):
+            claim, control = attempt.claims[0], attempt.control
+            if (claim.id, claim.token) not in stored and control.phase == "running":
+                slots.abort(attempt, await self.background.transact(settle.why_lost, claim))
+        self.pacing.reconciled(request, time.monotonic())
+
+    async def _reconnect(self, request: Request) -> None:
+        with suppress(Contended):  # the store is there, if busy
+            await self._rejoin(self.background)
+        self.pacing.reconnected(request, time.monotonic())
+        self.announcer.of_worker("worker.reconnected")
+        self.wake()

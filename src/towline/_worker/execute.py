@@ -1,0 +1,71 @@
+"""Running one attempt, from its arguments to its result. This is the same in a task, a thread or a child process."""
+
+from __future__ import annotations
+
+from types import CoroutineType
+
+from towline._client import arguments
+from towline._common.errors import InvalidJob, JobNotFound
+from towline._db.runner import Steps
+from towline._jobs.outcome import Ending, Outcome
+from towline._worker import logs
+from towline._worker.attempt import Attempt, Result
+from towline._worker.context import AsyncContext, Context
+from towline._worker.failures import failure
+from towline._worker.transactions import Scope
+
+_COMPLETED = Ending.COMPLETED
+
+
+def execute(attempt: Attempt) -> Steps[Result]:
+    """Never raises, whatever the handler does. `drive` runs it for a `def` handler, and `adrive` for the others."""
+    [claim], handler = attempt.claims, attempt.handler
+    task = handler.task
+    logs.current.set(claim)
+    # A handler that takes no context and has no middleware can open nothing, so it pays for neither.
+    scope = Scope(attempt) if handler.needs_context else None
+    ctx = scope and (AsyncContext if task._is_async else Context)(scope)
+    error: BaseException | None = None
+    outcome = commit = None
+    # True outside the application's code, where an error (arguments that no longer fit, say) would only repeat.
+    no_retry = False
+    try:
+        if attempt.on_start:
+            attempt.on_start(attempt)
+        if scope:
+            yield from scope.enter_middleware(ctx)
+        no_retry = True
+        kwargs = task._decode_args(claim.args)
+        no_retry = False
+        value = yield task._call(ctx, kwargs)
+        no_retry = True
+        if type(value) is CoroutineType:
+            value.close()
+            raise InvalidJob(
+                f"{task.name} returned a coroutine, which nothing would run; await it in an `async def` task, "
+                "and make any decorator around that task `async def` too"
+            )
+        stored = "null" if value is None else arguments.result(value, attempt.host.max_payload, "the output", task)
+        no_retry = False
+        if isinstance(stored, str):
+            outcome = Outcome(claim.id, claim.token, _COMPLETED, stored)
+        else:
+            outcome = Outcome(claim.id, claim.token, Ending.CONTINUED, step=stored)
+        if scope and handler.on_complete and not scope.transaction:
+            yield from scope.begin(ctx, None)
+    except BaseException as raised:
+        error = raised
+    if scope:
+        returned = error is None
+        commit, error = yield from scope.end_transaction(outcome, error)
+        no_retry = no_retry or (returned and isinstance(error, InvalidJob | JobNotFound))  # a refused continuation
+        error = yield from scope.exit_middleware(error)
+    attempt.control.phase = "ended"
+    if commit:
+        if error is not None:
+            logs.logger.error("job %d had committed when its clean-up failed", claim.id, exc_info=error)
+        return Result(commit=commit)
+    if error is not None:
+        return failure(attempt, error, no_retry=no_retry)
+    assert outcome
+    return Result((outcome,))

@@ -1,0 +1,271 @@
+"""Runs handlers in child processes. Each child runs one attempt at a time, is supervised by itself, and is reused."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import logging
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Final
+
+import msgspec
+from msgspec.structs import replace
+
+from towline._common.errors import ConfigError
+from towline._jobs.events import deliver
+from towline._jobs.job import Progress
+from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Ending
+from towline._ops.reaping import CHILD_STARTS_WITHIN
+from towline._worker import logs
+from towline._worker.attempt import Attempt, Result
+from towline._worker.config import Config
+from towline._worker.executors.contract import Finish
+from towline._worker.handlers import Handler
+from towline._worker.host import Host
+from towline._worker.processes import lookup, messages
+from towline._worker.processes.spawn import Child, describe_exit
+
+_QUIT_WITHIN: Final = 3.0
+_IDLE_FOR: Final = 300.0
+
+
+class ProcessExecutor:
+    def __init__(
+        self,
+        finish: Finish,
+        host: Host,
+        config: Config,
+        handlers: Mapping[str, Handler],
+        *,
+        on_running: Callable[[Attempt], None],
+        run_in_place: Callable[[Attempt], None],
+    ) -> None:
+        """`run_in_place` takes a job that is here only because it has crashed, if no child can run it."""
+        if lookup.importing_in_child:
+            raise ConfigError('importing this module starts a worker; do that under `if __name__ == "__main__":`')
+        self.finish, self.host, self.on_running, self._run_in_place = finish, host, on_running, run_in_place
+        self.children: set[_Supervisor] = set()
+        self.idle: list[_Supervisor] = []
+        #: Whether every child has lately been busy. It clears once half of them are free.
+        self.crowded = False
+        #: Children start here, wherever a job has since moved the worker.
+        self.directory = os.getcwd()
+        self.config = config
+        self._tasks = {handler.task: handler.settings.process for handler in handlers.values()}
+        for task, process in self._tasks.items():
+            if process and task._registry not in self._places:
+                raise ConfigError(_not_found(task.name))
+
+    @property
+    def room(self) -> int:
+        """How many more attempts it can take."""
+        return self.config.max_children - sum(child.attempt is not None for child in self.children)
+
+    async def open(self) -> None:
+        """Where only a child can tell whether it will find a task, ask one now."""
+        if doubtful := [task.name for task, process in self._tasks.items() if process and not lookup.is_plain(task)]:
+            child = _Supervisor(self)
+            await child.started.wait()
+            if child.failure:
+                trace = child.failure.traceback or ""
+                raise ConfigError(f"a child process for process=True tasks cannot start: {child.failure}\n{trace}")
+            for name in doubtful:
+                if name not in child.tasks:
+                    raise ConfigError(_not_found(name))
+
+    def start(self, attempt: Attempt) -> None:
+        if attempt.handler.task._registry not in self._places:
+            return self._run_in_place(attempt)
+        if not self.room:  # another worker may have room, and from here on we claim no more than we have
+            return self.finish(attempt, Result(attempt.outcomes(Ending.RELEASED)))
+        try:
+            child = self.idle.pop() if self.idle else _Supervisor(self)
+        except OSError as error:
+            return self.could_not_start(attempt, JobError("ProcessError", f"a child process could not start: {error}"))
+        child.take(attempt)
+        self.crowded |= not self.room
+
+    def could_not_start(self, attempt: Attempt, error: JobError) -> None:
+        if not (attempt.handler.settings.process or attempt.control.reason):
+            return self._run_in_place(attempt)
+        ending = Ending.RELEASED if self.host.draining else Ending.FAILED
+        self.finish(attempt, Result(attempt.outcomes(ending, error=error)))
+
+    def drain(self) -> None:
+        for child in self.children:
+            child.process.send(messages.Drain())
+
+    async def close(self) -> None:
+        """Idle children close their resources; the rest are killed."""
+        children = list(self.children)
+        try:
+            for child in children:
+                child.quit()
+            if children:
+                await asyncio.wait([child.process.gone for child in children], timeout=_QUIT_WITHIN + 1)
+        finally:
+            for child in children:
+                child.process.kill()
+
+    def boot(self) -> messages.Boot:
+        host = self.host
+        places = [*self._places.values(), *filter(None, [self._meta])]
+        homes = {task.__module__ for task in self._tasks if task._registry in self._places}
+        modules = sorted(filter(lookup.importable, homes | {place.module for place in places}))
+        loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
+        return messages.Boot(
+            address=host.backend.address,
+            notify=host.backend.notify,
+            schema=host.backend.schema,
+            worker=host.worker,
+            max_payload=host.max_payload,
+            meta=self._meta,
+            script=lookup.main_script() if lookup.MAIN in modules else None,
+            modules=modules,
+            registries=list(self._places.values()),
+            log_levels={each.name: each.level for each in loggers if isinstance(each, logging.Logger) and each.level},
+            listening=bool(host.listeners),
+        )
+
+    @cached_property
+    def _places(self) -> dict[object, lookup.Place]:
+        """Where a child can import each registry from, if it can."""
+        return {
+            registry: place
+            for registry in self.config.registries
+            if (place := lookup.locate(registry, [task.__module__ for task in registry._tasks]))
+        }
+
+    @cached_property
+    def _meta(self) -> lookup.Place | None:
+        meta = self.host.meta
+        place = meta and lookup.locate(meta, [getattr(meta, "__module__", None) or lookup.MAIN])
+        if meta and not place:
+            logs.logger.warning("child processes cannot import the client's meta function; make it a module's global")
+        return place or None
+
+
+def _not_found(task: str) -> str:
+    return (
+        f"the task {task} has process=True, but a child process cannot find it by importing a module. Define it, or "
+        "call the function that does, at the top level of a module, and keep its registry in a global there. A main "
+        'script will do if it starts its work under `if __name__ == "__main__":`'
+    )
+
+
+class _Supervisor:
+    """One child, and the attempt that it has."""
+
+    def __init__(self, executor: ProcessExecutor) -> None:
+        self.attempt: Attempt | None = None
+        self.tasks: set[str] = set()
+        self.failure: JobError | None = None
+        #: Set once it is ready, or has failed to become so.
+        self.started = asyncio.Event()
+        self._executor, self._ready, self._stopping = executor, False, False
+        #: The result of an aborted attempt, whose slot stays taken until the child has gone.
+        self._result: Result | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        boot = executor.boot()
+        entry = "towline._worker.processes.child:main"
+        self.process = Child(entry, messages.FromChild, self._receive, self._exited, executor.directory)
+        self.process.send(boot)
+        if executor.host.draining:
+            self.process.send(messages.Drain())
+        self._set_timer(CHILD_STARTS_WITHIN, self.process.kill)
+        executor.children.add(self)
+
+    def take(self, attempt: Attempt) -> None:
+        self.attempt, attempt.control.interrupt = attempt, self._abort
+        if not self._ready:
+            return
+        if (task := attempt.claims[0].task) not in self.tasks:
+            return self._executor.could_not_start(self._release(), JobError("ConfigError", _not_found(task)))
+        self._set_timer(None)
+        self.process.send(messages.Run(attempt.claims))
+        self._executor.on_running(attempt)
+        if attempt.on_start:
+            contextvars.copy_context().run(attempt.on_start, attempt)
+
+    def quit(self) -> None:
+        if self in self._executor.idle:
+            self._kill_after(_QUIT_WITHIN)
+            self.process.send(messages.Quit())
+        elif self.attempt or not self._stopping:
+            self._kill_after(0)
+
+    def _abort(self) -> None:
+        assert self.attempt and self.attempt.control.reason
+        self.process.send(messages.Abort(self.attempt.control.reason))
+        self._kill_after(self._executor.config.timings.child_abort_grace if self._ready else 0)
+
+    def _kill_after(self, seconds: float) -> None:
+        self._stopping = True
+        if self in self._executor.idle:
+            self._executor.idle.remove(self)
+        self._set_timer(seconds, self.process.kill)
+
+    def _set_timer(self, seconds: float | None, action: Callable[[], None] = lambda: None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, action)
+
+    def _become_idle(self) -> None:
+        if not self._stopping:
+            self._executor.idle.append(self)
+            self._set_timer(_IDLE_FOR, self.quit)
+
+    def _release(self) -> Attempt:
+        attempt, self.attempt = self.attempt, None
+        assert attempt
+        attempt.control.interrupt = None
+        self._become_idle()
+        self._executor.crowded &= self._executor.room < max(self._executor.config.max_children // 2, 1)
+        return attempt
+
+    def _receive(self, message: messages.FromChild) -> None:
+        attempt, host = self.attempt, self._executor.host
+        match message:
+            case messages.Ready() if not self._stopping:
+                self._ready, self.tasks = True, message.tasks
+                self.started.set()
+                self.take(attempt) if attempt else self._become_idle()
+            case messages.Broken() if self._ready:
+                logs.logger.error("a child process failed as it stopped: %s", message.error)
+            case messages.Broken():
+                self.failure = message.error
+            case messages.Logged():
+                logging.getLogger(message.record["name"]).handle(logging.makeLogRecord(message.record))
+            case messages.Happened():
+                deliver(host.listeners, message.event)
+            case messages.Progressed() if attempt and not attempt.control.reason:
+                host.report_progress(attempt.claims[0], msgspec.json.decode(message.report, type=Progress))
+            case messages.Committing() if attempt:
+                attempt.control.start_commit()
+            case messages.Ended() if attempt:
+                retry = attempt.handler.settings.retry  # the child does not know the worker's own defaults
+                outcomes = tuple(replace(outcome, retry=retry) for outcome in message.result.outcomes)
+                result = replace(message.result, outcomes=outcomes)
+                if self._stopping:
+                    self._result = result
+                    self.process.kill()
+                else:
+                    self._executor.finish(self._release(), result)
+
+    def _exited(self, status: int) -> None:
+        self._kill_after(0)
+        self._set_timer(None)
+        self._executor.children.discard(self)
+        death = JobError("ProcessDied", f"its process {describe_exit(status)}")
+        if not self._ready:
+            self.failure = self.failure or death
+            self.started.set()
+        if not self.attempt:
+            return
+        attempt = self._release()
+        if self.failure:
+            return self._executor.could_not_start(attempt, self.failure)
+        self._executor.finish(attempt, self._result or Result(attempt.outcomes(Ending.CRASHED, error=death)))

@@ -1,0 +1,88 @@
+"""The result of an attempt that did not return a value: it raised, or it was aborted."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Final
+
+from towline._common import clock
+from towline._common.errors import Aborted, Cancel, InvalidJob, Reschedule, TransactionError
+from towline._jobs.job_error import describe
+from towline._jobs.outcome import Ending, Reason, class_name, class_names, timeout_details
+from towline._worker.attempt import Attempt, Result
+
+#: The abort reasons that a handler can bring about itself, each with what it did and what to do instead.
+_SELF_INFLICTED: Final = {
+    "cancelled": ("cancelled", "raise towline.Cancel"),
+    "not_found": ("deleted", "raise towline.Cancel, or give the task a short keep"),
+    "already_completed": ("completed", "return the result"),
+}
+
+
+def failure(attempt: Attempt, error: BaseException, *, no_retry: bool = False) -> Result:
+    """An exception means the same inside a group. There `Cancel` wins, and a real error outranks `Reschedule`."""
+    reason, members = attempt.control.reason, list(_members(error))
+    if isinstance(error, Aborted) and not reason and error.reason in _SELF_INFLICTED:
+        return _disowned(attempt, error.reason)
+    if cancel := next((each for each in members if isinstance(each, Cancel)), None):
+        return Result(attempt.outcomes(Ending.CANCELLED, error=describe(cancel)), exception=cancel, aborted=reason)
+    errors = [each for each in members if not isinstance(each, Reschedule)]
+    if not errors and isinstance(first := members[0], Reschedule):
+        try:
+            delay, run_at = clock.due(first.delay, first.run_at)
+        except InvalidJob as refusal:
+            return failure(attempt, refusal.with_traceback(first.__traceback__), no_retry=True)
+        return Result(attempt.outcomes(Ending.RESCHEDULED, delay=delay, run_at=run_at), exception=first, aborted=reason)
+    errors.append(error)
+    raised = class_names(*map(type, errors))
+    # An abstract class matches exceptions that do not inherit from it.
+    give_up_on = attempt.handler.settings.retry.give_up_on
+    raised |= {class_name(kind) for kind in give_up_on for each in errors if isinstance(each, kind)}
+    outcomes = attempt.outcomes(Ending.FATAL if no_retry else Ending.FAILED, error=describe(error), raised=raised)
+    return Result(outcomes, exception=error, aborted=reason)
+
+
+def aborted(attempt: Attempt, reason: Reason, late: Result | None) -> Result:
+    """An aborted attempt ends by its reason, whatever its handler came back with (`late`), if it has."""
+    if reason in _SELF_INFLICTED:
+        return _disowned(attempt, reason, aborted=reason)
+    if reason != "timeout":
+        return Result(attempt.outcomes(Ending.RELEASED), aborted=reason)
+    error, raised = timeout_details(attempt.handler.settings.timeout or 0)
+    for outcome in late.outcomes if late else ():
+        if outcome.error and class_name(Aborted) not in outcome.raised:
+            error = replace(error, traceback=outcome.error.traceback)  # it shows where the handler was stuck
+    return Result(attempt.outcomes(Ending.FAILED, error=error, raised=raised), exception=TimeoutError(error.message))
+
+
+def clear_frames(exception: BaseException | None) -> None:
+    """An exception and its frames form a cycle, which would keep a handler's variables until a garbage collection."""
+    todo, seen = [exception], set()
+    while todo:
+        if (each := todo.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            traceback.clear_frames(each.__traceback__)
+            todo += (each.__cause__, each.__context__)
+            todo += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+
+
+def _members(error: BaseException) -> Iterator[BaseException]:
+    todo = [error]
+    while todo:
+        if isinstance(each := todo.pop(), BaseExceptionGroup):
+            todo += reversed(each.exceptions)
+        else:
+            yield each
+
+
+def _disowned(attempt: Attempt, reason: str, aborted: Reason | None = None) -> Result:
+    """For an attempt that was told that its job had been finished or deleted.
+
+    Usually that is so, and the store ignores this outcome. It applies only if the handler did that to its own job, in
+    a transaction that then rolled back. Handing such a job back would repeat that for ever.
+    """
+    did, fix = _SELF_INFLICTED[reason]
+    error = TransactionError(f"the handler {did} its own job, which rolled its transaction back; {fix} instead")
+    return Result(attempt.outcomes(Ending.DISOWNED, error=describe(error)), exception=error, aborted=aborted)
