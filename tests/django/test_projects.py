@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+import towline
 from tests.drivers.certificates import self_signed
 from tests.support import servers
 from tests.support.needs import need_module
@@ -110,6 +111,14 @@ call_command("migrate", database="jobs")
     run("-c", script, databases=databases, TOWLINE={"DATABASE": "jobs", "NAMESPACE": "q"}, DATABASE_ROUTERS=routers)
     assert ("q_jobs" in tables(tmp_path / "jobs")) == (not routers)
     assert "q_jobs" not in tables(tmp_path / "default")
+
+
+def test_the_plain_check_reads_djangos_database_once_a_module_has_set_django_up(tmp_path):
+    options = {"databases": {"default": {"ENGINE": SQLITE, "NAME": str(tmp_path / "site.db")}}}
+    with towline.Client(f"sqlite:///{tmp_path / 'site.db'}") as client:
+        client.enqueue(towline.call("only_in_the_site"))
+    env = {"TOWLINE_URL": f"sqlite:///{tmp_path / 'other.db'}"}
+    assert "only_in_the_site" in run("-m", "towline", "check", "entry", env=env, status=1, **options)
 
 
 def test_an_option_that_cannot_be_carried_over_is_named():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 
 from asgiref.sync import sync_to_async
@@ -11,7 +11,7 @@ from django import db
 
 from towline._tasks.middleware import Middleware, hooks
 
-#: The contexts of the `async def` jobs that are running. They all share the connections of Django's one sync thread.
+#: A token for each `async def` job that is running. They all share the connections of Django's one sync thread.
 _async_jobs: Final[set[object]] = set()
 
 
@@ -38,15 +38,21 @@ class _Cleanup(Middleware[None]):
             _close_old_connections()
 
 
+@asynccontextmanager
+async def async_cleanup() -> AsyncIterator[None]:
+    _async_jobs.add(job := object())
+    try:
+        await sync_to_async(_close_old_connections)(job)
+        yield
+    finally:
+        _async_jobs.discard(job)
+        await sync_to_async(_close_old_connections)(job)
+
+
 class _AsyncCleanup(Middleware[None]):
     async def handler(self, ctx: Any) -> AsyncIterator[None]:
-        _async_jobs.add(ctx)
-        try:
-            await sync_to_async(_close_old_connections)(ctx)
+        async with async_cleanup():
             yield
-        finally:
-            _async_jobs.discard(ctx)
-            await sync_to_async(_close_old_connections)(ctx)
 
 
 #: By whether the task is `async def`.

@@ -58,9 +58,6 @@ class DjangoPool:
         """Django closes its own connections."""
 
 
-Link = DjangoPool
-
-
 def atomic() -> AbstractContextManager[Any]:
     """The source for `ctx.begin` and `ctx.prepare` that makes the ORM's writes part of the step's transaction.
 

@@ -5,23 +5,25 @@ from __future__ import annotations
 import builtins
 import inspect
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any, Final
 
 import django
 from asgiref.sync import sync_to_async
 
-from towline._common.errors import Cancel, ConfigError, Fatal, InvalidJob, JobNotFound, Reschedule
+from towline._common.errors import ConfigError, InvalidJob, JobNotFound
 from towline._jobs.events import Event
 from towline._jobs.job import Job
-from towline._jobs.job_error import JobError, describe
+from towline._jobs.job_error import JobError
 from towline._tasks.registry import Registry
 from towline._tasks.retry import Retry
 from towline._tasks.task import Task
+from towline._worker import ambient
 from towline._worker.context import AsyncContext, Context
+from towline.django._cleanup import async_cleanup
 from towline.django._client import client
 
 if django.VERSION < (6, 0):
@@ -103,11 +105,12 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             options = {"retry": Retry(max_attempts=1), **{name.lower(): each for name, each in self.options.items()}}
             ours = registry.task(name=task.module_path, **options)(_handler(task.func))
             _known.setdefault(task.module_path, (task, ours))
+            ambient.listeners[task.module_path] = _on_event
         return _known[task.module_path][1]
 
 
 def adopt(values: Iterable[object], alias: str) -> None:
-    """Know the tasks that are defined on other backends too, since `using(backend=...)` can send them here."""
+    """Register the tasks that are defined on other backends too, since `using(backend=...)` can send them here."""
     for value in values:
         if issubclass(type(value), base.Task):
             task_backends[alias]._register(value)
@@ -116,29 +119,13 @@ def adopt(values: Iterable[object], alias: str) -> None:
 def _handler(function: Any) -> Any:
     def run(ctx: Context, args: list[Any], kwargs: dict[str, Any], backend: str) -> Any:
         result = _result(ctx.client.get(ctx.job_id), ctx.client.history(ctx.job_id))
-        sender = type(task_backends[backend])
-        signals.task_started.send_robust(sender, task_result=result)
-        try:
-            with _recorded(ctx, result):
-                value = _succeed(result, result.task.call(*_arguments(result), **kwargs))
-        except BaseException:
-            _finish(sender, result)  # from here, so that receivers can see the exception
-            raise
-        _finish(sender, result)
-        return value
+        signals.task_started.send_robust(type(task_backends[backend]), task_result=result)
+        return normalize_json(result.task.call(*_arguments(result), **kwargs))
 
     async def run_async(ctx: AsyncContext, args: list[Any], kwargs: dict[str, Any], backend: str) -> Any:
         result = _result(await ctx.client.get(ctx.job_id), await ctx.client.history(ctx.job_id))
-        sender = type(task_backends[backend])
-        await signals.task_started.asend_robust(sender, task_result=result)
-        try:
-            with _recorded(ctx, result):
-                value = _succeed(result, await result.task.acall(*_arguments(result), **kwargs))
-        except BaseException:
-            await sync_to_async(_finish)(sender, result)
-            raise
-        await sync_to_async(_finish)(sender, result)
-        return value
+        await signals.task_started.asend_robust(type(task_backends[backend]), task_result=result)
+        return normalize_json(await result.task.acall(*_arguments(result), **kwargs))
 
     return run_async if inspect.iscoroutinefunction(function) else run
 
@@ -147,38 +134,25 @@ def _arguments(result: Any) -> list[Any]:
     return [base.TaskContext(task_result=result), *result.args] if result.task.takes_context else list(result.args)
 
 
-def _succeed(result: Any, value: object) -> Any:
-    _set(result, _return_value=normalize_json(value), status=_Status.SUCCESSFUL, finished_at=timezone.now())
-    return result.return_value
+async def _on_event(event: Event) -> None:
+    """A worker's listener. Events come after the store has the outcome, so the signal cannot contradict it."""
+    if event.task in _known and event.name in ("job.completed", "job.dead", "job.cancelled"):
+        async with async_cleanup():
+            await sync_to_async(_send_finished)(event.job_id or 0, event.exception)
 
 
-@contextmanager
-def _recorded(ctx: Context | AsyncContext, result: Any) -> Iterator[None]:
-    """Mark the result as failed if the exception is going to end the job."""
+def _send_finished(job_id: int, exception: BaseException | None) -> None:
+    result = _result(client.get(job_id), client.history(job_id))
+    if not result.is_finished:  # it has been retried since
+        return
+    send = partial(signals.task_finished.send_robust, type(task_backends[result.backend]), task_result=result)
+    if exception is None:
+        send()
+        return
     try:
-        yield
-    except Reschedule:
-        raise
-    except BaseException as error:
-        attempt = ctx._attempt
-        retry, failures = attempt.handler.settings.retry, ctx.attempt - attempt.claims[0].crashes
-        last = retry.max_attempts is not None and failures >= retry.max_attempts
-        if attempt.control.reason in (None, "timeout") and (
-            last or isinstance(error, (Fatal, Cancel, *retry.give_up_on))
-        ):
-            result.errors.append(_error(describe(error)))
-            _set(result, status=_Status.FAILED, finished_at=timezone.now())
-        raise
-
-
-def _finish(sender: type, result: Any) -> None:
-    if result.is_finished:
-        signals.task_finished.send_robust(sender, task_result=result)
-
-
-def _set(result: Any, **values: object) -> None:
-    for name, value in values.items():
-        object.__setattr__(result, name, value)  # it is frozen, and this is how Django's own backends fill it in
+        raise exception
+    except BaseException:  # receivers, Django's own among them, read it from sys.exc_info()
+        send()
 
 
 def _result(job: Job, history: Sequence[Event]) -> Any:
@@ -200,7 +174,7 @@ def _result(job: Job, history: Sequence[Event]) -> Any:
         errors=[_error(event.error) for event in history if event.error],
         worker_ids=[event.worker or "" for event in starts],
     )
-    _set(result, _return_value=job.output)
+    object.__setattr__(result, "_return_value", job.output)  # it is frozen, and Django's own backends do the same
     return result
 
 

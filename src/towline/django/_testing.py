@@ -17,9 +17,11 @@ from django import db, test
 from django.db import connections, transaction
 
 from towline._client.backend import Backend
-from towline._common.errors import ConfigError
+from towline._common.errors import ConfigError, Reschedule, TransactionError
 from towline._db.contract import AsyncPool, Work
 from towline._db.runner import drive
+from towline._jobs.job_error import describe
+from towline._jobs.outcome import Ending
 from towline._store.contract import Store
 from towline._tasks.registry import Registry
 from towline._worker import logs
@@ -28,7 +30,7 @@ from towline._worker.execute import execute
 from towline._worker.executors.contract import Finish, HandlerExecutor
 from towline.django import _discovery, _settings
 from towline.django._client import DjangoBackend, async_client, client
-from towline.django._connections import Link, atomic
+from towline.django._connections import DjangoPool, atomic
 from towline.testing import Sandbox
 
 T = TypeVar("T")
@@ -63,7 +65,7 @@ class _Sandbox(Sandbox):
         return _Backend(_settings.address(), False, lambda: self._now)
 
     def _install(self, exits: ExitStack) -> None:
-        """The migration has."""
+        """Django's migration has created the tables already."""
 
     def _executor(self, finish: Finish) -> HandlerExecutor:
         return _TestThread(finish)
@@ -75,26 +77,26 @@ class _Backend(DjangoBackend):
 
     @property
     def async_pool(self) -> AsyncPool:
-        return _Hop(self.pool)
+        return _AsyncPool(self.pool)
 
     def dedicated(self, size: int, timeout: float, lock_wait: float) -> tuple[Store, AsyncPool]:
         return self.store, self.async_pool
 
 
-class _Hop:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+class _AsyncPool:
+    def __init__(self, pool: DjangoPool) -> None:
+        self._pool = pool
 
     async def run(self, work: Work[T]) -> T:
-        result: T = await sync_to_async(self._link.run)(work)
+        result: T = await sync_to_async(self._pool.run)(work)
         return result
 
     async def close(self) -> None:
-        """The connection is the test's."""
+        """It has no connection of its own to close."""
 
 
 class _TestThread:
-    """Stands in for the worker's threads."""
+    """The executor that runs `def` handlers on the test's own thread."""
 
     def __init__(self, finish: Finish) -> None:
         self._finish = finish
@@ -105,7 +107,7 @@ class _TestThread:
         task.add_done_callback(self._running.discard)
 
     async def close(self) -> None:
-        """The thread is the test's."""
+        """It has no thread of its own to stop."""
 
     async def _run(self, attempt: Attempt) -> None:
         self._finish(attempt, await sync_to_async(_run_here)(attempt))
@@ -113,11 +115,20 @@ class _TestThread:
 
 def _run_here(attempt: Attempt) -> Result:
     connection = connections[_settings.alias()]
-    earlier = len(connection.run_on_commit)
+    earlier, kept = len(connection.run_on_commit), False
     # The savepoint keeps a handler's failed statement from spoiling the rest of the test.
-    with suppress(db.DatabaseError), transaction.atomic(using=connection.alias):
-        result = drive(execute(attempt))
-    if connection.vendor == "postgresql":  # a step's commit has a deadline, which here would outlast the step
+    with suppress(db.DatabaseError):
+        with transaction.atomic(using=connection.alias):
+            result = drive(execute(attempt))
+            usable = not connection.needs_rollback
+        kept = usable
+    if not kept and isinstance(result.exception, Reschedule | None):
+        error = TransactionError(
+            "the handler caught a database error, which inside a TestCase undoes its earlier writes, although a worker "
+            "would keep them: put the statement that may fail in `transaction.atomic()`, or use a TransactionTestCase"
+        )
+        result = Result(attempt.outcomes(Ending.FATAL, error=describe(error)), exception=error)
+    if connection.vendor == "postgresql":  # a step sets this until its transaction ends, and the test's goes on
         with connection.cursor() as cursor:
             cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
     while len(connection.run_on_commit) > earlier:  # outside a test, these would have run by now

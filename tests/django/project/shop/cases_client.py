@@ -185,6 +185,11 @@ class WorkerTests(TransactionTestCase):
         self.assertEqual(self.run_here(jobs.outlast_a_broken_connection.bind()), 0)
 
     @skipIf(connection.vendor != "sqlite", "one store is enough")
+    def test_the_workers_flags_apply(self):
+        with self.assertRaisesMessage(CommandError, "notify: it must be"):
+            call_command("towline", "worker", "--burst", "--notify", "nonsense://")
+
+    @skipIf(connection.vendor != "sqlite", "one store is enough")
     def test_a_managers_children_set_django_up(self):
         job = client.enqueue(jobs.write.bind("a"))
         self.work("--processes", "1")

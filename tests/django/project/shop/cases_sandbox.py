@@ -52,6 +52,17 @@ class SandboxTests(TestCase):
             self.towline.drain()
         self.assertEqual((client.get(job).state, notes()), ("dead", ["kept"]))
 
+    def test_a_job_does_not_complete_without_the_writes_that_a_worker_would_keep(self):
+        for raw in (False, True):
+            job = client.enqueue(jobs.catch_an_error.bind(raw))
+            if raw and connection.vendor != "postgresql":  # only there does the failure spoil the transaction
+                self.towline.drain()
+                self.assertEqual((client.get(job).state, notes()), ("completed", ["a"]))
+            else:
+                with self.assertRaisesMessage(towline.TransactionError, "undoes its earlier writes"):
+                    self.towline.drain()
+                self.assertEqual((client.get(job).state, notes()), ("dead", []))
+
     def test_handlers_run_on_the_tests_thread_even_process_tasks(self):
         job = client.enqueue(jobs.thread.bind())
         client.enqueue(jobs.in_child.bind("child"))

@@ -1,6 +1,7 @@
 import django
 
 if django.VERSION >= (6, 0):
+    import sys
     from contextlib import suppress
     from datetime import timedelta
 
@@ -21,6 +22,7 @@ if django.VERSION >= (6, 0):
 
         def hear(self, task_result, **_):
             self.heard.append(task_result.status)
+            self.exception = sys.exception()
 
         def test_a_result_follows_its_task(self):
             result = tasks.add.enqueue(1, b=2)
@@ -37,11 +39,20 @@ if django.VERSION >= (6, 0):
                 result = tasks.fail.enqueue(builtin)
                 self.towline.drain(raise_errors=False)
                 self.assertEqual(self.heard, ["READY", "RUNNING", "FAILED"])
+                self.assertIsInstance(self.exception, kind)
                 client.retry(int(result.id))
                 self.towline.drain(raise_errors=False)
                 result.refresh()
                 self.assertEqual((result.status, result.attempts), ("FAILED", 2))
                 self.assertEqual([error.exception_class for error in result.errors], [kind, kind])
+
+        def test_the_signal_tells_what_was_stored_and_not_what_the_function_returned(self):
+            for task, last in [(tasks.cancel_itself, []), (tasks.too_large, ["FAILED"])]:
+                self.heard.clear()
+                result = task.enqueue()
+                self.towline.drain(raise_errors=False)
+                result.refresh()
+                self.assertEqual((result.status, self.heard), ("FAILED", ["READY", "RUNNING", *last]))
 
         def test_priority_and_run_after(self):
             tasks.note.using(run_after=self.towline.now + timedelta(hours=1), priority=9).enqueue("deferred")

@@ -126,3 +126,13 @@ async def neighbour() -> None:
 async def outlast_a_broken_connection(ctx: towline.AsyncContext) -> int:
     await ctx.client.wait(await ctx.client.enqueue(break_connection_async.bind()), timeout=60)
     return await Note.objects.acount()
+
+
+@tasks.task
+def catch_an_error(raw: bool) -> None:
+    Note.objects.create(text="a")
+    with suppress(IntegrityError):
+        if raw:
+            connection.cursor().execute("INSERT INTO shop_note (text) VALUES ('a')")
+        else:
+            Note.objects.create(text="a")

@@ -4,6 +4,7 @@ if django.VERSION >= (6, 0):
     from django.tasks import task
 
     from shop.models import Note
+    from towline.django import client
 
     class OutOfStock(Exception):
         pass
@@ -23,6 +24,15 @@ if django.VERSION >= (6, 0):
     @task
     def fail(builtin):
         raise (KeyError if builtin else OutOfStock)("tea")
+
+    @task(takes_context=True)
+    def cancel_itself(context):
+        client.cancel(int(context.task_result.id))
+        return "done"
+
+    @task
+    def too_large():
+        return "x" * 2**21
 
     @task(backend="other")
     def elsewhere():
