@@ -192,6 +192,7 @@ def travel(annotation, value):
     [
         (list[Ratio], list(Ratio), ...),
         (Ratio | None, Ratio.PAIR, ...),
+        (Ratio | float | UUID, 0.5, ...),
         (Either, Either(ID, Ratio.PAIR), ...),
         (Checked, Checked(5), ...),
         (Cat | Dog, Dog(), ...),
@@ -285,6 +286,7 @@ def test_a_model_that_arrives_as_a_dict_keeps_every_key():
         (defaultdict[str, list[int]], defaultdict(list), r"value\.default_factory is not stored"),
         (Change | Loose, Loose(), r"value\.nickname was never set"),
         (str | UUID, str(ID), "as UUID, not str; the members of its union share a JSON form"),
+        (Ratio | float, Ratio.HALF, "as float, not Ratio; the members of its union share a JSON form"),
         (Edit, Edit(anything=Decimal(1)), r"value\.anything would arrive as str, not Decimal"),
         (Message, {"text": "hi", "phone": "555"}, r"value\.phone would be dropped"),
         (Loose, {"nick": "al"}, r"value\.nick would be dropped"),
@@ -298,7 +300,7 @@ def test_a_model_that_arrives_as_a_dict_keeps_every_key():
         (dict[str, str] | Any, Message("hi"), "as dict, not Message"),
         (Any, Size.BIG, "as str, not Size"),
     ],
-    ids=range(24),
+    ids=range(25),
 )
 def test_a_change_warns_once_and_is_refused_when_strict(annotation, value, message):
     with pytest.raises(InvalidJob, match=message):

@@ -12,7 +12,8 @@ import os
 from collections import abc, defaultdict, deque
 from collections.abc import Callable
 from datetime import date, time
-from enum import Enum
+from enum import Enum, EnumType
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
 
 import msgspec
@@ -100,8 +101,7 @@ class Decoders:
     def _in_pieces(self, annotation: Any) -> Decode:
         kind, inner = get_origin(annotation) or annotation, get_args(annotation)
         if len(members := hints.alternatives(annotation)) > 1:
-            choices = [self._of(member) for member in members]
-            return lambda text: _choose(choices, text)
+            return self._union(members)
         if not isinstance(kind, type):
             return msgspec.json.decode
         if issubclass(kind, Enum):  # its values are not all strings, or all integers
@@ -123,6 +123,12 @@ class Decoders:
             make = kind if kind in (tuple, frozenset) else set if issubclass(kind, abc.Set) else list
             return lambda text: make(item(raw) for raw in _split_array(text))
         return msgspec.json.decode
+
+    def _union(self, members: tuple[Any, ...]) -> Decode:
+        """A member that takes any JSON, falling back to plain, gets only what no other member would have written."""
+        firm = [self._of(each) for each in members if not _is_lenient(each)]
+        lenient = [self._of(each) for each in members if _is_lenient(each)]
+        return partial(_choose, firm, _or_plain(partial(_choose, lenient, None)) if lenient else None)
 
     def _row(self, columns: list[Decode]) -> Decode:
         return lambda text: tuple(decode(raw) for decode, raw in zip(columns, _split_array(text), strict=True))
@@ -165,28 +171,35 @@ def _or_plain(decode: Decode) -> Decode:
     return lenient
 
 
+def _is_lenient(annotation: Any) -> bool:
+    kind = hints.bare(annotation)
+    return (isinstance(kind, EnumType) or hasattr(kind, "__attrs_attrs__")) and not native(annotation)
+
+
 def _member(kind: type[Enum], written: object) -> Enum:
     matches = [each for each in kind if codec.plain(codec.encode(each, "it")) == written]
     return matches[0] if matches else kind(written)
 
 
-def _choose(choices: list[Decode], text: str | Raw) -> Any:
-    """The member of a union that would have been written as this text, or else the first that can read it."""
+def _choose(choices: list[Decode], otherwise: Decode | None, text: str | Raw) -> Any:
+    """The member of a union that would have been written as this text, or else `otherwise` or the first that fits."""
     readings, failures = [], []
     for decode in choices:
         try:
             readings.append(decode(text))
         except (ValueError, TypeError) as error:
             failures.append(str(error))
-    if not readings:
+    if not readings and not otherwise:
         raise ValueError(f"it fits no member of the union ({'; '.join(failures)})")
-    if len(readings) == 1:
+    if len(readings) == 1 and not otherwise:
         return readings[0]
     written = msgspec.json.decode(text)
     exact = [each for each in readings if _is_written_as(each, written)]
+    if otherwise and not exact:
+        return otherwise(text)
     if not any(isinstance(each, bytes) for each in exact):  # ordinary words are often valid base64
         exact = [each for each in exact if type(each) is type(written) is int] or exact
-        exact = [each for each in exact if type(each) not in (str, float, dict, list)] or exact[:1]
+        exact = [each for each in exact if type(each) not in (str, dict, list)] or exact[:1]
     for other in exact[1:]:
         if other != exact[0]:
             raise ValueError(
