@@ -177,6 +177,30 @@ def test_health_fails_while_the_store_is_unreachable(client, gates, proxy, start
     until(lambda: port.status == 200)
 
 
+@pytest.mark.stores("postgres")
+@pytest.mark.parametrize("managed", [[], ["--processes", "1"]], ids=["alone", "managed"])
+def test_a_worker_that_starts_during_an_outage_waits_for_the_store(client, gates, proxy, start_worker, managed):
+    job = client.enqueue(jobs.pid.bind())
+    proxy.refuse()
+    assert start_worker(JOBS, "--burst", *managed, url=proxy.url).wait() == 1
+    patient, stopped = (start_worker(JOBS, "--health-port=0", *managed, url=proxy.url) for _ in range(2))
+    for port in (Port(stopped), Port(patient)):
+        until(lambda port=port: "waiting for the store" in json.loads(port.get("/health")[1])["reason"])
+        assert port.status == 503
+    stopped.terminate()
+    assert stopped.wait() == 0
+    proxy.resume()
+    until(lambda: port.status == 200)
+    client.wait(job, timeout=30)
+
+
+@pytest.mark.stores("postgres")
+def test_a_missing_schema_ends_a_manager_at_once(gates, start_worker):
+    manager = start_worker(JOBS, "--processes", "1")
+    assert manager.wait() == 1
+    assert "run `towline migrate`" in manager.output
+
+
 @one_store
 def test_a_health_port_that_is_taken_is_a_clear_error(gates, start_worker):
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -227,6 +251,7 @@ BASIC_CONFIG = "logging.basicConfig(force=True)"
     [
         (DICT_CONFIG, "", []),
         (DICT_CONFIG, "", ["--log-format=json", "--processes=1"]),
+        ("", DICT_CONFIG, []),
         ("", BASIC_CONFIG, ["--log-format=json"]),
     ],
 )

@@ -120,13 +120,14 @@ class Manager:
             raise ConfigError(self._error)
 
     def verdict(self) -> health.Verdict:
-        """From any thread. A worker that is being replaced in good order is no failure."""
+        """From any thread. A short gap while workers are replaced is no failure."""
         processes = self._processes
         serving = [each for each in processes if each.hello and not each.draining]
         failing = [each for each in serving or processes if each.why_unhealthy]
         why = f"worker process {failing[0].child.pid}: {failing[0].why_unhealthy}" if failing else None
         if not serving:
-            why = None if self._hello and not self._crashes else why or "no worker process has started"
+            prompt = all(each.draining or time.monotonic() - each.started_at < _REPORT_TIMEOUT for each in processes)
+            why = None if self._hello and not self._crashes and prompt else why or "no worker process has started"
         workers = [
             {
                 "pid": each.child.pid,
