@@ -23,7 +23,7 @@ class ForkAware:
 
 
 def abandon(inherited: object) -> None:
-    """Keep this from being finalised, even at exit: that would say goodbye on the parent's behalf."""
+    """Keep this from being finalised, even at exit: that would close the parent's connections."""
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
