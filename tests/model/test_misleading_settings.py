@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from towline import Client, Context, Registry, Retry, call
+from towline import Client, Context, Registry, Retry, Worker, call
 from towline.testing import Sandbox
 
 
@@ -30,6 +30,8 @@ def with_client(action):
         (lambda: call("sync", queue="*"), "exact name of one queue"),
         (lambda: call("sync").using(queue=" mail"), "exact name of one queue"),
         (lambda: Registry(queue="a,b"), "exact name of one queue"),
+        (lambda: Worker(Client(), Registry(), queues="*"), "exact name of one queue"),
+        (lambda: Worker(Client(), Registry(), recovery=Retry(max_attempts=3)), "recovery"),
         (lambda: with_client(lambda client: client.pause("mail.*")), "exact name of one queue"),
         (lambda: with_client(lambda client: client.retry([1], states=["pending"])), "leaves pending jobs"),
         (lambda: with_client(lambda client: client.retry([1], states=["dead", "blocked"])), "leaves blocked jobs"),

@@ -29,10 +29,6 @@ T = TypeVar("T")
 
 
 class DjangoBackend(Backend):
-    @property
-    def pool(self) -> DjangoPool:
-        return DjangoPool(self.store, atomic=True)
-
     def twin(self) -> Backend:
         """The backend for a worker, which opens connections of its own."""
         if self.address.database == MEMORY:

@@ -20,8 +20,8 @@ from towline.django._connections import DjangoPool
 
 def to_version(version: int) -> Any:
     """A migration's operation. Reversing the first drops the tables; reversing a later one changes nothing."""
-    undo = _uninstall if version == 1 else migrations.RunPython.noop
-    return migrations.RunPython(partial(_migrate, version), undo, atomic=False)
+    undo = partial(_step, lambda db: db.uninstall()) if version == 1 else migrations.RunPython.noop
+    return migrations.RunPython(partial(_step, lambda db: db.migrate(version)), undo, atomic=False)
 
 
 def after_migrate(using: str, **details: Any) -> None:
@@ -35,14 +35,9 @@ def after_migrate(using: str, **details: Any) -> None:
         _run(_empty)
 
 
-def _migrate(version: int, _apps: object, editor: Any) -> None:
+def _step(op: Callable[[Any], Op[None]], _apps: object, editor: Any) -> None:
     if editor.connection.alias == _settings.alias():
-        _run(lambda db: db.migrate(version))
-
-
-def _uninstall(_apps: object, editor: Any) -> None:
-    if editor.connection.alias == _settings.alias():
-        _run(lambda db: db.uninstall())
+        _run(op)
 
 
 def _empty(db: SqlTransaction) -> Op[None]:

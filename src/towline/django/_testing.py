@@ -77,7 +77,7 @@ class _Backend(DjangoBackend):
 
     @property
     def async_pool(self) -> AsyncPool:
-        return _AsyncPool(self.pool)
+        return _AsyncPool(DjangoPool(self.store, atomic=True))
 
     def dedicated(self, size: int, timeout: float, lock_wait: float) -> tuple[Store, AsyncPool]:
         return self.store, self.async_pool

@@ -17,7 +17,7 @@ from towline._db.address import with_namespace
 from towline.django import _discovery, _settings
 from towline.django._client import client, core
 
-#: A server's threads would each keep one of Django's, and the doctor examines what workers use.
+#: Each of a server's threads would leave a Django connection open, and `doctor` must connect as workers do.
 _ON_OWN_CONNECTIONS: Final = ("serve", "doctor")
 
 
@@ -56,13 +56,13 @@ def _run(arguments: Sequence[str], *, standalone: bool) -> Any:
         given = client
         if arguments and arguments[0] in _ON_OWN_CONNECTIONS:
             with suppress(ConfigError):  # Django's client raises it again, where click can print it
-                given = exits.enter_context(_detached())
+                given = exits.enter_context(_plain_client())
         return main.main(
             list(arguments), "manage.py towline", standalone_mode=standalone, obj=given, default_map=defaults
         )
 
 
-def _detached() -> Client:
+def _plain_client() -> Client:
     address = _settings.address(find_socket=True)
     url = with_namespace(address.url, address.namespace)
     return Client(url, notify=core.notify, listeners=core.listeners, meta=core.meta, max_payload=core.max_payload)
