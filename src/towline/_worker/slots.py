@@ -17,10 +17,10 @@ from towline._worker.attempt import Attempt, Control, Result
 from towline._worker.config import Config
 from towline._worker.executors.contract import Finish, HandlerExecutor
 from towline._worker.executors.coroutines import CoroutineExecutor
-from towline._worker.executors.processes import ProcessExecutor
 from towline._worker.executors.threads import ThreadExecutor
 from towline._worker.handlers import Handler
 from towline._worker.host import Host
+from towline._worker.processes.executor import ProcessExecutor
 
 
 class Slots:

@@ -1,1 +1,1 @@
-"""Where handlers run: on the worker's loop, in threads, or in child processes. `contract` is what the three share."""
+"""Where handlers run: on the loop, in threads, or (in `processes/executor.py`) in child processes."""
