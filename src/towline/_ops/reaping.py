@@ -15,9 +15,10 @@ from towline._db.contract import Op
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome, timeout_details
 from towline._jobs.states import RUNNING
-from towline._ops.fleet import Terms, last_beats, profiles
+from towline._ops.fleet import Terms, last_beats, leave, profiles
 from towline._ops.settle import apply
 from towline._ops.transactions import LockedJobs
+from towline._tasks.retry import Retry
 from towline._tasks.settings import Settings
 
 #: A job that has been lost with its process this often runs in a child, where it can hurt no neighbour.
@@ -70,6 +71,15 @@ def reap(jobs: LockedJobs, me: int, steady: int, tasks: Mapping[str, Settings]) 
         if (outcome := overdue(row.holder, row.task, row.started_at or now, row.crashes))
     ]
     return (yield from take_back(jobs, outcomes))
+
+
+def release_worker(jobs: LockedJobs, holder: int, error: JobError, retries: Mapping[str, Retry]) -> Op[tuple[int, int]]:
+    """Recover the jobs of a worker that is known to have ended. Returns how many, and how many were locked."""
+    claims = yield from jobs.db.claims(holder)
+    outcomes = [Outcome(job, token, Ending.CRASHED, error=error, retry=retries[task]) for job, token, task, _ in claims]
+    released = yield from take_back(jobs, outcomes)
+    yield from leave(jobs.db, holder)
+    return released, len(claims) - released
 
 
 def take_back(jobs: LockedJobs, outcomes: Collection[Outcome]) -> Op[int]:
