@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from towline._client.async_client import AsyncClient
-from towline._client.client import Client
+from towline._client.client import AsyncClient, Client
 from towline._common.errors import (
     Aborted,
     Cancel,

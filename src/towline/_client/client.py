@@ -1,18 +1,18 @@
-"""The blocking client."""
+"""`Client` and `AsyncClient`. They only give signatures to the logic in `core`, and run it blocking or awaiting."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter
 from towline._client.core import Core, MetaSource, Pager, Run, Sleep
 from towline._common.clock import Duration
 from towline._common.defaults import MAX_PAYLOAD
 from towline._db.contract import Op
-from towline._db.runner import drive
+from towline._db.runner import adrive, drive
 from towline._jobs.events import Event, Listener
 from towline._jobs.job import Job, Report
 from towline._jobs.stats import Stats, WorkerInfo
@@ -24,15 +24,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Client:
-    """Enqueues, reads and steers jobs. It connects on first use, and is safe across threads and forks.
-
-    `url` names the store, and defaults to `TOWLINE_URL`. `notify` is another server's URL for wake-ups, or False for
-    polling alone. `listeners` are given each event that this client causes. What the function `meta` returns is added
-    to every job. `max_payload` limits arguments and outputs, in bytes.
-
-    Where a method takes `tx`, your own connection or session, it acts inside that transaction.
-    """
+class _Client:
+    _is_async: ClassVar[bool]
 
     def __init__(
         self,
@@ -43,7 +36,23 @@ class Client:
         meta: MetaSource | None = None,
         max_payload: int = MAX_PAYLOAD,
     ) -> None:
-        self._core = Core(url, notify, listeners, meta, max_payload, is_async=False)
+        self._core = Core(url, notify, listeners, meta, max_payload, is_async=self._is_async)
+
+    def __repr__(self) -> str:
+        return f"<{'AsyncClient' if self._is_async else 'Client'} {self._core}>"
+
+
+class Client(_Client):
+    """Enqueues, reads and steers jobs. It connects on first use, and is safe across threads and forks.
+
+    `url` names the store, and defaults to `TOWLINE_URL`. `notify` is another server's URL for wake-ups, or False for
+    polling alone. `listeners` are given each event that this client causes. What the function `meta` returns is added
+    to every job. `max_payload` limits arguments and outputs, in bytes.
+
+    Where a method takes `tx`, your own connection or session, it acts inside that transaction.
+    """
+
+    _is_async = False
 
     def migrate(self) -> None:
         """Create or upgrade the schema. It is safe to repeat and to race."""
@@ -143,9 +152,6 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __repr__(self) -> str:
-        return f"<Client {self._core}>"
-
     def _read(self, op: Callable[Concatenate[StoreTransaction, P], Op[R]], *args: P.args, **kwargs: P.kwargs) -> R:
         return self._do(self._core.read(None, op, *args, **kwargs))
 
@@ -163,3 +169,132 @@ class Client:
 
 def _perform(request: Run | Sleep) -> Any:
     return request.run(request.work) if isinstance(request, Run) else time.sleep(request.seconds)
+
+
+class AsyncClient(_Client):
+    """`Client` for asyncio: the same methods, awaited. `jobs` and `blockers` are read with `async for`."""
+
+    _is_async = True
+
+    async def migrate(self) -> None:
+        """Create or upgrade the schema. It is safe to repeat and to race."""
+        await self._do(self._core.migrate())
+
+    async def enqueue(self, call: Call[R], *, tx: object = None, **options: Unpack[CallOptions]) -> JobRef[R]:
+        """Store a call as a job."""
+        return await self._do(self._core.enqueue(call, tx, options))
+
+    async def enqueue_many(self, calls: Iterable[Call[R]], *, tx: object = None) -> list[JobRef[R]]:
+        """Store all of these calls, or none."""
+        return await self._do(self._core.enqueue_many(calls, tx))
+
+    async def get(self, job: JobLike, *, tx: object = None, lock: bool = False) -> Job:
+        """The job as it is now. With `lock`, it stays so until `tx` ends."""
+        return await self._do(self._core.get(job, tx, lock))
+
+    def jobs(
+        self,
+        *,
+        state: States | None = None,
+        task: TaskLike | None = None,
+        queue: str | None = None,
+        key: str | None = None,
+        error_type: str | type[BaseException] | None = None,
+        since: datetime | None = None,
+        contains: str | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[Job]:
+        """The jobs that match every filter given, newest first."""
+        return self._each(self._core.jobs(job_filter(state, task, queue, key, error_type, since), contains, limit))
+
+    def blockers(self, job: JobLike) -> AsyncIterator[Job]:
+        """The blockers of the job's current step, in the order given."""
+        return self._each(self._core.blockers(job))
+
+    @overload
+    async def wait(self, job: JobRef[R], *, timeout: Duration | None = None) -> R: ...
+    @overload
+    async def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any: ...
+    async def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any:
+        """The output of the job's last step. Raises `JobFailed`, `JobNotFound` or `WaitTimeout`."""
+        return await self._do(self._core.wait(job, timeout))
+
+    async def complete(
+        self, job: JobLike, result: object = None, *, expect: TaskLike | None = None, tx: object = None
+    ) -> None:
+        """Complete the job's current step without a worker. A call as `result` continues it, and needs `expect`."""
+        await self._do(self._core.complete(job, result, expect, tx))
+
+    async def cancel(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
+        """Cancel those that are unfinished, and count them. `cascade` adds the blockers enqueued with them."""
+        return await self._do(self._core.cancel(jobs, cascade, tx))
+
+    async def delete(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
+        """Delete jobs in any state, and count them. Raises `JobInUse` if another unfinished job waits on one."""
+        return await self._do(self._core.delete(jobs, cascade, tx))
+
+    async def retry(
+        self, jobs: Jobs, *, states: States = ("dead", "retrying"), spread: Duration = 0, tx: object = None
+    ) -> int:
+        """Run those in `states` again from their current step, with fresh attempts, and count them."""
+        return await self._do(self._core.retry(jobs, states, spread, tx))
+
+    async def history(self, job: JobLike) -> list[Event]:
+        """What has happened to the job, oldest first."""
+        return await self._read(views.history, job_id(job))
+
+    async def report(self, job: JobLike) -> Report:
+        """The job's outcome, its attempts, and its time waiting and running."""
+        return await self._read(views.report, job_id(job))
+
+    async def stats(self) -> Stats:
+        """Counts by state, queue and task."""
+        return await self._read(views.stats)
+
+    async def workers(self) -> list[WorkerInfo]:
+        """The live workers."""
+        return await self._read(fleet.workers)
+
+    async def pause(self, queue: str) -> None:
+        """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
+        await self._do(self._core.pause(queue, True))
+
+    async def resume(self, queue: str) -> None:
+        """Undo `pause`."""
+        await self._do(self._core.pause(queue, False))
+
+    async def close(self) -> None:
+        """Close its connections. Using it again reopens them."""
+        if backend := self._core.detach():
+            await backend.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def _read(
+        self, op: Callable[Concatenate[StoreTransaction, P], Op[R]], *args: P.args, **kwargs: P.kwargs
+    ) -> Awaitable[R]:
+        return self._do(self._core.read(None, op, *args, **kwargs))
+
+    def _do(self, op: Op[R]) -> Awaitable[R]:
+        return adrive(op, _perform_async)
+
+    async def _each(self, fetch: Pager) -> AsyncIterator[Job]:
+        cursor = None
+        while True:
+            jobs, cursor = await self._do(fetch(cursor))
+            for job in jobs:
+                yield job
+            if cursor is None:
+                return
+
+
+def _perform_async(request: Run | Sleep) -> Any:
+    if isinstance(request, Run):
+        return request.run(request.work)
+    import asyncio  # here, so that a blocking program never pays for importing it
+
+    return asyncio.sleep(request.seconds)

@@ -9,8 +9,7 @@ from datetime import datetime
 from typing import Any, TypeVar, overload
 
 from towline._client.arguments import task_names
-from towline._client.async_client import AsyncClient
-from towline._client.client import Client
+from towline._client.client import AsyncClient, Client
 from towline._client.core import Core, output_of
 from towline._common import clock
 from towline._common.errors import ConfigError, InvalidJob, TransactionError

@@ -10,8 +10,7 @@ from towline._db.extras import require
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from towline._client.async_client import AsyncClient
-    from towline._client.client import Client
+    from towline._client.client import AsyncClient, Client
     from towline.web._access import Authorize
 
 __all__ = ["create_app"]

@@ -8,8 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from towline._client.async_client import AsyncClient
-from towline._client.client import Client
+from towline._client.client import AsyncClient, Client
 from towline._common import errors
 from towline._jobs.job import JobFinished, WrongStep
 from towline.web import _actions, _api, _openapi, _pages
