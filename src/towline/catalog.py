@@ -36,10 +36,13 @@ _PARTS: Final = 5
 tasks = Registry("catalog", retry=_ONCE, keep=3600)
 
 
-@tasks.task(name="catalog.fast")
-async def _fast(seed: int, seconds: float) -> int:
+async def _sleep(seed: int, seconds: float) -> int:
     await asyncio.sleep(seconds)
     return seed
+
+
+_fast = tasks.task(name="catalog.fast")(_sleep)
+_part = tasks.task(name="catalog.part")(_sleep)
 
 
 @tasks.task(name="catalog.normal")
@@ -151,12 +154,6 @@ async def _chain(ctx: AsyncContext, seed: int, seconds: float) -> int | Call[int
     return following if ctx.step < 3 else seed
 
 
-@tasks.task(name="catalog.part")
-async def _part(seed: int, seconds: float) -> int:
-    await asyncio.sleep(seconds)
-    return seed
-
-
 @tasks.task(name="catalog.fan_in")
 async def _fan_in(ctx: AsyncContext) -> int:
     return sum(await ctx.outputs(_part))
@@ -170,6 +167,10 @@ async def _advance(ctx: AsyncContext, seconds: float, done: int, total: int) -> 
 
 def _text(seed: int, size: int) -> str:
     return random.Random(seed).randbytes(size // 2).hex()
+
+
+def _mistyped(seed: int, seconds: float) -> Call[int]:
+    return call(_invalid_payload.name, {"payload": seed})  # by name, since `bind` would refuse a number
 
 
 def _gathered(seed: int, seconds: float) -> Call[int]:
@@ -218,13 +219,7 @@ KINDS: Final[Mapping[str, Kind]] = MappingProxyType(
             Kind("io", _io.bind, 0.2, weight=2),
             Kind("small_payload", lambda seed, _: _small_payload.bind(_text(seed, 16)), weight=5),
             Kind("large_payload", lambda seed, _: _large_payload.bind(_text(seed, _LARGE))),
-            Kind(
-                "invalid_payload",
-                lambda seed, _: call(_invalid_payload.name, {"payload": seed}),
-                0,
-                _DEAD,
-                "InvalidJob",
-            ),
+            Kind("invalid_payload", _mistyped, 0, _DEAD, "InvalidJob"),
             Kind("small_output", lambda seed, _: _small_output.bind(seed, 16), weight=5),
             Kind("large_output", lambda seed, _: _large_output.bind(seed, _LARGE)),
             Kind("invalid_output", _invalid_output.bind, 0, _DEAD, "InvalidJob"),

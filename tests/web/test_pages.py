@@ -15,7 +15,7 @@ from tests.support.waiting import async_until
 from tests.web import shop
 from towline._common import clock
 from towline._ops.activity import Activity
-from towline.web import _charts, _source, create_app
+from towline.web import _charts, _store, create_app
 
 PAGES = ["/", "/?period=day", "/jobs", "/failures", "/queues", "/workers", "/schedules", "/limits"]
 
@@ -94,9 +94,9 @@ def cost(async_client, monkeypatch):
 
 
 async def test_pages_cost_no_more_in_a_larger_store(http, client, cost, monkeypatch):
-    monkeypatch.setattr(_source, "SMALL", 100)
-    monkeypatch.setattr(_source, "_REST", 600)
-    monkeypatch.setattr(_source, "_RECENT", 1200)
+    monkeypatch.setattr(_store, "SMALL", 100)
+    monkeypatch.setattr(_store, "_REST", 600)
+    monkeypatch.setattr(_store, "_RECENT", 1200)
     monkeypatch.setattr("towline._ops.search.SCAN_JOBS", 200)
     monkeypatch.setattr("towline._ops.dashboard._RELATIVES", 20)
     gate = client.enqueue(shop.echo.bind("needle"), delay=math.inf, key="old")
@@ -114,7 +114,7 @@ async def test_pages_cost_no_more_in_a_larger_store(http, client, cost, monkeypa
         return cost.copy()
 
     await grow_and_look()
-    monkeypatch.setattr(_source, "SMALL", 0)
+    monkeypatch.setattr(_store, "SMALL", 0)
     before, after = await grow_and_look(), await grow_and_look()
     assert before == after and after["rows"] < 1500 and after["count_jobs"] == 0
     assert re.search(r"Counted .* ago Blocked 250 ", await read(http, "/"))
@@ -127,10 +127,10 @@ async def test_pages_cost_no_more_in_a_larger_store(http, client, cost, monkeypa
 
 
 async def test_no_page_waits_for_a_large_count_and_all_share_one(local, visit, monkeypatch):
-    monkeypatch.setattr(_source, "SMALL", 0)
+    monkeypatch.setattr(_store, "SMALL", 0)
     local.enqueue(shop.echo.bind(1))
     app = create_app(local, unprotected=True)
-    http, census, release, counts = visit(app), app.state.source.stats, asyncio.Event(), []
+    http, census, release, counts = visit(app), app.state.store.stats, asyncio.Event(), []
     count = census._count
 
     async def held(newest):

@@ -12,7 +12,7 @@ from typing import Any, Final
 import click
 
 from towline._common.errors import TowlineError
-from towline._common.text import printable
+from towline._common.text import brief, printable, suggest
 
 #: Each command is the attribute of its own name in its module. `--help` lists them under these headings.
 _GROUPS: Final = {
@@ -44,8 +44,6 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _MODULES and not ctx.resilient_parsing:
-            from towline._common.text import brief, suggest
-
             ctx.fail(f"No such command {brief(args[0])}.{suggest(args[0], _MODULES)}")
         return super().resolve_command(ctx, args)
 
@@ -64,7 +62,7 @@ class _Commands(click.Group):
 
 
 def _format_warning(usual: Callable[..., str], message: object, category: object, path: str, *rest: object) -> str:
-    """A warning about a flag or a setting is blamed on a line of click, which would mean nothing to its reader."""
+    """Python attributes a warning about a flag or a setting to a line inside click, so leave the location out."""
     return f"Warning: {message}\n" if path == click.core.__file__ else usual(message, category, path, *rest)
 
 

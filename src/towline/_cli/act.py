@@ -19,7 +19,7 @@ from towline._tasks.call import call
 @click.option("--queue", metavar="NAME", help="The queue of that next step.  [default: default]")
 @click.option("--expect", metavar="TASK", help="Refuse unless the job is at this task.")
 @options.json
-@options.connected
+@options.pass_existing_client
 def complete(
     client: Client,
     job_id: int,
@@ -49,7 +49,7 @@ def complete(
 
 @click.command()
 @click.argument("queue")
-@options.creating
+@options.pass_client
 def pause(client: Client, queue: str) -> None:
     """Start no more jobs from a queue."""
     client.pause(queue)
@@ -61,7 +61,7 @@ def pause(client: Client, queue: str) -> None:
 
 @click.command()
 @click.argument("queue")
-@options.connected
+@options.pass_existing_client
 def resume(client: Client, queue: str) -> None:
     """Let a paused queue run again."""
     paused = client._read(views.paused)

@@ -30,9 +30,9 @@ _CANCEL: Final = _Action("cancel", "Cancelled", UNFINISHED, UNFINISHED, UNFINISH
 _DELETE: Final = _Action("delete", "Deleted", UNFINISHED | FINISHED, UNFINISHED | FINISHED, FINISHED)
 
 
-def _choosing(command: options.Command) -> options.Command:
+def _selection_options(command: options.Command) -> options.Command:
     for decorate in (
-        options.connected,
+        options.pass_existing_client,
         options.json,
         click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing."),
         click.option("--all", "everything", is_flag=True, help="Every job that it applies to."),
@@ -48,7 +48,7 @@ _cascade: Final = click.option("--cascade", is_flag=True, help="Also the blocker
 
 
 @click.command()
-@_choosing
+@_selection_options
 @click.option("--spread", type=options.DURATION, default=0, help="Stagger them evenly over this long: 90, 15m, 2h.")
 def retry(client: Client, spread: float, **given: Any) -> None:
     """Run dead or retrying jobs again, with fresh attempts.
@@ -59,7 +59,7 @@ def retry(client: Client, spread: float, **given: Any) -> None:
 
 
 @click.command()
-@_choosing
+@_selection_options
 @_cascade
 def cancel(client: Client, cascade: bool, **given: Any) -> None:
     """Cancel unfinished jobs. Running ones are told to stop."""
@@ -67,7 +67,7 @@ def cancel(client: Client, cascade: bool, **given: Any) -> None:
 
 
 @click.command()
-@_choosing
+@_selection_options
 @_cascade
 def delete(client: Client, cascade: bool, **given: Any) -> None:
     """Delete jobs and their history for good.

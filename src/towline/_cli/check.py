@@ -45,7 +45,7 @@ class _Problem:
 @click.command()
 @click.argument("targets", metavar="MODULE[:NAME]...", nargs=-1, required=True)
 @options.json
-@options.configured("queues")
+@options.pass_settings("queues")
 def check(settings: Settings, targets: tuple[str, ...], as_json: bool) -> None:
     """Find the unfinished jobs that this code could not run.
 
@@ -55,15 +55,15 @@ def check(settings: Settings, targets: tuple[str, ...], as_json: bool) -> None:
     from towline._manager.plan import assemble
     from towline._worker.handlers import handlers
 
-    host = options.host_client(settings)
-    config = assemble(options.plan(settings, targets), host)._config
+    given = options.application_client(settings)
+    config = assemble(options.plan(settings, targets), given)._config
     table = handlers(config.registries, config.task_defaults, config.require_middleware)
     client, core = Client(), config.client
     client._core = core.with_settings(core.notify, core.max_payload) if core.is_async else core
     client._core.is_async = False  # the application may have given its Worker an AsyncClient
-    with nullcontext() if host else client:
+    with nullcontext() if given else client:
         tasks = {name: each.task for name, each in table.items()}
-        checked, problems = _survey(options.existing(client), tasks, config.queues)
+        checked, problems = _find_problems(options.existing(client), tasks, config.queues)
 
     if as_json:
         output.print_json({"ok": not problems, "checked": checked, "problems": problems})
@@ -84,7 +84,7 @@ def check(settings: Settings, targets: tuple[str, ...], as_json: bool) -> None:
         click.get_current_context().exit(1)
 
 
-def _survey(
+def _find_problems(
     client: Client, tasks: Mapping[str, Task[..., Any]], queues: Collection[str] | None
 ) -> tuple[int, list[_Problem]]:
     problems: dict[tuple[object, ...], _Problem] = {}
@@ -93,13 +93,13 @@ def _survey(
         checked += 1
         found: dict[tuple[object, ...], _Problem] = {}
         for step, is_fallback in _steps(row):
-            for kind, message in _faults(step, tasks, queues, live):
+            for kind, message in _step_problems(step, tasks, queues, live):
                 key = kind, step.task, is_fallback, kind == "unserved_queue" and step.queue
                 if key not in problems:
                     hint = suggest(step.task, tasks) if kind == "unknown_task" else ""
                     problems[key] = _Problem(kind, step.task, is_fallback, f"{message}.{hint}" if hint else message)
                 found[key] = problems[key]
-        for problem in found.values():
+        for problem in found.values():  # a job counts once, however many of its steps have the problem
             problem.jobs += 1
             problem.examples = [*problem.examples, row.id][:_EXAMPLES]
     return checked, sorted(problems.values(), key=lambda each: (-each.jobs, each.task, each.kind))
@@ -126,7 +126,7 @@ def _steps(row: Row) -> Iterator[tuple[Step, bool]]:
             left += [step.fallback] if step.fallback else []
 
 
-def _faults(
+def _step_problems(
     step: Step, tasks: Mapping[str, Task[..., Any]], queues: Collection[str] | None, live: Sequence[WorkerInfo]
 ) -> Iterator[tuple[str, str]]:
     if step.task not in tasks:

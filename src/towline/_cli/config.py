@@ -38,10 +38,14 @@ class Setting(NamedTuple):
         return hide_secrets(value) if self.metavar == "URL" else "***"
 
     def written(self, value: Any) -> str:
-        """As a person would give it."""
-        if value is None or isinstance(value, bool):
-            return "-" if value is None else str(value).lower()
-        return f"{value:g}s" if self.metavar == "TIME" else ", ".join(value) if self.key == "queues" else str(value)
+        """The value as a person would type it."""
+        if value is None:
+            return "-"
+        if self.key == "queues":
+            return ", ".join(value)
+        if isinstance(value, bool):
+            return str(value).lower()
+        return f"{value:g}s" if self.metavar == "TIME" else str(value)
 
 
 _PORT: Final = values.whole(0, 65_535)
@@ -160,7 +164,7 @@ def _file(path: str) -> Iterator[_Given]:
         document = _table(_table(document.get("tool", {}), path, "tool").get("towline", {}), path, "tool.towline")
     for section, table in document.items():
         if section not in _SECTIONS:
-            hint = _home(section, prefix) or suggest(section.lower(), _SECTIONS)
+            hint = _section_hint(section, prefix) or suggest(section.lower(), _SECTIONS)
             sections = f" The sections are {', '.join(_SECTIONS)}."
             raise ConfigError(f"{path}: {prefix}{section} is not a section.{hint or sections}")
         seen = set()
@@ -168,7 +172,9 @@ def _file(path: str) -> Iterator[_Given]:
             label, key = f"{path}: {prefix}{section}.{written}", written.replace("-", "_")
             if key not in SETTINGS or SETTINGS[key].section != section:
                 keys = [setting.key for setting in _TABLE if setting.section == section]
-                hint = _home(key, prefix) or suggest(key.lower(), keys) or f" [{section}] has {', '.join(keys)}."
+                hint = (
+                    _section_hint(key, prefix) or suggest(key.lower(), keys) or f" [{section}] has {', '.join(keys)}."
+                )
                 raise ConfigError(f"{label} is not a setting.{hint}")
             if key in seen:
                 raise ConfigError(f"{label} is set twice; remove one")
@@ -182,5 +188,5 @@ def _table(value: object, path: str, name: str) -> dict[str, Any]:
     return value
 
 
-def _home(key: str, prefix: str) -> str:
+def _section_hint(key: str, prefix: str) -> str:
     return f" Put {key} under [{prefix}{SETTINGS[key].section}]." if key in SETTINGS else ""

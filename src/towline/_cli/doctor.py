@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import platform
 from collections import Counter
-from contextlib import closing
-from dataclasses import replace
 from importlib.metadata import version
 from typing import Final
 
@@ -30,21 +28,19 @@ _STYLES: Final = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 )
 @click.option("--strict", is_flag=True, help="Exit with 1 on a warning too.")
 @options.json
-@options.configured("notify")
+@options.pass_settings("notify")
 def doctor(settings: Settings, long_transaction: float, strict: bool, as_json: bool) -> None:
     """Check the store's settings and the fleet.
 
     It exits with 1 if it finds a problem.
     """
     client = options.client(settings)
-    with closing(client._core.backend.twin()) as backend:  # connected as a worker would be, even under Django
-        if options.sqlite_file(client):
-            # It may be the wrong file, which must not gain our tables.
-            backend.store = replace(backend.store, self_migrating=False)
-        found = [
-            ok("towline", f"Towline {version('towline')} on Python {platform.python_version()}."),
-            *diagnose.examine(backend.store, backend.pool, backend.notify, backend.notifier, long_transaction),
-        ]
+    options.stop_self_migrating(client)
+    backend = client._core.backend
+    found = [
+        ok("towline", f"Towline {version('towline')} on Python {platform.python_version()}."),
+        *diagnose.examine(backend.store, backend.pool, backend.notify, backend.notifier, long_transaction),
+    ]
     levels = Counter(each.level for each in found)
     healthy = not (levels["problem"] or (strict and levels["warning"]))
     if as_json:

@@ -33,7 +33,7 @@ _TIMED_OUT: Final = 3
 @click.option("--wait", is_flag=True, help="Wait for the job to finish, and print its output too.")
 @click.option("--timeout", type=options.DURATION, help="Wait no longer than this.")
 @options.json
-@options.creating
+@options.pass_client
 def enqueue(
     client: Client,
     task: str | None,

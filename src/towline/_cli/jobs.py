@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _ROWS: Final = 500  # in one table, so that a long list streams
-_BLOCKERS: Final = 20
-_VALUE: Final = 2000
+_BLOCKERS_SHOWN: Final = 20
+_CHARACTERS_SHOWN: Final = 2000
 
 
 @click.command()
@@ -32,7 +32,7 @@ _VALUE: Final = 2000
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True, metavar="N", help="At most this many.")
 @click.option("--all", "unlimited", is_flag=True, help="However many there are.")
 @options.json
-@options.connected
+@options.pass_existing_client
 def jobs(client: Client, match: dict[str, Any], limit: int, unlimited: bool, as_json: bool) -> None:
     """List jobs, newest first."""
     found = client.jobs(**match, limit=None if unlimited else limit + 1)
@@ -52,14 +52,14 @@ def jobs(client: Client, match: dict[str, Any], limit: int, unlimited: bool, as_
 
 def _listing(some: Sequence[Job], now: datetime, *, header: bool = True) -> RenderableType:
     rows = [
-        (str(job.id), output.state(job.state), job.task, job.queue, relative(job.created_at, now), _gist(job, now))
+        (str(job.id), output.state(job.state), job.task, job.queue, relative(job.created_at, now), _details(job, now))
         for job in some
     ]
     headings = ("ID", "State", "Task", "Queue", "Created", "Details")
     return output.table(headings, rows, right=["ID"], whole=["State", "Created"], header=header)
 
 
-def _gist(job: Job, now: datetime) -> str:
+def _details(job: Job, now: datetime) -> str:
     notes = [clip(compact(job.args), 60)] if job.args else []
     if job.state in (State.SCHEDULED, State.RETRYING):
         notes.append(f"due {relative(job.run_at, now)}" if job.run_at else "waits to be completed")
@@ -78,7 +78,7 @@ def _progress(progress: Progress) -> str:
 @click.command()
 @click.argument("job_id", metavar="ID", type=filters.JOB_ID)
 @options.json
-@options.connected
+@options.pass_existing_client
 def show(client: Client, job_id: int, as_json: bool) -> None:
     """Show one job, its history, and why it is not running."""
     job = client.get(job_id)
@@ -90,11 +90,11 @@ def show(client: Client, job_id: int, as_json: bool) -> None:
     now = client._read(views.now)
     title = text(f"Job {job.id}  {job.task}  ", "bold") + output.state(job.state) + "\n" + text(why, "not bold")
     parts: list[RenderableType] = [title, output.table(["name", ""], _facts(job, report), whole=["name"], header=False)]
-    if blockers := list(islice(client.blockers(job_id), _BLOCKERS + 1)):
-        cut = f" (the first {_BLOCKERS}; --json lists all)" if len(blockers) > _BLOCKERS else ""
-        parts += text(f"Blockers{cut}", "bold"), _listing(blockers[:_BLOCKERS], now)
+    if blockers := list(islice(client.blockers(job_id), _BLOCKERS_SHOWN + 1)):
+        cut = f" (the first {_BLOCKERS_SHOWN}; --json lists all)" if len(blockers) > _BLOCKERS_SHOWN else ""
+        parts += text(f"Blockers{cut}", "bold"), _listing(blockers[:_BLOCKERS_SHOWN], now)
     headings = ("When", "Event", "Step", "Attempt", "Worker", "Details")
-    parts.append(output.table(headings, map(_entry, history), right=["Attempt"], whole=["When", "Event"]))
+    parts.append(output.table(headings, map(_history_row, history), right=["Attempt"], whole=["When", "Event"]))
     if job.error and job.error.traceback:
         parts.append(text(job.error.traceback.rstrip(), "red", lines=True))
     output.show(*parts)
@@ -102,8 +102,8 @@ def show(client: Client, job_id: int, as_json: bool) -> None:
 
 def _facts(job: Job, report: Report) -> Iterator[tuple[Cell, Cell]]:
     facts = {
-        "Arguments": clip(compact(job.args), _VALUE),
-        "Output": job.state == State.COMPLETED and clip(compact(job.output), _VALUE),
+        "Arguments": clip(compact(job.args), _CHARACTERS_SHOWN),
+        "Output": job.state == State.COMPLETED and clip(compact(job.output), _CHARACTERS_SHOWN),
         "Error": job.error and str(job.error),
         "Progress": job.progress and _progress(job.progress),
         "Step": job.step > 1 and f"{job.step}, of a job enqueued as {job.origin}",
@@ -116,7 +116,7 @@ def _facts(job: Job, report: Report) -> Iterator[tuple[Cell, Cell]]:
     return ((text(name, "dim"), str(value)) for name, value in facts.items() if value)
 
 
-def _entry(event: Event) -> Sequence[Cell]:
+def _history_row(event: Event) -> Sequence[Cell]:
     notes = [] if event.duration is None else [f"ran {lasting(event.duration)}"]
     if event.error:
         notes.append(clip(str(event.error), 120))

@@ -104,7 +104,7 @@ def _ending(state: str, error: str | None, step: int, attempt: int) -> str:
 @click.option("--wait/--no-wait", default=True, help="Whether to wait for the jobs to end, and check them.")
 @click.option("--timeout", type=options.DURATION, help="Give up this long after the last enqueue.")
 @options.json
-@options.creating
+@options.pass_client
 def load(
     jobs: int,
     rate: float,

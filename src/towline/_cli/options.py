@@ -42,7 +42,7 @@ class Value(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 DURATION: Final = Value("time", values.duration)
 
 
-def configured(*keys: str) -> Callable[[Command], Command]:
+def pass_settings(*keys: str) -> Callable[[Command], Command]:
     """Give a command --url, --config and a flag for each of these settings. It receives them all as `settings`."""
 
     def decorate(command: Command) -> Command:
@@ -59,10 +59,10 @@ def configured(*keys: str) -> Callable[[Command], Command]:
     return decorate
 
 
-def creating(command: Command) -> Command:
+def pass_client(command: Command) -> Command:
     """Give a command --url and --config. It receives `client`, which may create a SQLite store."""
 
-    @configured()
+    @pass_settings()
     @functools.wraps(command)
     def run(settings: Settings, **arguments: Any) -> Any:
         return command(client=client(settings), **arguments)
@@ -70,21 +70,20 @@ def creating(command: Command) -> Command:
     return run
 
 
-def connected(command: Command) -> Command:
-    """Like `creating`, for a command that has no use for a new, empty store."""
-    return creating(functools.wraps(command)(lambda client, **rest: command(client=existing(client), **rest)))
+def pass_existing_client(command: Command) -> Command:
+    """Like `pass_client`, for a command that has no use for a new, empty store."""
+    return pass_client(functools.wraps(command)(lambda client, **rest: command(client=existing(client), **rest)))
 
 
-def host_client(settings: Settings) -> Client | None:
-    """The one that a host, such as Django, passed as the context's `obj`. Only --url outranks it."""
-    host = click.get_current_context().find_object(Client)
-    return None if settings.sources.get("url") == "--url" else host
+def application_client(settings: Settings) -> Client | None:
+    """The client that Django's command passed as the context's `obj`. Only --url outranks it."""
+    return None if settings.sources.get("url") == "--url" else click.get_current_context().find_object(Client)
 
 
 def client(settings: Settings) -> Client:
-    """One that we make is closed when the command ends."""
-    if host := host_client(settings):
-        return host
+    """The application's client, or else a new one that is closed when the command ends."""
+    if given := application_client(settings):
+        return given
     if settings["url"] is None:
         raise ConfigError(
             "no store was named; pass --url, set TOWLINE_URL, or put url under [store] in towline.toml, "
@@ -95,18 +94,20 @@ def client(settings: Settings) -> Client:
 
 def existing(client: Client) -> Client:
     """SQLite sets a store up on first use, which would make a mistyped path look like an empty queue."""
-    if (file := sqlite_file(client)) and not os.path.exists(file):
+    if (file := stop_self_migrating(client)) and not os.path.exists(file):
         fix = "check the path and the working directory, or create it with `towline migrate`"
         raise ConfigError(f"there is no store at {file}; {fix}")
-    if file:
-        backend = client._core.backend
-        backend.store = replace(backend.store, self_migrating=False)
     return client
 
 
-def sqlite_file(client: Client) -> str | None:
+def stop_self_migrating(client: Client) -> str | None:
+    """Keep a SQLite file, which may be the wrong one, from gaining our tables. Returns its path, if there is one."""
     address = parse(url) if (url := client._core.url) else None
-    return address.database if address and address.kind == "sqlite" and address.database != MEMORY else None
+    if not address or address.kind != "sqlite" or address.database == MEMORY:
+        return None
+    backend = client._core.backend
+    backend.store = replace(backend.store, self_migrating=False)
+    return address.database
 
 
 def plan(settings: Settings, targets: Sequence[str]) -> Plan:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 @click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C. With --json, print a line each time.")
 @click.option("--interval", type=options.Value("time", values.interval), default="2s", help="How often.  [default: 2s]")
 @options.json
-@options.connected
+@options.pass_existing_client
 def stats(client: Client, watch: bool, interval: float, as_json: bool) -> None:
     """Count jobs by state, queue and task."""
     readings: Iterable[Stats | str] = [client.stats()]
@@ -86,7 +86,7 @@ def _counts(found: Stats) -> RenderableType:
 
 @click.command()
 @options.json
-@options.connected
+@options.pass_existing_client
 def workers(client: Client, as_json: bool) -> None:
     """List the live workers."""
     live = client.workers()
@@ -112,7 +112,7 @@ def workers(client: Client, as_json: bool) -> None:
 
 @click.command()
 @options.json
-@options.connected
+@options.pass_existing_client
 def schedules(client: Client, as_json: bool) -> None:
     """List schedules with their last and next tick."""
     found = client._read(timetables)
@@ -151,11 +151,9 @@ def _schedule(timetable: Timetable) -> dict[str, object]:
 
 
 def _tick(micros: int | None, zone_name: str, now: datetime) -> str:
-    from zoneinfo import ZoneInfo
-
     if (at := clock.maybe_datetime(micros)) is None:
         return "never"
     zone: tzinfo = UTC
     with suppress(KeyError, ValueError):  # this machine may lack a zone that the worker's has
-        zone = ZoneInfo(zone_name)
+        zone = clock.zone(zone_name)
     return f"{output.stamp(at.astimezone(zone))} ({relative(at, now)})"

@@ -17,7 +17,7 @@ from towline.web import create_app
 
 
 @click.command()
-@options.configured("host", "port", "read_only")
+@options.pass_settings("host", "port", "read_only")
 @click.option("--allow-host", "hosts", multiple=True, metavar="NAME", help="Answer to this name, as behind a proxy.")
 def serve(settings: Settings, hosts: tuple[str, ...]) -> None:
     """Serve the dashboard and the HTTP API.

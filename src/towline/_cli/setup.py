@@ -17,7 +17,7 @@ from towline._manager.scaling import Range
 
 @click.command()
 @click.option("--sql", is_flag=True, help="Print the SQL for an empty database instead, without connecting.")
-@options.creating
+@options.pass_client
 def migrate(client: Client, sql: bool) -> None:
     """Create or upgrade the schema. It is safe to repeat."""
     backend = client._core.backend
@@ -32,12 +32,12 @@ def migrate(client: Client, sql: bool) -> None:
 
 @click.command()
 @options.json
-@options.configured()
+@options.pass_settings()
 def config(settings: Settings, as_json: bool) -> None:
     """Show the settings in effect, and where each came from."""
     given = {key: (settings[key], settings.sources.get(key, "default")) for key in SETTINGS}
-    if host := options.host_client(settings):
-        core = host._core
+    if client := options.application_client(settings):
+        core = client._core
         store = {"url": core.backend.address.url, "notify": core.notify, "max_payload": core.max_payload}
         given |= {key: (value, "the application") for key, value in store.items()}
     sections: dict[str, dict[str, Any]] = defaultdict(dict)

@@ -128,7 +128,8 @@ def url(value: object) -> str:
 
 def notifier(value: object) -> str | bool:
     if isinstance(value, str) and "://" in value:
-        parse(f"redis://{value.partition('://')[2]}")  # a password could not be found and hidden in a malformed one
+        # Refuse a malformed URL, whatever its scheme: `towline config` could not find and hide the password in it.
+        parse(f"redis://{value.partition('://')[2]}")
         return value.strip()
     try:
         return switch(value)

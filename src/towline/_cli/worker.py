@@ -19,7 +19,7 @@ _FLAGS: Final = (
 @click.argument("targets", metavar="MODULE[:NAME]...", nargs=-1, required=True)
 @click.option("--burst", is_flag=True, help="Stop once there is nothing left to run.")
 @click.option("--reload", is_flag=True, help="Restart when a Python file changes, for development.")
-@options.configured(*_FLAGS.split())
+@options.pass_settings(*_FLAGS.split())
 def worker(settings: config.Settings, targets: tuple[str, ...], burst: bool, reload: bool) -> None:
     """Run the tasks of these modules.
 
@@ -27,7 +27,7 @@ def worker(settings: config.Settings, targets: tuple[str, ...], burst: bool, rel
     """
     from towline._manager import health, logformat
     from towline._manager.manager import Manager, Policy
-    from towline._manager.plan import build, new_meter, running, why_unhealthy
+    from towline._manager.plan import build, new_meter, running
     from towline._manager.scaling import Range
 
     if burst and reload:
@@ -39,13 +39,13 @@ def worker(settings: config.Settings, targets: tuple[str, ...], burst: bool, rel
         size = settings["processes"] or Range(1, 1)
         policy = Policy(size, settings["scale_interval"], settings["scale_down_after"], reload)
         manager = Manager(plan, policy, new_meter(plan))
-        with health.serving(settings["health_host"], port, manager.verdict, manager.metrics if plan.metrics else None):
+        with health.serving(settings["health_host"], port, manager.status, manager.metrics if plan.metrics else None):
             manager.run()
     else:
         alone, meter = build(plan)
 
-        def verdict() -> health.Verdict:
-            return why_unhealthy(alone), {"running": running(alone)}
+        def status() -> health.Status:
+            return alone._why_unhealthy(), {"running": running(alone)}
 
-        with health.serving(settings["health_host"], port, verdict, meter.read if meter else None):
+        with health.serving(settings["health_host"], port, status, meter.read if meter else None):
             alone.run(burst=burst)

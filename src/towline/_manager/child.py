@@ -18,7 +18,7 @@ from towline._common.errors import ConfigError, TowlineError
 from towline._jobs.events import Event
 from towline._jobs.job_error import describe
 from towline._manager import messages
-from towline._manager.plan import Plan, build, listen, running, why_unhealthy
+from towline._manager.plan import Plan, build, listen, running
 from towline._worker import logs, process_state
 from towline._worker.processes.spawn import Parent
 
@@ -63,19 +63,19 @@ class _Managed:
         self._shutdown_timeout = config.shutdown_timeout
         worker._config = replace(config, shutdown_timeout=math.inf, id=config.id and f"{config.id}-{self._number}")
         if self._plan.max_memory:
-            self._memory()  # where it cannot be measured, fail now and not in a thread
+            self._memory()  # where memory cannot be measured, raise now rather than in the status thread
         if self._plan.max_jobs or self._plan.max_memory:
-            listen(worker, self._count)
+            listen(worker, self._count_job)
         self._built.set()
         threading.Thread(target=self._watch, name="towline-status", daemon=True).start()
         try:
             with process_state.handling([signal.SIGINT, signal.SIGTERM], self._signalled):
-                worker._run_on_new_loop(burst=self._plan.burst, on_started=self._introduce)
+                worker._run_on_new_loop(burst=self._plan.burst, on_started=self._say_hello)
         finally:
             if self.started:
                 self._report()
 
-    def _introduce(self) -> None:
+    def _say_hello(self) -> None:
         engine, config = self._worker._engine, self._worker._config
         assert engine
         self.started = True
@@ -112,7 +112,7 @@ class _Managed:
             deadline.start()
 
     def _signalled(self, number: int, frame: object) -> None:
-        """A service manager may signal every process at once, so this is never taken for a second signal."""
+        """systemd signals the manager too, which then sends "stop". So a signal here never counts as a second one."""
 
         def stop() -> None:
             self._leave(f"was sent {signal.Signals(number).name}")
@@ -126,7 +126,7 @@ class _Managed:
             self._parent.send(messages.Leaving(why))
             self._obey("retire")
 
-    def _count(self, event: Event) -> None:
+    def _count_job(self, event: Event) -> None:
         if event.name == "job.started":
             self._has_worked = True
             if next(self._jobs) == self._plan.max_jobs:
@@ -135,7 +135,7 @@ class _Managed:
     def _watch(self) -> None:
         while True:
             self._report()
-            # One that has done no work would only be replaced by another of the same size.
+            # A worker that is over the limit before its first job stays, since its replacement would be as large.
             if (limit := self._plan.max_memory) and self._has_worked and (used := self._memory()) > limit:
                 self._leave(f"uses {used / 2**20:.0f} MiB of memory")
             time.sleep(_REPORT_EVERY)
@@ -143,7 +143,7 @@ class _Managed:
     def _report(self) -> None:
         with self._reporting:  # or an older reading could follow a newer one
             metrics = self._meter.read() if self._meter else ""
-            self._parent.send(messages.Status(why_unhealthy(self._worker), running(self._worker), metrics))
+            self._parent.send(messages.Status(self._worker._why_unhealthy(), running(self._worker), metrics))
 
     def _memory(self) -> int:
         """Resident bytes, with those of its own children. Without /proc, its own at their peak."""

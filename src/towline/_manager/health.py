@@ -1,4 +1,4 @@
-"""The health port: a verdict for probes, and metrics. It has its own thread, so it answers while a loop is stuck."""
+"""The health port: a status for probes, and metrics. It has its own thread, so it answers while a loop is stuck."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from towline._db.extras import how_to_install
 from towline._worker import logs
 
 #: Why the process is not healthy, or None, and details for the answer's body.
-Verdict: TypeAlias = tuple[str | None, dict[str, Any]]
+Status: TypeAlias = tuple[str | None, dict[str, Any]]
 
 
 @contextmanager
 def serving(
-    host: str, port: int | None, verdict: Callable[[], Verdict], metrics: Callable[[], str] | None
+    host: str, port: int | None, status: Callable[[], Status], metrics: Callable[[], str] | None
 ) -> Iterator[None]:
     if port is None:
         yield
@@ -31,8 +31,8 @@ def serving(
         timeout = 5
 
         def do_GET(self) -> None:
-            status, kind, body = self._answer(self.path.partition("?")[0])
-            self.send_response(status)
+            code, kind, body = self._answer(self.path.partition("?")[0])
+            self.send_response(code)
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -43,7 +43,7 @@ def serving(
 
         def _answer(self, path: str) -> tuple[int, str, bytes]:
             if path in ("/", "/health"):
-                why, details = verdict()
+                why, details = status()
                 body = json.dumps({"status": "failing" if why else "ok", "reason": why, **details}).encode()
                 return 503 if why else 200, "application/json", body
             if path != "/metrics":

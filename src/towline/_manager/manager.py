@@ -119,7 +119,7 @@ class Manager:
         if self._error:
             raise ConfigError(self._error)
 
-    def verdict(self) -> health.Verdict:
+    def status(self) -> health.Status:
         """From any thread. A short gap while workers are replaced is no failure."""
         processes = self._processes
         serving = [each for each in processes if each.hello and not each.draining]

@@ -27,7 +27,7 @@ Order: TypeAlias = Literal["retire", "stop", "hurry"]
 class Hello(_Message, kw_only=True):
     """All that a manager knows of the application, which it never imports. It comes before any claim."""
 
-    holder: int
+    holder: int  # the number that marks this worker's claims in the store
     address: Address
     notify: str | bool | None
     concurrency: int
@@ -50,8 +50,6 @@ class Leaving(_Message):
 
 
 class StartFailed(_Message):
-    """The worker could not start."""
-
     error: str
     traceback: str | None = None  # for an error that is not one of ours
 

@@ -1,4 +1,4 @@
-"""From what a command line asked for to a `Worker`. A manager's children each do this for themselves."""
+"""Building the `Worker` that a command line asks for. Under a manager, each worker process builds its own."""
 
 from __future__ import annotations
 
@@ -35,16 +35,16 @@ class Plan(msgspec.Struct, kw_only=True):
     max_memory: int | None = None
 
 
-def assemble(plan: Plan, host: Client | None = None) -> Worker:
+def assemble(plan: Plan, client: Client | None = None) -> Worker:
     """Import the application, and settle which tasks, queues and store its worker has. `towline check` asks too."""
     found = modules.find(plan.targets)
-    host = host or (ambient.client() if ambient.client and "url" not in plan.flagged else None)
+    client = client or (ambient.client() if ambient.client and "url" not in plan.flagged else None)
     if isinstance(found, Worker):  # it is changed in place, since the application may hold it in order to stop it
         worker, given = found, Worker(Client(), *found._config.registries, **plan.worker)._config
         changes = {name: getattr(given, name) for name in plan.worker.keys() - given.task_defaults.keys()}
         changes["task_defaults"] = {**worker._config.task_defaults, **given.task_defaults}
     else:
-        worker = Worker(host or Client(), *found, listeners=host._core.listeners if host else (), **plan.worker)
+        worker = Worker(client or Client(), *found, listeners=client._core.listeners if client else (), **plan.worker)
         changes = {}
     worker._config = replace(worker._config, client=_with_settings(worker._config.client, plan), **changes)
     return worker
@@ -81,10 +81,6 @@ def running(worker: Worker) -> int:
     """How many of its slots are busy."""
     engine = worker._engine
     return len(engine.slots.running) if engine else 0
-
-
-def why_unhealthy(worker: Worker) -> str | None:
-    return worker._why_unhealthy()
 
 
 def listen(worker: Worker, listener: Listener) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
-from typing import Any, Final
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Final
 
 from asgiref.sync import sync_to_async
 from django import db
 
-from towline._tasks.middleware import Middleware, hooks
+from towline._tasks.middleware import Hook, Middleware
 
 #: A token for each `async def` job that is running. They all share the connections of Django's one sync thread.
 _async_jobs: Final[set[object]] = set()
@@ -29,17 +29,17 @@ def _close_old_connections(async_job: object = None) -> None:
                 connection.close()
 
 
-class _Cleanup(Middleware[None]):
-    def handler(self, ctx: Any) -> Iterator[None]:
+@contextmanager
+def _cleanup(ctx: object) -> Iterator[None]:
+    _close_old_connections()
+    try:
+        yield
+    finally:
         _close_old_connections()
-        try:
-            yield
-        finally:
-            _close_old_connections()
 
 
 @asynccontextmanager
-async def async_cleanup() -> AsyncIterator[None]:
+async def async_cleanup(ctx: object = None) -> AsyncIterator[None]:
     _async_jobs.add(job := object())
     try:
         await sync_to_async(_close_old_connections)(job)
@@ -49,11 +49,4 @@ async def async_cleanup() -> AsyncIterator[None]:
         await sync_to_async(_close_old_connections)(job)
 
 
-class _AsyncCleanup(Middleware[None]):
-    async def handler(self, ctx: Any) -> AsyncIterator[None]:
-        async with async_cleanup():
-            yield
-
-
-#: By whether the task is `async def`.
-HOOKS: Final = {False: hooks([_Cleanup()], "handler")[0], True: hooks([_AsyncCleanup()], "handler")[0]}
+HOOKS: Final = Hook(Middleware(), _cleanup, is_async=False), Hook(Middleware(), async_cleanup, is_async=True)

@@ -108,7 +108,7 @@ def _advance(op: Op[T]) -> T | _Pause:
 
 
 class _AsyncClient(AsyncClient):
-    """Async code reaches the ORM through Django's thread, so that is where its transaction is."""
+    """Async code reaches the ORM through Django's thread, so its operations run there, on that thread's connection."""
 
     async def _do(self, op: Op[T]) -> T:
         while isinstance(result := await sync_to_async(_advance)(op), _Pause):

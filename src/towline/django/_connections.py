@@ -66,20 +66,14 @@ def atomic() -> AbstractContextManager[Any]:
     return _Source()
 
 
-class _Source:
+class _Source(nullcontext[None]):
     """Only hands over the connection. The Django adapter opens and ends the atomic block."""
 
     def __enter__(self) -> Any:
         return connections[_settings.alias()]
-
-    def __exit__(self, *exception: object) -> None:
-        pass
 
     async def __aenter__(self) -> None:
         raise TransactionError(
             "Django has no asynchronous transactions, so `atomic` cannot serve an `async def` task: "
             "make the task a plain `def`, with a towline.Context"
         )
-
-    async def __aexit__(self, *exception: object) -> None:
-        pass

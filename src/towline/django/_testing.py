@@ -128,7 +128,7 @@ def _run_here(attempt: Attempt) -> Result:
             "would keep them: put the statement that may fail in `transaction.atomic()`, or use a TransactionTestCase"
         )
         result = Result(attempt.outcomes(Ending.FATAL, error=describe(error)), exception=error)
-    if connection.vendor == "postgresql":  # a step sets this until its transaction ends, and the test's goes on
+    if connection.vendor == "postgresql":  # ctx.begin() sets this timeout, and the test's transaction outlives it
         with connection.cursor() as cursor:
             cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
     while len(connection.run_on_commit) > earlier:  # outside a test, these would have run by now

@@ -14,7 +14,7 @@ from towline._worker import ambient
 from towline.django import _cleanup, _schema, _settings
 from towline.django._client import client, core
 
-_PRELOAD = "towline.django._found"
+_PRELOAD = "towline.django._registries"
 
 
 class TowlineConfig(AppConfig):  # type: ignore[misc]
@@ -27,9 +27,9 @@ class TowlineConfig(AppConfig):  # type: ignore[misc]
     def ready(self) -> None:
         core.configure()
         ambient.client = lambda: client
-        for is_async, hook in _cleanup.HOOKS.items():
-            if hook not in ambient.around[is_async]:
-                ambient.around[is_async].append(hook)
+        for hook in _cleanup.HOOKS:
+            if hook not in ambient.around[hook.is_async]:
+                ambient.around[hook.is_async].append(hook)
         if _PRELOAD not in ambient.preload:
             ambient.preload.append(_PRELOAD)
         checks.register(_check)

@@ -25,7 +25,7 @@ Authorize: TypeAlias = Callable[[Request], bool | Response | Awaitable[bool | Re
 SESSION_COOKIE: Final = "towline_session"
 SESSION_SECONDS: Final = 14 * 86_400
 
-#: Wrong guesses are not slowed: a pause could be waited out in parallel, and a lock-out would shut out the owner too.
+#: Length is the only defence against guessing. Parallel requests defeat a delay, and a lock-out shuts out the owner.
 _SHORTEST_TOKEN: Final = 16
 _OPEN: Final = re.compile(r"/(health|sign-in|static/[\w.]+)")
 _SESSION_PATHS: Final = ("/sign-in", "/sign-out")

@@ -5,50 +5,51 @@ from __future__ import annotations
 import re
 import time
 from typing import Annotated, Final, Literal
-from urllib.parse import parse_qsl, quote
+from urllib.parse import quote
 
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
-from starlette.datastructures import FormData
+from starlette.datastructures import QueryParams
 from starlette.responses import RedirectResponse
 
 from towline._common.errors import InvalidJob
 from towline._common.text import plural
 from towline._jobs.states import CANCELLED, DEAD, RETRYING, SCHEDULED
 from towline.web._access import SESSION_COOKIE, SESSION_SECONDS
+from towline.web._formatting import duration
 from towline.web._render import NOTICE_COOKIE, link, page
-from towline.web._source import Store
-from towline.web._words import duration
+from towline.web._store import Store
 
 router = APIRouter(include_in_schema=False)
 
 #: A job that someone has picked out is retried from any of these.
-RETRIABLE: Final = (DEAD, RETRYING, CANCELLED, SCHEDULED)
+_RETRIABLE: Final = (DEAD, RETRYING, CANCELLED, SCHEDULED)
 
 
-async def _form(request: Request) -> FormData:
-    return FormData([*parse_qsl((await request.body()).decode(errors="replace"))])
+async def _form(request: Request) -> QueryParams:
+    """A form's body is written like a query string. `request.form()` would need another library to read it."""
+    return QueryParams((await request.body()).decode(errors="replace"))
 
 
-Form = Annotated[FormData, Depends(_form)]
+Form = Annotated[QueryParams, Depends(_form)]
 
 
 @router.post("/jobs/complete")
 async def complete(request: Request, store: Store, form: Form) -> Response:
     try:
-        result = msgspec.json.decode(_text(form, "result").strip() or "null")
+        result = msgspec.json.decode(form.get("result", "").strip() or "null")
     except (ValueError, RecursionError) as error:
         raise InvalidJob(f'the output must be JSON, as in {{"ok": true}} or "text": {error}') from None
-    number = _whole(_text(form, "id"), "id")
-    await store.client.complete(number, result, expect=_text(form, "expect") or None)
+    number = _whole(form.get("id", ""), "id")
+    await store.client.complete(number, result, expect=form.get("expect") or None)
     return _back(request, store, form, f"Completed job {number}.")
 
 
 @router.post("/jobs/{verb}")
 async def change(request: Request, store: Store, form: Form, verb: Literal["retry", "cancel", "delete"]) -> Response:
-    ids = [_whole(str(each), "id") for each in form.getlist("id")]
+    ids = [_whole(each, "id") for each in form.getlist("id")]
     if verb == "retry":
-        done, count = "Retried", await store.client.retry(ids, states=RETRIABLE)
+        done, count = "Retried", await store.client.retry(ids, states=_RETRIABLE)
     elif verb == "cancel":
         done, count = "Cancelled", await store.client.cancel(ids)
     else:
@@ -59,10 +60,10 @@ async def change(request: Request, store: Store, form: Form, verb: Literal["retr
 
 @router.post("/failures/retry")
 async def retry_all(request: Request, store: Store, form: Form) -> Response:
-    state = RETRYING if _text(form, "state") == RETRYING else DEAD
-    task, error_type = _text(form, "task"), _text(form, "error_type")
-    spread = _whole(_text(form, "spread") or "0", "spread")
-    newest = _whole(_text(form, "newest"), "newest")  # jobs newer than those shown are left alone
+    state = RETRYING if form.get("state") == RETRYING else DEAD
+    task, error_type = form.get("task", ""), form.get("error_type", "")
+    spread = _whole(form.get("spread") or "0", "spread")
+    newest = _whole(form.get("newest", ""), "newest")  # jobs newer than those shown are left alone
     found = store.client.jobs(state=state, task=task, error_type=error_type or None)
     ids = [job.id async for job in found if job.id <= newest and (error_type or not job.error)]
     count = await store.client.retry(reversed(ids), states=state, spread=spread)
@@ -72,7 +73,7 @@ async def retry_all(request: Request, store: Store, form: Form) -> Response:
 
 @router.post("/queues/{verb}")
 async def pause(request: Request, store: Store, form: Form, verb: Literal["pause", "resume"]) -> Response:
-    queue = _text(form, "queue")
+    queue = form.get("queue", "")
     await (store.client.pause if verb == "pause" else store.client.resume)(queue)
     notice = f"Paused {queue}. Running jobs will finish." if verb == "pause" else f"Resumed {queue}."
     return _back(request, store, form, notice)
@@ -88,9 +89,9 @@ async def sign_in_page(request: Request, back: str = "/") -> Response:
 @router.post("/sign-in")
 async def sign_in(request: Request, form: Form) -> Response:
     rules = request.app.state.rules
-    if not rules.is_token(_text(form, "token").strip()):
-        return page(request, "sign_in", 403, back=_text(form, "back"), wrong=True)
-    response = _redirect(request, _text(form, "back"))
+    if not rules.is_token(form.get("token", "").strip()):
+        return page(request, "sign_in", 403, back=form.get("back", ""), wrong=True)
+    response = _redirect(request, form.get("back", ""))
     _set(request, response, SESSION_COOKIE, rules.session(int(time.time()) + SESSION_SECONDS), SESSION_SECONDS)
     return response
 
@@ -100,10 +101,6 @@ async def sign_out(request: Request) -> Response:
     response = _redirect(request, "/sign-in")
     _set(request, response, SESSION_COOKIE, "", 0)
     return response
-
-
-def _text(form: FormData, name: str) -> str:
-    return str(form.get(name, ""))
 
 
 def _whole(text: str, name: str) -> int:
@@ -117,9 +114,9 @@ def _redirect(request: Request, path: str) -> Response:
     return RedirectResponse(link(request, path if re.fullmatch(r"/([a-z?][!-~]*)?", path) else "/"), 303)
 
 
-def _back(request: Request, store: Store, form: FormData, notice: str) -> Response:
+def _back(request: Request, store: Store, form: QueryParams, notice: str) -> Response:
     store.changed()
-    response = _redirect(request, _text(form, "back"))
+    response = _redirect(request, form.get("back", ""))
     _set(request, response, NOTICE_COOKIE, quote(notice), 30)
     return response
 

@@ -19,10 +19,10 @@ from towline._jobs.states import DEAD, FINISHED, TRANSITIONS, State
 from towline._jobs.stats import Counts
 from towline._ops import dashboard, search, views
 from towline._tasks.call import call, job_id
-from towline.web import _shapes
+from towline.web import _bodies
 from towline.web._openapi import described
 from towline.web._render import json, link
-from towline.web._source import Source, Store
+from towline.web._store import Store, WebStore
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 @router.head("/health", include_in_schema=False)
-@router.get("/health", **described(_shapes.Health, 503))
+@router.get("/health", **described(_bodies.Health, 503))
 async def health(store: Store) -> Response:
     """Whether the store answers. It needs no token."""
     try:
@@ -51,7 +51,7 @@ async def health(store: Store) -> Response:
     except (TowlineError, TimeoutError):
         # Anyone may ask, so the cause, which names the store, is left out.
         return json({"status": "unavailable", "error": "the store does not answer; `towline doctor` says why"}, 503)
-    return json(_shapes.Health())
+    return json(_bodies.Health())
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
@@ -64,7 +64,7 @@ async def metrics(store: Store) -> Response:
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-@router.get("/api/stats", **described(_shapes.Stats))
+@router.get("/api/stats", **described(_bodies.Stats))
 async def stats(store: Store) -> Response:
     """A count under each state's name, and the same by queue and by task."""
     found, age = await store.stats.recent()
@@ -76,17 +76,17 @@ async def stats(store: Store) -> Response:
     return json(flat(found) | {"queues": queues, "tasks": tasks, "paused": await store.read(views.paused), "age": age})
 
 
-@router.get("/api/workers", **described(_shapes.Workers))
+@router.get("/api/workers", **described(_bodies.Workers))
 async def workers(store: Store) -> Response:
     """The live workers."""
     live = await store.client.workers()
-    return json(_shapes.Workers(live, len(live)))
+    return json(_bodies.Workers(live, len(live)))
 
 
-@router.post("/api/jobs", **described(_shapes.Enqueued, 400, 413, status=201, body=_shapes.NewJob))
+@router.post("/api/jobs", **described(_bodies.Enqueued, 400, 413, status=201, body=_bodies.NewJob))
 async def enqueue(request: Request, store: Store, idempotency_key: Annotated[str | None, Header()] = None) -> Response:
     """Enqueue a job. For a day, the same task with the same `Idempotency-Key` gives the same job."""
-    options = msgspec.structs.asdict(await _body(request, _shapes.NewJob))
+    options = msgspec.structs.asdict(await _body(request, _bodies.NewJob))
     if idempotency_key is not None:
         if not idempotency_key or options["key"] is not None or options["replace"]:
             raise InvalidJob("Idempotency-Key becomes the job's key, so it cannot be empty or go with key or replace")
@@ -97,10 +97,10 @@ async def enqueue(request: Request, store: Store, idempotency_key: Annotated[str
         options["delay"] = float("inf")
     _check_size(store, options["args"], "args")
     ref = await store.client.enqueue(call(options.pop("task"), options.pop("args")), **options)
-    return json(_shapes.Enqueued(ref.id, ref.created), 201, {"location": link(request, f"/api/jobs/{ref.id}")})
+    return json(_bodies.Enqueued(ref.id, ref.created), 201, {"location": link(request, f"/api/jobs/{ref.id}")})
 
 
-@router.get("/api/jobs", **described(_shapes.Jobs))
+@router.get("/api/jobs", **described(_bodies.Jobs))
 async def jobs(
     request: Request,
     store: Store,
@@ -122,7 +122,7 @@ async def jobs(
             raise HTTPException(422, f"{brief(name)} is not a parameter.{hint}")
     match = job_filter(state, task, queue, key, error_type, since)
     found, cursor, _ = await store.read(search.search, match, contains or None, limit, cursor)
-    return json(_shapes.Jobs(found, cursor))
+    return json(_bodies.Jobs(found, cursor))
 
 
 @router.get("/api/jobs/{id}", **described(Job, 404))
@@ -138,7 +138,7 @@ async def job(request: Request, store: Store, id: int, wait: Annotated[float, Qu
     return json(await store.client.get(id))
 
 
-@router.get("/api/jobs/{id}/history", **described(_shapes.History, 404))
+@router.get("/api/jobs/{id}/history", **described(_bodies.History, 404))
 async def history(store: Store, id: int) -> Response:
     """Its events, in order."""
     return json({"events": await store.client.history(id)})
@@ -171,31 +171,30 @@ async def retry(store: Store, id: int, state: Annotated[list[State] | None, Quer
     return await _changed(store, id)
 
 
-@router.post("/api/jobs/{id}/complete", **described(Job, 400, 404, 409, 413, body=_shapes.Completion))
+@router.post("/api/jobs/{id}/complete", **described(Job, 400, 404, 409, 413, body=_bodies.Completion))
 async def complete(request: Request, store: Store, id: int) -> Response:
     """Complete its current step without a worker. With `expect`, only if it is at that task."""
-    body = await _body(request, _shapes.Completion)
+    body = await _body(request, _bodies.Completion)
     _check_size(store, body.result, "result")
     await store.client.complete(id, body.result, expect=body.expect)
     return await _changed(store, id)
 
 
-@router.delete("/api/jobs/{id}", **described(_shapes.Deleted, 404, 409))
+@router.delete("/api/jobs/{id}", **described(_bodies.Deleted, 404, 409))
 async def delete(store: Store, id: int, cascade: bool = False) -> Response:
     """Delete a job, unless an unfinished one waits on it."""
-    count = await store.client.delete(job_id(id), cascade=cascade)
-    if not count:
+    if not (count := await store.client.delete(job_id(id), cascade=cascade)):
         raise HTTPException(404, f"there is no job {id}")
     store.changed()
-    return json(_shapes.Deleted(count))
+    return json(_bodies.Deleted(count))
 
 
-@router.get("/api/dead", **described(_shapes.DeadJobs))
+@router.get("/api/dead", **described(_bodies.DeadJobs))
 async def dead(store: Store, limit: Limit = 20, offset: Annotated[int, Query(ge=0)] = 0) -> Response:
     """Dead jobs, newest first. To go through very many, `/api/jobs?state=dead` is quicker."""
     found = await store.read(search.at_offset, job_filter(DEAD), offset, limit)
     total = sum(group.jobs for group in (await store.failures.recent()).value if group.state == DEAD)
-    return json(_shapes.DeadJobs(found, total))
+    return json(_bodies.DeadJobs(found, total))
 
 
 @router.post("/api/dead/{id}/retry", **described(Job, 404))
@@ -206,27 +205,27 @@ async def retry_dead(store: Store, id: int) -> Response:
     return await _changed(store, id)
 
 
-@router.delete("/api/dead/{id}", **described(_shapes.Deleted, 404, 409))
+@router.delete("/api/dead/{id}", **described(_bodies.Deleted, 404, 409))
 async def delete_dead(store: Store, id: int) -> Response:
     """Delete a dead job."""
     if not await store.delete_if_dead(job_id(id)):
         raise HTTPException(404, f"there is no dead job {id}")
     store.changed()
-    return json(_shapes.Deleted(1))
+    return json(_bodies.Deleted(1))
 
 
-@router.post("/api/queues/{name:path}/pause", **described(_shapes.Paused))
+@router.post("/api/queues/{name:path}/pause", **described(_bodies.Paused))
 async def pause(store: Store, name: str) -> Response:
     """Start no more jobs from this queue."""
     await store.client.pause(name)
-    return json(_shapes.Paused(name, True))
+    return json(_bodies.Paused(name, True))
 
 
-@router.post("/api/queues/{name:path}/resume", **described(_shapes.Paused))
+@router.post("/api/queues/{name:path}/resume", **described(_bodies.Paused))
 async def resume(store: Store, name: str) -> Response:
     """Undo a pause."""
     await store.client.resume(name)
-    return json(_shapes.Paused(name, False))
+    return json(_bodies.Paused(name, False))
 
 
 async def _body(request: Request, shape: type[T]) -> T:
@@ -239,15 +238,15 @@ async def _body(request: Request, shape: type[T]) -> T:
         raise HTTPException(400, f"the body must be a JSON object: {error}") from None
 
 
-def _check_size(store: Source, value: object, name: str) -> None:
+def _check_size(store: WebStore, value: object, name: str) -> None:
     if (size := len(msgspec.json.encode(value))) > store.max_payload:
         raise HTTPException(413, f"{name} takes {size:,} bytes; the limit is {store.max_payload:,}")
 
 
-async def _state(store: Source, id: int) -> str:
+async def _state(store: WebStore, id: int) -> str:
     return (await store.read(views.row, job_id(id), payloads=False)).state
 
 
-async def _changed(store: Source, id: int) -> Response:
+async def _changed(store: WebStore, id: int) -> Response:
     store.changed()
     return json(await store.client.get(id))

@@ -14,7 +14,7 @@ from towline._jobs.job import JobFinished, WrongStep
 from towline.web import _actions, _api, _openapi, _pages
 from towline.web._access import Guard, Rules
 from towline.web._render import compile_templates, refusal
-from towline.web._source import Source
+from towline.web._store import WebStore
 
 #: The call options, of which `meta` is the largest, come on top of a job's arguments.
 _ENVELOPE: Final = 16 * 1024
@@ -31,15 +31,15 @@ _STATUSES: Final = {
 
 
 def build(client: Client | AsyncClient, rules: Rules) -> FastAPI:
-    source = Source(client)
+    store = WebStore(client)
     # FastAPI's own documentation pages load scripts from elsewhere.
     app = FastAPI(title="Towline", openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.state.source, app.state.rules = source, rules
+    app.state.store, app.state.rules = store, rules
     for router in (_api.router, _openapi.router, _pages.router, _actions.router):
         app.include_router(router)
     for kind in (errors.TowlineError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _answer)
-    app.add_middleware(Guard, rules=rules, max_body=source.max_payload + _ENVELOPE)
+    app.add_middleware(Guard, rules=rules, max_body=store.max_payload + _ENVELOPE)
     compile_templates()
     return app
 

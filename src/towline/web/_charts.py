@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from towline._common import clock
 from towline._jobs.events import Event
 from towline._ops.activity import MINUTE, Activity
-from towline.web._words import duration, number
+from towline.web._formatting import duration, number
 
 #: For each period, how many bars it has and how many minutes each covers.
 PERIODS: Final = {"hour": (60, 1), "day": (72, 20)}

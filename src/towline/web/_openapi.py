@@ -10,8 +10,8 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.openapi.utils import get_openapi
 
+from towline.web._bodies import Error
 from towline.web._render import json, link
-from towline.web._shapes import Error
 
 router = APIRouter(include_in_schema=False)
 

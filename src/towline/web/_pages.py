@@ -18,7 +18,7 @@ from towline._ops.schedules import timetables
 from towline._tasks.call import job_id
 from towline.web import _charts
 from towline.web._render import ASSETS, asset, page
-from towline.web._source import Counted, Store
+from towline.web._store import Counted, Store
 
 router = APIRouter(include_in_schema=False)
 
@@ -158,7 +158,7 @@ def _queues(stats: Counted[dashboard.Totals] | None, live: dashboard.Live) -> li
 
 
 def _alerts(stats: dashboard.Totals, live: dashboard.Live) -> list[Alert]:
-    """What will not get better by itself."""
+    """The problems that need a person: they will not go away by themselves."""
     alerts = []
     if not live.workers and stats[PENDING]:
         alerts.append(Alert(DEAD, f"No worker is running, with {plural(stats[PENDING], 'job')} pending.", "/workers"))

@@ -18,7 +18,7 @@ from starlette.responses import HTMLResponse, Response
 from towline._common.text import printable
 from towline._jobs import wire
 from towline._jobs.states import State
-from towline.web import _words
+from towline.web import _formatting
 
 NOTICE_COOKIE: Final = "towline_notice"
 ASSETS: Final = {"app.css": "text/css", "app.js": "text/javascript", "icon.svg": "image/svg+xml"}
@@ -72,15 +72,7 @@ def page(request: Request, template: str, status: int = 200, /, **context: objec
 def refusal(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     if wants_json(request):
         return json({"error": printable(message)}, status, headers)
-    response = page(
-        request,
-        "error",
-        status,
-        title=HTTPStatus(status).phrase,
-        message=message,
-        code=status,
-        can_refresh=request.method == "GET",
-    )
+    response = page(request, "error", status, status=HTTPStatus(status), message=message, method=request.method)
     response.headers.update(headers or {})
     return response
 
@@ -104,7 +96,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters.update(_words.FILTERS)
+_templates.filters.update(_formatting.FILTERS)
 _templates.globals.update(states=list(State), fingerprint=cache(lambda name: f"{zlib.crc32(asset(name)):x}"))
 
 

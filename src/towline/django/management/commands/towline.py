@@ -74,4 +74,4 @@ def _targets() -> list[str]:
             "no tasks were found: put a towline.Registry in an installed app's jobs.py or tasks.py, "
             "or list its module in TOWLINE['MODULES']"
         )
-    return ["towline.django._found"]
+    return ["towline.django._registries"]

@@ -23,10 +23,11 @@ T = TypeVar("T")
 
 #: A store with up to this many jobs is counted afresh for every request.
 SMALL: Final = 50_000
-#: A larger one rests between counts for this many seconds, or for ten times as long as a count takes.
+#: The seconds between two counts of a larger one, or ten times as long as a count takes if that is more.
 _REST: Final = 5
 #: How long a page waits for a large store's count when it has no recent one to show.
 _PAGE_TIMEOUT: Final = 0.08
+#: A count that is older than this many seconds is not shown without first waiting for a newer one.
 _RECENT: Final = 60
 
 
@@ -40,7 +41,7 @@ class _ThreadedClient(AsyncClient):
         return anyio.to_thread.run_sync(self._blocking._do, op, abandon_on_cancel=True)
 
 
-class Source:
+class WebStore:
     def __init__(self, client: Client | AsyncClient) -> None:
         if not isinstance(client, Client | AsyncClient):
             raise ConfigError(f"create_app takes a towline.Client or AsyncClient, not a {brief(type(client).__name__)}")
@@ -68,8 +69,8 @@ class Counted(NamedTuple, Generic[T]):
 class SharedCount(Generic[T]):
     """A read whose cost grows with the store. On a large one it runs in the background, once for all who ask."""
 
-    def __init__(self, source: Source, op: Callable[[StoreTransaction], Op[T]], size: Callable[[T], int]) -> None:
-        self._source, self._op, self._size = source, op, size
+    def __init__(self, store: WebStore, op: Callable[[StoreTransaction], Op[T]], size: Callable[[T], int]) -> None:
+        self._store, self._op, self._size = store, op, size
         self._value: T | None = None
         self._began = self._due = -math.inf
         self._absent = 0  # how many ids the last count did not cover: deleted jobs, or those in other states
@@ -90,7 +91,7 @@ class SharedCount(Generic[T]):
 
     async def _get(self, timeout: float | None) -> Counted[T] | None:
         # Ids only rise, so the newest bounds how much there can be to count.
-        newest = await self._source.read(dashboard.newest_id)
+        newest = await self._store.read(dashboard.newest_id)
         if newest - self._absent <= SMALL:
             return Counted(await self._count(newest), 0)
         task = self._task
@@ -105,16 +106,16 @@ class SharedCount(Generic[T]):
 
     async def _count(self, newest: int) -> T:
         began = time.monotonic()
-        value = await self._source.read(self._op)
+        value = await self._store.read(self._op)
         ended = time.monotonic()
         self._value, self._began, self._absent = value, began, max(newest - self._size(value), 0)
         self._due = ended + min(max(_REST, 10 * (ended - began)), _RECENT / 2)
         return value
 
 
-async def _source(request: Request) -> Source:
-    source: Source = request.app.state.source
-    return source
+async def _store(request: Request) -> WebStore:
+    store: WebStore = request.app.state.store
+    return store
 
 
-Store = Annotated[Source, Depends(_source)]
+Store = Annotated[WebStore, Depends(_store)]
