@@ -22,6 +22,7 @@ from typing import NoReturn
 from towline._common.errors import ConfigError
 from towline._db.address import MEMORY, Address
 from towline._db.forks import ForkAware, abandon
+from towline._notify.condition import Condition
 from towline._notify.contract import Notifier, Receiver, Wake
 from towline._notify.transport import TIMEOUT, Outage, Ping, Publisher, Transport
 
@@ -233,7 +234,7 @@ class _Sender(ForkAware):
         self.pending = 0
         self.thread: threading.Thread | None = None
         self._publisher: Publisher | None = None
-        self._changed = threading.Condition()  # reentrant, as a signal handler or a finaliser may come here too
+        self._changed = Condition()  # reentrant, as a signal handler or a finaliser may come here too
         self._running = self._stopping = False
 
     def post(self, flags: int) -> None:
@@ -281,7 +282,7 @@ class _Sender(ForkAware):
                     self.pending |= flags
                 self._changed.wait_for(lambda: self._stopping, pause)
             if os.getpid() != pid:  # gevent's threads survive a fork, and the connection is the parent's.
-                return
+                threading.Event().wait()  # for ever: `threading` has forgotten it, and would raise if it ended
         publisher.close()
 
     def _take(self) -> int:
