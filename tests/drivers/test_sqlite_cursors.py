@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from towline._db.adapters.sqlite3 import Sqlite3
+from towline._db.adapters.sqlite import Sqlite3
 from towline._db.contract import Statement
 
 

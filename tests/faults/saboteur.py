@@ -14,8 +14,8 @@ import threading
 from collections import Counter
 from contextlib import contextmanager
 
-from tests.support.needs import need_module
 from towline._db import sockets
+from towline._db.adapters import mysql, postgres, sqlite
 from towline._store.redis import scripts
 from towline._store.redis.connection import AsyncConnection, BlockingConnection
 
@@ -125,27 +125,24 @@ def _seams(store):
     def shut(find):
         return lambda link: sockets.shut_down(find(link).fileno())
 
-    def library(name):
-        return need_module(f"towline._db.adapters.{name}")
-
     transport = shut(lambda link: link.connection._transport.get_extra_info("socket"))
     match store:
         case "sqlite":
-            handle = library("sqlite3").Sqlite3
+            handle = sqlite.Sqlite3
             yield handle, "execute", _statement, _io_error
             # In autocommit mode these go through `execute`.
             yield handle, "commit", lambda link: None if link.autocommits else "COMMIT", _io_error
             yield handle, "rollback", lambda link: None if link.autocommits else "ROLLBACK", _io_error
         case "postgres":
-            handle = library("asyncpg").Asyncpg
-            yield library("psycopg").Psycopg, "execute", _statement, shut(lambda link: link.connection)
+            handle = postgres.Asyncpg
+            yield postgres.Psycopg, "execute", _statement, shut(lambda link: link.connection)
             yield handle, "execute", _statement, transport
             yield handle, "begin", lambda link, *commands: "; ".join(commands), transport
             yield handle, "commit", lambda link: "COMMIT", transport
             yield handle, "rollback", lambda link: None if link.connection.is_closed() else "ROLLBACK", transport
         case "mariadb" | "mysql":
-            yield library("pymysql").PyMySQL, "execute", _statement, shut(lambda link: link.connection._sock)
-            yield library("asyncmy").Asyncmy, "execute", _statement, transport
+            yield mysql.PyMySQL, "execute", _statement, shut(lambda link: link.connection._sock)
+            yield mysql.Asyncmy, "execute", _statement, transport
         case "redis":
             writer = shut(lambda link: link.raw._writer.get_extra_info("socket"))
             yield BlockingConnection, "send", _commands, shut(lambda link: link.raw._sock)

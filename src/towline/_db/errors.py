@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from typing import TypeAlias
 
 from towline._common.errors import Contended, SchemaError, StoreError
 from towline._db.address import Address
 from towline._db.contract import DiskFull, Unavailable
+
+#: Says what a driver's error means; None if the connection is no more use after it.
+Classify: TypeAlias = Callable[[Exception], type[StoreError] | None]
 
 # Why connecting may fail for a while: the server is starting, stopping, full or out of reach.
 _OUTAGE_CODES = {"08003", "08006", "53300", "57P01", "57P02", "57P03", 1040, 1047, 1053, 1203, 2002, 2003, 2006, 2013}

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from towline._common.errors import TransactionError
 from towline._db.adapters import Access
 from towline._db.adapters.base import BROKEN, ENDED, Adapter
-from towline._db.adapters.sqlite3 import is_busy
+from towline._db.adapters.sqlite import is_busy
 from towline._db.contract import Mode, Statement, Work
 from towline._db.pool import checkouts
 from towline._db.runner import Steps, adrive, drive

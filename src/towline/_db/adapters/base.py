@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from towline._db.contract import Op, Rows, Statement
-from towline._db.placeholders import formatted
 from towline._db.runner import adrive, drive
 
 #: The host, port and database that a connection was opened to. On MySQL, one transaction can span a server's
@@ -16,6 +18,7 @@ from towline._db.runner import adrive, drive
 Destination: TypeAlias = tuple[str, int | None, str | None]
 
 _BINARY = frozenset({bytes, bytearray})
+_QUOTED_OR_PLACEHOLDER = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|\?""")
 
 ENDED = (
     "the step's transaction ended before the handler returned: the handler committed it or rolled it back, or the "
@@ -133,23 +136,24 @@ class Bridge(NamedTuple):
     adapter: Callable[[], Adapter]  # to be called there
 
 
-class MysqlAdapter(Adapter):
-    """What the three MySQL drivers share."""
-
-    kind = "mysql"
-    how_to_begin = "call the connection's `begin()` first"
-    ending_methods = ("commit", "rollback", "begin")  # MySQL's BEGIN commits the transaction that is open.
-
-    @property
-    def autocommits(self) -> bool:
-        return bool(self.connection.get_autocommit())
-
-    def session_to_kill(self) -> int:
-        return int(self.connection.thread_id())
+@lru_cache(maxsize=512)
+def numbered(sql: str) -> str:
+    """Our statements have `?` for each parameter. This is one with `$1`, `$2` and so on."""
+    numbers = itertools.count(1)
+    return _QUOTED_OR_PLACEHOLDER.sub(lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], sql)
 
 
-def run_formatted(cursor: Any, statement: Statement) -> Rows:
-    """Run a statement on a DB-API cursor that takes `%s`, and close the cursor."""
+@lru_cache(maxsize=512)
+def formatted(sql: str) -> str:
+    """The same with `%s`. Only for a statement that has parameters: without any, libraries leave `%%` as it is."""
+    return _QUOTED_OR_PLACEHOLDER.sub(lambda found: "%s" if found[0] == "?" else found[0], sql.replace("%", "%%"))
+
+
+def run_formatted(cursor: Any, statement: Statement, *, last_result: bool = False) -> Rows:
+    """Run a statement on a DB-API cursor that takes `%s`, and close the cursor.
+
+    With `last_result` it may be several statements, and the rows are the last one's.
+    """
     sql, params, many = statement
     with cursor:
         if many:
@@ -159,6 +163,8 @@ def run_formatted(cursor: Any, statement: Statement) -> Rows:
             cursor.execute(formatted(sql), tuple(params))
         else:
             cursor.execute(sql)
+        while last_result and cursor.nextset():
+            pass
         rows: Rows = cursor.fetchall() if cursor.description else ()
         return rows
 

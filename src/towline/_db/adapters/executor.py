@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from towline._common.errors import TransactionError
-from towline._db.adapters.base import Adapter, as_text
+from towline._db.adapters.base import Adapter, as_text, formatted
 from towline._db.contract import Rows, Statement
-from towline._db.placeholders import formatted
 from towline._db.runner import Steps, adrive, drive
 
 _KINDS = {"sqlite": "sqlite", "postgres": "postgres", "postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql"}

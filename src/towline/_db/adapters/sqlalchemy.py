@@ -10,9 +10,8 @@ from sqlalchemy.exc import UnboundExecutionError
 
 from towline._common.errors import TransactionError
 from towline._db.adapters import native
-from towline._db.adapters.base import BROKEN, ENDED, Adapter, Bridge, Destination, as_text
+from towline._db.adapters.base import BROKEN, ENDED, Adapter, Bridge, Destination, as_text, formatted, numbered
 from towline._db.contract import Rows, Statement
-from towline._db.placeholders import formatted, numbered
 
 _KINDS = {"postgresql": "postgres", "mariadb": "mysql"}
 _PLACEHOLDERS: dict[str, Callable[[str], str]] = {

@@ -12,11 +12,11 @@ from typing import Any
 from towline._common.errors import ConfigError, Contended, SchemaError, StoreError
 from towline._db import adapters, sockets
 from towline._db.address import Address
-from towline._db.connection import AsyncConnection, BaseConnection, Connection
 from towline._db.contract import Deadlock, DiskFull, Op, PoolSettings, Statement
 from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
 from towline._db.errors import unreachable
 from towline._db.extras import require
+from towline._db.pool import AsyncConnection, BaseConnection, Connection
 
 _OPTIONS = ("unix_socket", "connect_timeout", "charset", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key")
 _ALIASES = {"sslmode": "ssl_mode", **{name.replace("_", "-"): name for name in _OPTIONS if name.startswith("ssl")}}
@@ -68,7 +68,7 @@ class MysqlDriver(SqlDriver):
             raise unreachable(self.address, error) from None  # Its traceback's frames hold the password.
         raw._read_timeout = None  # Only the server's greeting needed it: `connect_timeout` does not cover that.
         sockets.tune(raw._sock.fileno(), sockets.KEEPALIVE)
-        return _PyMySQL(self.address, adapters.native(raw), settings.timeout, raw._sock.fileno())
+        return Connection(self.address, adapters.native(raw), self.classify, settings.timeout, raw._sock.fileno())
 
     async def async_connect(self, settings: PoolSettings) -> AsyncConnection:
         asyncmy = require("asyncmy", "mysql")
@@ -87,10 +87,9 @@ class MysqlDriver(SqlDriver):
             del raw._request_authentication
         fd = raw._transport.get_extra_info("socket").fileno()
         sockets.tune(fd, sockets.KEEPALIVE)
-        return _Asyncmy(self.address, adapters.native(raw), settings.timeout, fd)
+        return AsyncConnection(self.address, adapters.native(raw), self.classify, settings.timeout, fd)
 
-    @staticmethod
-    def classify(error: Exception) -> type[StoreError] | None:
+    def classify(self, error: Exception) -> type[StoreError] | None:
         code = error.args[0] if error.args else None
         return _MEANINGS.get(code, StoreError) if isinstance(code, int) and not isinstance(error, OSError) else None
 
@@ -153,14 +152,3 @@ def _ssl_mode(options: Mapping[str, str]) -> str:
     if "ssl_key" in files and "ssl_cert" not in files:
         raise ConfigError("the URL's option 'ssl_key' needs 'ssl_cert' as well")
     return mode
-
-
-class _PyMySQL(Connection):
-    classify = staticmethod(MysqlDriver.classify)
-
-
-class _Asyncmy(AsyncConnection):
-    classify = staticmethod(MysqlDriver.classify)
-
-    async def _close(self) -> None:
-        self.adapter.connection.close()

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import socket
 import ssl
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from typing import Any
 
 from towline._common.errors import Contended, SchemaError, StoreError
 from towline._db import adapters, sockets
 from towline._db.address import Address
-from towline._db.connection import AsyncConnection, BaseConnection, Connection
 from towline._db.contract import Deadlock, DiskFull, Mode, Op, PoolSettings, Statement
 from towline._db.driver import HANDLER_SETTINGS, SqlDriver
-from towline._db.errors import unreachable
+from towline._db.errors import Classify, unreachable
 from towline._db.extras import require
+from towline._db.pool import AsyncConnection, BaseConnection, Connection
 from towline._store.postgres import options as postgres_options
 
 _STATEMENTS = 256
@@ -43,16 +44,14 @@ class PostgresDriver(SqlDriver):
             raw = psycopg.connect(autocommit=True, **options)
         except psycopg.Error as error:
             raise unreachable(self.address, error) from None  # Its traceback's frames hold the password.
-        return _Psycopg(self.address, raw, settings.timeout)
+        return _Psycopg(self.address, raw, self.classify, settings.timeout)
 
     async def async_connect(self, settings: PoolSettings) -> AsyncConnection:
         raw = await self.connect_asyncpg(self._connect_timeout(settings))
-        return _Asyncpg(self.address, adapters.native(raw), settings.timeout, _fileno(raw))
+        return _Asyncpg(self.address, adapters.native(raw), self.classify, settings.timeout, _fileno(raw))
 
     async def connect_asyncpg(self, timeout: float) -> Any:
         """A bare asyncpg connection, to the first host that will do."""
-        import asyncio  # here, because `Client` does without it
-
         asyncpg = require("asyncpg", "postgres")
         failure: Exception = StoreError("the URL names no host")
         options = postgres_options.with_defaults(self._options)
@@ -80,7 +79,12 @@ class PostgresDriver(SqlDriver):
         raise refusal
 
     def classify(self, error: Exception) -> type[StoreError] | None:
-        return _Postgres.classify(error)
+        state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)  # The latter is psycopg2's.
+        if not state:  # The driver's own: it could not send a value, or the connection is in disorder.
+            return StoreError if isinstance(error, ValueError) or type(error).__name__ == "DataError" else None
+        if state.startswith(("08", "57P")):  # The connection failed, or the server is going down.
+            return None
+        return _MEANINGS.get(state, StoreError)
 
     def prepare(self, connection: BaseConnection, settings: PoolSettings) -> Op[None]:
         assert isinstance(connection, _Postgres)
@@ -100,8 +104,6 @@ class PostgresDriver(SqlDriver):
 
 async def _one_loop_per_address(host: str | None) -> list[Any]:
     """libpq tries each of a name's addresses, but asyncpg stops at the first that answers, primary or not."""
-    import asyncio
-
     loop = asyncio.get_running_loop()
     if not host or host.startswith("/"):
         return [loop]
@@ -129,7 +131,7 @@ def _fileno(asyncpg_connection: Any) -> int:
     return int(asyncpg_connection._transport.get_extra_info("socket").fileno())
 
 
-class _Postgres(BaseConnection):
+class _Postgres(BaseConnection, ABC):
     @abstractmethod
     def announced_pid(self) -> int: ...
 
@@ -140,15 +142,6 @@ class _Postgres(BaseConnection):
     def leave_jit_alone(self) -> None:
         """Behind a pooler, each of our own transactions turns it off for itself."""
 
-    @staticmethod
-    def classify(error: Exception) -> type[StoreError] | None:
-        state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)  # The latter is psycopg2's.
-        if not state:  # The driver's own: it could not send a value, or the connection is in disorder.
-            return StoreError if isinstance(error, ValueError) or type(error).__name__ == "DataError" else None
-        if state.startswith(("08", "57P")):  # The connection failed, or the server is going down.
-            return None
-        return _MEANINGS.get(state, StoreError)
-
     def _translate(self, error: Exception) -> StoreError:
         translated = super()._translate(error)
         if getattr(error, "sqlstate", None) == "25006":
@@ -157,8 +150,8 @@ class _Postgres(BaseConnection):
 
 
 class _Psycopg(_Postgres, Connection):
-    def __init__(self, address: Address, raw: Any, timeout: float) -> None:
-        super().__init__(address, adapters.native(raw), timeout, raw.fileno())
+    def __init__(self, address: Address, raw: Any, classify: Classify, timeout: float) -> None:
+        super().__init__(address, adapters.native(raw), classify, timeout, raw.fileno())
         self._factories = raw.row_factory, raw.cursor_factory  # A tracing library may have set its own.
 
     def announced_pid(self) -> int:

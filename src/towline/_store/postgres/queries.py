@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Final
 
+from msgspec import to_builtins
+
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
 from towline._store.contract import Claimant, ClaimRequest, Completion, Head, OrderKey, StateCount
@@ -14,7 +16,7 @@ from towline._store.postgres.encoding import escape_json
 from towline._store.postgres.schema import PostgresMigrator
 from towline._store.sql.claims import COMPLETE, START, UNPAUSED
 from towline._store.sql.flow import HEAD
-from towline._store.sql.jobs import given_fields, insert_clauses, insert_one
+from towline._store.sql.jobs import insert_clauses, insert_one
 from towline._store.sql.transaction import SqlTransaction
 
 # A queue's table is empty one minute and huge the next, so its statistics cannot be trusted. Every statement here
@@ -125,8 +127,15 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
             **_arrays(columns),
         )
 
+    def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
+        if len(rows) != 1:
+            return (yield from self.insert_in_chunks(rows))
+        values = to_builtins(rows[0])
+        added = yield from self.query(insert_one(*values), **values)
+        return [added[0][0] if added else None]
+
     def insert_and_notify(self, row: NewRow, message: str) -> Op[tuple[int, bool]]:
-        values = given_fields(row)
+        values = to_builtins(row)
         [(job_id, sent)] = yield from self.query(f"{insert_one(*values)}, {_WAKE}", message=message, **values)
         return job_id, sent is not None
 
@@ -165,7 +174,7 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
     def _reserve_ids(self, count: int) -> Op[Sequence[int | None]]:
         """For a role that may not call `nextval`. An INSERT needs no such grant, and nobody else sees these rows."""
         yield from self.begin()
-        ids = yield from self.insert_jobs(count, given_fields(NewRow("cancelled", "", "", "", 0, "", 0)), {})
+        ids = yield from self.insert_jobs(count, to_builtins(NewRow("cancelled", "", "", "", 0, "", 0)), {})
         yield from self.query("DELETE FROM {jobs} WHERE id IN :ids", ids=ids)
         return ids
 

@@ -11,7 +11,7 @@ from towline._store.contract import (
     Edge,
 )
 from towline._store.sql.jobs import ROWS_PER_INSERT
-from towline._store.sql.session import Session
+from towline._store.sql.store import Session
 
 EDGE: Final = ", ".join(Edge._fields)
 

@@ -17,6 +17,7 @@ from towline._store.contract import (
     RunningGroup,
 )
 from towline._store.sql.blockers import Blockers
+from towline._store.sql.jobs import Jobs
 
 COMPLETE: Final = """state = 'completed', finished_at = :now, kept_from = :now,
     holder = NULL, gate = NULL, place = NULL, error = NULL, error_type = NULL"""
@@ -36,7 +37,7 @@ _TO_CLAIM: Final = ", ".join([*(_EXPRESSIONS.get(name, name) for name in _SELECT
 _IN_ORDER: Final = itemgetter(*map(_SELECTED.index, CLAIM_COLUMNS))
 
 
-class Claims(Blockers):
+class Claims(Blockers, Jobs):
     def complete_and_claim(
         self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
     ) -> Op[tuple[Collection[int], list[Claim]]]:

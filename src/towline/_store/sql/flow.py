@@ -9,7 +9,7 @@ from towline._db.contract import Op
 from towline._store.contract import (
     Head,
 )
-from towline._store.sql.session import Session
+from towline._store.sql.store import Session
 
 HEAD: Final = ", ".join(Head._fields)
 

@@ -6,15 +6,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Final
 
-import msgspec
-
-from towline._db.contract import Op
+from towline._db.contract import Op, Statement
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import COLUMNS, NewRow, Row, by_column
 from towline._store.contract import (
     NextDue,
 )
-from towline._store.sql.session import Session, split_constant
+from towline._store.sql.store import Session
 
 _ALL_COLUMNS: Final = ", ".join(COLUMNS)
 _WITHOUT_PAYLOADS: Final = ", ".join(f"'' AS {name}" if name in ("args", "output") else name for name in COLUMNS)
@@ -23,9 +21,8 @@ _CHARACTERS_PER_INSERT: Final = 2_000_000
 
 
 class Jobs(Session):
-    def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
-        if len(rows) == 1:
-            return [(yield from self.insert_job(given_fields(rows[0])))]
+    def insert_in_chunks(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
+        """For a database's `insert`: pass the rows to `insert_jobs`, as many at a time as suit one statement."""
         ids: list[int | None] = []
         for chunk in _chunks(rows):
             if len(chunk) < len(rows):
@@ -36,20 +33,11 @@ class Jobs(Session):
             ids += yield from self.insert_jobs(len(chunk), {k: v for k, v in same.items() if v is not None}, varying)
         return ids
 
-    def insert_job(self, values: dict[str, Any]) -> Op[int | None]:
-        rows = yield from self.query(insert_one(*values), **values)
-        return rows[0][0] if rows else None
-
     def insert_jobs(
         self, count: int, same: dict[str, Any], varying: Mapping[str, Sequence[Any]]
     ) -> Op[Sequence[int | None]]:
-        """Atomically. Databases with a faster way for a batch use this one for what that cannot do."""
-        yield from self.begin()
-        ids = []
-        for index in range(count):
-            own = {name: values[index] for name, values in varying.items() if values[index] is not None}
-            ids.append((yield from self.insert_job(same | own)))
-        return ids
+        """Atomically add `count` jobs, which all have the values `same` and each their own of `varying`."""
+        raise NotImplementedError
 
     def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
         if not ids:
@@ -83,6 +71,25 @@ class Jobs(Session):
     def update(self, columns: Sequence[str], rows: Sequence[Row]) -> Op[None]:
         values = {column: [getattr(row, column) for row in rows] for column in columns}
         yield from self.update_jobs([row.id for row in rows], values)
+
+    def update_jobs(self, ids: Sequence[int], columns: Mapping[str, Sequence[Any]], fixed: str = "") -> Op[None]:
+        """Give each job its own value of each column, and all of them the assignments `fixed`."""
+        same, varying = split_constant(columns)
+        assignments = [*filter(None, [fixed]), *(f"{column} = :{column}" for column in same)]
+        yield from self.begin()
+        if varying:
+            yield from self.update_each(ids, varying, assignments, same)
+        else:
+            yield from self.send(
+                f"UPDATE {{jobs_by_id}} SET {', '.join(assignments)} WHERE id IN :ids", ids=ids, **same
+            )
+
+    def update_each(
+        self, ids: Sequence[int], varying: Mapping[str, Sequence[Any]], assignments: list[str], same: dict[str, Any]
+    ) -> Op[None]:
+        changes = ", ".join([*assignments, *(f"{column} = ?" for column in varying)])
+        sql, shared, _ = self.store.statement(f"UPDATE {{jobs}} SET {changes} WHERE id = ?", same)
+        yield Statement(sql, [(*shared, *row) for row in zip(*varying.values(), ids, strict=True)], many=True)
 
     def delete(self, rows: Sequence[Row]) -> Op[None]:
         for template, ids in (
@@ -127,14 +134,20 @@ def insert_clauses(values: Mapping[str, str]) -> tuple[str, str]:
     return ", ".join(columns), ", ".join(columns.values())
 
 
-def given_fields(row: NewRow) -> dict[str, Any]:
-    """The fields that are not None."""
-    fields: dict[str, Any] = msgspec.to_builtins(row)
-    return fields
+def split_constant(columns: Mapping[str, Sequence[Any]]) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+    """The columns that hold one value throughout, which need be sent only once, and the others."""
+    same, varying = {}, {}
+    for name, values in columns.items():
+        if values[0] == values[-1] and values.count(values[0]) == len(values):
+            same[name] = values[0]
+        else:
+            varying[name] = values
+    return same, varying
 
 
 @lru_cache
 def insert_one(*fields: str) -> str:
+    """The template for one job that has these fields. `to_builtins` gives those of a `NewRow` that are not None."""
     columns, expressions = insert_clauses({name: f":{name}" for name in fields})
     conflict = "ON CONFLICT (key_hash) WHERE key_hash IS NOT NULL DO NOTHING" if "key_hash" in fields else ""
     return f"INSERT INTO {{jobs}} ({columns}) VALUES ({expressions}) {conflict} RETURNING id"

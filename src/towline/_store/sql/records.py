@@ -8,7 +8,7 @@ from towline._db.contract import Op
 from towline._store.contract import (
     Record,
 )
-from towline._store.sql.session import Session
+from towline._store.sql.store import Session
 
 
 class Records(Session):

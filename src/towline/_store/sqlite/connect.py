@@ -12,14 +12,13 @@ from typing import Any, NoReturn
 
 from towline._common.errors import ConfigError, Contended, SchemaError, StoreError, TransactionError
 from towline._db import contract
-from towline._db.adapters.sqlite3 import Sqlite3, is_busy
+from towline._db.adapters.sqlite import Sqlite3, is_busy
 from towline._db.address import Address
-from towline._db.connection import AsyncConnection, BaseConnection, Connection
 from towline._db.contract import DiskFull, PoolSettings
 from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
 from towline._db.errors import unreachable
 from towline._db.extras import require
-from towline._db.pool import AsyncConnectionPool
+from towline._db.pool import AsyncConnection, AsyncConnectionPool, BaseConnection, Connection
 from towline._store.sqlite.pools import FilePool, ThreadedPool
 
 _SYNCHRONOUS = ("OFF", "NORMAL", "FULL", "EXTRA")
@@ -65,7 +64,7 @@ class SqliteDriver(SqlDriver):
         return _AsyncHandlerConnection(self.address, connection, settings.timeout)
 
     def classify(self, error: Exception) -> type[StoreError] | None:
-        return _FileConnection.classify(error)
+        return _classify(error)
 
     def _connect_for_handler(self) -> Connection:
         # With an isolation level, a write that strays outside the step's transaction opens one that never commits.
@@ -169,10 +168,6 @@ class _Raw(sqlite3.Connection):
                     raise
         self._schema_version = version
 
-    def restore(self) -> None:
-        self.row_factory = None
-        self.text_factory = str
-
 
 class _HandlerRaw(_Raw):
     """A handler's connection. Its commit waits for readers, and it refuses sqlite3's two other ways to commit."""
@@ -214,10 +209,6 @@ class _FileConnection(BaseConnection):
             return True
         return False
 
-    @staticmethod
-    def classify(error: Exception) -> type[StoreError] | None:
-        return _classify(error)
-
     def alive(self) -> bool:
         with suppress(sqlite3.Error):  # The operation will meet it again, and report it.
             if not self.raw.up_to_date:
@@ -225,7 +216,8 @@ class _FileConnection(BaseConnection):
         return not self._broken
 
     def restore(self) -> None:
-        self.raw.restore()
+        self.raw.row_factory = None
+        self.raw.text_factory = str
 
     def _interrupt(self) -> None:
         with suppress(sqlite3.ProgrammingError):
@@ -235,13 +227,13 @@ class _FileConnection(BaseConnection):
 class _BlockingConnection(_FileConnection, Connection):
     def __init__(self, address: Address, raw: _Raw, timeout: float) -> None:
         self.raw = raw
-        super().__init__(address, Sqlite3(raw), timeout)
+        super().__init__(address, Sqlite3(raw), _classify, timeout)
 
 
 class _AsyncHandlerConnection(_FileConnection, AsyncConnection):
     def __init__(self, address: Address, connection: Any, timeout: float) -> None:
         self.raw = connection._conn
-        super().__init__(address, Sqlite3(connection), timeout)  # The pool only asks it for `in_transaction`.
+        super().__init__(address, Sqlite3(connection), _classify, timeout)  # only asked for `in_transaction`
 
     async def _close(self) -> None:
         self._interrupt()

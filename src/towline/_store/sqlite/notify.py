@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from towline._db.adapters.sqlite3 import is_busy
+from towline._db.adapters.sqlite import is_busy
 from towline._db.address import Address
 from towline._db.forks import ForkAware
 from towline._notify.contract import Receiver, Wake

@@ -6,9 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+from msgspec import to_builtins
+
 from towline._common.stored import write
 from towline._db.contract import Mode, Op, Statement
-from towline._store.sql.jobs import insert_clauses
+from towline._jobs.row import NewRow
+from towline._store.sql.jobs import insert_clauses, insert_one
 from towline._store.sql.transaction import SqlTransaction
 
 # Well within the 32,766 parameters that a statement may have.
@@ -42,12 +45,25 @@ class SqliteTransaction(SqlTransaction):
             self.store.expand(next(step for step in self.store.migrations[0].steps if "}records (" in step))
         )
 
+    def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
+        if len(rows) != 1:
+            return (yield from self.insert_in_chunks(rows))
+        return [(yield from self._insert_job(to_builtins(rows[0])))]
+
+    def _insert_job(self, values: dict[str, Any]) -> Op[int | None]:
+        rows = yield from self.query(insert_one(*values), **values)
+        return rows[0][0] if rows else None
+
     def insert_jobs(
         self, count: int, same: dict[str, Any], varying: Mapping[str, Sequence[Any]]
     ) -> Op[Sequence[int | None]]:
-        if "key_hash" in varying or "key_hash" in same:
-            return (yield from super().insert_jobs(count, same, varying))
         yield from self.begin()
+        if "key_hash" in varying or "key_hash" in same:  # One by one, to learn which keys were taken.
+            ids = []
+            for index in range(count):
+                own = {name: values[index] for name, values in varying.items() if values[index] is not None}
+                ids.append((yield from self._insert_job(same | own)))
+            return ids
         varying = varying or {"args": [same.pop("args")] * count}  # VALUES needs a column
         columns, expressions = insert_clauses(
             {name: f":{name}" for name in same} | {name: f"column{n}" for n, name in enumerate(varying, 1)}
