@@ -206,7 +206,6 @@ class Machine(RuleBasedStateMachine):
                 Ending.COMPLETED: lambda: rules.finish(job, "completed", 7),
                 Ending.CONTINUED: lambda: rules.die(job) if rules.cyclic(job, then) else rules.begin_step(job, then),
                 Ending.FAILED: lambda: rules.fail(job),
-                Ending.DISOWNED: lambda: rules.fail(job),
                 Ending.CRASHED: lambda: rules.crash(job),
                 Ending.FATAL: lambda: rules.die(job),
                 Ending.CANCELLED: lambda: rules.finish(job, "cancelled"),

@@ -270,7 +270,7 @@ def test_names_and_aliases_are_unique_in_a_registry():
 def test_settings_resolve_from_task_to_registry_to_worker_to_library():
     tasks = Registry(timeout=5, lease=timedelta(minutes=1), limit=Limit(1), queue="mail", priority=1)
     task = tasks.task(send, timeout=None, limit=None, priority=2)
-    assert task._settings({"timeout": 9, "lease": 9, "keep": None}) == Settings(lease=60, keep=math.inf)
+    assert task._settings({"timeout": 9, "lease": 9, "keep": math.inf}) == Settings(lease=60, keep=math.inf)
     assert task._flow({"limit": Limit(2)}) is None
     assert task.bind() == towline.call("send", queue="mail", priority=2)
     assert ship._settings({}) == Settings(Retry(), None, 30, 7 * 86_400, False, None, None, None)

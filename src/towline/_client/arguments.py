@@ -12,7 +12,7 @@ from towline._common.text import brief, check_name, check_text
 from towline._jobs.states import State
 from towline._store.contract import Filter
 from towline._tasks import codec, graph
-from towline._tasks.call import KEY_CHARACTERS, BadArguments, BoundTask, Call, HasId, job_id
+from towline._tasks.call import KEY_CHARACTERS, BoundTask, Call, HasId, job_id
 from towline._tasks.step import Step
 from towline._tasks.task import Task
 
@@ -63,12 +63,6 @@ def job_filter(
         None if error_type is None else check_name(getattr(error_type, "__name__", error_type), "error_type"),
         None if since is None else clock.instant(since, "since"),
     )
-
-
-def count(value: object, name: str, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise BadArguments(f"{name} must be a whole number from {least} up, not {brief(value)}")
-    return value
 
 
 def result(value: object, max_payload: int, what: str, task: BoundTask | None = None) -> str | Step:

@@ -32,7 +32,7 @@ class Backend:
 
     @property
     def schema(self) -> Schema | None:
-        """None until it has been checked, and again once an error has put it in doubt."""
+        """None until it has been checked, and again after a `SchemaError`, so that it is checked afresh."""
         return self.store.schema if self.schema_checked else None
 
     @schema.setter

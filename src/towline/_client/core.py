@@ -29,7 +29,7 @@ from towline._common.errors import (
     WaitTimeout,
     warn,
 )
-from towline._common.text import check_queue
+from towline._common.text import check_count, check_queue
 from towline._db.contract import Op, Work
 from towline._jobs.events import Event, Listener, check_listeners, deliver
 from towline._jobs.job import Job, JobFailed
@@ -256,7 +256,7 @@ class Core:
         return (yield from self.read(tx, views.get, job_id(job), lock))
 
     def jobs(self, match: Filter, contains: str | None, limit: int | None) -> Pager:
-        left = math.inf if limit is None else arguments.count(limit, "limit", 0)
+        left = math.inf if limit is None else check_count(limit, "limit", 0, BadArguments)
         if contains is not None and not isinstance(contains, str):
             raise BadArguments("contains must be a string")
 
@@ -363,7 +363,7 @@ class Core:
         for state in sorted(wanted & {BLOCKED, PENDING}):
             warn(f"retry leaves {state} jobs as they are, since they are waiting to run; take {state!r} out of states")
         over = clock.micros(clock.seconds(spread, "spread", error=InvalidJob))
-        pieces = [control.Rerun(arguments.job_ids(jobs), wanted, over)]
+        pieces = [control.RetryRequest(arguments.job_ids(jobs), wanted, over)]
         if len(pieces[0].ids) > control.PIECE and not self._in_transaction(tx):
             pieces = yield from self.read(None, control.plan_retry, pieces[0])
         return (yield from self._write_each(control.retry, pieces, tx, progress))

@@ -1,4 +1,4 @@
-"""Users' text: what is accepted as a name, what any store can hold, and what is safe to show."""
+"""Checking the names and simple settings that users give, and making their text safe to store and to show."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 import reprlib
 from collections.abc import Iterable, Mapping
 
-from towline._common.errors import InvalidJob, TowlineError, warn
+from towline._common.errors import ConfigError, InvalidJob, TowlineError, warn
 
 NAME_BYTES = 128
 
@@ -57,8 +57,20 @@ def check_text(value: object, what: str, limit: int) -> str:
     return str.__str__(value)
 
 
+def check_count(value: object, what: str, least: int = 1, error: type[TowlineError] = ConfigError) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise error(f"{what} must be a whole number from {least} up, not {brief(value)}")
+    return value
+
+
+def check_flag(value: object, what: str, error: type[TowlineError] = ConfigError) -> bool:
+    if not isinstance(value, bool):
+        raise error(f"{what} must be True or False, not {brief(value)}")
+    return value
+
+
 def scrub(text: str, limit: int) -> str:
-    """Make text storable in `limit` bytes of UTF-8. Both ends are kept: a traceback's are its useful parts."""
+    """Make text storable in `limit` bytes of UTF-8. It is cut in the middle, as a traceback's ends matter most."""
     text = re.sub(_UNSTORABLE, "\ufffd", text)
     data = text.encode()
     if len(data) <= limit:
@@ -101,6 +113,7 @@ def lasting(seconds: float) -> str:
 
 
 def no_attribute(owner: object, name: str, instead: Mapping[str, str]) -> AttributeError:
+    """The usual error, with what to use `instead` if the name is one from another queue's API."""
     advice = f"; use {instead[name]}" if name in instead else ""
     return AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}{advice}", name=name, obj=owner)
 

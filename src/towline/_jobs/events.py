@@ -12,6 +12,7 @@ import msgspec
 from towline._common import clock
 from towline._common.errors import ConfigError
 from towline._jobs.job_error import JobError
+from towline._jobs.row import Row
 
 EventName: TypeAlias = Literal[
     "job.enqueued",
@@ -84,6 +85,10 @@ class Entry(msgspec.Struct, omit_defaults=True):
     worker: str | None = None
     started_at: int | None = None
     error: JobError | None = None
+
+    @classmethod
+    def of(cls, row: Row, name: EventName, at: int, worker: str | None = None, started_at: int | None = None) -> Entry:
+        return cls(name, at, row.step, row.task, row.queue, row.attempt, worker, started_at)
 
     def event(self, job_id: int, meta: dict[str, str]) -> Event:
         return Event(

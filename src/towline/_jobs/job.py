@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from towline._common import clock
-from towline._common.errors import TowlineError
+from towline._common.errors import InvalidJob, TowlineError
 from towline._common.stored import read_meta
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.row import Row
@@ -84,7 +84,7 @@ def snapshot(row: Row, progress: Progress | None = None) -> Job:
 def _readable(payload: str) -> Any:
     try:
         return codec.plain(payload)
-    except (ValueError, RecursionError):
+    except InvalidJob:
         return payload  # written by another producer; one bad row must not hide a page of jobs
 
 

@@ -30,7 +30,6 @@ class Ending(enum.Enum):
     CANCELLED = enum.auto()  # with `error`
     RESCHEDULED = enum.auto()  # with `delay` or `run_at`
     RELEASED = enum.auto()  # handed back, with no attempt used
-    DISOWNED = enum.auto()  # like FAILED, but it is expected to find the job no longer ours
 
 
 class Outcome(msgspec.Struct):
@@ -70,7 +69,7 @@ def class_name(kind: type) -> str:
 
 
 def class_names(*kinds: type) -> frozenset[str]:
-    """Those of these classes and of all their bases."""
+    """The names of these classes and of all their bases."""
     return frozenset(class_name(base) for kind in kinds for base in kind.__mro__)
 
 

@@ -63,10 +63,10 @@ class Row(msgspec.Struct, gc=False):
     gate: str | None  # the limit that it queues at or holds a slot of; see `_tasks/flow.py`
     place: int | None  # its position at that gate: since when it has queued, or one of the two values above
 
-    # Totals, since the history keeps only its latest entries: entries made, attempts ended, and time spent running.
-    entries: int
-    runs: int
-    ran: int
+    # Totals, since the history keeps only its latest entries.
+    entries: int  # ever added to the history
+    runs: int  # attempts that have ended
+    ran: int  # the time that they took
 
 
 COLUMNS: Final[tuple[str, ...]] = Row.__struct_fields__

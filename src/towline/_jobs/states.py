@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Set
 from typing import Final, NamedTuple
 
 
@@ -39,28 +40,24 @@ FINISHED: Final = frozenset({COMPLETED, DEAD, CANCELLED})
 
 
 class Transition(NamedTuple):
-    sources: frozenset[str]
-    targets: frozenset[str]
-
-
-def _transition(sources: frozenset[str] | set[str], *targets: str) -> Transition:
-    return Transition(frozenset(sources), frozenset(targets))
+    sources: Set[str]
+    targets: Set[str]
 
 
 #: By event name. One more transition has no event, since only time makes it: scheduled or retrying to pending.
 TRANSITIONS: Final = {
-    "job.enqueued": _transition(set(), BLOCKED, SCHEDULED, PENDING),
-    "job.replaced": _transition(WAITING, BLOCKED, SCHEDULED, PENDING),
-    "job.unblocked": _transition({BLOCKED}, SCHEDULED, PENDING),
-    "job.started": _transition({PENDING}, RUNNING),
-    "job.completed": _transition(UNFINISHED, COMPLETED),
-    "job.continued": _transition(UNFINISHED, BLOCKED, SCHEDULED, PENDING),
-    "job.fell_back": _transition({RUNNING}, BLOCKED, SCHEDULED, PENDING),
-    "job.failed": _transition({RUNNING}, RETRYING, PENDING),
-    "job.reaped": _transition({RUNNING}, RETRYING, PENDING),
-    "job.rescheduled": _transition({RUNNING}, SCHEDULED, PENDING),
-    "job.released": _transition({RUNNING}, PENDING),
-    "job.dead": _transition({RUNNING}, DEAD),
-    "job.cancelled": _transition(UNFINISHED, CANCELLED),
-    "job.retried": _transition(FINISHED | {SCHEDULED, RETRYING}, BLOCKED, SCHEDULED, PENDING),
+    "job.enqueued": Transition(set(), {BLOCKED, SCHEDULED, PENDING}),
+    "job.replaced": Transition(WAITING, {BLOCKED, SCHEDULED, PENDING}),
+    "job.unblocked": Transition({BLOCKED}, {SCHEDULED, PENDING}),
+    "job.started": Transition({PENDING}, {RUNNING}),
+    "job.completed": Transition(UNFINISHED, {COMPLETED}),
+    "job.continued": Transition(UNFINISHED, {BLOCKED, SCHEDULED, PENDING}),
+    "job.fell_back": Transition({RUNNING}, {BLOCKED, SCHEDULED, PENDING}),
+    "job.failed": Transition({RUNNING}, {RETRYING, PENDING}),
+    "job.reaped": Transition({RUNNING}, {RETRYING, PENDING}),
+    "job.rescheduled": Transition({RUNNING}, {SCHEDULED, PENDING}),
+    "job.released": Transition({RUNNING}, {PENDING}),
+    "job.dead": Transition({RUNNING}, {DEAD}),
+    "job.cancelled": Transition(UNFINISHED, {CANCELLED}),
+    "job.retried": Transition(FINISHED | {SCHEDULED, RETRYING}, {BLOCKED, SCHEDULED, PENDING}),
 }

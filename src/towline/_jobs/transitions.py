@@ -42,20 +42,20 @@ class Transitions:
         self.history: list[tuple[int, int, Entry]] = []  # job id, the entry's number, the entry
 
     def start(self, row: Row, token: int, holder: int, worker: str, gate: str | None, *, ordered: bool) -> None:
-        with self._move(row, "job.started"):
+        with self._transition(row, "job.started"):
             row.state, row.token, row.holder, row.worker, row.started_at = RUNNING, token, holder, worker, self.now
             row.attempt = row.failures + row.crashes + 1
             row.gate, row.place = gate, None if gate is None else HOLDS_LINE if ordered else HOLDS_SLOT
 
     def complete(self, row: Row, output: str) -> None:
-        with self._move(row, "job.completed"):
+        with self._transition(row, "job.completed"):
             self._finish(row, COMPLETED)
             row.output = output
             row.error = row.error_type = None
 
     def advance(self, row: Row, step: Step, error: JobError | None = None) -> None:
         """Continue with the next step: the handler's, or after `error`, the fallback."""
-        with self._move(row, "job.fell_back" if error else "job.continued", error):
+        with self._transition(row, "job.fell_back" if error else "job.continued", error):
             row.origin = row.origin or row.task
             row.step += 1
             row.task, row.args, row.queue, row.priority = step.task, step.args, step.queue, step.priority
@@ -71,32 +71,40 @@ class Transitions:
             self.wait(row, step.run_at or self.now + step.delay)
 
     def cancel(self, row: Row, error: JobError | None = None) -> None:
-        with self._move(row, "job.cancelled", error):
+        with self._transition(row, "job.cancelled", error):
             self._finish(row, CANCELLED)
 
     def die(self, row: Row, error: JobError) -> None:
-        with self._move(row, "job.dead", error):
+        with self._transition(row, "job.dead", error):
             self._finish(row, DEAD)
 
     def replace(self, row: Row, step: Step) -> None:
-        with self._move(row, "job.replaced"):
+        with self._transition(row, "job.replaced"):
             row.args, row.part, row.gate, row.place = step.args, step.part, step.gate, None
             row.fallback = write(_storable(step.fallback)) if step.fallback else None
             self.wait(row, step.run_at or self.now + step.delay)
 
     def unblock(self, row: Row) -> None:
-        with self._move(row, "job.unblocked"):
+        with self._transition(row, "job.unblocked"):
             self.wait(row, max(row.run_at, self.now))
 
     def retry(self, row: Row, delay: int) -> None:
         if row.state == COMPLETED:
             self._record(row, completion(row))
-        with self._move(row, "job.retried"):
+        with self._transition(row, "job.retried"):
             if row.state in FINISHED:
                 row.part = ""  # it left its partition when it finished, so a worker must work that out again
             row.attempt = row.failures = row.crashes = 0
             row.output = row.finished_at = row.kept_from = row.token = None
             self.wait(row, self.now + delay)
+
+    def revoke(self, row: Row) -> None:
+        """Take a job from whichever worker last had it, ahead of a completion from outside."""
+        row.token = None
+        if row.state == RUNNING:
+            self._release(row)
+            self.happened.pop()  # the history shows the release, but listeners hear only of the completion
+        row.worker = None
 
     def end_attempt(self, row: Row, outcome: Outcome) -> JobError | None:
         """Apply an outcome that leaves the job at its step. If the step must die instead, say why."""
@@ -106,10 +114,9 @@ class Transitions:
             case Ending.CANCELLED:
                 self.cancel(row, outcome.error)
             case Ending.RELEASED:
-                with self._move(row, "job.released"):
-                    self.wait(row, min(row.run_at, self.now))
+                self._release(row)
             case Ending.RESCHEDULED:
-                with self._move(row, "job.rescheduled"):
+                with self._transition(row, "job.rescheduled"):
                     self.wait(row, outcome.run_at or self.now + outcome.delay)
             case _:
                 return self._fail(row, outcome)
@@ -128,7 +135,7 @@ class Transitions:
         row.failures += not crashed
         if outcome.is_final(row.failures, row.crashes):
             return outcome.error
-        with self._move(row, "job.reaped" if crashed else "job.failed", outcome.error):
+        with self._transition(row, "job.reaped" if crashed else "job.failed", outcome.error):
             # A first crash is most likely not the job's fault, so it keeps its place in the queue.
             if count := row.crashes - 1 if crashed else row.failures:
                 self.wait(row, self.now + clock.micros(backoff(outcome.retry or Retry(), count)), RETRYING)
@@ -136,25 +143,29 @@ class Transitions:
                 self.wait(row, min(row.run_at, self.now))
         return None
 
+    def _release(self, row: Row) -> None:
+        with self._transition(row, "job.released"):
+            self.wait(row, min(row.run_at, self.now))
+
     def _finish(self, row: Row, state: str) -> None:
         row.state, row.finished_at, row.kept_from = state, self.now, self.now
         row.gate = row.place = None
 
     @contextmanager
-    def _move(self, row: Row, name: EventName, error: JobError | None = None) -> Iterator[None]:
+    def _transition(self, row: Row, name: EventName, error: JobError | None = None) -> Iterator[None]:
         """Wraps every transition: it ends any claim, checks the states against the table, and adds to the history."""
         source = row.state
-        entry = Entry(name, self.now, row.step, row.task, row.queue, row.attempt, error=error)
+        entry = Entry.of(row, name, self.now)
         if source == RUNNING:
             entry.worker, entry.started_at = row.worker, row.started_at
             row.holder = None
             if row.place == HOLDS_SLOT:
                 row.gate = row.place = None
         if error:
-            row.error, row.error_type = write(error), error.type
+            entry.error, row.error, row.error_type = error, write(error), error.type
         yield
-        move = TRANSITIONS[name]
-        assert source in move.sources and row.state in move.targets, f"{name}: {source} to {row.state}"
+        allowed = TRANSITIONS[name]
+        assert source in allowed.sources and row.state in allowed.targets, f"{name}: {source} to {row.state}"
         self.happened.append((row, entry))
         if name not in _DERIVED:
             self._record(row, entry)
@@ -166,22 +177,10 @@ class Transitions:
             row.runs += 1
             row.ran += max(entry.at - entry.started_at, 0)
 
-    def revoke(self, row: Row) -> None:
-        """Take a job from whichever worker last had it, ahead of a completion from outside."""
-        row.token = None
-        if row.state == RUNNING:
-            with self._move(row, "job.released"):
-                self.wait(row, min(row.run_at, self.now))
-            self.happened.pop()  # the history shows the release, but listeners hear only of the completion
-        row.worker = None
-
 
 def completion(row: Row) -> Entry:
     """The last entry of a completed job."""
-    started_at = row.started_at if row.worker else None
-    return Entry(
-        "job.completed", row.finished_at or 0, row.step, row.task, row.queue, row.attempt, row.worker, started_at
-    )
+    return Entry.of(row, "job.completed", row.finished_at or 0, row.worker, row.started_at if row.worker else None)
 
 
 def fallback(row: Row) -> Step | None:
@@ -200,7 +199,7 @@ def needs_clock(step: Step) -> bool:
 
 
 def new_row(step: Step, meta: dict[str, str] | None, now: int = 0, watched: bool = False) -> NewRow:
-    """Its `key_hash` is left to the caller, since that depends on which of the task's names holds the key."""
+    """The caller sets its `key_hash`, which depends on whether a job has the key under one of the task's aliases."""
     run_at = step.run_at or (now + step.delay if step.gate else None)
     state = BLOCKED if step.blockers else SCHEDULED if (run_at > now if run_at else step.delay) else PENDING
     row = NewRow(state, step.task, step.args, step.queue, step.priority, step.part, step.delay, run_at)
@@ -234,7 +233,7 @@ def unstarted(row: Row) -> bool:
 
 
 def holds_key(row: Row, now: int) -> bool:
-    """Whether a row's key still turns duplicates away. It is decided as one arrives, so no claim frees a key."""
+    """Whether a row's key still turns duplicates away. An enqueue asks this, so workers never need to free keys."""
     if row.key_hash is None:
         return False
     if row.key_for is None:

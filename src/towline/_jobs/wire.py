@@ -35,7 +35,7 @@ def dumps(value: object) -> str:
 
 
 def fields(value: Any) -> dict[str, Any]:
-    """Those of a dataclass or a struct, by name."""
+    """The fields of a dataclass or a struct, by name."""
     shape = Event if isinstance(value, events.Event) else value
     names = getattr(shape, "__struct_fields__", None) or shape.__dataclass_fields__
     return {name: getattr(value, name) for name in names}

@@ -29,10 +29,10 @@ class Selection(NamedTuple):
     ids: Sequence[int]
     cascade: bool = False
     states: Collection[str] | None = None  # if given, a job in `ids` counts only while it is in one of these
-    planned: Collection[int] = ()  # blockers that `plan` added: `states` does not apply, and each has its own piece
+    planned: Collection[int] = ()  # the cascade's blockers, if `plan` has put them in pieces; `states` skips none
 
 
-class Rerun(NamedTuple):
+class RetryRequest(NamedTuple):
     """Jobs to retry, at even intervals over `spread` from `start` or from now."""
 
     ids: Sequence[int]
@@ -75,15 +75,15 @@ def delete(jobs: LockedJobs, chosen: Selection) -> Op[int]:
     _refuse_in_use((yield from blockers.awaited(jobs.db, rows, UNFINISHED)), {row.id for row in rows})
     if rows:
         yield from jobs.delete(rows)
-    jobs.happened += ((row, Entry("job.deleted", jobs.now, row.step, row.task, row.queue, row.attempt)) for row in rows)
+    jobs.happened += ((row, Entry.of(row, "job.deleted", jobs.now)) for row in rows)
     return len(rows)
 
 
-def retry(jobs: LockedJobs, rerun: Rerun) -> Op[int]:
-    states = TRANSITIONS["job.retried"].sources.intersection(rerun.states)
-    rows = [row for row in (yield from jobs.lock(rerun.ids)) if row.state in states]
+def retry(jobs: LockedJobs, request: RetryRequest) -> Op[int]:
+    states = TRANSITIONS["job.retried"].sources & set(request.states)
+    rows = [row for row in (yield from jobs.lock(request.ids)) if row.state in states]
     for index, row in enumerate(rows):
-        jobs.retry(row, max((rerun.start or jobs.now) + rerun.spread * index // len(rows) - jobs.now, 0))
+        jobs.retry(row, max((request.start or jobs.now) + request.spread * index // len(rows) - jobs.now, 0))
     return len(rows)
 
 
@@ -117,12 +117,12 @@ def plan(db: StoreTransaction, chosen: Selection, *, deleting: bool) -> Op[list[
         return [chosen]
 
 
-def plan_retry(db: StoreTransaction, rerun: Rerun) -> Op[list[Rerun]]:
-    """Split it into pieces, each with its share of the spread."""
-    ids = yield from _in_states(db, rerun.ids, rerun.states)
-    now, spread = (yield from db.now()), rerun.spread
+def plan_retry(db: StoreTransaction, request: RetryRequest) -> Op[list[RetryRequest]]:
+    """Split a retry into pieces, each with its share of the spread."""
+    ids = yield from _in_states(db, request.ids, request.states)
+    now, spread = (yield from db.now()), request.spread
     return [
-        Rerun(piece, rerun.states, spread * len(piece) // len(ids), now + spread * number * PIECE // len(ids))
+        RetryRequest(piece, request.states, spread * len(piece) // len(ids), now + spread * number * PIECE // len(ids))
         for number, piece in enumerate(_pieces(ids))
     ]
 

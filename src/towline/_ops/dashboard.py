@@ -20,7 +20,7 @@ from towline._ops import admission, explain, fleet, rates, views
 from towline._store.contract import Filter, StoreTransaction
 from towline._tasks.flow import Limit, Rate
 
-#: How many of a job's blockers, or dependants, are looked at, and how many boxes they get.
+#: How many of a job's blockers, or dependants, are read, and how many boxes they get in the graph on its page.
 _RELATIVES: Final = 500
 _BOXES: Final = 8
 

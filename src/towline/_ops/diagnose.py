@@ -33,7 +33,7 @@ _WAKE_UP_TIMEOUT: Final = 5.0
 def examine(
     store: Store, pool: Pool, notify: str | bool | None, notifier: Notifier, long_transaction: float
 ) -> Iterator[Finding]:
-    """It takes a pool and not a client, because a client refuses a store whose schema is unusable."""
+    """Run every check. It takes a pool and not a client, because a client refuses a store whose schema is unusable."""
     address = store.address
 
     def run(op: Callable[..., Op[Any]], *args: object) -> Any:

@@ -35,9 +35,8 @@ def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: 
         return (yield from _add(jobs, steps, meta))
     rows = yield from _rows(jobs, steps, meta)
     if inline_notify and len(rows) == 1:
-        job_id, jobs.notified = yield from cast("NotifyingTransaction", jobs.db).insert_and_notify(
-            rows[0], inline_notify
-        )
+        db = cast("NotifyingTransaction", jobs.db)
+        job_id, jobs.notified = yield from db.insert_and_notify(rows[0], inline_notify)
         ids = [job_id]
     else:
         ids = cast("list[int]", (yield from jobs.db.insert(rows)))  # only a key can make an insert give None
@@ -140,23 +139,23 @@ def _insert(jobs: LockedJobs, steps: Sequence[Step], rows: list[NewRow]) -> Op[l
                 jobs.added.append((job_id, rows[index]))
         if not (clashed := [index for index in todo if not refs[index][1]]):
             break
-        holders = yield from _key_holders(jobs, [rows[index] for index in clashed])
+        existing = yield from _jobs_with_keys(jobs, [rows[index] for index in clashed])
         todo = []
         for index in clashed:
-            holder = holders.get(rows[index].key_hash)
-            if holder and transitions.holds_key(holder, jobs.now):
-                refs[index] = holder.id, False
-                if steps[index].replace and transitions.unstarted(holder):
-                    jobs.replace(holder, steps[index])
+            other = existing.get(rows[index].key_hash)
+            if other and transitions.holds_key(other, jobs.now):
+                refs[index] = other.id, False
+                if steps[index].replace and transitions.unstarted(other):
+                    jobs.replace(other, steps[index])
             else:
                 todo.append(index)
-                if holder:
-                    holder.key_hash = None
+                if other:
+                    other.key_hash = None
         yield from jobs.save()
     return refs
 
 
-def _key_holders(jobs: LockedJobs, rows: Sequence[NewRow]) -> Op[dict[str | None, Row]]:
+def _jobs_with_keys(jobs: LockedJobs, rows: Sequence[NewRow]) -> Op[dict[str | None, Row]]:
     """The jobs that have these rows' keys.
 
     One is locked if it may be replaced, lose its key or become a blocker. So is one whose key holds until it starts,

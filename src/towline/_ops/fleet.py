@@ -1,6 +1,7 @@
 """Workers as the store knows them: what they can run, and whether they are alive.
 
-A worker renews one record however many jobs it runs.
+Each run of a worker has a number, its `holder`, under which it stores a `Profile` once and a `Beat` at each
+heartbeat. Writing that one record renews the lease of every job that it holds.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ class Terms(NamedTuple):
 
 
 class Profile(msgspec.Struct, kw_only=True):
-    """What one start of a worker says of itself, once."""
+    """What a worker publishes about itself as it starts."""
 
     id: str
     host: str
@@ -45,7 +46,7 @@ class Profile(msgspec.Struct, kw_only=True):
 
 
 class Beat(msgspec.Struct):
-    fresh_for: int  # without another beat by then, it is no longer listed as live
+    fresh_for: int  # without another by then, it is no longer listed as live
     kind: str  # the same for workers that can run the same jobs
     at: int = 0
     abandoned: int = 0  # slots held by aborted handlers, whose jobs are no longer this worker's
@@ -54,7 +55,7 @@ class Beat(msgspec.Struct):
 class Definition(msgspec.Struct, omit_defaults=True):
     """A task as the latest worker to start defines it, for those who do not have its code."""
 
-    name: str  # an alias has its task's
+    name: str  # the task's current name, also in the record of an alias
     keep: int
     limit: Limit | None = None
     rate: Rate | None = None
@@ -78,12 +79,12 @@ def join(
 
 
 def beat(db: StoreTransaction, holder: int, profile: Profile, latest: Beat) -> Op[dict[int, Beat]]:
-    """Renew every lease of one worker. Returns the live workers' beats."""
+    """Renew every lease of one worker. Returns the live workers' heartbeats."""
     name = str(holder)
     others = yield from beats(db)
     lifetime = max((terms.lease for terms in profile.tasks.values()), default=0) + clock.DAY // 24
     yield from db.put("beat", {name: write(latest)}, lifetime)
-    if holder not in others:  # its first, or its first for a while
+    if holder not in others:  # it is new, or was silent for so long that its profile may have been dropped
         yield from db.put("worker", {name: write(profile)})
     return others | {holder: latest}
 
@@ -94,14 +95,14 @@ def leave(db: StoreTransaction, holder: int) -> Op[None]:
 
 
 def forget(db: StoreTransaction) -> Op[None]:
-    """Drop the profiles of workers whose last beat has expired."""
+    """Drop the profiles of workers whose last heartbeat has expired."""
     names = (yield from db.records("worker")).keys()
     if gone := names - (yield from db.records("beat", names)).keys():
         yield from db.drop("worker", gone)
 
 
 def beats(db: StoreTransaction) -> Op[dict[int, Beat]]:
-    """Those of the live workers."""
+    """The live workers' last heartbeats."""
     last = yield from last_beats(db, None)
     now = yield from db.now()
     return {holder: latest for holder, latest in last.items() if now <= latest.at + latest.fresh_for}

@@ -1,6 +1,6 @@
 """Recovering the jobs of workers that are lost.
 
-A job's lease ends at its start or its worker's last beat, whichever is later, plus its task's lease.
+A job's lease ends at its start or its worker's last heartbeat, whichever is later, plus its task's lease.
 """
 
 from __future__ import annotations
@@ -35,8 +35,8 @@ def runs_in_child(settings: Settings, crashes: int) -> bool:
 def reap(jobs: LockedJobs, me: int, steady: int, tasks: Mapping[str, Settings]) -> Op[int]:
     """Recover other workers' jobs, of these tasks, whose lease has ended or that are a lease past their timeout.
 
-    After an outage live workers look dead. `steady` is how long our own beats have been getting through, and a
-    worker is spared until it has had that chance too.
+    After an outage live workers look dead. So `steady` is how long our own heartbeats have been getting through, and
+    no worker counts as lost until that is long enough for it to have sent one too.
     """
     db = jobs.db
     groups = [each for each in (yield from db.running_groups()) if each.holder != me and each.task in tasks]
@@ -48,7 +48,7 @@ def reap(jobs: LockedJobs, me: int, steady: int, tasks: Mapping[str, Settings]) 
     published = yield from profiles(db, holders)
 
     def overdue(holder: int, task: str, started_at: int, crashes: int = 0) -> Outcome | None:
-        # The terms that count are those of the worker that made the claim.
+        # The lease and timeout that count are those of the worker that made the claim.
         profile, last, settings = published.get(holder), beats.get(holder), tasks[task]
         lease, timeout = (profile and profile.tasks.get(task)) or Terms.of(settings)
         if now > max(started_at, last.at if last else 0) + lease and (last is None or steady >= last.fresh_for):
@@ -83,7 +83,7 @@ def release_worker(jobs: LockedJobs, holder: int, error: JobError, retries: Mapp
 
 
 def take_back(jobs: LockedJobs, outcomes: Collection[Outcome]) -> Op[int]:
-    """End other workers' attempts. Unlike their own outcomes, these leave no token behind."""
+    """End other workers' attempts. The token is cleared, so that a worker that is still alive finds its job lost."""
     yield from jobs.lock([outcome.job_id for outcome in outcomes], skip=True)
     count = 0
     for outcome in outcomes:

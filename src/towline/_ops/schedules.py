@@ -35,18 +35,14 @@ class Position(msgspec.Struct, kw_only=True):
     last: int | None = None  # the last tick that made a job
     job: int | None = None
 
-    @property
-    def version(self) -> str:
-        return version(self)
-
 
 def version(schedule: Schedule | Position) -> str:
-    """It changes when a deploy changes the schedule's timing."""
+    """A text that changes when a deploy changes the schedule's timing."""
     return f"{schedule.spec} {schedule.zone}"
 
 
 def versions(schedules: Sequence[Schedule]) -> dict[str, str]:
-    """What a worker publishes of its schedules. Older names are there so that old code, too, gives way to it."""
+    """What a worker publishes of its schedules. It includes older names, so that old code leaves those to it too."""
     return {name: version(each) for each, names in _with_names(schedules) for name in names}
 
 
@@ -77,7 +73,7 @@ def timetables(db: StoreTransaction) -> Op[list[Timetable]]:
 
 
 def tick(jobs: LockedJobs, schedules: Sequence[Schedule], started_at: int) -> Op[int | None]:
-    """Enqueue what is due. Returns how long until the next tick: zero or less if one is held up."""
+    """Enqueue what is due. Returns the time until the next tick: zero or less if one is still waiting to be made."""
     db = jobs.db
     named = sorted(_with_names(schedules), key=lambda each: each[0].name)
     known = yield from positions(db, [name for _, names in named for name in names])
@@ -85,7 +81,7 @@ def tick(jobs: LockedJobs, schedules: Sequence[Schedule], started_at: int) -> Op
     upcoming = []
     for schedule, names in named:
         position = _furthest(known[name] for name in names if name in known)
-        if position and position.version != version(schedule):
+        if position and version(position) != version(schedule):
             if (yield from _owned_by_newer_worker(db, names, position, started_at)):
                 upcoming.append(schedule.after(now))
                 continue
@@ -103,7 +99,7 @@ def _furthest(found: Iterable[Position]) -> Position | None:
 def _owned_by_newer_worker(db: StoreTransaction, names: list[str], position: Position, started_at: int) -> Op[bool]:
     """While old and new code overlap, the schedule belongs to whichever started last."""
     newer = [worker for worker in (yield from fleet.live_profiles(db)) if worker.started_at >= started_at]
-    return any(worker.schedules.get(name) == position.version for worker in newer for name in names)
+    return any(worker.schedules.get(name) == version(position) for worker in newer for name in names)
 
 
 def _is_due(db: StoreTransaction, schedule: Schedule, position: Position, now: int) -> Op[bool]:
@@ -119,18 +115,17 @@ def _overlaps(db: StoreTransaction, schedule: Schedule, position: Position) -> O
 
 
 def _advance(jobs: LockedJobs, schedule: Schedule, names: list[str], seen: Position | None) -> Op[int | None]:
+    """Lock the schedule, enqueue its due ticks and return the next. `seen` is its position from before the lock."""
     now, stored = jobs.now, {}
     for name in sorted(names):
         stored[name] = yield from jobs.db.lock_record("schedule", name)
     position = Position(task=schedule.step.task, spec=schedule.spec, zone=schedule.zone, done=now, next=None)
     if old := _furthest(msgspec.json.decode(stored[name], type=Position) for name in names if stored[name]):
-        if old.version not in (
-            position.version,
-            seen and seen.version,
-        ):  # a third version has taken it since we read it
+        changed = version(old) != version(schedule)
+        if changed and not (seen and version(seen) == version(old)):  # a third version has taken it since we read it
             return now
         position.last, position.job = old.last, old.job
-        position.done = max(old.done, _takes_over(schedule, old, now)) if old.version != position.version else old.done
+        position.done = max(old.done, _takes_over(schedule, old, now)) if changed else old.done
     ticks = _ticks(schedule, position.done, now)
     if ticks and (yield from _overlaps(jobs.db, schedule, position)):
         ticks = []

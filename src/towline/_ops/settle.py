@@ -21,7 +21,7 @@ from towline._tasks.step import Step
 
 
 def settle(jobs: LockedJobs, outcomes: Sequence[Outcome]) -> Op[list[Verdict]]:
-    """Safe to repeat. It waits neither for a job that someone else has locked, nor for one that it is to wait on."""
+    """Safe to repeat. It never waits for a lock: if another holds the job's, or a new blocker's, that is `LOCKED`."""
     ids = {outcome.job_id for outcome in outcomes}
     yield from jobs.lock(ids, skip=True)
     blockers = {outcome.job_id: _existing_blockers(outcome.step) for outcome in outcomes if outcome.step}
@@ -82,7 +82,7 @@ def hold(jobs: LockedJobs, claim: Claim) -> Op[Row]:
 
 
 def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
-    """In a handler's transaction: complete or continue its step. True for a plain completion, which has no events."""
+    """In a handler's transaction: complete or continue its step. True if the store's fast path completed it."""
     if outcome.ending is Ending.COMPLETED:
         done = [Completion(claim.id, claim.token, outcome.output or "null")]
         completed, _ = yield from jobs.db.complete_and_claim(

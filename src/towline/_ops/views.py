@@ -62,11 +62,11 @@ def snapshots(db: StoreTransaction, rows: Sequence[Row]) -> Op[list[Job]]:
 
 def put_progress(db: StoreTransaction, reports: Mapping[int, tuple[Claim, Progress]]) -> Op[None]:
     """Progress lives beside the row, so reporting it never waits for a handler's transaction."""
-    values = {
-        str(row.id): write(_StoredProgress(reports[row.id][0].step, reports[row.id][1]))
-        for row in (yield from db.read(reports))
-        if row.token == reports[row.id][0].token
-    }
+    values = {}
+    for row in (yield from db.read(reports)):
+        claim, progress = reports[row.id]
+        if row.token == claim.token:
+            values[str(row.id)] = write(_StoredProgress(claim.step, progress))
     if values:
         yield from db.put("progress", values)
 
@@ -96,7 +96,10 @@ def _page_rows(db: StoreTransaction, match: Filter, size: int, before: int | Non
 
 
 def _read_within_bytes(db: StoreTransaction, cursors: dict[int, int], size: int) -> Op[tuple[list[Row], int | None]]:
-    """`cursors` has the ids on a page of `size`, each with its cursor. Read as many as fit, and say where to go on."""
+    """Read as many of a page's jobs as fit in `PAGE_BYTES`, and give the next page's cursor if there may be one.
+
+    `cursors` maps the id of each job on the page, which holds up to `size`, to the cursor that continues after it.
+    """
     sizes = (yield from db.payload_sizes(list(cursors))) if cursors else {}
     totals = list(accumulate(sizes.get(job_id, 0) for job_id in cursors))
     ids = list(cursors)[: max(bisect_right(totals, PAGE_BYTES), 1)]
@@ -126,9 +129,7 @@ def history(db: StoreTransaction, job_id: int) -> Op[list[Event]]:
     if job.state == COMPLETED:
         entries.append(transitions.completion(job))
     elif job.state == RUNNING:
-        entries.append(
-            Entry("job.started", job.started_at or 0, job.step, job.task, job.queue, job.attempt, job.worker)
-        )
+        entries.append(Entry.of(job, "job.started", job.started_at or 0, job.worker))
     meta = read_meta(job.meta)
     queue = entries[0].queue if entries else job.queue
     events = [Entry("job.enqueued", job.created_at, 1, job.origin or job.task, queue, 0).event(job_id, meta)]
@@ -145,7 +146,7 @@ def report(db: StoreTransaction, job_id: int) -> Op[Report]:
     job = yield from row(db, job_id, payloads=False)
     end = job.finished_at or (yield from db.now())
     runs, ran = job.runs, job.ran
-    if job.state in (RUNNING, COMPLETED) and job.worker and job.started_at:  # the attempt that has no entry
+    if job.state in (RUNNING, COMPLETED) and job.worker and job.started_at:  # the history lacks this last attempt
         runs, ran = runs + 1, ran + max(end - job.started_at, 0)
     return Report(
         job_id=job_id,

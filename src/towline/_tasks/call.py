@@ -22,9 +22,9 @@ from typing import (
 import msgspec
 from msgspec.structs import replace
 
-from towline._common import clock
+from towline._common import clock, text
 from towline._common.errors import InvalidJob, JobNotFound
-from towline._common.text import brief, check_name, check_queue, check_text, no_attribute, printable, scrub, suggest
+from towline._common.text import brief, suggest
 from towline._tasks import codec, graph
 from towline._tasks.settings import check_priority
 from towline._tasks.step import OnFailure, Step
@@ -34,7 +34,7 @@ R_co = TypeVar("R_co", covariant=True)
 KEY_CHARACTERS = 1000
 META_BYTES = 8192
 
-#: The blockers of each `after`, as a linked list: the earlier ones, and the latest.
+#: The blockers that `after` has added to a call, as a linked list: those from earlier uses, and those from the last.
 _Added: TypeAlias = "tuple[_Added | None, list[int | Step]]"
 
 
@@ -54,7 +54,7 @@ class BoundTask(Protocol):
 
     def _encode_output(self, value: object, what: str) -> str: ...
 
-    def _decode_output(self, text: str) -> Any: ...
+    def _decode_output(self, stored: str) -> Any: ...
 
 
 class CallOptions(TypedDict, total=False):
@@ -167,7 +167,7 @@ class Call(Generic[R_co]):
         return Call, (self._step, self._task)
 
 
-#: What Celery and Dramatiq have on a result.
+#: For attributes that Celery and Dramatiq have on a result: what to use here.
 _INSTEAD = {
     **dict.fromkeys(("get", "get_result", "result", "wait"), "client.wait(job)"),
     **dict.fromkeys(("state", "status", "ready"), "client.get(job).state"),
@@ -203,7 +203,7 @@ class JobRef(Generic[R_co]):
     if not TYPE_CHECKING:  # or a type checker would accept any name
 
         def __getattr__(self, name: str) -> NoReturn:
-            raise no_attribute(self, name, _INSTEAD)
+            raise text.no_attribute(self, name, _INSTEAD)
 
 
 def call(name: str, args: Mapping[str, object] | None = None, **options: Unpack[CallOptions]) -> Call[Any]:
@@ -211,7 +211,7 @@ def call(name: str, args: Mapping[str, object] | None = None, **options: Unpack[
 
     `args` are keyed by parameter name, and only a worker can check them. The options are those of `Call.using`.
     """
-    name = check_name(name, "a task's name")
+    name = text.check_name(name, "a task's name")
     if args is None:
         args = {}
     if not isinstance(args, Mapping) or not all(isinstance(key, str) for key in args):
@@ -240,8 +240,8 @@ def check_meta(meta: object) -> dict[str, str]:
         raise InvalidJob(f"meta must be a dict of strings, not {brief(meta)}")
     checked = {}
     for key, value in meta.items():
-        name = check_text(key, "a key of meta", META_BYTES)
-        checked[name] = check_text(value, f"meta[{name[:60]!r}]", META_BYTES)
+        name = text.check_text(key, "a key of meta", META_BYTES)
+        checked[name] = text.check_text(value, f"meta[{name[:60]!r}]", META_BYTES)
     if (size := len(msgspec.json.encode(checked))) > META_BYTES:
         raise InvalidJob(f"meta takes {size:,} bytes; the limit is {META_BYTES:,}. Pass large values as arguments.")
     return checked
@@ -260,17 +260,15 @@ def _with_options(step: Step, options: Mapping[str, Any]) -> Step:
             case "delay" | "run_at":
                 changes["delay"], changes["run_at"] = clock.due(options.get("delay"), options.get("run_at"))
             case "queue":
-                changes[name] = check_queue(value, "queue")
+                changes[name] = text.check_queue(value, "queue")
             case "priority":
                 changes[name] = check_priority(value, "priority", InvalidJob)
             case "key":
-                changes[name] = check_text(value, "key", KEY_CHARACTERS)
+                changes[name] = text.check_text(value, "key", KEY_CHARACTERS)
             case "key_until":
                 changes[name] = _key_until(value)
             case "replace":
-                if not isinstance(value, bool):
-                    raise InvalidJob(f"replace must be True or False, not {brief(value)}")
-                changes[name] = value
+                changes[name] = text.check_flag(value, "replace", InvalidJob)
             case "meta":
                 added = check_meta(value)
                 changes[name] = (check_meta(step.meta | added) if step.meta else added) or None
@@ -294,7 +292,7 @@ def _key_until(value: object) -> str | int:
 
 def _describe(step: Step) -> str:
     args = ", ".join(f"{name}={brief(value)}" for name, value in codec.plain(step.args).items())
-    words = [f"{step.task}({scrub(printable(args), 200)})"]
+    words = [f"{step.task}({text.scrub(text.printable(args), 200)})"]
     if step.delay:
         words.append("delay=inf" if step.delay >= clock.FOREVER else f"delay={step.delay / clock.SECOND:g}")
     if step.run_at is not None:

@@ -17,7 +17,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import partial
 from types import NoneType
-from typing import Any, Literal, TypeAlias, get_args, get_origin
+from typing import Any, Literal, TypeAlias, get_args
 from uuid import UUID
 
 import msgspec
@@ -35,8 +35,9 @@ Items = list | tuple | set | frozenset | deque  # type: ignore[type-arg]
 _HUGE: int = 10**MAX_DIGITS
 _LOWEST = -_HUGE
 
-#: A set of plain values: those made only of JSON's own types, and none of their subclasses. Its keys are the types that
-#: it admits, and single strings or integers. `list` and `dict` map to the shape of their items, and `int` to its bound.
+#: Describes a set of plain values, which are those made only of JSON's own types and none of their subclasses. Its keys
+#: are the types, and the `Literal` values, that it admits. `list` and `dict` map to the shape of their items, and `int`
+#: to its bound. So `list[str] | None` has the shape `{list: {str: None}, NoneType: None}`.
 Shape: TypeAlias = dict[Any, Any]
 PLAIN: Shape = dict.fromkeys(SCALARS) | {int: _HUGE}
 PLAIN |= {list: PLAIN, dict: PLAIN}
@@ -51,7 +52,7 @@ def encode(value: object, path: str) -> str:
     """The JSON text of `value`, which an error calls `path`."""
     try:
         if fits((value,), PLAIN, 0):
-            with suppress(UnicodeEncodeError):  # the walk finds the string
+            with suppress(UnicodeEncodeError):  # a lone surrogate, which `_check` will locate
                 return dumps(value).decode()
         _check(value, 0, False)
         return dumps(value).decode()
@@ -66,7 +67,7 @@ def shape_of(annotation: Any, depth: int = 0) -> Shape:
     shape: Shape = {}
     members = hints.alternatives(annotation) if depth < 5 else ()  # an alias may refer to itself
     for member in members:
-        kind, inner = get_origin(member) or member, get_args(member)
+        kind, inner = hints.class_of(member), get_args(member)
         if kind in (Any, object):
             return PLAIN
         if kind is Literal and all(type(each) in (str, int) for each in inner):
@@ -79,7 +80,7 @@ def shape_of(annotation: Any, depth: int = 0) -> Shape:
             shape[list] = shape_of(inner[0], depth + 1) if inner else PLAIN
         elif kind in (dict, Mapping) and inner[:1] in ((), (str,)):
             shape[dict] = shape_of(inner[1], depth + 1) if inner else PLAIN
-        else:  # this member may claim the JSON of any other
+        else:  # a member such as UUID could decode another member's JSON, so only None is certain
             return {NoneType: None} if NoneType in members else {}
     return shape
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from datetime import date, time
 from enum import Enum, EnumType
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import msgspec
 from msgspec import Raw
@@ -37,7 +37,7 @@ def native(annotation: Any) -> Decode | None:
 
 def _build(annotation: Any, value: Any) -> Any:
     """Make a value of a type that msgspec does not know from its plain JSON."""
-    kind, inner = get_origin(annotation) or annotation, get_args(annotation)
+    kind, inner = hints.class_of(annotation), get_args(annotation)
     if pydantic_models.is_model(kind):
         try:
             return pydantic_models.load(kind, msgspec.json.encode(value))
@@ -68,6 +68,7 @@ def _generic(origin: Any, *inner: Any) -> Any:
 class Decoder(NamedTuple):
     annotation: Any
     decode: Decode
+    shape: codec.Shape  # the plain values that it leaves unchanged
     scope: hints.Scope
 
 
@@ -76,7 +77,7 @@ class Decoders:
 
     def __init__(self, scope: hints.Scope) -> None:
         self._scope = scope
-        self._begun: list[Any] = []
+        self._in_progress: list[Any] = []
 
     def written_as(
         self, written: object, adjust: Callable[[Any], Any] = hints.bare, owner: type | None = None
@@ -85,21 +86,22 @@ class Decoders:
         found = self._scope.resolve(written, owner)
         annotation = adjust(found or self._scope.resolve(written, owner, imports=True) or Any)
         # A name that only type checkers import may be a protocol or an ORM model, for which callers pass plain data.
-        return Decoder(annotation, self._of(annotation) if found else _or_plain(self._of(annotation)), self._scope)
+        decode = self._make(annotation) if found else _or_plain(self._make(annotation))
+        return Decoder(annotation, decode, codec.shape_of(annotation), self._scope)
 
-    def _of(self, annotation: Any) -> Decode:
+    def _make(self, annotation: Any) -> Decode:
         if decode := native(annotation):
             return decode
-        if annotation in self._begun:  # it refers to itself, so the next level is made when a value reaches it
-            return lambda text: Decoders(self._scope)._of(annotation)(text)
-        self._begun.append(annotation)
+        if annotation in self._in_progress:  # it refers to itself, so the next level is made when a value reaches it
+            return lambda text: Decoders(self._scope)._make(annotation)(text)
+        self._in_progress.append(annotation)
         try:
-            return self._in_pieces(hints.bare(annotation))
+            return self._by_parts(hints.bare(annotation))
         finally:
-            self._begun.pop()
+            self._in_progress.pop()
 
-    def _in_pieces(self, annotation: Any) -> Decode:
-        kind, inner = get_origin(annotation) or annotation, get_args(annotation)
+    def _by_parts(self, annotation: Any) -> Decode:
+        kind, inner = hints.class_of(annotation), get_args(annotation)
         if len(members := hints.alternatives(annotation)) > 1:
             return self._union(members)
         if not isinstance(kind, type):
@@ -114,21 +116,21 @@ class Decoders:
             row = self._row([*self._fields(kind).values()])
             return lambda text: kind(*row(text))
         if kind is tuple and inner and inner[-1] is not ...:
-            return self._row([self._of(each) for each in inner])
+            return self._row([self._make(each) for each in inner])
         if issubclass(kind, abc.Mapping) and len(inner) == 2:
-            split, item = native(_generic(dict, inner[0], Raw)) or split_object, self._of(inner[1])
+            split, item = native(_generic(dict, inner[0], Raw)) or split_object, self._make(inner[1])
             return lambda text: {key: item(raw) for key, raw in split(text).items()}
         if issubclass(kind, abc.Iterable) and inner:
-            item = self._of(inner[0])
+            item = self._make(inner[0])
             make = kind if kind in (tuple, frozenset) else set if issubclass(kind, abc.Set) else list
             return lambda text: make(item(raw) for raw in _split_array(text))
         return msgspec.json.decode
 
     def _union(self, members: tuple[Any, ...]) -> Decode:
-        """A member that takes any JSON, falling back to plain, gets only what no other member would have written."""
-        firm = [self._of(each) for each in members if not _is_lenient(each)]
-        lenient = [self._of(each) for each in members if _is_lenient(each)]
-        return partial(_choose, firm, _or_plain(partial(_choose, lenient, None)) if lenient else None)
+        """Lenient members accept any JSON, so they are tried only if no other member would have written it."""
+        ordinary = [self._make(each) for each in members if not _is_lenient(each)]
+        lenient = [self._make(each) for each in members if _is_lenient(each)]
+        return partial(_choose, ordinary, _or_plain(partial(_choose, lenient, None)) if lenient else None)
 
     def _row(self, columns: list[Decode]) -> Decode:
         return lambda text: tuple(decode(raw) for decode, raw in zip(columns, _split_array(text), strict=True))
@@ -140,7 +142,7 @@ class Decoders:
     def _record(self, kind: Any) -> Decode:
         fields = self._fields(kind)
         stored = {name: name for name in fields}
-        late, keywords = set(), {}
+        late, keywords = set(), {}  # fields that __init__ does not take, and its names for those that it does
         if issubclass(kind, msgspec.Struct):
             stored = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
         elif dataclasses.is_dataclass(kind):
@@ -160,7 +162,7 @@ class Decoders:
 
 
 def _or_plain(decode: Decode) -> Decode:
-    """For annotations that do not bind their callers: a value that does not fit arrives as plain JSON."""
+    """Make a decoder lenient: a value that does not fit its annotation arrives as plain JSON."""
 
     def lenient(text: str | Raw) -> Any:
         try:

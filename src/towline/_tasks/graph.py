@@ -57,7 +57,7 @@ def check(roots: Sequence[Step], max_payload: int | None = None) -> None:
         as_tree[here] = 1 + sum(as_tree[each] for each in inside)
         as_jobs[here] = 1 + sum(as_jobs[id(each)] if each.key is None else 1 for each in inner(step))
         as_jobs[here] += as_tree[id(step.fallback)] if step.fallback else 0
-        written += len(inside)
+        written += len(inside)  # as the user wrote them, before any is copied
         if step.key is not None or here in outermost:
             stored += as_jobs[here] - 1
     if stored - written > MAX_COPIES:

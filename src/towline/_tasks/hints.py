@@ -47,14 +47,19 @@ def member_for(annotation: Any, value: object) -> Any:
         return member_for(inner.__supertype__, value)
     if len(members := alternatives(inner)) > 1:
         found = [each for member in members if Any not in members and (each := member_for(member, value)) is not None]
-        return min(found, key=lambda each: (get_origin(each) or each) is not type(value), default=None)
-    kind: Any = get_origin(inner) or inner
+        return min(found, key=lambda each: class_of(each) is not type(value), default=None)
+    kind = class_of(inner)
     if kind is Literal:
         return type(value) if any(type(each) is type(value) and each == value for each in get_args(inner)) else None
     with suppress(TypeError):  # a TypeVar or a protocol, which say nothing about how to decode
         if kind not in (Any, object) and isinstance(value, dict if hasattr(kind, "__required_keys__") else kind):
             return inner
     return None
+
+
+def class_of(annotation: Any) -> Any:
+    """`list` for `list[int]`."""
+    return get_origin(annotation) or annotation
 
 
 def union(*members: Any) -> Any:
@@ -76,9 +81,10 @@ class Scope:
     def __init__(self, fn: Callable[..., Any], last_resort: Mapping[str, object]) -> None:
         fn = inspect.unwrap(getattr(fn, "func", fn))
         self._globals: dict[str, Any] = getattr(fn, "__globals__", None) or _globals_of(fn)
-        self._last_resort = last_resort
+        self._last_resort = last_resort  # names to use where the function's module has none
         self._field_types: dict[type, dict[str, Any]] = {}
-        self.failures = 0  # how often a name could not be found. It may be defined later, so such results are not kept
+        #: How often a name was not found. It may be defined later, so callers cache nothing that raised this count.
+        self.failures = 0
         self._frames = _enclosing_frames(fn, self._globals)
         self._locals = {parameter.__name__: parameter for parameter in getattr(fn, "__type_params__", ())}
         self._read_frames()
@@ -114,7 +120,7 @@ class Scope:
 
     def field_types(self, annotation: Any) -> dict[str, Any]:
         """The annotations of a class's fields, by name."""
-        kind = get_origin(annotation) or annotation
+        kind = class_of(annotation)
         if pydantic_models.is_model(kind):
             return {name: field.annotation for name, field in kind.model_fields.items()}
         if not isinstance(kind, type):

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
 from contextlib import nullcontext as nothing
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, get_origin
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from towline._common.errors import ConfigError
 from towline._common.text import brief
@@ -112,5 +112,5 @@ def _promises_async(method: Callable[..., Any]) -> bool:
     annotation = hints.bare(hints.Scope(method, {}).resolve(written))
     if annotation is None:
         return "AsyncContextManager" in str(written)
-    kind = get_origin(annotation) or annotation
+    kind = hints.class_of(annotation)
     return hasattr(kind, "__aenter__") and not hasattr(kind, "__enter__")

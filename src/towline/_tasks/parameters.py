@@ -39,7 +39,7 @@ class Parameters:
         self._decoders: dict[str, decoding.Decoder] = {}
         self.named = {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
         self.rest = next((each for each in parameters if each.kind is each.VAR_KEYWORD), None)
-        #: What needs no reading back. Each is empty until its parameter has a decoder.
+        #: For each parameter, the plain values that `encode` need not read back. Empty until it has a decoder.
         self._shapes: dict[str, codec.Shape] = {name: {} for name in (*self.named, _REST)}
         self.defaults = {name: each.default for name, each in self.named.items() if each.default is not each.empty}
         self.positional_only = tuple(name for name, each in self.named.items() if each.kind is each.POSITIONAL_ONLY)
@@ -98,18 +98,18 @@ class Parameters:
         stored = values
         for name, value in values.items():
             if not codec.fits((value,), self._shapes[name if name in self.named else _REST], 0):
-                stored = stored | {name: msgspec.Raw(self._rehearse(name, value))}
+                stored = stored | {name: msgspec.Raw(self._encode_checked(name, value))}
         try:
             return codec.dumps(stored).decode()
         except UnicodeEncodeError:
             return codec.encode(values, f"{self._task}'s args")  # raises, with the path of the string
 
-    def _rehearse(self, name: str, value: object) -> str:
+    def _encode_checked(self, name: str, value: object) -> str:
         text = codec.encode(value, f"{self._task}'s args{codec.path_part(name)}")
         try:
-            text, change = round_trip.rehearse(value, text, self._decoder(name), name)
+            text, change = round_trip.read_back(value, text, self._decoder(name), name)
         except Exception as error:  # users' validators raise what they like
-            raise self._unfit(name, error) from error
+            raise self._does_not_fit(name, error) from error
         if change:
             self._report(name if name in self.named else _REST, f"in a call of {self._task}, {change}")
         return text
@@ -122,9 +122,9 @@ class Parameters:
             self._warned.add(parameter)  # not reached under an "error" filter, which should refuse every such call
 
     def decode(self, text: str) -> dict[str, Any]:
-        if at_once := self._at_once:
+        if decode_all := self._decode_all:
             try:
-                values = asdict(at_once(text))
+                values = asdict(decode_all(text))
             except Exception:
                 pass  # decoding them one by one gives the better message
             else:
@@ -140,10 +140,10 @@ class Parameters:
             try:
                 values[name] = self._decoder(name).decode(raw)
             except Exception as error:  # users' validators raise what they like
-                raise self._unfit(name, error) from error
+                raise self._does_not_fit(name, error) from error
         return values
 
-    def _unfit(self, name: str, error: Exception) -> InvalidJob:
+    def _does_not_fit(self, name: str, error: Exception) -> InvalidJob:
         reason = str(error).replace("`$", f"`{name}") or type(error).__name__
         return InvalidJob(f"the argument {name!r} does not fit {self._task}: {reason}")
 
@@ -152,23 +152,27 @@ class Parameters:
         if (decoder := self._decoders.get(key)) is None:
             parameter, failures = self.named.get(name) or self.rest, self._scope.failures
             assert parameter
-            decoder = decoding.Decoders(self._scope).written_as(parameter.annotation, partial(_admitting, parameter))
-            if failures == self._scope.failures:
-                self._decoders[key], self._shapes[key] = decoder, codec.shape_of(decoder.annotation)
+            decoder = decoding.Decoders(self._scope).written_as(
+                parameter.annotation, partial(_optional_if_none, parameter)
+            )
+            if failures == self._scope.failures:  # or else a name was missing, and may be defined later
+                self._decoders[key], self._shapes[key] = decoder, decoder.shape
         return decoder
 
     @cached_property
-    def _at_once(self) -> Callable[[str], Any] | None:
+    def _decode_all(self) -> Callable[[str], Any] | None:
         """Decodes all the arguments in one call, into a struct, if msgspec can."""
         fields = []
         for name, each in self.named.items():
             if (annotation := self._scope.resolve(each.annotation)) is None:
                 return None
-            fields.append((name, _admitting(each, annotation), UNSET if name in self.defaults else msgspec.NODEFAULT))
+            fields.append(
+                (name, _optional_if_none(each, annotation), UNSET if name in self.defaults else msgspec.NODEFAULT)
+            )
         struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
         return None if self.rest else decoding.native(struct)
 
 
-def _admitting(parameter: Parameter, annotation: Any) -> Any:
+def _optional_if_none(parameter: Parameter, annotation: Any) -> Any:
     """A default of None admits None, whatever the annotation says."""
     return hints.union(annotation, None) if parameter.default is None else annotation

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, Unpack, cast
 
 from towline._common import clock
 from towline._common.errors import ConfigError
-from towline._common.text import brief, check_name
+from towline._common.text import brief, check_flag, check_name
 from towline._tasks import hints, schedule, wrappers
 from towline._tasks.call import Call
 from towline._tasks.decorator import TaskDecorator
@@ -62,9 +62,7 @@ class Registry:
     ) -> None:
         self._name = None if name is None else check_name(name, "a registry's name", ConfigError)
         self._middleware = check_middleware(middleware, "middleware")
-        if not isinstance(strict, bool):
-            raise ConfigError(f"strict must be True or False, not {brief(strict)}")
-        self._strict = strict
+        self._strict = check_flag(strict, "strict")
         self._defaults = check_options(task_defaults, "a Registry", also=("name", "middleware", "strict"))
         self._tasks: list[Task[..., Any]] = []
         self._resources: list[Resource[Any]] = []

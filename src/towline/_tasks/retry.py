@@ -9,6 +9,7 @@ from typing import cast
 
 from towline._common import clock
 from towline._common.errors import ConfigError, warn
+from towline._common.text import check_count
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,12 @@ class Retry:
 
     def __post_init__(self) -> None:
         if self.max_attempts is not None:
-            _check_count("max_attempts", self.max_attempts)
-        _check_count("max_crashes", self.max_crashes)
+            check_count(self.max_attempts, "Retry's max_attempts")
+        check_count(self.max_crashes, "Retry's max_crashes")
         for name in ("delay", "max_delay"):
             object.__setattr__(self, name, clock.seconds(getattr(self, name), f"Retry's {name}"))
         delay, longest = cast(tuple[float, float], (self.delay, self.max_delay))
-        if delay > longest and delay != Retry.delay:  # a low max_delay alone means what it says
+        if delay > longest and delay != Retry.delay:  # cutting the default delay is no surprise
             warn(f"Retry's delay of {delay:g} s is cut to its max_delay of {longest:g} s; raise max_delay too")
         if not (isinstance(self.multiplier, int | float) and 1 <= self.multiplier < math.inf):
             raise ConfigError(f"Retry's multiplier must be 1 or more, not {self.multiplier!r}")
@@ -55,8 +56,3 @@ def backoff(retry: Retry, failures: int) -> float:
     except OverflowError:
         wait = longest if delay else 0
     return wait * random.uniform(1 - retry.jitter, 1 + retry.jitter)
-
-
-def _check_count(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-        raise ConfigError(f"Retry's {name} must be a whole number from 1 up, not {value!r}")

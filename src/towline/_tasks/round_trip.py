@@ -20,7 +20,7 @@ from towline._tasks.decoding import Decoder
 _ATOMS = {*codec.SCALARS, bytes, UUID, Decimal, date, datetime, timedelta}
 
 
-def rehearse(value: object, text: str, decoder: Decoder, path: str) -> tuple[str, str | None]:
+def read_back(value: object, text: str, decoder: Decoder, path: str) -> tuple[str, str | None]:
     """The JSON to store for `value`, and the first thing that would change, if any. Raises if it does not decode.
 
     `text` is its JSON in full. The fields of a model that were never set are left out, unless that loses something.
@@ -40,7 +40,10 @@ def rehearse(value: object, text: str, decoder: Decoder, path: str) -> tuple[str
 
 
 def _changes(sent: Any, got: Any, annotation: Any, path: str, scope: hints.Scope, as_input: bool) -> Iterator[str]:
-    """`as_input` is true inside a dict that was given for a class, whose validators have yet to run once."""
+    """Each way in which `got`, as it was decoded, differs from `sent`, with the cure.
+
+    `as_input` is true inside a dict that was given for a class. There its validators are expected to change values.
+    """
     same_type = type(sent) is type(got)
     if same_type and type(sent) in _ATOMS and (as_input or _equal(sent, got)):
         return
@@ -131,7 +134,7 @@ def _equal(sent: Any, got: Any) -> bool:
 
 
 def _state_changes(sent: Any, got: Any, path: str, scope: hints.Scope) -> Iterator[str]:
-    """What an object holds beside its fields or items."""
+    """Changes to what an object holds beside its fields or items, such as private attributes or a deque's maxlen."""
     before, after = _state(sent), _state(got)
     for name, value in before.items():
         if next(_changes(value, after.get(name), Any, path, scope, False), None):

@@ -19,7 +19,7 @@ import msgspec
 from towline._common import clock
 from towline._common.errors import ConfigError, warn
 from towline._common.stored import digest
-from towline._common.text import brief, check_name, suggest
+from towline._common.text import brief, check_flag, check_name, suggest
 from towline._tasks import codec, graph
 from towline._tasks.call import Call
 from towline._tasks.step import Step
@@ -78,7 +78,7 @@ class _Cron:
         return max(found) * clock.SECOND if found else None
 
     def _ticks(self, now: int, *, reverse: bool) -> Iterator[list[int]]:
-        """The instants of each matching wall-clock time, going away from `now`."""
+        """For each matching wall-clock time, its one or two instants. It goes forward from `now`, or in `reverse`."""
         from cronsim import CronSim
 
         minute, hour = self.expression.split()[-5:-3]
@@ -86,13 +86,13 @@ class _Cron:
         try:
             wall = self._wall(now)
             # In a repeated hour, times on both sides of the present one can lie ahead, or behind.
-            first, second = self._readings(wall)
+            first, second = self._instants(wall)
             start = wall + (now - first + 1) * _SECOND if reverse else wall - (second - now) * _SECOND
             for wall in CronSim(self.expression, start, reverse=reverse):
-                first, second = self._readings(wall)
+                first, second = self._instants(wall)
                 if first <= second:
                     yield [first] if fixed else [first, second]
-                elif fixed:
+                elif fixed:  # the clocks skip this time, so find the instant at which they jump
                     yield [second + bisect_left(range(second, first), wall, key=self._wall)]
         except OverflowError:  # the calendar has ended
             return
@@ -100,8 +100,11 @@ class _Cron:
     def _wall(self, at: int) -> datetime:
         return (_EPOCH + at * _SECOND).replace(tzinfo=UTC).astimezone(self.zone).replace(tzinfo=None, fold=0)
 
-    def _readings(self, wall: datetime) -> tuple[int, int]:
-        """The instant of a wall-clock time by the offsets before and after a change: descending if it is skipped."""
+    def _instants(self, wall: datetime) -> tuple[int, int]:
+        """A wall-clock time's instant by the zone's offset before a clock change, and by its offset after.
+
+        They are equal for an ordinary time, ascending for one that is repeated, and descending for one that is skipped.
+        """
         local = wall.replace(tzinfo=self.zone)
         return int(local.timestamp()), int(local.replace(fold=1).timestamp())
 
@@ -171,8 +174,7 @@ def _schedule(
         raise ConfigError(f"the schedule of {step.task} waits on a stored job, which will not be there for every tick")
     if missed not in get_args(Missed):
         raise ConfigError(f'missed must be "skip", "latest" or "all", not {brief(missed)}')
-    if not isinstance(overlap, bool):
-        raise ConfigError(f"overlap must be True or False, not {brief(overlap)}")
+    check_flag(overlap, "overlap")
     tasks = (step.task, *(call._task._aliases if call._task else ()))
     name, *aliases = [_default_name(task, step) for task in tasks] if name is None else [name]
     name = check_name(name, "a schedule's name=", ConfigError)
@@ -195,7 +197,7 @@ def _default_name(task: str, step: Step) -> str:
 
 
 def _canonical(value: object) -> bytes:
-    """Arrays are sorted too: one may have been a set, whose order differs from process to process."""
+    """The same bytes in every process. Arrays are sorted as well as objects, since an array may have been a set."""
     if isinstance(value, dict):
         return b"{%b}" % b",".join(sorted(_canonical(key) + _canonical(item) for key, item in value.items()))
     if isinstance(value, list):

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from towline._common import clock
 from towline._common.defaults import LEASE
 from towline._common.errors import ConfigError, TowlineError
-from towline._common.text import brief, check_name, check_queue, suggest
+from towline._common.text import brief, check_flag, check_name, check_queue, suggest
 from towline._tasks.flow import Limit, Rate
 from towline._tasks.retry import Retry
 
@@ -22,7 +22,7 @@ class Settings:
     retry: Retry = field(default_factory=Retry)
     timeout: float | None = None
     lease: float = LEASE
-    keep: float = 7 * 86_400.0  # infinite keeps finished jobs for ever
+    keep: float = 7 * 86_400.0  # math.inf keeps finished jobs for ever
     process: bool = False
     limit: Limit | None = None
     rate: Rate | None = None
@@ -59,12 +59,6 @@ def check_options(options: Mapping[str, object], where: str, *, also: Iterable[s
     return checked
 
 
-def resolve(*layers: Mapping[str, Any]) -> Settings:
-    """Settings from layers of checked options, of which the first to name an option wins."""
-    merged = {name: value for layer in reversed(layers) for name, value in layer.items()}
-    return Settings(**{name: value for name, value in merged.items() if name in RunOptions.__optional_keys__})
-
-
 def check_priority(value: object, what: str, error: type[TowlineError] = ConfigError) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not -100 <= value <= 100:
         raise error(f"{what} must be a whole number from -100 to 100, not {brief(value)}")
@@ -97,7 +91,7 @@ _CHECKS: dict[str, Callable[[object, str], object]] = {
     "timeout": _timeout,
     "lease": _lease,
     "keep": lambda value, what: math.inf if value is None else clock.seconds(value, what),
-    "process": _instance(bool, "True or False"),
+    "process": check_flag,
     "limit": _instance(Limit, "a Limit, such as Limit(5)", optional=True),
     "rate": _instance(Rate, "a Rate, such as Rate(5, seconds=1)", optional=True),
     "fair_by": lambda value, what: None if value is None else check_name(value, what, ConfigError),

@@ -10,14 +10,14 @@ OnFailure: TypeAlias = Literal["wait", "cancel", "run"]
 
 
 class Step(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Its JSON is part of the stored format: a job keeps its fallback this way."""
+    """Its JSON is part of the stored format, since that is how a job keeps its fallback. Times are microseconds."""
 
     task: str
     args: str  # one JSON object
     queue: str = "default"
     priority: int = 0
     part: str = ""  # its partition, if its task has flow control
-    gate: str | None = None  # the ordered limit at which it queues
+    gate: str | None = None  # the ordered limit at which it queues; see `flow.py`
     delay: int = 0
     run_at: int | None = None  # takes the place of `delay`
     meta: dict[str, str] | None = None

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, ParamSpec, T
 
 from towline._common.errors import ConfigError, InvalidJob, LossyValueWarning, warn
 from towline._common.text import no_attribute, suggest
-from towline._tasks import codec, decoding, hints, round_trip, settings, wrappers
+from towline._tasks import codec, decoding, hints, round_trip, wrappers
 from towline._tasks.call import Call
 from towline._tasks.flow import Flow
 from towline._tasks.parameters import Parameters
+from towline._tasks.settings import Settings
 from towline._tasks.step import Step
 
 P = ParamSpec("P")
@@ -32,7 +33,7 @@ class ContextBase:
     _is_async: ClassVar[bool]
 
 
-#: What Celery, Dramatiq and Procrastinate have on a task.
+#: For attributes that Celery, Dramatiq and Procrastinate have on a task: what to use here.
 _INSTEAD = {
     **dict.fromkeys(("delay", "apply_async", "send", "defer", "defer_async"), "client.enqueue(task.bind(...))"),
     **dict.fromkeys(("s", "si", "signature", "message"), "task.bind(...)"),
@@ -60,9 +61,9 @@ class Task(Generic[P, R_co]):
         self._registry = registry  # a child process finds the task through it
         self._name = name
         self._aliases = aliases
-        self._options = options
-        self._queue: str = options.get("queue", "default")
-        self._priority: int = options.get("priority", 0)
+        self._run_options = dict(options)
+        self._queue: str = self._run_options.pop("queue", "default")
+        self._priority: int = self._run_options.pop("priority", 0)
         self._output_warned = False
 
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
@@ -70,12 +71,12 @@ class Task(Generic[P, R_co]):
         signature = hints.signature(described)
         parameters = list(signature.parameters.values())
         self._returns = signature.return_annotation
-        # Towline's own names mean something even when they were imported under TYPE_CHECKING.
+        # `Call` and `towline` resolve in an annotation even if they were imported only under TYPE_CHECKING.
         self._scope = hints.Scope(described, {"Call": Call, "towline": sys.modules["towline"]})
         is_async = wrappers.is_async(fn)
         async_context = self._find_context(parameters, is_async)
         self._takes_context = async_context is not None
-        # Behind a plain wrapper, an async function is plain only if its context says so.
+        # An async function behind a plain wrapper counts as async, unless it takes the plain `Context`.
         self._is_async = async_context is not False if is_async is None else is_async
         wrapped = self._is_async and not is_async
         self._handler = wrappers.PlainWrapper(fn, name, self._takes_context) if wrapped else fn
@@ -85,7 +86,7 @@ class Task(Generic[P, R_co]):
         self._own_flow = self._flow({})
         # These arguments decide a job's partition, so they are stored even when they were left to their defaults.
         named = self._own_flow.defaults if self._own_flow else {}
-        self._always = {name: value for name, value in self._parameters.defaults.items() if name in named}
+        self._partition_defaults = {name: value for name, value in self._parameters.defaults.items() if name in named}
 
     @property
     def name(self) -> str:
@@ -99,7 +100,7 @@ class Task(Generic[P, R_co]):
         """A call of this task with these arguments, which are checked and encoded now."""
         parameters, flow = self._parameters, self._own_flow
         values = parameters.collect(args, kwargs)
-        text = parameters.encode(self._always | values if self._always else values)
+        text = parameters.encode(self._partition_defaults | values if self._partition_defaults else values)
         if flow is None:
             return Call(Step(self._name, text, self._queue, self._priority), self)
         return Call(Step(self._name, text, self._queue, self._priority, *flow.partition_for(text)), self)
@@ -128,12 +129,12 @@ class Task(Generic[P, R_co]):
 
     def _encode_output(self, value: object, what: str) -> str:
         """The JSON to store. An output that would change on its way only warns, since its effects have happened."""
-        if codec.fits((value,), self._output_shape, 0):
+        if codec.fits((value,), self._output_decoder.shape, 0):
             with suppress(UnicodeEncodeError):
                 return codec.dumps(value).decode()
         text = codec.encode(value, what)
         try:
-            text, change = round_trip.rehearse(value, text, self._output_decoder, "output")
+            text, change = round_trip.read_back(value, text, self._output_decoder, "output")
         except Exception as error:  # users' validators raise what they like
             change = f"the output does not fit its return annotation, so waiting for it will fail: {error}"
         if change and not self._output_warned:
@@ -156,12 +157,8 @@ class Task(Generic[P, R_co]):
     def _output_decoder(self) -> decoding.Decoder:
         return decoding.Decoders(self._scope).written_as(self._returns, _output_annotation)
 
-    @cached_property
-    def _output_shape(self) -> codec.Shape:
-        return codec.shape_of(self._output_decoder.annotation)
-
-    def _settings(self, worker_defaults: Mapping[str, Any]) -> settings.Settings:
-        resolved = settings.resolve(self._options, settings.check_options(worker_defaults, "the worker"))
+    def _settings(self, worker_defaults: Mapping[str, Any]) -> Settings:
+        resolved = Settings(**{**worker_defaults, **self._run_options})
         known = self._parameters.named
         for what, name in (
             ("fair_by", resolved.fair_by),
@@ -182,7 +179,7 @@ class Task(Generic[P, R_co]):
             return None
         defaults = {}
         for name in self._parameters.defaults.keys() & Flow(self._name, *rules).arguments:
-            with suppress(InvalidJob):  # a sentinel, say, which counts as null
+            with suppress(InvalidJob):  # a default with no JSON form, such as a sentinel, counts as null
                 defaults[name] = codec.plain(codec.encode(self._parameters.defaults[name], name))
         return Flow(self._name, *rules, defaults, self._aliases)
 

@@ -85,4 +85,4 @@ def _disowned(attempt: Attempt, reason: str, aborted: Reason | None = None) -> R
     """
     did, fix = _SELF_INFLICTED[reason]
     error = TransactionError(f"the handler {did} its own job, which rolled its transaction back; {fix} instead")
-    return Result(attempt.outcomes(Ending.DISOWNED, error=describe(error)), exception=error, aborted=aborted)
+    return Result(attempt.outcomes(Ending.FAILED, error=describe(error)), exception=error, aborted=aborted)

@@ -17,7 +17,7 @@ from towline._client.client import AsyncClient, Client
 from towline._common import defaults
 from towline._common.clock import Duration, seconds
 from towline._common.errors import ConfigError, warn
-from towline._common.text import brief, check_name, check_queue
+from towline._common.text import brief, check_count, check_flag, check_name, check_queue
 from towline._db import green
 from towline._jobs.events import Listener, check_listeners
 from towline._tasks.middleware import Middleware, check_middleware
@@ -64,10 +64,6 @@ class Worker:
             raise ConfigError(f"a Worker takes a Client or an AsyncClient first, not a {type(client).__name__}")
         if not registries or not all(isinstance(each, Registry) for each in registries):
             raise ConfigError("a Worker takes one or more registries after its client: Worker(client, tasks)")
-        if isinstance(concurrency, bool) or not isinstance(concurrency, int) or concurrency < 1:
-            raise ConfigError(f"concurrency must be a whole number from 1 up, not {brief(concurrency)}")
-        if not isinstance(reap, bool):
-            raise ConfigError(f"reap must be True or False, not {brief(reap)}")
         if not isinstance(recovery, Retry):
             raise ConfigError(f"recovery must be a Retry, not {brief(recovery)}")
         if recovery.give_up_on or recovery.max_attempts not in (None, Retry().max_attempts):
@@ -85,14 +81,14 @@ class Worker:
         self._config = Config(
             client=client._core,
             registries=list(dict.fromkeys(registries)),
-            concurrency=concurrency,
+            concurrency=check_count(concurrency, "concurrency"),
             queues=queues,
             id=None if id is None else check_name(id, "a worker's id", ConfigError),
             shutdown_timeout=seconds(shutdown_timeout, "shutdown_timeout"),
             poll_interval=None if poll_interval is None else seconds(poll_interval, "poll_interval", zero=False),
             next_job_delay=seconds(next_job_delay, "next_job_delay"),
             heartbeat_interval=seconds(heartbeat_interval, "heartbeat_interval", zero=False),
-            reap=reap,
+            reap=check_flag(reap, "reap"),
             reap_interval=seconds(reap_interval, "reap_interval", zero=False),
             recovery=recovery,
             require_middleware=check_middleware(require_middleware, "require_middleware"),
