@@ -358,9 +358,10 @@ def test_what_a_worker_could_not_decode_is_always_refused(annotation, value):
     [
         (Message, Sms("hi", "555"), {"text": "hi", "phone": "555"}),
         (int, "seven", "seven"),
+        (dict[str], {"a": 1}, {"a": 1}),  # it lacks the values' type
         (Loose, Loose.model_construct(nickname=ID), {"nickname": str(ID)}),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_an_output_never_fails_its_job_over_a_warning(annotation, value, stored, caplog):
     tasks = Registry(strict=True)

@@ -78,7 +78,7 @@ def shape_of(annotation: Any, depth: int = 0) -> Shape:
             shape[kind] = PLAIN[kind]
         elif kind in (list, Sequence):
             shape[list] = shape_of(inner[0], depth + 1) if inner else PLAIN
-        elif kind in (dict, Mapping) and inner[:1] in ((), (str,)):
+        elif kind in (dict, Mapping) and (not inner or inner[:-1] == (str,)):
             shape[dict] = shape_of(inner[1], depth + 1) if inner else PLAIN
         else:  # a member such as UUID could decode another member's JSON, so only None is certain
             return {NoneType: None} if NoneType in members else {}

@@ -129,8 +129,8 @@ class Task(Generic[P, R_co]):
 
     def _encode_output(self, value: object, what: str) -> str:
         """The JSON to store. An output that would change on its way only warns, since its effects have happened."""
-        if codec.fits((value,), self._output_decoder.shape, 0):
-            with suppress(UnicodeEncodeError):
+        with suppress(Exception):  # a bad string or annotation is met again below, and explained
+            if codec.fits((value,), self._output_decoder.shape, 0):
                 return codec.dumps(value).decode()
         text = codec.encode(value, what)
         try:
