@@ -70,13 +70,16 @@ async def test_retry_all_takes_the_group_that_was_shown_and_spreads_it(http, cli
 
 @pytest.fixture
 def cost(async_client, monkeypatch):
-    """Counts the calls that the application makes on the real store, and the rows that they return."""
+    """Counts the calls that the application makes on the real store, and the rows that they return.
+
+    A job that one transaction lists, measures and then reads is one row.
+    """
     kind, cost = type(async_client._core.backend.store), Counter()
     transaction = kind.transaction
 
     class Counting:
         def __init__(self, store, mode):
-            self.db = transaction(store, mode)
+            self.db, self.jobs = transaction(store, mode), set()
 
         def __getattr__(self, name):
             if not inspect.ismethod(getattr(self.db, name)):
@@ -84,7 +87,12 @@ def cost(async_client, monkeypatch):
 
             def counted(*args, **kwargs):
                 result = yield from getattr(self.db, name)(*args, **kwargs)
-                cost.update({name: 1, "calls": 1, "rows": len(result) if isinstance(result, list | dict) else 0})
+                rows = len(result) if isinstance(result, list | dict) else 0
+                if name in ("page", "payload_sizes", "read"):
+                    new = {getattr(each, "id", each) for each in result} - self.jobs
+                    self.jobs |= new
+                    rows = len(new)
+                cost.update({name: 1, "calls": 1, "rows": rows})
                 return result
 
             return counted
