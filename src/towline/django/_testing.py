@@ -72,12 +72,18 @@ class _Sandbox(Sandbox):
 
 
 class _Backend(DjangoBackend):
+    """The worker and each `ctx.client` use the test's connection, since no other can see into its transaction."""
+
     def twin(self) -> Backend:
         return _Backend(self.address, False, self.store.clock)
 
     @property
+    def pool(self) -> DjangoPool:
+        return DjangoPool(self.store, atomic=True)
+
+    @property
     def async_pool(self) -> AsyncPool:
-        return _AsyncPool(DjangoPool(self.store, atomic=True))
+        return _AsyncPool(self.pool)
 
     def dedicated(self, size: int, timeout: float, lock_wait: float) -> tuple[Store, AsyncPool]:
         return self.store, self.async_pool
