@@ -6,8 +6,10 @@ import sys
 import pytest
 
 import towline
+from tests.conformance.watching import Events, tamper
 from tests.manager import jobs
 from tests.manager.gates import JOBS, Gates, alive
+from tests.support import workers
 from tests.support.waiting import until
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome
@@ -68,6 +70,22 @@ def test_a_job_that_crashed_twice_runs_apart_if_a_child_can_find_it(client, impo
     towline.Worker(client, jobs.made if importable else jobs.make_registry()).run(burst=True)
     assert client.get(job).state == "completed"
     assert (client.get(job).output != os.getpid()) == importable
+
+
+@pytest.mark.stores("sqlite")
+def test_jobs_that_crashed_twice_wait_for_a_child_rather_than_be_claimed_over_and_over(client, gates):
+    first, cancelled, last = client.enqueue_many([jobs.held.bind("a")] * 3)
+    for job in (first, cancelled, last):
+        tamper(client, job, crashes=2)
+    events = Events()
+    with workers.with_children(towline.Worker(client, jobs.tasks, listeners=[events]), 1):
+        [child] = gates.pids("a.started")
+        client.wait(client.enqueue(jobs.pid.bind()), timeout=30)
+        client.cancel(cancelled)
+        assert events.wait("job.aborted").job_id == cancelled.id
+        gates.open("a")
+        assert [client.wait(job, timeout=30) for job in (first, last)] == [child, child]
+    assert not events.named("job.released") and len(gates.notes("a.started")) == 2
 
 
 @pytest.mark.stores("sqlite")

@@ -200,6 +200,7 @@ class Engine:
                     on_outage()
                 await asyncio.sleep(backoff(self.config.recovery, failures))
         if failures:
+            self.health.starting = "it is starting"
             self.announcer.of_worker("worker.reconnected")
 
     async def _until(self, condition: Callable[[], object], deadline: Callable[[], float] = lambda: math.inf) -> None:

@@ -24,8 +24,9 @@ _SELF_INFLICTED: Final = {
 def failure(attempt: Attempt, error: BaseException, *, no_retry: bool = False) -> Result:
     """An exception means the same inside a group. There `Cancel` wins, and a real error outranks `Reschedule`."""
     reason, members = attempt.control.reason, list(_members(error))
-    if isinstance(error, Aborted) and not reason and error.reason in _SELF_INFLICTED:
-        return _disowned(attempt, error.reason)
+    for each in () if reason else members:
+        if isinstance(each, Aborted) and each.reason in _SELF_INFLICTED:
+            return _disowned(attempt, each.reason)
     if cancel := next((each for each in members if isinstance(each, Cancel)), None):
         return Result(attempt.outcomes(Ending.CANCELLED, error=describe(cancel)), exception=cancel, aborted=reason)
     errors = [each for each in members if not isinstance(each, Reschedule)]

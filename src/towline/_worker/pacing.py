@@ -138,7 +138,7 @@ class Pacing:
     def idle(self) -> bool:
         """Whether, as far as it knows, no job can start now."""
         due = self._may_have_work or self._may_promote or self._admitted.again in ("now", "soon")
-        return self.connected and not (due or self._in_flight or self._due["choose_index"] == 0)
+        return not (due or self._in_flight or self.unsure_of_claims or self._due["choose_index"] == 0)
 
     @property
     def throttled(self) -> bool:
@@ -215,7 +215,8 @@ class Pacing:
             self._backlog = full
         if exhausted and request.wakes == self._wakes:
             self._may_have_work = False
-        if self._halvings and now - request.sent_at < self._timings.request_timeout / 8:
+        # A claim that found little proves nothing: the jobs of one that timed out may not have been handed back yet.
+        if self._halvings and (full or not request.slots) and now - request.sent_at < self._timings.request_timeout / 8:
             self._halvings -= 1
 
     def promoted(self, request: Request, now: float, *, next_in: float) -> None:

@@ -6,8 +6,9 @@ import asyncio
 import contextvars
 import logging
 import os
+from collections import deque
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Final
 
 import msgspec
@@ -51,6 +52,8 @@ class ProcessExecutor:
         self.idle: list[_Supervisor] = []
         #: Whether every child has lately been busy. It clears once half of them are free.
         self.crowded = False
+        #: Attempts that are here because their jobs have crashed, and that found every child busy.
+        self._waiting: deque[Attempt] = deque()
         #: Children start here, wherever a job has since moved the worker.
         self.directory = os.getcwd()
         self.config = config
@@ -79,8 +82,12 @@ class ProcessExecutor:
     def start(self, attempt: Attempt) -> None:
         if attempt.handler.task._registry not in self._places:
             return self._run_in_place(attempt)
-        if not self.room:  # another worker may have room, and from here on we claim no more than we have
-            return self.finish(attempt, Result(attempt.outcomes(Ending.RELEASED)))
+        if not self.room:
+            if attempt.handler.settings.process:  # another worker may have room, and we claim no more until we do
+                return self.finish(attempt, Result(attempt.outcomes(Ending.RELEASED)))
+            # A claim cannot tell this job from the others of its task, and would take it straight back.
+            attempt.control.interrupt = partial(self._stop_waiting, attempt)
+            return self._waiting.append(attempt)
         try:
             child = self.idle.pop() if self.idle else _Supervisor(self)
         except OSError as error:
@@ -93,6 +100,11 @@ class ProcessExecutor:
             return self._run_in_place(attempt)
         ending = Ending.RELEASED if self.host.draining else Ending.FAILED
         self.finish(attempt, Result(attempt.outcomes(ending, error=error)))
+
+    def child_freed(self) -> None:
+        self.crowded &= self.room < max(self.config.max_children // 2, 1)
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._start_waiting)
 
     def drain(self) -> None:
         for child in self.children:
@@ -129,6 +141,16 @@ class ProcessExecutor:
             log_levels={each.name: each.level for each in loggers if isinstance(each, logging.Logger) and each.level},
             listening=bool(host.listeners),
         )
+
+    def _start_waiting(self) -> None:
+        while self._waiting and self.room:
+            attempt = self._waiting.popleft()
+            attempt.control.interrupt = None
+            self.start(attempt)
+
+    def _stop_waiting(self, attempt: Attempt) -> None:
+        self._waiting.remove(attempt)
+        self.finish(attempt, Result())
 
     @cached_property
     def _places(self) -> dict[object, lookup.Place]:
@@ -223,7 +245,7 @@ class _Supervisor:
         assert attempt
         attempt.control.interrupt = None
         self._become_idle()
-        self._executor.crowded &= self._executor.room < max(self._executor.config.max_children // 2, 1)
+        self._executor.child_freed()
         return attempt
 
     def _receive(self, message: messages.FromChild) -> None:
