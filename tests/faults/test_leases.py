@@ -20,9 +20,9 @@ from towline._tasks.settings import Settings
 LEASE = 0.6
 
 
-def reap(client):
+def reap(client, **settings):
     """Reap as a worker would that has no reason to spare anyone, and count the jobs."""
-    tasks = dict.fromkeys(["hold", "limited", "slow"], Settings(lease=1))
+    tasks = dict.fromkeys(["hold", "limited", "slow"], Settings(lease=1, **settings))
     return client._do(client._core.write(None, reaping.reap, 0, clock.DAY, tasks))
 
 
@@ -107,16 +107,21 @@ def test_a_worker_never_reaps_what_it_still_runs(client, release):
         release.set()
 
 
-def test_a_job_a_lease_past_its_timeout_is_failed_under_a_live_heartbeat(client, release):
+@pytest.mark.parametrize(
+    ("settings", "start_up", "state"),
+    [({}, 0, "retrying"), ({"retry": Retry(give_up_on=(OSError,))}, 0, "dead"), ({"process": True}, 120, "retrying")],
+    ids=["plain", "give_up_on", "a child's start-up"],
+)
+def test_a_job_a_lease_past_its_timeout_is_failed_under_a_live_heartbeat(client, release, settings, start_up, state):
     store, (registry, slow) = StoreClock(client), slow_tasks(release, lease=30, timeout=100)
     with Worker(client, registry, heartbeat_interval=0.02):
         job = reach(client, client.enqueue(slow), "running")
-        for seconds, reaped in ((129, 0), (2, 1)):
+        for seconds, reaped in ((129 + start_up, 0), (2, 1)):
             store.advance(seconds)
             store.await_beat()
-            assert reap(client) == reaped
+            assert reap(client, **settings) == reaped
         release.set()
-    assert (client.get(job).state, client.get(job).error.type) == ("retrying", "TimeoutError")
+    assert (client.get(job).state, client.get(job).error.type) == (state, "TimeoutError")
 
 
 def test_a_frozen_worker_wakes_to_be_told_and_changes_nothing(client, url, release):
