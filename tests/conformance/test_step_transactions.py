@@ -295,9 +295,9 @@ async def test_a_lent_connection_that_stops_answering_is_given_up(proxy, monkeyp
     from towline._store import open_store
 
     driver = open_store(parse(proxy.url)).driver
-    lender = (driver.async_handler_pool if awaits else driver.handler_pool)(1)
+    lender = driver.handler_pool(1, is_async=awaits)
     async with entered(lender()) as db:
-        tx = (driver.async_transaction if awaits else driver.transaction)(db)
+        tx = driver.transaction(db, is_async=awaits)
         if stage != "begin":
             await done(tx.begin())
         monkeypatch.setattr(tx._checkout.connection, "timeout", 0.1)

@@ -18,7 +18,7 @@ class Undo(Exception):
 
 
 def as_caller_tx(driver, way, tx):
-    return driver.async_caller_tx(tx) if way.awaits else driver.caller_tx(tx)
+    return driver.caller_tx(tx, is_async=way.awaits)
 
 
 @each([way for way in SOURCES if way.name.endswith(("-odd", "-autocommit")) or way.name in ("asyncpg", "django")])
@@ -117,7 +117,7 @@ def test_async_code_reaches_the_django_transaction_that_called_it(url, driver, n
 
         async def view():
             await asyncio.sleep(0)
-            await driver.async_caller_tx(ConnectionProxy(connections, alias)).run(notes.round_trip)
+            await driver.caller_tx(ConnectionProxy(connections, alias), is_async=True).run(notes.round_trip)
 
         with transaction.atomic(using=alias):
             async_to_sync(view)()

@@ -250,10 +250,10 @@ async def test_behind_a_pooler_nothing_is_left_in_the_session(way, url):
 async def test_a_step_behind_a_pooler(url, notes):
     with servers.PgBouncer(url) as pooler:
         driver = open_store(parse(pooler.url)).driver
-        pool = driver.async_handler_pool(1)
+        pool = driver.handler_pool(1, is_async=True)
         for id in range(3):
             async with pool() as db:
-                transaction = driver.async_transaction(db)
+                transaction = driver.transaction(db, is_async=True)
                 await transaction.begin()
                 await db.execute(f"INSERT INTO {notes.table} (id) VALUES ($1)", id)
                 assert await transaction.run(statements("SELECT count(*) FROM pg_prepared_statements")) == [(0,)]

@@ -22,7 +22,7 @@ def handler_pool(awaits):
     @asynccontextmanager
     async def setup(url):
         driver = open_store(parse(url)).driver
-        pool = driver.async_handler_pool(1) if awaits else driver.handler_pool(1)
+        pool = driver.handler_pool(1, is_async=awaits)
         try:
             yield pool
         finally:
@@ -46,7 +46,7 @@ def interrupt(transaction):
 @asynccontextmanager
 async def step(driver, way, source):
     async with entered(source()) as db:
-        transaction = driver.async_transaction(db) if way.awaits else driver.transaction(db)
+        transaction = driver.transaction(db, is_async=way.awaits)
         await done(transaction.begin())
         try:
             yield db, transaction
@@ -122,7 +122,7 @@ async def test_a_handler_pool_hands_on_only_sound_connections(way, url, notes):
 
 
 async def test_handlers_queue_for_connections(driver, store, notes):
-    pool, out, most = driver.async_handler_pool(2), set(), 0
+    pool, out, most = driver.handler_pool(2, is_async=True), set(), 0
 
     async def handler(id):
         nonlocal most

@@ -86,7 +86,7 @@ async def test_every_write_shares_the_fate_of_the_callers_transaction(way, url, 
 
 async def check_misuse(way, driver, tx):
     def as_caller_tx(driver, awaits=way.awaits):
-        return (driver.async_caller_tx if awaits else driver.caller_tx)(tx)
+        return driver.caller_tx(tx, is_async=awaits)
 
     elsewhere = open_store(
         parse("mysql://host/shop" if driver.address.kind != "mysql" else "postgres://host/shop")

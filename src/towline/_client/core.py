@@ -197,7 +197,7 @@ class Core:
     def _caller_tx(self, backend: Backend, tx: object) -> Any:
         if tx is None:
             return None
-        return backend.store.driver.async_caller_tx(tx) if self.is_async else backend.store.driver.caller_tx(tx)
+        return backend.store.driver.caller_tx(tx, is_async=self.is_async)
 
     def _run(self, backend: Backend, caller_tx: Any, work: Work[T], *, writes: bool) -> Op[T]:
         try:

@@ -57,26 +57,19 @@ class SqlDriver(ABC):
     def async_pool(self, settings: PoolSettings) -> contract.AsyncPool:
         return AsyncConnectionPool(partial(self._async_open, settings), settings.size, settings.timeout)
 
-    def handler_pool(self, size: int) -> contract.HandlerPool:
+    def handler_pool(self, size: int, *, is_async: bool = False) -> contract.HandlerPool:
+        if is_async:
+            return AsyncConnectionPool(partial(self._async_open, HANDLER_SETTINGS), size, FOREVER)
         return ConnectionPool(partial(self._open, HANDLER_SETTINGS), size, FOREVER)
-
-    def async_handler_pool(self, size: int) -> contract.AsyncHandlerPool:
-        return AsyncConnectionPool(partial(self._async_open, HANDLER_SETTINGS), size, FOREVER)
 
     def identify_by(self, is_store: Work[bool]) -> None:
         self._same_database.is_store = is_store
 
-    def caller_tx(self, tx: object) -> contract.CallerTx:
-        return CallerTx(tx, self._same_database, is_async=False)
+    def caller_tx(self, tx: object, *, is_async: bool = False) -> contract.CallerTx:
+        return CallerTx(tx, self._same_database, is_async=is_async)
 
-    def async_caller_tx(self, tx: object) -> contract.AsyncCallerTx:
-        return CallerTx(tx, self._same_database, is_async=True)
-
-    def transaction(self, connection: object) -> contract.Transaction:
-        return HandlerTransaction(connection, self._same_database, self._kill, is_async=False)
-
-    def async_transaction(self, connection: object) -> contract.AsyncTransaction:
-        return HandlerTransaction(connection, self._same_database, self._kill, is_async=True)
+    def transaction(self, connection: object, *, is_async: bool = False) -> contract.Transaction:
+        return HandlerTransaction(connection, self._same_database, self._kill, is_async=is_async)
 
     def _kill(self, session_id: int) -> None:
         """End a MySQL session."""

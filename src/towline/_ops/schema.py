@@ -10,7 +10,7 @@ from towline._store.contract import Schema, Store, StoreTransaction
 def check(db: StoreTransaction, store: Store, *, migrate: bool = False, command: str = "towline migrate") -> Op[Schema]:
     schema = yield from db.schema()
     outdated = schema is None or schema.version < store.version
-    if (outdated and (migrate or store.self_migrating)) or (migrate and (yield from store.missing_parts(db))):
+    if (outdated and (migrate or store.self_migrating)) or (migrate and (yield from db.missing_parts())):
         yield from db.migrate()
         schema = yield from db.schema()
     if schema is None:
@@ -38,6 +38,6 @@ def check_whole(db: StoreTransaction, store: Store) -> Op[Schema]:
 
 
 def _refuse_missing_parts(db: StoreTransaction, store: Store) -> Op[None]:
-    if missing := (yield from store.missing_parts(db)):
+    if missing := (yield from db.missing_parts()):
         problem = f"{store.address} is missing part of Towline's schema ({', '.join(missing)})"
         raise SchemaError(problem, "run `towline migrate`, which rebuilds it and says what was lost")

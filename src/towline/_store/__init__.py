@@ -13,4 +13,4 @@ if TYPE_CHECKING:
 def open_store(address: Address, clock: Clock | None = None) -> Store:
     """Does no I/O."""
     store_class: type[Store] = import_module(f"towline._store.{address.kind}").Store
-    return store_class(address, store_class.new_driver(address), clock)
+    return store_class(address, store_class.driver_class(address), clock)

@@ -299,6 +299,9 @@ class StoreTransaction(Jobs, Claims, Blockers, FlowControl, Reports, Protocol):
     def schema(self) -> Op[Schema | None]:
         """None before the first migration. It never breaks a caller's transaction."""
 
+    def missing_parts(self) -> Op[Collection[str]]:
+        """The tables, indexes and the like that have gone from an installed schema. `migrate` rebuilds them."""
+
     def migrate(self) -> Op[None]:
         """Safe to repeat and to race."""
 
@@ -342,6 +345,7 @@ class Store(ABC):
     #: Whether first use migrates it.
     self_migrating: bool = False
 
+    driver_class: ClassVar[type[Any]]  # called with the address
     #: Whether one writer locks out all others.
     single_writer: ClassVar[bool] = False
 
@@ -353,10 +357,6 @@ class Store(ABC):
         """Whether the connection that runs this leads to this store, and not to another one with the same names."""
         found = yield from self.transaction(mode).schema()
         return bool(found and self.schema and found.installation == self.schema.installation)
-
-    @classmethod
-    @abstractmethod
-    def new_driver(cls, address: Address) -> Driver: ...
 
     @property
     @abstractmethod
@@ -373,11 +373,6 @@ class Store(ABC):
     @abstractmethod
     def warnings(self, db: Any) -> Op[list[str]]:
         """The server's settings that can lose jobs, each with its remedy. `db` is one of this store's transactions."""
-
-    def missing_parts(self, db: Any) -> Op[Collection[str]]:
-        """The tables, indexes and the like that have gone from an installed schema. `migrate` rebuilds them."""
-        yield from ()
-        return ()
 
     @abstractmethod
     def script(self) -> str:

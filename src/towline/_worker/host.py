@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from towline._client.backend import Backend
 from towline._client.core import Core, MetaSource
-from towline._db.contract import AsyncHandlerPool, HandlerPool
+from towline._db.contract import HandlerPool
 from towline._jobs.events import Listener
 from towline._jobs.job import Progress
 from towline._jobs.row import Claim
@@ -35,7 +35,7 @@ class Host:
     in_child: bool = False
     draining: bool = False
     resources: Resources = field(default_factory=Resources)
-    _pools: dict[bool, HandlerPool | AsyncHandlerPool] = field(default_factory=dict)
+    _pools: dict[bool, HandlerPool] = field(default_factory=dict)
 
     @property
     def store(self) -> Store:
@@ -51,7 +51,7 @@ class Host:
             return self.source
         if is_async not in self._pools:
             driver, size = self.store.driver, min(self.concurrency, HANDLER_CONNECTIONS)
-            self._pools.setdefault(is_async, driver.async_handler_pool(size) if is_async else driver.handler_pool(size))
+            self._pools.setdefault(is_async, driver.handler_pool(size, is_async=is_async))
         return self._pools[is_async]
 
     def client(self, inherited: dict[str, str], check_write: Callable[[], None], *, is_async: bool) -> Core:

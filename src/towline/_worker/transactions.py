@@ -121,7 +121,7 @@ class Scope:
 
     def _send_begin(self, transaction: _Transaction, connection: object) -> Steps[None]:
         driver, control = self.attempt.host.store.driver, self.attempt.control
-        opened = transaction.driver = (driver.async_transaction if self._is_async else driver.transaction)(connection)
+        opened = transaction.driver = driver.transaction(connection, is_async=self._is_async)
         # A handler may ignore an abort, but must not keep its connection and its locks.
         transaction.unwatch = control.watch(lambda: None if control.phase == "committing" else opened.interrupt())
         self.check_abort()

@@ -8,14 +8,12 @@ from functools import cached_property, lru_cache
 from types import MappingProxyType
 from typing import Any
 
-from towline._db.address import Address
-from towline._db.contract import Op, PoolSettings, Statement
-from towline._store import contract, migrations
-from towline._store.findings import Finding
+from towline._db.contract import PoolSettings, Statement
+from towline._store import migrations
 from towline._store.mysql import health
 from towline._store.mysql.connect import MysqlDriver
 from towline._store.mysql.literals import listed, literal
-from towline._store.mysql.queries import StoreTransaction
+from towline._store.mysql.queries import MysqlTransaction
 from towline._store.mysql.session import NO_LIMITS
 from towline._store.sql.store import PARAMETER, SqlStore
 
@@ -50,12 +48,10 @@ class Store(SqlStore):
     )
     now = _NOW
     migrations = migrations.load("mysql")
-    transaction_class = StoreTransaction
+    driver_class = MysqlDriver
+    transaction_class = MysqlTransaction
+    check_settings = health.settings
     tables = (*SqlStore.tables, "keys")
-
-    @classmethod
-    def new_driver(cls, address: Address) -> MysqlDriver:
-        return MysqlDriver(address)
 
     @property
     def qualifier(self) -> str:
@@ -66,9 +62,6 @@ class Store(SqlStore):
 
     def pool_settings(self, size: int) -> PoolSettings:
         return PoolSettings(size, self.timeout, self.lock_wait, [f"SET {', '.join(_SESSION)}"])
-
-    def check_settings(self, db: contract.StoreTransaction) -> Op[list[Finding]]:
-        return health.settings(db)
 
     def statement(self, template: str, params: dict[str, Any]) -> Statement:
         pieces, end = self._pieces(template)

@@ -32,7 +32,7 @@ _NO_JOB: Final = 0
 _SERIALIZABLE: Final = "(/*M! @@tx_isolation */ /*!80000 @@transaction_isolation */ = 'SERIALIZABLE')"
 
 
-class StoreTransaction(MysqlRepair, Scans):
+class MysqlTransaction(MysqlRepair, Scans):
     @property
     def _reads_lock(self) -> bool:
         """True once we are writing in a caller's transaction, whose snapshot may be old."""

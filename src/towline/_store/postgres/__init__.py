@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from types import MappingProxyType
 
-from towline._db.address import Address
-from towline._db.contract import Op, PoolSettings
+from towline._db.contract import PoolSettings
 from towline._store import migrations
-from towline._store.findings import Finding
 from towline._store.postgres import health
 from towline._store.postgres.connect import PostgresDriver
 from towline._store.postgres.queries import PostgresTransaction, session_settings
@@ -34,16 +32,11 @@ class Store(SqlStore):
     now = "(date_part('epoch', statement_timestamp()) * 1000000)::bigint"
     among = "= ANY(?)"
     migrations = migrations.load("postgres")
+    driver_class = PostgresDriver
     transaction_class = PostgresTransaction
-
-    @classmethod
-    def new_driver(cls, address: Address) -> PostgresDriver:
-        return PostgresDriver(address)
+    check_settings = health.settings
 
     def pool_settings(self, size: int) -> PoolSettings:
         isolation = "SET default_transaction_isolation = 'read committed'"
         setup = f"{isolation}; {session_settings('SESSION', self.timeout, self.lock_wait)}; {_NO_NEWER_TIMEOUTS}"
         return PoolSettings(size, self.timeout, self.lock_wait, [setup])
-
-    def check_settings(self, db: PostgresTransaction) -> Op[list[Finding]]:
-        return health.settings(db)

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from time import monotonic
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 from towline._db.address import Address
-from towline._db.contract import Mode, Op, PoolSettings, Work
+from towline._db.contract import PoolSettings, Work
 from towline._db.pool import AsyncConnectionPool, ConnectionPool
-from towline._store.redis.pipelines import CallerPipeline, HandlerPipeline, HandlerPool, Pipelines, intercept
-from towline._store.redis.scripts import Request
-from towline._store.redis.session import AsyncSession, BlockingSession, Conflict
+from towline._store.redis.pipelines import CallerPipeline, HandlerPipeline, HandlerPool, Pipelines
+from towline._store.redis.session import AsyncSession, BlockingSession
 from towline._store.redis.url import Target, target_of
 
-T = TypeVar("T")
-
 _FOR_PIPELINES: Final = PoolSettings(size=10, timeout=30, lock_wait=25)
-_LONGEST_RESERVATION: Final = 30.0
 
 
 class RedisDriver:
@@ -24,32 +19,25 @@ class RedisDriver:
         self._target = target_of(address)
         # A pipeline gives no answers, so the reads that go with it need connections of ours. Nobody closes a driver,
         # so these close whenever another of its pools does, and reopen on demand.
-        self._pipelines = Pipelines(address, _Pool(self._target, _FOR_PIPELINES), is_async=False)
-        self._async_pipelines = Pipelines(address, _AsyncPool(self._target, _FOR_PIPELINES), is_async=True)
+        self._pipelines = {  # by `is_async`
+            False: Pipelines(address, _Pool(self._target, _FOR_PIPELINES), is_async=False),
+            True: Pipelines(address, _AsyncPool(self._target, _FOR_PIPELINES), is_async=True),
+        }
 
     def pool(self, settings: PoolSettings) -> _Pool:
-        return _Pool(self._target, settings, also_close=self._pipelines.pool)
+        return _Pool(self._target, settings, also_close=self._pipelines[False].pool)
 
     def async_pool(self, settings: PoolSettings) -> _AsyncPool:
-        return _AsyncPool(self._target, settings, also_close=self._async_pipelines.pool)
+        return _AsyncPool(self._target, settings, also_close=self._pipelines[True].pool)
 
-    def caller_tx(self, tx: object) -> CallerPipeline:
-        return CallerPipeline(self._pipelines, tx)
+    def caller_tx(self, tx: object, *, is_async: bool = False) -> CallerPipeline:
+        return CallerPipeline(self._pipelines[is_async], tx)
 
-    def async_caller_tx(self, tx: object) -> CallerPipeline:
-        return CallerPipeline(self._async_pipelines, tx)
+    def handler_pool(self, size: int, *, is_async: bool = False) -> HandlerPool:
+        return HandlerPool(self._pipelines[is_async])
 
-    def handler_pool(self, size: int) -> HandlerPool:
-        return HandlerPool(self._pipelines)
-
-    def async_handler_pool(self, size: int) -> HandlerPool:
-        return HandlerPool(self._async_pipelines)
-
-    def transaction(self, connection: object) -> HandlerPipeline:
-        return HandlerPipeline(self._pipelines, connection)
-
-    def async_transaction(self, connection: object) -> HandlerPipeline:
-        return HandlerPipeline(self._async_pipelines, connection)
+    def transaction(self, connection: object, *, is_async: bool = False) -> HandlerPipeline:
+        return HandlerPipeline(self._pipelines[is_async], connection)
 
     def identify_by(self, is_store: Work[bool]) -> None:
         """A pipeline cannot run an operation, so `Pipelines` checks it in a way of its own."""
@@ -62,9 +50,6 @@ class _Pool(ConnectionPool):
 
         super().__init__(connect, int(min(settings.size, target.max_connections)), settings.timeout)
         self._also_close = also_close
-
-    def run(self, work: Work[T]) -> T:
-        return super().run(lambda mode: _reserving_after_conflict(work, mode))
 
     def close(self) -> None:
         super().close()
@@ -80,26 +65,7 @@ class _AsyncPool(AsyncConnectionPool):
         super().__init__(connect, int(min(settings.size, target.max_connections)), settings.timeout)
         self._also_close = also_close
 
-    async def run(self, work: Work[T]) -> T:
-        return await super().run(lambda mode: _reserving_after_conflict(work, mode))
-
     async def close(self) -> None:
         await super().close()
         if self._also_close:
             await self._also_close.close()
-
-
-def _reserving_after_conflict(work: Work[T], mode: Mode) -> Op[T]:
-    """After a conflict, the next try reserves what it locks, so that a stream of smaller writes cannot starve it."""
-    reserve_ms, since = 0, monotonic()
-
-    def send(request: Request) -> Op[Any]:
-        nonlocal reserve_ms, since
-        try:
-            return (yield request._replace(reserve_ms=reserve_ms) if reserve_ms else request)
-        except Conflict:
-            # Long enough for another try like the last, and short in case this process dies holding it.
-            reserve_ms, since = round(1000 * min(1 + 3 * (monotonic() - since), _LONGEST_RESERVATION)), monotonic()
-            raise
-
-    return intercept(work(mode), send)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 
 from towline._db.contract import Op
 from towline._store.findings import Finding, ok, problem, server, warning
-from towline._store.redis.writes import StoreTransaction
+from towline._store.redis.writes import RedisTransaction
 
 
-def settings(db: StoreTransaction) -> Op[list[Finding]]:
+def settings(db: RedisTransaction) -> Op[list[Finding]]:
     info, refused = yield from db.server_settings()
     found = [
         server(product, info[field], "7")

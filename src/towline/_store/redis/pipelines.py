@@ -33,8 +33,8 @@ _REFUSED: Final = (
 )
 
 
-def intercept(op: Op[T], send: Callable[[Request], Op[Any]]) -> Op[T]:
-    """Run an operation, passing each of its requests through `send`."""
+def _on_commit(op: Op[T], replace: Callable[[Request], Request | None]) -> Op[T]:
+    """The same operation, with the request that commits it replaced, or else left unsent if `replace` gives None."""
     resume: Callable[[Any], Any] = op.send
     reply: Any = None
     while True:
@@ -42,8 +42,10 @@ def intercept(op: Op[T], send: Callable[[Request], Op[Any]]) -> Op[T]:
             request = resume(reply)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
+        if request.locked_keys is not None:
+            request = replace(request)
         try:
-            resume, reply = op.send, (yield from send(request))
+            resume, reply = op.send, ((yield request) if request else None)
         except Exception as error:
             resume, reply = op.throw, error
 
@@ -151,12 +153,8 @@ class CallerPipeline:
 
     def _queue_commit(self, work: Work[T]) -> Steps[T]:
         commits: list[Request] = []
-
-        def send(request: Request) -> Op[Any]:
-            return (yield request) if request.locked_keys is None else commits.append(request)
-
         yield from self._pipelines.verify_server(self._pipeline)
-        result: T = yield self._pipelines.pool.run(lambda _: intercept(work(Mode.CALLER_TX), send))
+        result: T = yield self._pipelines.pool.run(lambda _: _on_commit(work(Mode.CALLER_TX), commits.append))
         for commit in commits:
             # EVAL, as the server may have forgotten the script by then. Its receipt makes a resent MULTI harmless.
             arguments = commit.arguments(key_prefix(self._pipelines.address), secrets.token_hex(8), 1, "checked")
@@ -206,10 +204,10 @@ class HandlerPipeline:
         encode = pipeline.connection_pool.get_encoder().encode
         commands += [_encoded(words, encode) for words, _ in self._stack]
 
-        def send(request: Request) -> Op[Any]:
-            return (yield request if request.locked_keys is None else request._replace(handler_commands=commands))
+        def with_commands(commit: Request) -> Request:
+            return commit._replace(handler_commands=commands)
 
-        result: T = yield self._pipelines.pool.run(lambda _: intercept(work(Mode.HANDLER_TX), send))
+        result: T = yield self._pipelines.pool.run(lambda _: _on_commit(work(Mode.HANDLER_TX), with_commands))
         return result
 
     def _end(self) -> Steps[None]:

@@ -38,17 +38,18 @@ class Request(NamedTuple):
     clock: str  # the time, or "" for the server's own
     body: bytes  # JSON
     locked_keys: Sequence[str] | None = None  # only a commit has these
-    reserve_ms: int = 0  # for how long to reserve what it locks
     handler_commands: Sequence[Command] = ()  # to run with the commit, or not at all
 
-    def arguments(self, prefix: str, sender: str, serial: int, phase: str = "", *, resent: bool = False) -> Command:
-        """What follows the script in EVAL. `lua/request.lua` names them.
+    def arguments(
+        self, prefix: str, sender: str, serial: int, phase: str, reserve_ms: int = 0, *, resent: bool = False
+    ) -> Command:
+        """What follows the script in EVAL, as `lua/request.lua` names it. `reserve_ms` reserves the keys it locks.
 
         The second key never exists. While a cluster moves the slot, that makes it refuse the script at the start, and
         not halfway through, at the first key that has moved.
         """
         keys = f"{prefix}last_id", f"{prefix}absent"
-        return 2, *keys, self.clock, sender, serial, self.reserve_ms, self.body, phase, "resent" if resent else ""
+        return 2, *keys, self.clock, sender, serial, reserve_ms, self.body, phase, "resent" if resent else ""
 
 
 def key_prefix(address: Address) -> str:

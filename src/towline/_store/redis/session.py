@@ -31,16 +31,13 @@ from towline._store.redis.scripts import Request, key_prefix
 from towline._store.redis.url import Target
 
 _FAILOVER_PAUSE: Final = 0.1
+_LONGEST_RESERVATION: Final = 30.0
 #: Well within the life of a receipt, after which a resent request would take effect again.
 _RESEND_WITHIN: Final = 60.0
 #: Replies that mean: nothing was done, and the right server is elsewhere or not ready.
 _WRONG_SERVER: Final = ("ReadOnlyError", "AskError", "TryAgainError", "ClusterDownError")
 
 logger = logging.getLogger("towline")
-
-
-class Conflict(Deadlock):
-    """Something that a transaction had locked was changed before its commit. It is run again, as after a deadlock."""
 
 
 class _Session:
@@ -54,8 +51,11 @@ class _Session:
         self._connection, self._discovery = self._connection_class(), Discovery(target, settings.timeout)
         self._prefix, self._name, self._serial = key_prefix(target.address), secrets.token_hex(8), 0
         self._failed = self._resent = False
+        self._reserve_ms, self._try_began = 0, monotonic()
 
     def alive(self) -> bool:
+        """Asked as it leaves the pool, for an operation that has had no conflict yet."""
+        self._reserve_ms, self._try_began = 0, monotonic()
         return True
 
     def reusable(self) -> bool:
@@ -70,6 +70,8 @@ class _Session:
         self._failed = self._resent = False
         began, pause = monotonic(), 0.0005
         while isinstance(reply := (yield from self._deliver(request)), Exception):
+            if str(reply).startswith("CONFLICT "):
+                self._reserve_on_next_try()
             if not str(reply).startswith(("WAIT ", "BUSY ")):
                 raise self._refusal(reply) from reply
             if monotonic() - began > self._lock_wait:
@@ -77,6 +79,14 @@ class _Session:
             pause = min(pause * 1.5, 0.02)
             yield self._connection.sleep(random.uniform(pause / 2, pause))
         return reply
+
+    def _reserve_on_next_try(self) -> None:
+        """After a conflict, an operation reserves what it locks, so that a stream of smaller writes cannot starve it.
+
+        The reservation is long enough for another try like the last, and short in case this process dies holding it.
+        """
+        seconds = min(1 + 3 * (monotonic() - self._try_began), _LONGEST_RESERVATION)
+        self._reserve_ms, self._try_began = round(1000 * seconds), monotonic()
 
     def _deliver(self, request: Request) -> Steps[Any]:
         """The reply of the server that holds the namespace, which may be an error."""
@@ -117,7 +127,7 @@ class _Session:
         return replies
 
     def _arguments(self, request: Request, phase: str) -> Command:
-        return request.arguments(self._prefix, self._name, self._serial, phase, resent=self._resent)
+        return request.arguments(self._prefix, self._name, self._serial, phase, self._reserve_ms, resent=self._resent)
 
     def _run(self, request: Request, phase: str = "", before: Sequence[Command] = ()) -> Steps[Any]:
         arguments = self._arguments(request, phase)
@@ -155,8 +165,8 @@ class _Session:
 
     def _refusal(self, error: Exception) -> StoreError:
         address, reason = self._address, describe(self._address, error)
-        if reason.startswith("CONFLICT "):
-            return Conflict(f"another operation was in the way at {address}: {reason.partition(' ')[2]}")
+        if reason.startswith("CONFLICT "):  # What it locked has changed, so it is run again as after a deadlock.
+            return Deadlock(f"another operation was in the way at {address}: {reason.partition(' ')[2]}")
         if is_a(error, "OutOfMemoryError"):
             return StoreError(
                 f"{address} is out of memory, so nothing was stored; let workers drain it, shorten the tasks' `keep`, "

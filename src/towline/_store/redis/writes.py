@@ -41,7 +41,7 @@ class _Draft:
     payloads: dict[str, str | None] = field(default_factory=dict)  # those that it has written
 
 
-class StoreTransaction(Reads):
+class RedisTransaction(Reads):
     def __init__(self, mode: Mode, clock: Clock | None) -> None:
         super().__init__(mode, clock)
         self._reset()
@@ -79,6 +79,10 @@ class StoreTransaction(Reads):
         if has_reservation:
             with suppress(StoreError):  # It expires by itself.
                 yield from self._maintain("release_reservation")
+
+    def missing_parts(self) -> Op[Collection[str]]:
+        yield from ()
+        return ()
 
     def migrate(self) -> Op[None]:
         schema = {"version": str(VERSION), "oldest_reader": "1", "installation": secrets.token_hex(16)}

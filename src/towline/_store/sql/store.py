@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 import time
-from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -46,6 +45,8 @@ class SqlStore(Store):
     migrations: ClassVar[Sequence[Migration]]
     tables: ClassVar[Collection[str]] = ("jobs", "edges", "marks", "history", "records")
     transaction_class: ClassVar[type[Any]]
+    #: The database's `health.settings`.
+    check_settings: ClassVar[Callable[[Any], Op[list[Finding]]]]
 
     @property
     def version(self) -> int:
@@ -63,16 +64,9 @@ class SqlStore(Store):
         transaction: StoreTransaction = self.transaction_class(self, mode)
         return transaction
 
-    @abstractmethod
-    def check_settings(self, db: Any) -> Op[list[Finding]]:
-        """The database's `health.settings`."""
-
     def warnings(self, db: StoreTransaction) -> Op[list[str]]:
-        findings = yield from self.check_settings(db)
+        findings = yield from type(self).check_settings(db)
         return [f"{each.message} {each.fix}" for each in findings if each.check == "durability" and each.fix]
-
-    def missing_parts(self, db: Any) -> Op[Collection[str]]:
-        return list((yield from db.missing_parts()))
 
     def scan(self, table: str, index: str) -> str:
         return f"{table} WHERE {INDEXES[index]}"

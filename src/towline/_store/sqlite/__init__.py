@@ -8,11 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from towline._common.stored import write
-from towline._db.address import Address
-from towline._db.contract import Op
 from towline._store import migrations
-from towline._store.contract import StoreTransaction
-from towline._store.findings import Finding
 from towline._store.sql.store import INDEXES, SqlStore
 from towline._store.sqlite import health
 from towline._store.sqlite.connect import SqliteDriver
@@ -42,15 +38,10 @@ class Store(SqlStore):
     now = None
     among = "IN (SELECT value FROM json_each(?))"
     migrations = migrations.load("sqlite")
+    driver_class = SqliteDriver
     transaction_class = SqliteTransaction
+    check_settings = health.settings
     single_writer = True
-
-    @classmethod
-    def new_driver(cls, address: Address) -> SqliteDriver:
-        return SqliteDriver(address, unmeasured=[f"{address.namespace}_{table}" for table in cls.tables])
-
-    def check_settings(self, db: StoreTransaction) -> Op[list[Finding]]:
-        return health.settings(db)
 
     def scan(self, table: str, index: str) -> str:
         return f"{table} INDEXED BY {self.prefix}{index} WHERE {INDEXES[index]}"

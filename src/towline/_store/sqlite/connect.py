@@ -19,6 +19,7 @@ from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
 from towline._db.errors import unreachable
 from towline._db.extras import require
 from towline._db.pool import AsyncConnection, AsyncConnectionPool, BaseConnection, Connection
+from towline._store.sql.store import SqlStore
 from towline._store.sqlite.pools import FilePool, ThreadedPool
 
 _SYNCHRONOUS = ("OFF", "NORMAL", "FULL", "EXTRA")
@@ -30,10 +31,9 @@ _HANDLER_SETTINGS = HANDLER_SETTINGS._replace(lock_wait=0.25)
 
 
 class SqliteDriver(SqlDriver):
-    def __init__(self, address: Address, unmeasured: Sequence[str] = ()) -> None:
-        """`unmeasured` names the tables whose statistics must not sway the planner."""
+    def __init__(self, address: Address) -> None:
         super().__init__(address)
-        self._unmeasured = unmeasured
+        self._tables = [f"{address.namespace}_{table}" for table in SqlStore.tables]
         address.check_options(["synchronous"])
         self._synchronous = dict(address.options).get("synchronous", "FULL").upper()
         if self._synchronous not in _SYNCHRONOUS:
@@ -45,13 +45,11 @@ class SqliteDriver(SqlDriver):
     def async_pool(self, settings: PoolSettings) -> contract.AsyncPool:
         return ThreadedPool(self.pool(settings), settings.size)
 
-    # There is one write lock, so handlers share one connection and get it in the order in which they asked.
-
-    def handler_pool(self, size: int) -> contract.HandlerPool:
+    def handler_pool(self, size: int, *, is_async: bool = False) -> contract.HandlerPool:
+        """There is one write lock, so handlers share one connection and get it in the order in which they asked."""
+        if is_async:
+            return AsyncConnectionPool(partial(self.async_connect, _HANDLER_SETTINGS), 1, FOREVER)
         return FilePool(self._connect_for_handler, 1, FOREVER)
-
-    def async_handler_pool(self, size: int) -> contract.AsyncHandlerPool:
-        return AsyncConnectionPool(partial(self.async_connect, _HANDLER_SETTINGS), 1, FOREVER)
 
     def connect(self, settings: PoolSettings) -> Connection:
         connection = self._connect(settings, _Raw, None)
@@ -88,7 +86,7 @@ class SqliteDriver(SqlDriver):
         except sqlite3.Error as error:
             raise unreachable(self.address, error) from error
         try:
-            connection.configure(min(settings.lock_wait, _LONGEST_WAIT), self._synchronous, self._unmeasured)
+            connection.configure(min(settings.lock_wait, _LONGEST_WAIT), self._synchronous, self._tables)
         except sqlite3.Error as error:
             connection.close()
             raise unreachable(self.address, error) from error
@@ -119,8 +117,8 @@ class _Raw(sqlite3.Connection):
     def up_to_date(self) -> bool:
         return self.configured and self._schema_version == self._read_schema_version()
 
-    def configure(self, lock_wait: float, synchronous: str, unmeasured: Sequence[str]) -> None:
-        self._unmeasured = unmeasured
+    def configure(self, lock_wait: float, synchronous: str, tables: Sequence[str]) -> None:
+        self._tables = tables
         self._lock_wait = lock_wait
         self._synchronous = synchronous
         for _ in range(10):  # Processes that start together get in each other's way, briefly.
@@ -153,13 +151,13 @@ class _Raw(sqlite3.Connection):
         A connection reads the statistics as it opens, and again whenever the schema has changed.
         """
         version = self._read_schema_version()
-        ours = f"FROM sqlite_stat1 WHERE tbl IN ({', '.join('?' * len(self._unmeasured))})"
+        ours = f"FROM sqlite_stat1 WHERE tbl IN ({', '.join('?' * len(self._tables))})"
         if self.execute("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'").fetchall() and (
-            self._schema_version is not None or self.execute(f"SELECT 1 {ours}", self._unmeasured).fetchall()
+            self._schema_version is not None or self.execute(f"SELECT 1 {ours}", self._tables).fetchall()
         ):
             try:
                 self.execute("BEGIN IMMEDIATE")
-                self.execute(f"DELETE {ours}", self._unmeasured)
+                self.execute(f"DELETE {ours}", self._tables)
                 self.execute("ANALYZE sqlite_master")  # this makes the connection reload the statistics
                 self.execute("COMMIT")
             except sqlite3.Error as error:
