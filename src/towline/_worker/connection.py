@@ -31,13 +31,7 @@ class Connection:
     """
 
     def __init__(
-        self,
-        backend: Backend,
-        timeout: float = 10.0,
-        lock_wait: float = 0.1,
-        *,
-        size: int = 1,
-        fallback: Connection | None = None,
+        self, backend: Backend, timeout: float, lock_wait: float, *, size: int = 1, fallback: Connection | None = None
     ) -> None:
         self._store, self._pool = backend.dedicated(size, timeout, lock_wait)
         self._backend, self._timeout, self._fallback = backend, timeout, fallback

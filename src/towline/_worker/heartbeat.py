@@ -7,7 +7,8 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import suppress
+from concurrent.futures import Future
+from contextlib import closing, suppress
 from functools import partial
 from typing import Final
 
@@ -29,12 +30,7 @@ _GIVE_UP_AFTER: Final = 600.0
 
 class Heartbeat:
     def __init__(
-        self,
-        config: Config,
-        backend: Backend,
-        holder: int,
-        profile: fleet.Profile,
-        dispatcher: Dispatcher,
+        self, config: Config, backend: Backend, holder: int, profile: fleet.Profile, dispatcher: Dispatcher
     ) -> None:
         shortest = min((terms.lease for terms in profile.tasks.values()), default=clock.FOREVER) / clock.SECOND
         self.interval = min(config.heartbeat_interval, shortest / 3)
@@ -46,14 +42,14 @@ class Heartbeat:
         #: The worker's loop sets this whenever it gets a turn.
         self.loop_seen = time.monotonic()
         self._backend, self._holder, self._profile, self._dispatcher = backend, holder, profile, dispatcher
-        #: Why a beat last failed.
+        #: Why the last beat failed, if it did.
         self.error: Exception | None = None
         self._renewed = self._answered = self._steady_since = time.monotonic()
         self._trying_since: float | None = None
         self._stalled = False
         self._watched = threading.get_ident()
-        self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[None] | None = None
+        self._ended: Future[None] = Future()
 
     @property
     def steady(self) -> float:
@@ -78,28 +74,20 @@ class Heartbeat:
 
     def start(self) -> None:
         self.loop_seen = self._renewed = self._answered = self._steady_since = time.monotonic()
-        self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(self._keep_beating())
-        threading.Thread(target=self._run, args=(self._loop, self._task), name="towline-heartbeat", daemon=True).start()
+        self._task = asyncio.new_event_loop().create_task(self._keep_beating())
+        self._ended.set_running_or_notify_cancel()
+        threading.Thread(target=self._run, args=[self._task], name="towline-heartbeat", daemon=True).start()
 
     async def stop(self) -> None:
         """Once this returns, no beat is on its way."""
-        if self._loop and self._task:
-            loop, stopped = asyncio.get_running_loop(), asyncio.Event()
+        if self._task:
+            self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+            await asyncio.wrap_future(self._ended)
 
-            def cancel(task: asyncio.Task[None]) -> None:
-                task.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(stopped.set))
-                task.cancel()
-
-            self._loop.call_soon_threadsafe(cancel, self._task)
-            self._loop = None
-            await stopped.wait()
-
-    @staticmethod
-    def _run(loop: asyncio.AbstractEventLoop, task: asyncio.Task[None]) -> None:
-        with suppress(asyncio.CancelledError):
+    def _run(self, task: asyncio.Task[None]) -> None:
+        with closing(task.get_loop()) as loop, suppress(asyncio.CancelledError):
             loop.run_until_complete(task)
-        loop.close()
+        self._ended.set_result(None)
 
     async def _keep_beating(self) -> None:
         connection = Connection(self._backend, self._timeout, self._timeout * 0.9, fallback=self._dispatcher.background)
@@ -132,7 +120,7 @@ class Heartbeat:
         if not self.steady:
             self._steady_since = time.monotonic()
         self._renewed = self._answered = began
-        self._trying_since = None
+        self._trying_since = self.error = None
         peers = sorted(holder for holder, beat in live.items() if beat.kind == self.beat.kind)
         self.rank, self.peers = peers.index(self._holder), len(peers)
         return True

@@ -6,7 +6,6 @@ slow, or that was in a batch which failed, is stored alone, so that it holds up 
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -24,11 +23,10 @@ from towline._worker import failures
 from towline._worker.announcer import Announcer
 from towline._worker.attempt import Attempt, Result
 from towline._worker.connection import Connection
+from towline._worker.pacing import MOST_BYTES, MOST_ROWS, NEVER
 
 Completions: TypeAlias = list[tuple[Attempt, Outcome]]
 
-_BATCH: Final = 1000
-_BATCH_BYTES: Final = 8 * 2**20
 #: How often an outcome may fail by itself, on a store that takes other writes, before a failure takes its place.
 _MOST_FAILURES: Final = 5
 #: After a claim has waited for a locked job, completions go by the way that skips locks for this many seconds.
@@ -65,11 +63,11 @@ class Outbox:
     @property
     def slots_held(self) -> int:
         """Outcomes that pile up hold back new claims, or memory and the number of running jobs would have no bound."""
-        return len(self.batch) + max(len(self.slow) - _BATCH, 0)
+        return len(self.batch) + max(len(self.slow) - MOST_ROWS, 0)
 
     @property
     def slow_due_at(self) -> float:
-        return min((each.due_at for each in self.slow), default=math.inf)
+        return min((each.due_at for each in self.slow), default=NEVER)
 
     def held(self) -> set[tuple[int, int]]:
         """The id and token of each claim whose outcome is here."""
@@ -197,7 +195,7 @@ class Outbox:
 
 
 def _one_batch(pending: list[PendingOutcome]) -> list[PendingOutcome]:
-    return pending[: _fitting([_size(each.outcome) for each in pending[:_BATCH]], _BATCH_BYTES)]
+    return pending[: _fitting([_size(each.outcome) for each in pending[:MOST_ROWS]], MOST_BYTES)]
 
 
 def _size(outcome: Outcome) -> int:
