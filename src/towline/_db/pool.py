@@ -149,7 +149,8 @@ class Connections:
         self._idle: list[Any] = []  # the most recently used goes out first, so a quiet process keeps using one
         self._in_use: set[Any] = set()
         self._closing: set[Any] = set()  # in use, and not to be used again
-        self._failing = self._inherited = False
+        self._failing = False  # whether the last connection to be opened or used failed
+        self._inherited = False  # true in a forked child, where these connections are the parent's
 
     def run(self, work: Work[T]) -> Steps[T]:
         connection, interrupted = (yield from self._acquire()), False
@@ -188,7 +189,7 @@ class Connections:
         since = monotonic()
         yield self.slots.acquire()
         try:
-            # A long queue is fine while it moves. Behind connections that fail, each waiter must not time out in turn.
+            # A long wait is fine while the store answers. While it fails, each waiter would add a timeout of its own.
             if self._failing and monotonic() - since > self._timeout:
                 raise StoreError(
                     f"no connection to the store came free within {self._timeout:g} s, and those in use are failing"

@@ -19,7 +19,7 @@ TCP_OPTIONS = {
 
 
 def shut_down(fd: int) -> None:
-    """Wake whoever waits on this socket, with the news that it is closed."""
+    """Make a read or write that is blocked on this socket fail, and any later one."""
     with suppress(OSError), _wrap(fd) as sock:
         sock.shutdown(socket.SHUT_RDWR)
 

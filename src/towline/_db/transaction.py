@@ -81,7 +81,7 @@ class HandlerTransaction:
         timer.start()
 
     def _perform(self, steps: Steps[Any]) -> Any:
-        # A file cannot stop answering, and its lock is worth any wait.
+        # No deadline on SQLite, which has no connection to lose, and where a handler may wait long for the write lock.
         return self._access.run(self._with_deadline(steps) if self._checkout and self._kind != "sqlite" else steps)
 
     def _with_deadline(self, steps: Steps[Any]) -> Steps[Any]:

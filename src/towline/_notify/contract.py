@@ -13,7 +13,7 @@ class Wake(enum.IntFlag):
     NONE = 0
     WORK = 1  # a job may be able to run, or to run sooner
     ABORT = 2  # a running job was taken from its worker
-    EARLY = 4  # sent from inside a transaction, so look again until it may have committed
+    EARLY = 4  # sent from inside a transaction, so poll more often until that may have committed
     EVERYONE = 8  # every worker should react; without it, a large fleet lets a random few do so
 
     @cache  # the inherited operator is slow, and every write uses it

@@ -22,7 +22,6 @@ from typing import NoReturn
 from towline._common.errors import ConfigError
 from towline._db.address import MEMORY, Address
 from towline._db.forks import ForkAware, abandon
-from towline._notify.condition import Condition
 from towline._notify.contract import Notifier, Receiver, Wake
 from towline._notify.transport import TIMEOUT, Outage, Ping, Publisher, Transport
 
@@ -56,7 +55,7 @@ class Inbox:
     def post(self, flags: int) -> None:
         with self._lock:
             scheduled = self._pending
-            # A random few of the fleet might all be in other processes, which do not get this one.
+            # Otherwise only a few random workers would react, and they might all be in other processes.
             self._pending |= flags | _EVERYONE
         if not scheduled:
             self.call(self._deliver)
@@ -81,7 +80,7 @@ class _Listeners(ForkAware):
 
     def after_fork_in_child(self) -> None:
         self.inboxes: list[Inbox] = []
-        self.origin = os.urandom(8).hex()  # lets them skip the server's copy of what they were given directly
+        self.origin = os.urandom(8).hex()  # marks this process's messages, which its listeners get directly
 
 
 _listeners: weakref.WeakValueDictionary[Hashable, _Listeners] = weakref.WeakValueDictionary()
@@ -138,7 +137,7 @@ class ServerNotifier(LocalNotifier):
             self._sender.post(wake._value_)
 
     def inline_notify(self) -> str | None:
-        """Only after a lull, since a burst is better merged, and not if listeners in this process need `send`."""
+        """Not in a burst of enqueues, whose wake-ups `send` merges, nor if this process has listeners to tell."""
         if not self._inline or self._local.inboxes:
             return None
         before, self._last_inline = self._last_inline, monotonic()
@@ -222,6 +221,19 @@ def _raise_if_cancelled() -> None:
         raise asyncio.CancelledError
 
 
+class _Condition(threading.Condition):
+    """One that still works if eventlet patches the process after it was made.
+
+    eventlet swaps the lock that `with` takes, but not the one that `wait` and `notify` use. This keeps to the latter.
+    """
+
+    def __enter__(self) -> bool:
+        return self.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+
 class _Sender(ForkAware):
     """Publishes from a thread, started on demand: the first wake-up at once, and those that follow closely as one."""
 
@@ -234,7 +246,7 @@ class _Sender(ForkAware):
         self.pending = 0
         self.thread: threading.Thread | None = None
         self._publisher: Publisher | None = None
-        self._changed = Condition()  # reentrant, as a signal handler or a finaliser may come here too
+        self._changed = _Condition()  # reentrant, as a signal handler or a finaliser may come here too
         self._running = self._stopping = False
 
     def post(self, flags: int) -> None:

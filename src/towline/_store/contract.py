@@ -32,6 +32,8 @@ Clock: TypeAlias = Callable[[], int]
 
 #: The kind of record whose names are the paused queues. It is the only kind that a store itself looks at.
 PAUSED = "paused"
+#: The names of the records of the kind "schema".
+SCHEMA_RECORDS = ("version", "oldest_reader", "installation")
 
 
 class Completion(NamedTuple):
@@ -91,7 +93,7 @@ class Edge(NamedTuple):
 
 
 class BlockerResult(NamedTuple):
-    """News for a dependant: `met` more of its blockers are done, or the blocker `failed` asks to cancel it."""
+    """Left for a dependant: `met` more of its blockers are done, or the blocker `failed` is to cancel it."""
 
     job: int
     step: int
@@ -154,6 +156,14 @@ class Schema(NamedTuple):
     qualifier: str = ""
     #: The database's encoding, if it cannot hold every character.
     narrow_encoding: str | None = None
+
+    @classmethod
+    def from_records(cls, records: Mapping[str, Record], qualifier: str = "") -> Schema | None:
+        """None unless all of `SCHEMA_RECORDS` are there."""
+        if len(records) < len(SCHEMA_RECORDS):
+            return None
+        version, oldest_reader, installation = (records[name].value for name in SCHEMA_RECORDS)
+        return cls(int(version), int(oldest_reader), installation, qualifier)
 
 
 class Jobs(Protocol):

@@ -44,12 +44,7 @@ class Access:
         found = _recognise(connection)
         if is_async and bridge_django and (bridge := getattr(found, "bridge", None)):
             found = bridge()
-        if is_async != (isinstance(found, Bridge) or found.awaits):
-            raise TransactionError(
-                f"{_name(connection)} blocks: use it with Client, or in a plain `def` task"
-                if is_async
-                else f"{_name(connection)} is asynchronous: use it with AsyncClient, or in an `async def` task"
-            )
+        check_async(_name(connection), awaits=isinstance(found, Bridge) or found.awaits, is_async=is_async)
         self._bridge = found if isinstance(found, Bridge) else None
         if isinstance(found, Adapter):
             self.adapter = found
@@ -64,6 +59,14 @@ class Access:
         if not hasattr(self, "adapter"):  # It can be made only on this side of the bridge.
             self.adapter = bridge.adapter()
         return drive(steps)
+
+
+def check_async(name: str, *, awaits: bool, is_async: bool) -> None:
+    """Refuse a blocking connection in async code, or the reverse."""
+    if is_async and not awaits:
+        raise TransactionError(f"{name} blocks: use it with Client, or in a plain `def` task")
+    if awaits and not is_async:
+        raise TransactionError(f"{name} is asynchronous: use it with AsyncClient, or in an `async def` task")
 
 
 def native(connection: object) -> Adapter:

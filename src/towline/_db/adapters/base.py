@@ -42,7 +42,7 @@ class Adapter(ABC):
     nested = False
 
     def __init__(self, connection: Any) -> None:
-        self.given = connection
+        self.given = connection  # as the application, or a handler, sees it
         self.connection = inspect.unwrap(connection)  # Tracing libraries put a proxy around it.
         self.exposed = self.connection  # whose methods a handler calls
 
@@ -171,7 +171,7 @@ def run_formatted(cursor: Any, statement: Statement, *, last_result: bool = Fals
 
 def as_text(rows: Rows) -> Rows:
     """All that we store is text. It comes as bytes from MySQL's binary columns, and from psycopg in SQL_ASCII."""
-    columns: list[Sequence[Any]] = list(zip(*rows, strict=True))  # By column, most values need no look from Python.
+    columns: list[Sequence[Any]] = list(zip(*rows, strict=True))  # so that text columns need no Python loop
     for index, column in enumerate(columns):
         if not _BINARY.isdisjoint(map(type, column)):
             columns[index] = [value.decode() if type(value) in _BINARY else value for value in column]

@@ -15,6 +15,8 @@ _KINDS = {"sqlite": "sqlite", "postgres": "postgres", "postgresql": "postgres", 
 
 
 class Wrapped(Adapter):
+    autocommits = False  # There is no way to tell.
+
     def __init__(self, executor: Any) -> None:
         super().__init__(executor)
         if not isinstance(executor.dialect, str) or executor.dialect not in _KINDS:
@@ -27,10 +29,6 @@ class Wrapped(Adapter):
 
     def execute(self, statement: Statement) -> Any:
         return (adrive if self.awaits else drive)(self._execute(statement))
-
-    @property
-    def autocommits(self) -> bool:
-        return False
 
     def enter(self) -> None:
         raise TransactionError(

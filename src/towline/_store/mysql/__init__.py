@@ -11,10 +11,10 @@ from typing import Any
 from towline._db.contract import PoolSettings, Statement
 from towline._store import migrations
 from towline._store.mysql import health
+from towline._store.mysql.batching import NO_LIMITS
 from towline._store.mysql.connect import MysqlDriver
 from towline._store.mysql.literals import listed, literal
 from towline._store.mysql.queries import MysqlTransaction
-from towline._store.mysql.session import NO_LIMITS
 from towline._store.sql.store import PARAMETER, SqlStore
 
 _NOW = "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP'1970-01-01 00:00:00', UTC_TIMESTAMP(6))"

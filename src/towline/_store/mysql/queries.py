@@ -8,21 +8,18 @@ names existing rows by their whole primary key, or is bounded by sentinel rows, 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import Any, Final, Literal
 
 from msgspec.structs import astuple
 
-from towline._common.errors import Contended, InvalidJob
-from towline._common.stored import digest
+from towline._common.errors import InvalidJob
 from towline._db.contract import Mode, Op
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import NewRow, Row, by_column
 from towline._store.contract import BlockerResult, Edge
-from towline._store.mysql import health
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal
-from towline._store.mysql.repair import MysqlRepair
 from towline._store.mysql.scans import Scans
+from towline._store.mysql.schema import MysqlMigrator
 from towline._store.sql.blockers import EDGE, results_for
 from towline._store.sql.jobs import insert_clauses
 
@@ -32,47 +29,11 @@ _NO_JOB: Final = 0
 _SERIALIZABLE: Final = "(/*M! @@tx_isolation */ /*!80000 @@transaction_isolation */ = 'SERIALIZABLE')"
 
 
-class MysqlTransaction(MysqlRepair, Scans):
+class MysqlTransaction(MysqlMigrator, Scans):
     @property
     def _reads_lock(self) -> bool:
         """True once we are writing in a caller's transaction, whose snapshot may be old."""
         return self.begun and not self.own
-
-    def locate(self) -> Op[str | None]:
-        [(version, tables)] = yield from self.query(
-            """SELECT VERSION(), (SELECT COUNT(*) FROM information_schema.tables
-                                  WHERE table_schema = CONVERT(:database USING utf8mb4) AND table_name = :table)""",
-            database=self.store.address.database,
-            table=f"{self.store.prefix}records",
-        )
-        health.check_version(version)
-        return self.store.qualifier if tables else None
-
-    def lock_schema(self) -> Op[None]:
-        """DDL commits, which would free a row lock, so `migrate` takes a named lock instead."""
-        yield from ()
-
-    def migrate(self, version: int | None = None) -> Op[None]:
-        name = self._lock_name("")
-        [(locked,)] = yield from self.query("SELECT GET_LOCK(:name, 20)", name=name)
-        if not locked:
-            raise Contended(f"another process is migrating {self.store.address}; try again when it has finished")
-        yield from self._then_release(name, super().migrate(version), self.commit())
-
-    def _lock_name(self, subject: str) -> str:
-        return "towline_" + digest(f"{self.store.expand('{jobs}')}{subject}".encode(), 16)
-
-    def _then_release(self, name: str, *operations: Op[None]) -> Op[None]:
-        """Run the operations, and free the named lock whether or not they succeed."""
-        try:
-            for operation in operations:
-                yield from operation
-        except Exception:
-            yield from self.rollback()
-            with suppress(Exception):  # A lost connection takes its lock with it.
-                yield from self.query("SELECT RELEASE_LOCK(:name)", name=name)
-            raise
-        yield from self.query("SELECT RELEASE_LOCK(:name)", name=name)
 
     def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
         for row in rows:  # Check all before writing any. As hexadecimal UTF-8, a character takes up to eight bytes.
@@ -130,7 +91,7 @@ class MysqlTransaction(MysqlRepair, Scans):
         InnoDB cannot see a deadlock that passes through that queue, so the wait in it is short.
         """
         if hashes and not self.own:
-            name = self._lock_name(hashes[0])
+            name = self.lock_name(hashes[0])
             # A visible row is committed or is our own. At SERIALIZABLE, looking for it would itself lock a gap.
             lookup = f"NOT {_SERIALIZABLE} AND key_hash = :hash"
             [(queued,)] = yield from self.query(
@@ -140,7 +101,7 @@ class MysqlTransaction(MysqlRepair, Scans):
                 name=name,
             )
             if queued:
-                yield from self._then_release(name, self._insert_keys(hashes[:1]))
+                yield from self.then_release(name, self._insert_keys(hashes[:1]))
                 hashes = hashes[1:]
         yield from self._insert_keys(hashes)
 

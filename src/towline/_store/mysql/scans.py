@@ -8,12 +8,12 @@ from typing import Any, Final
 from towline._db.contract import Op, Rows
 from towline._jobs.states import CANCELLED, DEAD, RETRYING
 from towline._store.contract import ClaimRequest, Filter, Head, OrderKey
+from towline._store.mysql.batching import Batching
 from towline._store.mysql.literals import Sql, literal
-from towline._store.mysql.session import Session
 from towline._store.sql.claims import UNPAUSED, claimable
 from towline._store.sql.flow import HEAD
 
-#: A candidate's columns, renamed so that it can be joined with its own row.
+#: A candidate's columns, renamed so that it can be joined with its own row. `urgency` is minus the priority.
 _KEY: Final = "urgency AS c_urgency, run_at AS c_run_at, id AS c_id, task AS c_task, queue AS c_queue"
 _LOOKUPS_PER_REQUEST: Final = 100
 
@@ -21,7 +21,7 @@ _LOOKUPS_PER_REQUEST: Final = 100
 Prefix = tuple[tuple[str, str], ...]
 
 
-class Scans(Session):
+class Scans(Batching):
     def select_claimable(self, request: ClaimRequest, columns: str, locking: str = "") -> Op[Rows]:
         """InnoDB keeps a lock on all that a locking scan passes, so a plain scan picks the rows to lock.
 

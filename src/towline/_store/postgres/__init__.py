@@ -24,7 +24,6 @@ class Store(SqlStore):
             "lock": "FOR NO KEY UPDATE",
             "skip": "FOR NO KEY UPDATE SKIP LOCKED",
             "by_id": "",
-            "keep_record": "ON CONFLICT DO NOTHING",
             "instant": "?::bigint",
             "random": "md5(random()::text || clock_timestamp()::text)",
         }

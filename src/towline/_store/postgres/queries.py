@@ -47,6 +47,8 @@ _MAY_USE_SEQUENCE: Final = f"(SELECT has_sequence_privilege({_SEQUENCE}::oid, 'U
 _FIRST: Final = -(2**62)
 _DONE: Final = ("id", "token", "result")
 _LANE: Final = ("task", "queue", "part")
+#: A range of an index: after the key (`urgency`, `due`, `past`), and before the urgency `short_of`.
+#: An urgency is minus a priority.
 _SPAN: Final = ("urgency", "due", "past", "short_of")
 #: How long a worker may sit between completing a job in a handler's transaction and the commit,
 #: before the server lets go of the job.

@@ -64,7 +64,7 @@ class Discovery:
             except Exception as error:
                 if not is_a(error, *NETWORK_ERRORS, "StoreError"):
                     raise
-        if answers:  # With every Sentinel away, no failover can happen. Of equal answers, the one we followed wins.
+        if answers:  # If no Sentinel answers, none can fail over. On a tie, the one that we connected through wins.
             _, promoting, primary, sentinel = max(answers, key=lambda answer: answer[:2])
             if promoting or primary != self._primary:
                 self.prefer(sentinel)

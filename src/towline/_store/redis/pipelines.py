@@ -13,6 +13,7 @@ from contextlib import nullcontext
 from typing import Any, Final, NoReturn, TypeVar
 
 from towline._common.errors import TransactionError
+from towline._db.adapters import check_async
 from towline._db.address import Address
 from towline._db.contract import Mode, Op, Work
 from towline._db.extras import require
@@ -71,12 +72,7 @@ class Pipelines:
             )
         if not bases[0].__name__.endswith("Pipeline"):
             raise TransactionError(f"{name} runs each command at once: pass its pipeline(transaction=True)")
-        if (".asyncio." in bases[0].__module__) != is_async:
-            raise TransactionError(
-                f"{name} blocks: use it with Client, or in a plain `def` task"
-                if is_async
-                else f"{name} is asynchronous: use it with AsyncClient, or in an `async def` task"
-            )
+        check_async(name, awaits=".asyncio." in bases[0].__module__, is_async=is_async)
         if strategy := _cluster_strategy(pipeline):
             atomic = type(strategy).__name__ == "TransactionStrategy"
             immediate = atomic and strategy._watching and not strategy._explicit_transaction

@@ -13,6 +13,7 @@ from towline._db.contract import Mode, Op
 from towline._jobs.row import Row
 from towline._jobs.states import DEAD, PENDING, RETRYING, State
 from towline._store.contract import (
+    SCHEMA_RECORDS,
     ClaimRequest,
     Clock,
     Edge,
@@ -72,11 +73,7 @@ class Reads:
         return reply_time or int((yield self.script_request(scripts.READS, {"name": "now"})))
 
     def schema(self) -> Op[Schema | None]:
-        names = ("version", "oldest_reader", "installation")
-        fields = {name: each.value for name, each in (yield from self.records("schema", names)).items()}
-        if len(fields) < len(names):
-            return None
-        return Schema(int(fields["version"]), int(fields["oldest_reader"]), fields["installation"])
+        return Schema.from_records((yield from self.records("schema", SCHEMA_RECORDS)))
 
     def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
         replies = yield from self._query_in_batches("jobs", ids, payloads=payloads)

@@ -106,7 +106,7 @@ class RedisTransaction(Reads):
         return list(found.values())
 
     def by_key(self, hashes: Collection[str]) -> Op[list[Row]]:
-        ours = self._key_holders(hashes)
+        ours = self._drafts_with_keys(hashes)
         stored = yield from super().by_key([each for each in hashes if each not in ours])
         return [*map(copy, ours.values()), *(row for row in stored if row.id not in self._drafts)]
 
@@ -143,14 +143,14 @@ class RedisTransaction(Reads):
         # A step that ends by enqueueing its blockers must get through even when the server is out of memory.
         in_step = any(draft.row and draft.row.token for draft in self._drafts.values())
         script = scripts.ALLOCATE_FOR_STEP if in_step else scripts.ALLOCATE
-        now, first, holders, alive, reserved = yield self.script_request(script, {"count": len(rows), "hashes": hashes})
+        now, first, owners, alive, reserved = yield self.script_request(script, {"count": len(rows), "hashes": hashes})
         self._has_reservation |= bool(reserved)
-        taken = set(self._key_holders(hashes))
-        for key_hash, holder, exists in zip(hashes, holders, alive, strict=True):
-            if exists and int(holder) not in self._drafts:
+        taken = set(self._drafts_with_keys(hashes))
+        for key_hash, owner, exists in zip(hashes, owners, alive, strict=True):
+            if exists and int(owner) not in self._drafts:
                 taken.add(key_hash)
             elif key_hash not in taken:
-                self._note_digest(f"key:{key_hash}", holder)
+                self._note_digest(f"key:{key_hash}", owner)
         ids: list[int | None] = []
         for job_id, new in enumerate(rows, int(first)):
             ids.append(None if new.key_hash in taken else job_id)
@@ -280,8 +280,8 @@ class RedisTransaction(Reads):
         draft = self._drafts[row.id] = _Draft(row, revision)
         return draft
 
-    def _key_holders(self, hashes: Collection[str]) -> dict[str, Row]:
-        """Which of these keys the jobs that we have locked or inserted hold."""
+    def _drafts_with_keys(self, hashes: Collection[str]) -> dict[str, Row]:
+        """By key hash, the jobs that have these keys, among those that we have locked or inserted."""
         asked = set(hashes)
         ours = (draft.row for draft in self._drafts.values() if draft.row) if asked else ()
         return {row.key_hash: row for row in ours if row.key_hash and row.key_hash in asked}

@@ -31,7 +31,8 @@ class Records(Session):
             if rows:
                 return str(rows[0][0])
             yield from self.query(
-                "INSERT INTO {records} (kind, name, body, put_at) VALUES (:kind, :name, '', :now) {keep_record}",
+                """INSERT INTO {records} (kind, name, body, put_at) VALUES (:kind, :name, '', :now)
+                   ON CONFLICT DO NOTHING""",
                 kind=kind,
                 name=name,
             )

@@ -31,9 +31,10 @@ class Reports(Jobs):
         indexed = match.key is None and (match.states or match.tasks or match.queue or match.error_type)
         # Completed jobs are many and have no index by id, so it pays to look further back, as past a backlog.
         floor = before - 20 * limit - (100_000 if COMPLETED in states else 2000) if indexed else 0
+        # COALESCE keeps the planner from using an index on the state.
         found = yield from self.query(
             f"""SELECT id FROM {{jobs_by_id}} WHERE id < :before AND id >= :floor
-                AND {self.unindexed("state")} IN ({", ".join(map(repr, states))}){where}
+                AND COALESCE(state, '') IN ({", ".join(map(repr, states))}){where}
                 ORDER BY id DESC LIMIT :limit""",
             before=before,
             floor=floor,
@@ -66,10 +67,6 @@ class Reports(Jobs):
             return f"SELECT id FROM {{troubled}} AND state = '{state}'{where} ORDER BY id DESC LIMIT :limit"
         source = "{lanes}" if state == PENDING else "{held}" if state == RUNNING else f"{{rest}} AND state = '{state}'"
         return f"SELECT id FROM {source}{where} ORDER BY id + 0 DESC LIMIT :limit"
-
-    def unindexed(self, column: str) -> str:
-        """The column's value, written so that no index on it tempts the planner."""
-        return f"COALESCE({column}, '')"
 
     def count_jobs(self) -> Op[list[StateCount]]:
         rows = yield from self.query(

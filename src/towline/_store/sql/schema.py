@@ -9,10 +9,9 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Final
 
 from towline._db.contract import Op, Statement
-from towline._store.contract import Schema
+from towline._store.contract import SCHEMA_RECORDS, Schema
 from towline._store.sql.records import Records
 
-_FACTS: Final = ("version", "oldest_reader", "installation")
 #: What cannot be rebuilt, by the part that held it.
 _LOSSES: Final = {
     "jobs": "every job that was stored; restart the workers",
@@ -49,12 +48,12 @@ class Migrator(Records):
 
     def schema(self) -> Op[Schema | None]:
         qualifier = yield from self.locate()
-        if qualifier is None or len(facts := (yield from self._facts())) < len(_FACTS):
+        if qualifier is None:
             return None
-        return Schema(int(facts["version"]), int(facts["oldest_reader"]), facts["installation"], qualifier)
+        return Schema.from_records((yield from self.records("schema", SCHEMA_RECORDS)), qualifier)
 
     def _facts(self) -> Op[dict[str, str]]:
-        return {name: record.value for name, record in (yield from self.records("schema", _FACTS)).items()}
+        return {name: record.value for name, record in (yield from self.records("schema", SCHEMA_RECORDS)).items()}
 
     def lock_schema(self) -> Op[None]:
         """Keep other migrators out until this transaction ends."""
@@ -106,7 +105,7 @@ class Migrator(Records):
         if version > self.store.version or not (facts or existing - {"records"}):
             return {}
         missing = {name: steps for name, steps in parts.items() if name not in existing}
-        return missing if len(facts) == len(_FACTS) else missing | {"schema record": []}
+        return missing if len(facts) == len(SCHEMA_RECORDS) else missing | {"schema record": []}
 
     def rebuild(self, missing: dict[str, list[str]]) -> Op[None]:
         yield from self._run(step for steps in missing.values() for step in steps)

@@ -28,7 +28,6 @@ class Store(SqlStore):
             "lock": "",  # after a SELECT: hold its rows
             "skip": "",  # the same, leaving out those that others hold
             "by_id": "NOT INDEXED",  # after the jobs table: use its primary key
-            "keep_record": "ON CONFLICT DO NOTHING",  # after an INSERT: leave a record that is already there
             "instant": "?",  # a time that is sent as a parameter
             "random": "lower(hex(randomblob(16)))",  # a new installation's id
             "args_size": _SIZE.format("args"),

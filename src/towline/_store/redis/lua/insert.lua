@@ -16,8 +16,8 @@ for i, template in ipairs(request.templates) do
   local run_at = template.run_at or template.delay == '0' and now() or plus(now(), template.delay)
   texts[i] = template.text[1] .. run_at .. template.text[2] .. now() .. template.text[3]
   parsed[i] = parse_row(texts[i])
-  local holder = parsed[i].key and call('GET', parsed[i].key)
-  taken[i] = holder and call('EXISTS', PREFIX .. 'job:' .. holder) == 1
+  local owner = parsed[i].key and call('GET', parsed[i].key)
+  taken[i] = owner and call('EXISTS', PREFIX .. 'job:' .. owner) == 1
 end
 
 local first = allocate_ids(#request.args)

@@ -1,8 +1,8 @@
 -- Small writes that are harmless to repeat.
 
-local chore = {release_reservation = release_reservation}
+local write = {release_reservation = release_reservation}
 
-function chore.migrate()
+function write.migrate()
   for name, value in pairs(request.schema) do
     local stored = match(call('GET', PREFIX .. 'record:schema:' .. name) or '', '\n(.*)')
     -- Versions only rise, whichever release gets here last, and the installation never changes.
@@ -12,16 +12,16 @@ function chore.migrate()
   end
 end
 
-function chore.uninstall()
+function write.uninstall()
   local page = call('SCAN', request.cursor, 'MATCH', PREFIX .. '*', 'COUNT', CHUNK)
   call_in_chunks('UNLINK', nil, page[2])
   return page[1]
 end
 
-function chore.expire()
+function write.expire()
   local names = call('ZRANGEBYSCORE', PREFIX .. 'expiry', '-inf', now(), 'LIMIT', 0, request.limit)
   for _, name in ipairs(names) do drop_record(match(name, '^(.-):(.*)')) end
   return #names
 end
 
-return chore[request.name]()
+return write[request.name]()

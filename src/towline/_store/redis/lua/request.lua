@@ -48,7 +48,7 @@ end
 
 local function info(...) return may_run('INFO', 0) and call('INFO', ...) or '' end
 
--- Those that are refused us, of the commands that a script may run after its first write.
+-- Which of the commands that a script may run after its first write this user may not run.
 local function refused_commands()
   local refused = {}
   for command, arguments in pairs({
@@ -74,7 +74,7 @@ end
 -- A receipt holds the serial and the answer of a sender's latest write. If that write was this one, its answer.
 local function earlier_answer()
   local serial, answer = match(call('GET', PREFIX .. 'receipt:' .. SENDER) or '', '^(%d+) (.*)')
-  if not serial then return check_server() end -- so a busy sender does not pay for it
+  if not serial then return check_server() end -- so a sender that writes often is rarely checked
   if tonumber(serial) > tonumber(SERIAL) then error({err = 'ERR this request was given up long ago'}) end
   return serial == SERIAL and answer
 end

@@ -1,6 +1,8 @@
 -- Shared by every script: how rows, indexes, edges and records are stored.
 --
 -- Names stay the JSON strings that they are in a row. A lane is a task and a queue, written `"task","queue"`.
+-- In the names of keys, `labelled` is a lane's jobs that have a partition, `named` is jobs by their key, `shelf` is
+-- finished jobs, `marks` is a job's blocker results, and `marked` is the jobs that have any.
 
 local NULL = 'null'
 

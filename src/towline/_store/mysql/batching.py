@@ -15,6 +15,7 @@ from typing import Any, Final
 from towline._common.errors import StoreError, TowlineError
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal, spans
+from towline._store.sql.jobs import ROWS_PER_INSERT
 from towline._store.sql.store import SqlStore
 from towline._store.sql.transaction import SqlTransaction
 
@@ -23,12 +24,11 @@ NO_LIMITS: Final = (f"sql_select_limit = {2**64 - 1}", "sql_big_selects = 1", "s
 _LIMITED_VERB: Final = re.compile(r"\(?(SELECT|UPDATE|DELETE)")
 #: Parameters that are lists of primary keys. A long one is split over several statements.
 _KEY_LISTS: Final = frozenset({"ids", "hashes", "names"})
-_ROWS_PER_INSERT: Final = 5_000
 _ROWS_PER_CASE: Final = 200  # CASE tries its branches in turn
 _RESET_TIMEOUT: Final = "SET wait_timeout = DEFAULT"
 
 
-class Session(SqlTransaction):
+class Batching(SqlTransaction):
     def __init__(self, store: SqlStore, mode: Mode) -> None:
         super().__init__(store, mode)
         self._batch: list[str] = []
@@ -109,7 +109,7 @@ class Session(SqlTransaction):
 
     def values_clauses(self, texts: Sequence[str]) -> list[tuple[int, Sql]]:
         """The VALUES of as many INSERTs as these rows need, each with its number of rows."""
-        pieces = (texts[span] for span in spans(map(len, texts), _ROWS_PER_INSERT))
+        pieces = (texts[span] for span in spans(map(len, texts), ROWS_PER_INSERT))
         return [(len(piece), Sql(",".join(piece))) for piece in pieces]
 
     def insert_rows(self, table: str, columns: Sequence[str], rows: Rows, replacing: Sequence[str] = ()) -> Op[None]:
