@@ -11,6 +11,7 @@ import pytest
 import towline
 from tests.support.stores import connect
 from tests.support.waiting import until
+from tests.support.workers import with_timings
 
 SOURCE = Path(towline.__file__).parent
 MOST_FILES = 28
@@ -64,7 +65,8 @@ def test_a_plain_job_enters_few_files(url, task):
             until(lambda: database.execute(completed).fetchone())  # `client.wait` would enter files of its own.
 
         client.migrate()
-        worker = towline.Worker(client, tasks, concurrency=1)
+        # While jobs arrive, a worker also looks for due ones several times a second, which could land in every sample.
+        worker = with_timings(towline.Worker(client, tasks, concurrency=1), promote_every=3600)
         running = threads.submit(worker.run)
         try:
             for _ in range(20):
