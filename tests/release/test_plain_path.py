@@ -11,7 +11,6 @@ import pytest
 import towline
 from tests.support.stores import connect
 from tests.support.waiting import until
-from tests.support.workers import with_timings
 
 SOURCE = Path(towline.__file__).parent
 MOST_FILES = 28
@@ -65,8 +64,7 @@ def test_a_plain_job_enters_few_files(url, task):
             until(lambda: database.execute(completed).fetchone())  # `client.wait` would enter files of its own.
 
         client.migrate()
-        # While jobs arrive, a worker also looks for due ones several times a second, which could land in every sample.
-        worker = with_timings(towline.Worker(client, tasks, concurrency=1), promote_every=3600)
+        worker = towline.Worker(client, tasks, concurrency=1)
         running = threads.submit(worker.run)
         try:
             for _ in range(20):

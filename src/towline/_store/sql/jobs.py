@@ -9,9 +9,6 @@ from typing import Any, Final
 from towline._db.contract import Op, Statement
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import COLUMNS, NewRow, Row, by_column
-from towline._store.contract import (
-    NextDue,
-)
 from towline._store.sql.store import Session
 
 _ALL_COLUMNS: Final = ", ".join(COLUMNS)
@@ -107,14 +104,6 @@ class Jobs(Session):
     def history(self, job_id: int) -> Op[list[str]]:
         rows = yield from self.query("SELECT entry FROM {history} WHERE job = :job ORDER BY seq", job=job_id)
         return [row[0] for row in rows]
-
-    def next_due(self) -> Op[NextDue]:
-        rows = yield from self.query(
-            """SELECT :now, (SELECT run_at FROM {timed} ORDER BY run_at LIMIT 1),
-                      (SELECT job FROM {marks} ORDER BY job LIMIT 1)"""
-        )
-        now, due_at, has_blocker_results = rows[0]
-        return NextDue(int(now), due_at, has_blocker_results is not None)
 
     def promote_due(self, limit: int) -> Op[int]:
         rows = yield from self.write(

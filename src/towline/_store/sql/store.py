@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Final
 
 from towline._common.errors import StoreError
 from towline._db.contract import Mode, Op, Rows, Statement
-from towline._store.contract import Store, StoreTransaction
+from towline._store.contract import NextDue, Store, StoreTransaction
 from towline._store.findings import Finding
 from towline._store.migrations import Migration
 
@@ -178,6 +178,15 @@ class Session:
     def now(self) -> Op[int]:
         rows = yield from self.query("SELECT :now")
         return int(rows[0][0])
+
+    def next_due(self) -> Op[NextDue]:
+        """The time, and when there will next be something to promote."""
+        rows = yield from self.query(
+            """SELECT :now, (SELECT run_at FROM {timed} ORDER BY run_at LIMIT 1),
+                      (SELECT job FROM {marks} ORDER BY job LIMIT 1)"""
+        )
+        now, due_at, has_blocker_results = rows[0]
+        return NextDue(int(now), due_at, has_blocker_results is not None)
 
     def write(self, template: str, /, **params: Any) -> Op[Rows]:
         """A query inside the transaction, which it begins if need be."""
