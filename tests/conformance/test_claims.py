@@ -162,4 +162,5 @@ def test_full_and_idle_workers_leave_the_store_and_the_processor_alone(client, u
         for pacing in (workers.engine(each).dispatcher.pacing for each in (idle, full)):
             monkeypatch.setattr(pacing, "wake_at", lambda now, real=pacing.wake_at: turns.append(now) or real(now))
         time.sleep(1)
-        assert counts.total() < 50 and len(turns) < 40  # a spinning loop would make thousands
+        # The loop also turns once for each reply. A spinning one would turn thousands of times.
+        assert counts.total() < 50 and len(turns) - counts.total() < 40

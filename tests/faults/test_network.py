@@ -18,6 +18,8 @@ pytestmark = pytest.mark.stores("postgres", "mariadb", "mysql", "redis")
 
 EAGER = Retry(max_attempts=None, delay=0.02, max_delay=0.1)
 #: Nothing but the worker's loop writes to the store.
+#: Without its semicolon it would match the READ COMMITTED with which each new connection starts.
+MYSQL_COMMIT = b"COMMIT;"
 QUIET = {"lease": 10_000, "heartbeat_interval": 3600, "reap": False, "recovery": EAGER}
 
 
@@ -27,7 +29,7 @@ def test_a_claim_whose_reply_is_lost_is_not_stranded(client, store, proxy):
 
     def set_trap(event):
         if event.name == "worker.started":
-            traps.append(proxy.drop_reply(b"COMMIT" if store in ("mysql", "mariadb") else b"the-claimant"))
+            traps.append(proxy.drop_reply(MYSQL_COMMIT if store in ("mysql", "mariadb") else b"the-claimant"))
 
     with Worker(towline.Client(proxy.url), registry, id="the-claimant", listeners=[set_trap], **QUIET):
         done = reach(client, job, "completed")
@@ -41,11 +43,12 @@ def test_a_claim_whose_reply_is_lost_is_not_stranded(client, store, proxy):
 def test_an_outcome_whose_reply_is_lost_is_stored_once(client, store, proxy, ending):
     registry, traps, events = Registry(retry=Retry(delay=300)), [], Events()
     sends = 2 if store == "redis" else 1  # its driver sends a request again once by itself
+    commit = b"COMMIT" if store == "postgres" else MYSQL_COMMIT
     in_one_request = store == "redis" or (store == "postgres" and ending == "completed")
 
     @registry.task
     def job():
-        traps.extend(proxy.drop_reply(b"the-outcome" if in_one_request else b"COMMIT") for _ in range(sends))
+        traps.extend(proxy.drop_reply(b"the-outcome" if in_one_request else commit) for _ in range(sends))
         if ending == "failed":
             raise OSError("the-outcome")
         return "the-outcome" if ending == "completed" else call("the-outcome")

@@ -77,7 +77,8 @@ def test_idle_polls_only_read(client, url, monkeypatch):
         statements.clear()
         counts = workers.count_store_calls(monkeypatch, url)
         until(lambda: counts.total() > 200)
-        kinds = {statement.split()[0] for statement in statements if statement != "PRAGMA schema_version"}
+        harmless = ("PRAGMA schema_version", "PRAGMA temp_store = MEMORY")  # the second is a connection opening
+        kinds = {statement.split()[0] for statement in statements if statement not in harmless}
         assert kinds - {"--"} == {"SELECT"}
 
 

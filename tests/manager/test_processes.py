@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import textwrap
 
 import pytest
@@ -114,9 +115,22 @@ def test_a_factorys_tasks_take_the_workers_own_defaults(client):
 
 
 @one_store
-def test_a_task_that_no_child_could_find_is_a_start_up_error(client):
+def test_a_task_that_no_child_could_find_is_a_start_up_error(client, monkeypatch):
+    class Impostor:  # as cffi leaves among the modules
+        __slots__ = ()
+        __class__ = type(os)
+
+    monkeypatch.setitem(sys.modules, "impostor", Impostor())
     with pytest.raises(towline.ConfigError, match=r"made\.whose has process=True, but a child process cannot find it"):
         towline.Worker(client, jobs.make_registry(), process=True).run(burst=True)
+
+
+@one_store
+def test_whatever_keeps_a_child_from_starting_fails_that_job_alone(client, gates, monkeypatch):
+    doomed, neighbour = client.enqueue_many([jobs.facts.bind(), jobs.pid.bind()])
+    monkeypatch.setattr(sys, "executable", "\0")  # no command line can hold this
+    towline.Worker(client, jobs.tasks).run(burst=True)
+    assert (client.get(doomed).error.type, client.get(neighbour).state) == ("ValueError", "completed")
 
 
 SCRIPT = """

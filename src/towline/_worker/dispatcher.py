@@ -201,11 +201,12 @@ class Dispatcher:
             task = self._loop.create_task(self._send(request))
             self._requests.add(task)
             task.add_done_callback(self._requests.discard)
-        if self._running and (wake_at := pacing.wake_at(now)) < self._timer_at:
+        if self._running and (wake_at := pacing.wake_at(now)) != self._timer_at:
             if self._timer:
                 self._timer.cancel()
             self._timer_at = wake_at
-            self._timer = self._loop.call_later(min(wake_at - now, 3600) + 0.0005, self._on_timer)
+            if wake_at < NEVER:
+                self._timer = self._loop.call_later(min(wake_at - now, 3600) + 0.0005, self._on_timer)
         self.changed.set()
 
     def _on_timer(self) -> None:

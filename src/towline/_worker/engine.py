@@ -30,6 +30,7 @@ from towline._worker.executors.contract import Finish, HandlerExecutor
 from towline._worker.health import Health
 from towline._worker.heartbeat import Heartbeat
 from towline._worker.host import Host
+from towline._worker.resources import Resources
 from towline._worker.wakeups import Wakeups
 
 #: How long each step of closing may take, once the drain is over.
@@ -71,6 +72,7 @@ class Engine:
             backend=backend,
             worker=self.profile.id,
             concurrency=config.concurrency,
+            resources=Resources(),
             report_progress=progress.add,
             max_payload=config.client.max_payload,
             meta=config.client.meta,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from towline._client.backend import Backend
 from towline._client.core import Core, MetaSource
@@ -14,7 +14,9 @@ from towline._jobs.events import Listener
 from towline._jobs.job import Progress
 from towline._jobs.row import Claim
 from towline._store.contract import Store
-from towline._worker.resources import Resources
+
+if TYPE_CHECKING:  # it needs asyncio, which `import towline` does not load
+    from towline._worker.resources import Resources
 
 #: The most connections for `def` handlers, and for `async def` ones. More handlers than that wait their turn.
 HANDLER_CONNECTIONS: Final = 10
@@ -25,6 +27,7 @@ class Host:
     backend: Backend
     worker: str
     concurrency: int
+    resources: Resources
     report_progress: Callable[[Claim, Progress], None]
     # The settings of `ctx.client`.
     max_payload: int
@@ -34,7 +37,6 @@ class Host:
     source: Callable[[], Any] | None = None
     in_child: bool = False
     draining: bool = False
-    resources: Resources = field(default_factory=Resources)
     _pools: dict[bool, HandlerPool] = field(default_factory=dict)
 
     @property

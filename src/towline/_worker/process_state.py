@@ -50,7 +50,7 @@ def _after_fork_in_child() -> None:
     _after_fork()
 
 
-if sys.platform != "win32":
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
 
 
@@ -73,14 +73,14 @@ class WorkingDirectory:
     """Puts the working directory back after a job has changed it."""
 
     def __init__(self) -> None:
-        self.path = _current_directory()
+        self.path = current_directory()
         #: Once it has been seen changed, the attempts that might have done so, and might still need it.
         self._suspects: set[object] | None = None
         self._warned = False
 
     def check(self, running: Iterable[object]) -> None:
         """Call it whenever attempts have ended, with those that are still running."""
-        if not self.path or (changed_to := _current_directory()) == self.path:
+        if not self.path or (changed_to := current_directory()) == self.path:
             self._suspects = None
             return
         self._suspects = set(running) if self._suspects is None else self._suspects.intersection(running)
@@ -97,7 +97,7 @@ class WorkingDirectory:
                 )
 
 
-def _current_directory() -> str | None:
+def current_directory() -> str | None:
     try:
         return os.getcwd()
     except OSError:  # it has been deleted

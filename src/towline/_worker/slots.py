@@ -71,10 +71,13 @@ class Slots:
             attempt = Attempt((claim,), handler, host, Control(), now, on_start)
             self.running[attempt] = None
             settings = handler.settings
-            if (settings.process or claim.crashes) and self.processes and runs_in_child(settings, claim.crashes):
-                self.processes.start(attempt)
-            else:
-                self._start_here(attempt)
+            try:
+                if (settings.process or claim.crashes) and self.processes and runs_in_child(settings, claim.crashes):
+                    self.processes.start(attempt)
+                else:
+                    self._start_here(attempt)
+            except Exception as error:  # or it would hold its slot for ever, and the rest would never start
+                self._finish(attempt, failures.failure(attempt, error))
 
     def abort(self, attempt: Attempt, reason: Reason) -> None:
         """It keeps its slot until it ends, but its job waits for it only so long."""

@@ -7,7 +7,6 @@ import concurrent.futures
 import inspect
 import itertools
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -256,6 +255,6 @@ class Worker:
             return nullcontext()
         numbers, earlier = [signal.SIGINT, signal.SIGTERM], itertools.count()
         # Left to its default, a hang-up would kill the process and strand its jobs for a lease.
-        if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
             numbers.append(signal.SIGHUP)
         return process_state.handling(numbers, lambda *_: self._stop(hurry=next(earlier) > 0))

@@ -31,6 +31,7 @@ from towline._worker.executors.threads import ThreadExecutor
 from towline._worker.host import Host
 from towline._worker.processes import lookup, messages
 from towline._worker.processes.spawn import Parent
+from towline._worker.resources import Resources
 
 #: The worker kills a child that takes longer than a few seconds to quit, so this is only a backstop.
 _CLOSE_WITHIN: Final = 60.0
@@ -134,6 +135,7 @@ class _Runner:
             backend=backend,
             worker=boot.worker,
             concurrency=1,
+            resources=Resources(),
             report_progress=self._progress.add,
             max_payload=boot.max_payload,
             meta=_fetch(boot.meta) if boot.meta else None,

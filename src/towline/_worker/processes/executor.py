@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import logging
-import os
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -20,7 +19,7 @@ from towline._jobs.job import Progress
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending
 from towline._ops.reaping import CHILD_STARTS_WITHIN
-from towline._worker import logs
+from towline._worker import logs, process_state
 from towline._worker.attempt import Attempt, Result
 from towline._worker.config import Config
 from towline._worker.executors.contract import Finish
@@ -55,7 +54,7 @@ class ProcessExecutor:
         #: Attempts that are here because their jobs have crashed, and that found every child busy.
         self._waiting: deque[Attempt] = deque()
         #: Children start here, wherever a job has since moved the worker.
-        self.directory = os.getcwd()
+        self.directory = process_state.current_directory()
         self.config = config
         self._tasks = {handler.task: handler.settings.process for handler in handlers.values()}
         for task, process in self._tasks.items():

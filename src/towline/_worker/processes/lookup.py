@@ -72,7 +72,8 @@ def locate(wanted: object, likely: Sequence[str]) -> Place | None:
     others = [name for name in list(sys.modules) if name.partition(".")[0] not in sys.stdlib_module_names]
     for name in sorted(dict.fromkeys([*likely, *others, MAIN]), key=lambda name: name == MAIN):
         module = sys.modules.get(name)
-        if not isinstance(module, ModuleType) or name in (MAIN_IN_CHILD, "__mp_main__"):
+        # Not isinstance, since some entries, such as cffi's, only claim to be modules.
+        if not issubclass(type(module), ModuleType) or name in (MAIN_IN_CHILD, "__mp_main__"):
             continue
         for key, value in list(object.__getattribute__(module, "__dict__").items()):  # leaves lazy modules asleep
             for path, held in _held_by(value):
