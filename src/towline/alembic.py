@@ -15,6 +15,7 @@ from towline._db.runner import drive
 from towline._ops.transactions import transact
 from towline._store import open_store
 from towline._store.sql.store import SqlStore
+from towline._store.sql.transaction import SqlTransaction
 
 if not TYPE_CHECKING:
     require("alembic", "alembic")
@@ -57,7 +58,7 @@ def upgrade(op: Any, version: int, *, namespace: str = "towline") -> None:
             with nullcontext() if transactional else migration.autocommit_block():
                 migration.impl.static_output(f"{sql};")
     else:
-        work = transact(store, lambda db: db.migrate(version))
+        work = transact(store, lambda db: cast(SqlTransaction, db).migrate(version))
         drive(work(Mode.CALLER_TX), Core(op.get_bind()).execute)
 
 
