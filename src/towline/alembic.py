@@ -27,7 +27,11 @@ from towline._db.adapters.sqlalchemy import Core
 
 __all__ = ["include_name", "upgrade"]
 
-_RECORDS_COLUMNS: Final = {"kind", "name", "body", "put_at", "expires_at"}
+#: Either table shows that a prefix is a namespace, so the loss of one does not cost the others.
+_TELLTALE_COLUMNS: Final = {
+    "records": {"kind", "name", "body", "put_at", "expires_at"},
+    "jobs": {"job_key", "key_hash", "key_for", "kept_from", "watched"},
+}
 
 
 def include_name(name: str | None, type_: str, parent_names: Mapping[Any, str | None]) -> bool:
@@ -35,13 +39,19 @@ def include_name(name: str | None, type_: str, parent_names: Mapping[Any, str | 
     namespace, _, table = (name or "").rpartition("_")
     if type_ != "table" or not namespace:
         return True
-    connection = context.get_bind()
-    if table not in _store(connection.dialect).tables:
+    try:
+        connection = context.get_bind()
+    except (NameError, AttributeError):  # outside env.py, as under `compare_metadata`, there is no connection to ask
+        return namespace != "towline" or table not in _store("mysql").tables  # MySQL has every table
+    if table not in _store(connection.dialect.name).tables:
         return True
-    # An application may have a `print_jobs` of its own, so a prefix is a namespace only if it has our records table.
-    inspector, records = sqlalchemy.inspect(connection), (f"{namespace}_records", parent_names.get("schema_name"))
-    columns = inspector.get_columns(*records) if inspector.has_table(*records) else []
-    return not _RECORDS_COLUMNS.issubset(column["name"] for column in columns)
+    # An application may have a `print_jobs` of its own, so the name alone does not tell.
+    inspector, schema = sqlalchemy.inspect(connection), parent_names.get("schema_name")
+    return not any(
+        columns.issubset(column["name"] for column in inspector.get_columns(f"{namespace}_{telltale}", schema))
+        for telltale, columns in _TELLTALE_COLUMNS.items()
+        if inspector.has_table(f"{namespace}_{telltale}", schema)
+    )
 
 
 def upgrade(op: Any, version: int, *, namespace: str = "towline") -> None:
@@ -50,7 +60,7 @@ def upgrade(op: Any, version: int, *, namespace: str = "towline") -> None:
     Offline it cannot look, and writes the statements that lead from the version before.
     """
     migration = op.get_context()
-    store = _store(migration.dialect, namespace)
+    store = _store(migration.dialect.name, namespace, getattr(migration.dialect, "default_schema_name", None))
     if type(version) is not int or not 1 <= version <= store.version:
         raise ConfigError(f"this Towline knows schema versions 1 to {store.version}, not {version!r}")
     if migration.as_sql:
@@ -62,7 +72,7 @@ def upgrade(op: Any, version: int, *, namespace: str = "towline") -> None:
         drive(work(Mode.CALLER_TX), Core(op.get_bind()).execute)
 
 
-def _store(dialect: sqlalchemy.Dialect, namespace: str = "towline") -> SqlStore:
+def _store(dialect: str, namespace: str = "towline", database: str | None = None) -> SqlStore:
     """A store that only supplies SQL. MySQL's names the database, which SQLAlchemy calls the default schema."""
-    database = quote(getattr(dialect, "default_schema_name", None) or "offline", safe="")
-    return cast(SqlStore, open_store(parse(with_namespace(f"{dialect.name}:///{database}", namespace))))
+    database = quote(database or "offline", safe="")
+    return cast(SqlStore, open_store(parse(with_namespace(f"{dialect}:///{database}", namespace))))

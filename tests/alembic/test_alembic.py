@@ -7,9 +7,12 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 from alembic import command
+from alembic.autogenerate import compare_metadata
 from alembic.config import Config
+from alembic.migration import MigrationContext
 
 import towline
+import towline.alembic
 from tests.support.needs import need_module
 from tests.support.network import with_options
 from tests.support.stores import connect, query
@@ -109,6 +112,24 @@ def test_tables_that_only_look_like_towlines_are_still_compared(tmp_path, store,
         "op.create_table('orders'",
         *(f"op.drop_table('{table}'" for table in ("print_jobs", "print_records", "towline_notes")),
     ]
+
+
+def test_the_loss_of_one_table_does_not_cost_the_others(tmp_path, store, database):
+    for lost in ("records", "jobs"):
+        with towline.Client(with_options(database, namespace=f"no_{lost}")) as client:
+            client.migrate()
+        query(database, f"DROP TABLE no_{lost}_{lost}")
+    assert Project(tmp_path, store, database).autogenerate() == ["op.create_table('orders'"]
+
+
+@pytest.mark.stores("sqlite")
+def test_a_comparison_outside_env_py_leaves_the_default_namespace_alone(store, database):
+    with towline.Client(database) as client:
+        client.migrate()
+    query(database, "CREATE TABLE print_jobs (id INTEGER)")
+    with sa.create_engine(database, poolclass=sa.NullPool).connect() as connection:
+        context = MigrationContext.configure(connection, opts={"include_name": towline.alembic.include_name})
+        assert [table.name for _, table in compare_metadata(context, sa.MetaData())] == ["print_jobs"]
 
 
 def test_a_store_that_is_migrated_already_keeps_its_jobs(tmp_path, store, database):
