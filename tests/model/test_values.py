@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import cached_property
 from textwrap import dedent
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Generic, Literal, TypedDict, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -30,6 +31,7 @@ pytestmark = pytest.mark.filterwarnings("error::towline.LossyValueWarning")
 ID = UUID(int=7)
 NOON = datetime(2030, 1, 2, 12, tzinfo=UTC)
 lazy_text = lazy(str, str)
+T = TypeVar("T")
 
 
 class Ratio(enum.Enum):
@@ -58,6 +60,37 @@ class Doubled:
 
     def __post_init__(self):
         self.n *= 2
+
+
+@dataclasses.dataclass
+class Scaled:
+    n: int
+    factor: dataclasses.InitVar[int] = 1
+
+    def __post_init__(self, factor):
+        self.total = self.n * factor
+
+    @cached_property
+    def label(self):
+        return str(self.total)
+
+
+@dataclasses.dataclass
+class Box(Generic[T]):
+    item: T
+
+
+class Upload(pydantic.BaseModel):
+    body: bytes
+
+
+class Incomparable(str):
+    def __eq__(self, other):
+        raise TypeError
+
+
+class Page(pydantic.BaseModel, Generic[T]):
+    items: list[T]
 
 
 @attrs.define
@@ -116,6 +149,7 @@ class Loose(pydantic.BaseModel):
 
 class Node(pydantic.BaseModel):
     children: list["Node"] = []
+    anything: Any = None
     _parent: Any = None
 
     def model_post_init(self, context):
@@ -199,7 +233,11 @@ def travel(annotation, value):
         (Hero, Hero(id=ID, born=NOON, pay=Decimal("1.50"), size=Size.BIG), ...),
         (Roster, Roster(heroes=[Hero(id=ID, born=NOON)]), ...),
         (Stamped, Stamped(), ...),
-        (Node, Node(children=[Node()]), "children=[Node(children=[])]"),
+        (Node, Node(children=[Node()]), "children=[Node(children=[], anything=None)] anything=None"),
+        (Scaled, with_attribute(Scaled(2), "label", "2"), ...),
+        (Box[int], Box[int](7), ...),
+        (Upload, {"body": "abcd"}, Upload(body=b"abcd")),
+        (Page[Cat], Page(items=[Cat()]), Page[Cat](items=[Cat()])),
         (Change, with_attribute(Change(), "tags", ["a"]), ...),
         (Decimal, Decimal("NaN"), ...),
         (datetime, datetime(2030, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Berlin")), "2030-10-27 02:30:00+02:00"),
@@ -299,8 +337,14 @@ def test_a_model_that_arrives_as_a_dict_keeps_every_key():
         (Any, (1, 2), "as list, not tuple"),
         (dict[str, str] | Any, Message("hi"), "as dict, not Message"),
         (Any, Size.BIG, "as str, not Size"),
+        (bytes, "abcd", "as bytes, not str; a string is read as base64"),
+        (Scaled, Scaled(2, 3), r"value\.total is not stored"),
+        (Message, with_attribute(Message("hi"), "urgent", True), r"value\.urgent is not stored"),
+        (Node, Node(children=[Node(), Node()], anything=b"x"), r"value\.anything would arrive as str, not bytes"),
+        (tuple[Incomparable, Any], (Incomparable("a"), b"x"), r"value\[1\] would arrive as str, not bytes"),
+        (Page[Message], Page(items=[Sms("hi", "555")]), r"value\.items\[0\] would arrive as Message"),
     ],
-    ids=range(25),
+    ids=range(31),
 )
 def test_a_change_warns_once_and_is_refused_when_strict(annotation, value, message):
     with pytest.raises(InvalidJob, match=message):

@@ -20,6 +20,11 @@ def is_root_model(kind: object) -> bool:
     return is_model(kind) and getattr(kind, "__pydantic_root_model__", False)
 
 
+def generic_origin(kind: type) -> object:
+    """`Page` for `Page[Item]`, which pydantic makes a subclass of it."""
+    return getattr(kind, "__pydantic_generic_metadata__", {}).get("origin")
+
+
 def fields(model: Any) -> dict[str, Any]:
     return {name: getattr(model, name, None) for name in type(model).model_fields} | (model.model_extra or {})
 

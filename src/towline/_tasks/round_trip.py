@@ -11,13 +11,19 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Any, get_args
+from functools import cached_property
+from typing import Any, NamedTuple, get_args
 from uuid import UUID
 
 from towline._tasks import codec, hints, pydantic_models
 from towline._tasks.decoding import Decoder
 
 _ATOMS = {*codec.SCALARS, bytes, UUID, Decimal, date, datetime, timedelta}
+
+
+class _Walk(NamedTuple):
+    scope: hints.Scope
+    seen: set[tuple[int, int]]  # the objects compared so far, since a private attribute may lead back to its owner
 
 
 def read_back(value: object, text: str, decoder: Decoder, path: str) -> tuple[str, str | None]:
@@ -28,8 +34,8 @@ def read_back(value: object, text: str, decoder: Decoder, path: str) -> tuple[st
 
     def changes(stored: str) -> list[str]:
         got, found = decoder.decode(stored), list[str]()
-        with suppress(Exception):  # what cannot be compared, as with an __eq__ that raises, is no reason to refuse it
-            found.extend(_changes(value, got, decoder.annotation, path, decoder.scope, False))
+        with suppress(Exception):  # what cannot be compared is no reason to refuse it
+            found.extend(_changes(value, got, decoder.annotation, path, _Walk(decoder.scope, set()), False))
         return found
 
     with suppress(Exception):
@@ -39,7 +45,7 @@ def read_back(value: object, text: str, decoder: Decoder, path: str) -> tuple[st
     return text, next(iter(changes(text)), None)
 
 
-def _changes(sent: Any, got: Any, annotation: Any, path: str, scope: hints.Scope, as_input: bool) -> Iterator[str]:
+def _changes(sent: Any, got: Any, annotation: Any, path: str, walk: _Walk, as_input: bool) -> Iterator[str]:
     """Each way in which `got`, as it was decoded, differs from `sent`, with the cure.
 
     `as_input` is true inside a dict that was given for a class. There its validators are expected to change values.
@@ -49,11 +55,16 @@ def _changes(sent: Any, got: Any, annotation: Any, path: str, scope: hints.Scope
         return
     if type(sent) in (list, dict) and codec.fits((sent, got), codec.PLAIN, 0) and sent == got:
         return
+    if same_type and hasattr(sent, "__dict__"):
+        if (id(sent), id(got)) in walk.seen:
+            return
+        walk.seen.add((id(sent), id(got)))
+    same_type = same_type or type(sent) is pydantic_models.generic_origin(type(got))
     declared = hints.member_for(annotation, got)
     if not same_type and (cure := _type_change(sent, got, annotation, declared)):
         yield f"{path} would arrive as {type(got).__name__}, not {type(sent).__name__}; {cure}"
     before, after = _by_name(sent), _by_name(got)
-    inner, types = [each for each in get_args(declared) if each is not ...], scope.field_types(declared)
+    inner, types = [each for each in get_args(declared) if each is not ...], walk.scope.field_types(declared)
     if before is not None and after is not None:
         key_type, item_type = (*inner, Any, Any)[:2] if after is got else (Any, Any)
         keys: Mapping[Any, Any] = (
@@ -66,8 +77,8 @@ def _changes(sent: Any, got: Any, annotation: Any, path: str, scope: hints.Scope
                 yield f"{where} would be dropped; declare it as a field, or leave it out"
             elif (name := keys[key]) in after:
                 if after is got:
-                    yield from _changes(key, name, key_type, f"the key of {where}", scope, as_input)
-                yield from _changes(item, after[name], types.get(name, item_type), where, scope, as_input)
+                    yield from _changes(key, name, key_type, f"the key of {where}", walk, as_input)
+                yield from _changes(item, after[name], types.get(name, item_type), where, walk, as_input)
     elif isinstance(sent, codec.Items) and isinstance(got, codec.Items):
         pairs: Iterable[tuple[Any, Any]] = zip(sent, got, strict=False)
         if isinstance(got, Set):
@@ -77,11 +88,11 @@ def _changes(sent: Any, got: Any, annotation: Any, path: str, scope: hints.Scope
             yield _value_change(path)
         columns = [*types.values()] or inner or [Any]
         for index, (item, twin) in enumerate(pairs):
-            yield from _changes(item, twin, columns[min(index, len(columns) - 1)], f"{path}[{index}]", scope, as_input)
+            yield from _changes(item, twin, columns[min(index, len(columns) - 1)], f"{path}[{index}]", walk, as_input)
     elif same_type and not as_input and not _equal(sent, got):
         yield _value_change(path)
     if same_type:
-        yield from _state_changes(sent, got, path, scope)
+        yield from _state_changes(sent, got, path, walk)
 
 
 def _by_name(value: Any) -> Mapping[Any, Any] | None:
@@ -105,6 +116,8 @@ def _type_change(sent: Any, got: Any, annotation: Any, declared: Any) -> str | N
         return "annotate it with its type, in a name that can be imported, or convert it yourself"
     if hints.member_for(annotation, sent) not in (None, declared):
         return "the members of its union share a JSON form, so use classes with a Literal field that tells them apart"
+    if type(sent) is str and isinstance(got, bytes | bytearray) and got != sent.encode():
+        return "a string is read as base64 there, so pass bytes"
     if codec.fields(sent) is not None:
         converted = isinstance(got, Mapping)
     elif isinstance(sent, Mapping | codec.Items):
@@ -129,15 +142,18 @@ def _equal(sent: Any, got: Any) -> bool:
         return str(sent) == str(got)
     if type(sent).__eq__ is vars(object)["__eq__"]:
         return bool(getattr(sent, "__dict__", None) == getattr(got, "__dict__", None))
-    same = sent == got
-    return bool(same.all() if hasattr(same, "all") else same)  # arrays compare item by item
+    try:
+        same = sent == got
+        return bool(same.all() if hasattr(same, "all") else same)  # arrays compare item by item
+    except Exception:  # it cannot be compared, but the values beside it still can
+        return True
 
 
-def _state_changes(sent: Any, got: Any, path: str, scope: hints.Scope) -> Iterator[str]:
+def _state_changes(sent: Any, got: Any, path: str, walk: _Walk) -> Iterator[str]:
     """Changes to what an object holds beside its fields or items, such as private attributes or a deque's maxlen."""
     before, after = _state(sent), _state(got)
     for name, value in before.items():
-        if next(_changes(value, after.get(name), Any, path, scope, False), None):
+        if next(_changes(value, after.get(name), Any, path, walk, False), None):
             yield f"{path}.{name} is not stored; pass it separately"
     if pydantic_models.is_model(type(sent)):
         for name in sorted(pydantic_models.unset_fields(sent) & got.model_fields_set):
@@ -149,5 +165,13 @@ def _state_changes(sent: Any, got: Any, path: str, scope: hints.Scope) -> Iterat
 def _state(value: Any) -> Mapping[str, Any]:
     if pydantic_models.is_model(type(value)):
         return pydantic_models.unstored(value)
+    if (fields := codec.fields(value)) is not None:  # such as what __post_init__ made of an InitVar
+        return {
+            name: item
+            for name, item in getattr(value, "__dict__", {}).items()
+            if name not in fields
+            and name != "__orig_class__"  # which typing sets on a Box[int]()
+            and not isinstance(getattr(type(value), name, None), cached_property)
+        }
     name = "maxlen" if isinstance(value, deque) else "default_factory" if isinstance(value, dict) else ""
     return {name: getattr(value, name)} if hasattr(value, name) else {}
