@@ -6,6 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psycopg
 import pytest
 
 import towline
@@ -171,6 +172,14 @@ def test_a_role_with_only_the_documented_grants_on_a_server_that_requires_tls(se
     assert "server" not in examine("--url", url)
     query(owner, "REVOKE DELETE ON towline_history FROM app")
     assert "towline_history" in examine("--url", url)["server"]
+
+
+def test_tls_without_negotiation(server):
+    url = as_app(new_database(server))
+    if min(int(query(server.url, "SHOW server_version_num")[0][0]), psycopg.pq.version()) < 170000:
+        pytest.skip("direct TLS needs PostgreSQL 17 and its libpq")
+    with towline.Client(f"{url}?sslmode=require&sslnegotiation=direct") as client:
+        assert [job.output for job in run(client, echo.bind("direct"))] == ["direct"]
 
 
 def test_a_child_process_finds_the_tables_from_another_search_path(server):
