@@ -15,6 +15,7 @@ from towline._common.errors import (
     Reschedule,
     SchemaError,
     StoreError,
+    Throttled,
     TowlineError,
     TransactionError,
     WaitTimeout,
@@ -24,7 +25,7 @@ from towline._jobs.events import Event
 from towline._jobs.job import Job, JobFailed, JobFinished, Progress, Report, WrongStep
 from towline._jobs.job_error import JobError
 from towline._jobs.states import State
-from towline._jobs.stats import Counts, Stats, WorkerInfo
+from towline._jobs.stats import Counts, OverrideInfo, Stats, WorkerInfo
 from towline._tasks.call import Call, JobRef, call
 from towline._tasks.flow import Limit, Rate
 from towline._tasks.middleware import Middleware
@@ -74,6 +75,7 @@ __all__ = [
     "Limit",
     "LossyValueWarning",
     "Middleware",
+    "OverrideInfo",
     "Progress",
     "Rate",
     "Registry",
@@ -86,6 +88,7 @@ __all__ = [
     "Stats",
     "StoreError",
     "Task",
+    "Throttled",
     "TowlineError",
     "TransactionError",
     "WaitTimeout",

@@ -24,7 +24,8 @@ from towline import Limit, Rate
 from towline._common.clock import SECOND
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome, Verdict
-from towline._ops import admission, blockers, reaping, retention, settle
+from towline._ops import blockers, pointers, reaping, retention, settle, timers
+from towline._ops.flow import admission, labels, survey
 from towline._store.contract import Claimant, ClaimRequest, Completion
 from towline.testing import Sandbox
 
@@ -39,6 +40,7 @@ TASKS = {
     }.items()
 }
 FLOWS = {name: flow for name, task in TASKS.items() if (flow := task._flow({}))}
+ORDERED_GATES = [TASKS["ordered"].bind(n)._step.gate for n in (0, 1)]
 RETRY = towline.Retry(model.MAX_ATTEMPTS, model.BACKOFF, 1, jitter=0, max_crashes=model.MAX_CRASHES)
 ERROR = JobError("Boom", "as planned")
 
@@ -148,7 +150,7 @@ class Machine(RuleBasedStateMachine):
     def advance(self, seconds):
         self.box.advance(seconds)
         self.model.advance(seconds)
-        self.read(lambda db: db.promote_due(1000))
+        self.read(pointers.promote_due, 1000)
 
     @rule(limit=st.integers(1, 4), by_lane=st.booleans())
     def claim(self, limit, by_lane):
@@ -157,21 +159,30 @@ class Machine(RuleBasedStateMachine):
         assert [claim.id for claim in claims] == [job.id for job in self.model.pending("plain")[:limit]]
         self.started(claims)
 
-    @rule(limit=st.integers(1, 4), wary=st.booleans())
-    def admit(self, limit, wary):
+    @rule(limit=st.integers(1, 4), lock_first=st.booleans())
+    def admit(self, limit, lock_first):
+        """Nothing replaces a missing pointer here, so every way of making a job pending must leave one."""
+        if strays := self.read(labels.strays, FLOWS, self.read(lambda db: db.lane_heads(list(FLOWS)))):
+            self.write(labels.relabel, strays, FLOWS)
+        self.read(timers.fire, ORDERED_GATES, 8)
         while limit:
-            request = admission.AdmissionRequest(FLOWS, {}, ClaimRequest(limit, [], None), wary)
-            result = self.write(admission.admit, request, Claimant(next(self.tokens), 1, "w"))
-            for claim in result.claims:
+            request, claimant = (
+                survey.Request(FLOWS, ClaimRequest(limit, [], None)),
+                Claimant(next(self.tokens), 1, "w"),
+            )
+            if lock_first:
+                plan, claims = self.write(admission.under_locks, [], request, survey.Memory(), claimant)
+            else:
+                plan = self.read(admission.prepare, request, survey.Memory(), claimant.token)
+                claims = self.write(admission.carry_out, plan, claimant)
+            for claim in claims:
                 job = self.model.jobs[claim.id]
                 assert job in self.model.pending(*FLOWS)
                 assert self.model.admissible(job)
                 self.started([claim])
                 self.seen[job.spec.task] += 1
-            limit -= len(result.claims)
-            if result.unlabelled:
-                assert self.write(admission.label, result.unlabelled, FLOWS)
-            elif not result.claims:
+            limit -= len(claims)
+            if not plan.changed:
                 assert not any(map(self.model.admissible, self.model.pending(*FLOWS)))
                 break
 

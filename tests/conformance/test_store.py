@@ -12,7 +12,7 @@ from tests.support.bare_store import CLAIMANT, START, Bench, new
 from tests.support.steps import on_sql_servers, transaction
 from towline._common.errors import Contended
 from towline._jobs.events import HISTORY_LIMIT
-from towline._jobs.row import CLAIM_COLUMNS, COLUMNS, HOLDS_LINE, HOLDS_SLOT, UNREAD, Claim
+from towline._jobs.row import CLAIM_COLUMNS, COLUMNS, HOLDS_SLOT, KEEPS_PLACE, UNREAD, Claim
 from towline._jobs.transitions import Transitions
 from towline._store.contract import (
     PAUSED,
@@ -174,11 +174,11 @@ def test_an_exchange_leaves_rows_exactly_as_the_journal_would(bench):
 
     journal.now = bench.time = START + 10
     for row in rows:
-        journal.start(row, *CLAIMANT, None, ordered=False)
+        journal.start(row, *CLAIMANT, None, None)
     assert bench.claim(want()) == [Claim(*(getattr(row, name) for name in CLAIM_COLUMNS)) for row in rows]
     assert [bench.row(job) for job in ids] == rows
 
-    bench.change(ids[1], gate="g", place=HOLDS_LINE)
+    bench.change(ids[1], gate="g", place=KEEPS_PLACE)
     rows = [bench.row(job) for job in ids]
     journal.now = bench.time = START + 20
     for row, output in zip(rows, [f'"{ODD}"', "null"], strict=True):
@@ -292,12 +292,12 @@ def test_promotion_takes_the_longest_due_first(bench):
     assert bench.next_due() == (START, None, False)
     ids = bench.insert([*(new("scheduled", delay=delay) for delay in (30, 10, 20, 31)), new("blocked", delay=1)])
     bench.change(ids[1], state="retrying")
-    assert (bench.promote_due(9), bench.next_due().due_at) == (0, START + 10)
+    assert (bench.promote_due(9), bench.next_due().due_at) == ((0, []), START + 10)
 
     bench.time += 30
-    assert bench.promote_due(2) == 2
+    assert bench.promote_due(2) == (2, [])
     assert bench.peek(want()) == [(0, START + 10, ids[1]), (0, START + 20, ids[2])]
-    assert (bench.promote_due(9), bench.next_due()) == (1, (START + 30, START + 31, False))
+    assert (bench.promote_due(9), bench.next_due()) == ((1, []), (START + 30, START + 31, False))
 
 
 def test_pages_are_newest_first_and_filtered(bench):
@@ -369,13 +369,14 @@ def test_lanes_lines_and_fronts(bench):
         return [each for each in heads if each[:3] == line[:3]][:depth]
 
     asked = [(line, 1 + index % 4) for index, line in enumerate(lines)]
-    assert sorted(bench.first_in_partitions(asked)) == sorted(
-        each for line, depth in asked for each in front(line, depth)
-    )
+    expected = [each for line, depth in asked for each in front(line, depth)]
+    assert bench.first_in_partitions([(*line[:3], depth) for line, depth in asked]) == expected
+    afters = [("a", "q", "p009"), ("a", "q", "p129"), (ODD, "r", "x")]
+    assert bench.next_partitions(afters) == [lines[10], *front((ODD, "r", "y"), 1)]
 
 
 def test_gates(bench):
-    places = [("g", 9), ("g", HOLDS_SLOT), ("g", HOLDS_LINE), ("h", 5), ("h", 4), ("h", 4), ("i", None)]
+    places = [("g", 9), ("g", HOLDS_SLOT), ("g", KEEPS_PLACE), ("h", 5), ("h", 4), ("h", 4), ("i", None)]
     ids = bench.insert([new(part="p", gate=gate, place=place) for gate, place in places])
     assert {gate: count for gate, count in bench.slots_in_use(["g", "h", "i", "j"]).items() if count} == {"g": 2}
     assert bench.first_at_gates(["g", "h", "i", "j"]) == {"g": head(bench.row(ids[2])), "h": head(bench.row(ids[4]))}
@@ -508,7 +509,7 @@ def test_batches_pass_over_rows_that_others_hold(bench, url):
     with transaction(url) as tx:
         bench.run(lambda db: db.lock([*held, held_due]), tx)
         assert [row.id for row in bench.lock([held[0], free], skip=True)] == [free]
-        assert (bench.promote_due(9), bench.row(free_due).state) == (1, "pending")
+        assert (bench.promote_due(9), bench.row(free_due).state) == ((1, []), "pending")
         assert [claim.id for claim in bench.claim(want(2))] == [free]
     assert [claim.id for claim in bench.claim(want(2))] == held[:2]
 

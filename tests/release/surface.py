@@ -5,7 +5,9 @@ The description must not change with the version of Python or of a library, so i
 
 import ast
 import asyncio
+import collections
 import dataclasses
+import difflib
 import enum
 import importlib
 import inspect
@@ -25,6 +27,8 @@ PACKAGE = Path(towline.__file__).parent
 PROTOCOLS = {"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__", "__getitem__", "__iter__", "__len__"}
 #: Django finds these by name. Nobody imports them.
 DJANGO_HOOKS = ("towline.django.apps", "towline.django.management", "towline.django.migrations")
+
+WIDENED = "    (the line above still holds, and one below widens it)"
 
 
 def describe():
@@ -164,7 +168,7 @@ def options():
         yield "the options of @tasks.task" if keywords is Definition else keywords.__name__
         yield from (f"    {name}: {_type(kind)}" for name, kind in sorted(keywords.__annotations__.items()))
     yield "a task's defaults"
-    yield from (f"    {name} = {value!r}" for name, value in vars(Settings()).items())
+    yield from (f"    {name} = {None if value == () else value!r}" for name, value in vars(Settings()).items())
     yield f"the catalog's kinds: {' '.join(sorted(KINDS))}"
 
 
@@ -304,6 +308,25 @@ def packaging():
     yield f"extras: {' '.join(sorted(project['optional-dependencies'].keys() - {'dev'}))}"
 
 
+def in_force(snapshot):
+    """The numbers of its lines that describe today's surface."""
+    return [n for n, line in enumerate(snapshot) if WIDENED not in (line, *snapshot[n + 1 : n + 2])]
+
+
+def extended(snapshot, today):
+    """A snapshot only gains lines. One that has been replaced stays, and is marked."""
+    numbers, added = in_force(snapshot), collections.defaultdict(list)
+    matcher = difflib.SequenceMatcher(None, [snapshot[n] for n in numbers], today, autojunk=False)
+    for change, start, end, first, last in matcher.get_opcodes():
+        if change == "delete":
+            sys.exit(f"These have gone, which breaks programs: {[snapshot[n] for n in numbers[start:end]]}")
+        if change != "equal":
+            for n in numbers[start:end]:
+                added[n].append(WIDENED)
+            added[numbers[end - 1]] += today[first:last]
+    return [each for n, line in enumerate(snapshot) for each in (line, *added[n])]
+
+
 if __name__ == "__main__":
     import django
     from django.conf import settings as django_settings
@@ -311,4 +334,8 @@ if __name__ == "__main__":
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
     django_settings.configure(INSTALLED_APPS=["towline.django"], DATABASES={"default": database})
     django.setup()
-    Path(sys.argv[1] if sys.argv[1:] else SNAPSHOT).write_text(describe(), encoding="utf-8")
+    if sys.argv[1:]:
+        Path(sys.argv[1]).write_text(describe(), encoding="utf-8")
+    else:
+        lines = extended(SNAPSHOT.read_text(encoding="utf-8").splitlines(), describe().splitlines())
+        SNAPSHOT.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

@@ -15,8 +15,9 @@ from towline._db.contract import Op
 from towline._db.runner import adrive, drive
 from towline._jobs.events import Event, Listener
 from towline._jobs.job import Job, Report
-from towline._jobs.stats import Stats, WorkerInfo
+from towline._jobs.stats import OverrideInfo, Stats, WorkerInfo
 from towline._ops import fleet, views
+from towline._ops.flow import overrides
 from towline._store.contract import StoreTransaction
 from towline._tasks.call import Call, CallOptions, JobRef, job_id
 
@@ -132,6 +133,25 @@ class Client(_Client):
     def workers(self) -> list[WorkerInfo]:
         """The live workers."""
         return self._read(fleet.workers)
+
+    def override(
+        self,
+        name: TaskLike,
+        count: int | None,
+        *,
+        value: object = None,
+        until: datetime | None = None,
+        tx: object = None,
+    ) -> None:
+        """Change the count of the limit or rate with that group, or of that task's only one. It outlasts deploys.
+
+        It is for all jobs, or for one `value` of the rule's `per`. A count of 0 pauses, and None removes the override.
+        """
+        self._do(self._core.override(name, count, value, until, tx))
+
+    def overrides(self) -> list[OverrideInfo]:
+        """The overrides in force."""
+        return self._read(overrides.current)
 
     def pause(self, queue: str) -> None:
         """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
@@ -254,6 +274,22 @@ class AsyncClient(_Client):
     async def workers(self) -> list[WorkerInfo]:
         """The live workers."""
         return await self._read(fleet.workers)
+
+    async def override(
+        self,
+        name: TaskLike,
+        count: int | None,
+        *,
+        value: object = None,
+        until: datetime | None = None,
+        tx: object = None,
+    ) -> None:
+        """Change the count of the limit or rate with that group, or of that task's only one. It outlasts deploys."""
+        await self._do(self._core.override(name, count, value, until, tx))
+
+    async def overrides(self) -> list[OverrideInfo]:
+        """The overrides in force."""
+        return await self._read(overrides.current)
 
     async def pause(self, queue: str) -> None:
         """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""

@@ -29,7 +29,7 @@ from towline._common.errors import (
     WaitTimeout,
     warn,
 )
-from towline._common.text import check_count, check_queue
+from towline._common.text import brief, check_count, check_queue
 from towline._db.contract import Op, Work
 from towline._jobs.events import Event, Listener, check_listeners, deliver
 from towline._jobs.job import Job, JobFailed
@@ -39,6 +39,7 @@ from towline._notify.contract import Wake
 from towline._ops import blockers, control, schema, views
 from towline._ops.control import Selection
 from towline._ops.enqueue import Ref, enqueue
+from towline._ops.flow import overrides
 from towline._ops.transactions import LockedJobs, change_jobs, transact
 from towline._store.contract import Filter, StoreTransaction
 from towline._tasks import codec, graph
@@ -381,6 +382,18 @@ class Core:
             if progress:
                 progress(changed)
         return total
+
+    def override(
+        self, name: TaskLike, count: int | None, value: object, until: datetime | None, tx: object
+    ) -> Op[None]:
+        name = getattr(name, "name", name)
+        if not (isinstance(name, str) and name and name.isprintable()):
+            raise ConfigError(f"an override needs a rule's group, or a task, not {brief(name)}")
+        if count is not None:
+            check_count(count, "an override's count", 0)
+        plain = codec.plain(codec.encode(value, "an override's value"))
+        ends = None if until is None else clock.instant(until, "until")
+        return self.write(tx, overrides.put, name, count, plain, ends)
 
     def pause(self, queue: str, paused: bool) -> Op[None]:
         yield from self.write(None, control.pause, check_queue(queue, "queue"), paused)

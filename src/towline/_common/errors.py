@@ -85,6 +85,17 @@ class Reschedule(TowlineError):
         self.run_at = run_at
 
 
+class Throttled(Reschedule):
+    """Raise it in a handler when a vendor says "later". For `delay`, no worker starts a job under that `rate`.
+
+    That is the task's first rate unless one is given, or the task itself if it has none. No attempt is used.
+    """
+
+    def __init__(self, delay: float | timedelta, *, rate: object = None) -> None:
+        super().__init__(delay)
+        self.rate = rate
+
+
 class LossyValueWarning(UserWarning):
     """An argument or an output would not arrive as it was sent."""
 

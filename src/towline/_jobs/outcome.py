@@ -44,6 +44,8 @@ class Outcome(msgspec.Struct):
     run_at: int | None = None
     #: The classes of what was raised, by name, since a child process cannot send the classes themselves.
     raised: frozenset[str] = frozenset()
+    #: After `Throttled`, the kind and names of the records that are to keep other jobs from starting meanwhile.
+    closes: tuple[str, tuple[str, ...]] | None = None
 
     def is_final(self, failures: int, crashes: int) -> bool:
         """Whether the step is not to be tried again. The counts include this attempt."""

@@ -15,7 +15,7 @@ UNTIL_STARTED: Final = 0
 #: `place` while a job runs under a limit.
 HOLDS_SLOT: Final = 0
 #: `place` under an ordered limit, from a step's first start until it ends, so that it stays first between attempts.
-HOLDS_LINE: Final = -1
+KEEPS_PLACE: Final = -1
 
 
 class Row(msgspec.Struct, gc=False):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from towline._jobs.states import State
 
@@ -46,3 +47,14 @@ class WorkerInfo:
     running: int
     started_at: datetime
     last_seen: datetime
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OverrideInfo:
+    """The `count` in force for the limit or rate called `name`: for one `value` of its `per` (as plain JSON), or for
+    all if that is None. It lasts `until` then, or until it is removed."""
+
+    name: str
+    count: int
+    value: Any
+    until: datetime | None

@@ -13,7 +13,7 @@ from towline._common.stored import digest, read_meta, write
 from towline._jobs.events import Entry, EventName
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome
-from towline._jobs.row import HOLDS_LINE, HOLDS_SLOT, UNTIL_STARTED, NewRow, Row
+from towline._jobs.row import HOLDS_SLOT, KEEPS_PLACE, UNTIL_STARTED, NewRow, Row
 from towline._jobs.states import (
     BLOCKED,
     CANCELLED,
@@ -41,11 +41,11 @@ class Transitions:
         self.happened: list[tuple[Row, Entry]] = []
         self.history: list[tuple[int, int, Entry]] = []  # job id, the entry's number, the entry
 
-    def start(self, row: Row, token: int, holder: int, worker: str, gate: str | None, *, ordered: bool) -> None:
+    def start(self, row: Row, token: int, holder: int, worker: str, gate: str | None, place: int | None) -> None:
         with self._transition(row, "job.started"):
             row.state, row.token, row.holder, row.worker, row.started_at = RUNNING, token, holder, worker, self.now
             row.attempt = row.failures + row.crashes + 1
-            row.gate, row.place = gate, None if gate is None else HOLDS_LINE if ordered else HOLDS_SLOT
+            row.gate, row.place = gate, place
 
     def complete(self, row: Row, output: str) -> None:
         with self._transition(row, "job.completed"):
@@ -126,7 +126,7 @@ class Transitions:
         """Put a row in whichever waiting state its blockers and its time call for."""
         row.run_at = min(run_at, clock.FOREVER)
         row.state = BLOCKED if row.waiting else delayed if run_at > self.now else PENDING
-        if row.gate and row.place != HOLDS_LINE:
+        if row.gate and row.place != KEEPS_PLACE:
             row.place = None if row.waiting else row.run_at
 
     def _fail(self, row: Row, outcome: Outcome) -> JobError | None:

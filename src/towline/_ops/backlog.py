@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Final
 
 from towline._db.contract import Op
-from towline._ops import admission, fleet
+from towline._ops import fleet
 from towline._ops.fleet import Definition
+from towline._ops.flow import admission
 from towline._store.contract import PAUSED, ClaimRequest, StoreTransaction
 
 _LANES_AT_ONCE: Final = 8
@@ -33,7 +34,8 @@ def backlog(
         request = ClaimRequest(enough - count, list({task for task, _ in lanes}), queues, lanes)
         count += len((yield from db.peek(request)))
     if count < enough and (controlled := [head for head in heads if head.task in flows]):
-        count += yield from admission.startable(db, flows, controlled, enough - count)
-        # Jobs enqueued by name cannot be counted until a worker with a free slot has put them in their partitions.
-        count += any(not flows[head.task].made(head.part) for head in controlled)
+        waiting = {head.task: flows[head.task] for head in controlled}
+        startable = yield from admission.startable(db, waiting, ClaimRequest(enough - count, (), queues))
+        # Jobs enqueued by name cannot be counted until a worker has put them in their partitions.
+        count += startable + any(not head.part.startswith(flows[head.task].signatures) for head in controlled)
     return min(count, enough)

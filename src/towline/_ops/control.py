@@ -13,7 +13,7 @@ from towline._jobs.job import JobFinished, WrongStep, snapshot
 from towline._jobs.row import Row
 from towline._jobs.states import FINISHED, RUNNING, TRANSITIONS, UNFINISHED
 from towline._notify.contract import Wake
-from towline._ops import blockers
+from towline._ops import blockers, timers
 from towline._ops.enqueue import advance, check_continuation
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import PAUSED, Edge, StoreTransaction
@@ -92,6 +92,7 @@ def pause(jobs: LockedJobs, queue: str, paused: bool) -> Op[None]:
         yield from jobs.db.put(PAUSED, {queue: ""})
     else:
         yield from jobs.db.drop(PAUSED, [queue])
+        yield from timers.hasten(jobs.db, [timers.paused(queue)])
         jobs.wake |= Wake.WORK | Wake.EVERYONE
 
 

@@ -16,9 +16,10 @@ from towline._jobs.job_error import JobError, read_error
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, COMPLETED, DEAD, PENDING
 from towline._jobs.stats import Stats, WorkerInfo
-from towline._ops import admission, explain, fleet, rates, views
+from towline._ops import explain, fleet, views
+from towline._ops.flow import gates
 from towline._store.contract import Filter, StoreTransaction
-from towline._tasks.flow import Limit, Rate
+from towline._tasks.flow import Rule
 
 #: How many of a job's blockers, or dependants, are read, and how many boxes they get in the graph on its page.
 _RELATIVES: Final = 500
@@ -136,32 +137,31 @@ def _side(rows: list[Row], total: int) -> Side:
     return Side(boxes, total - sum(box.jobs for box in boxes))
 
 
+class RuleInUse(NamedTuple):
+    rule: Rule
+    #: Its count, after any override for all values.
+    allowed: int
+    #: How much of that is used now. None if each value of an argument has its own.
+    used: int | None
+
+
 class Throttle(NamedTuple):
     task: str
-    limit: Limit | None
-    rate: Rate | None
+    limits: list[RuleInUse]
+    rates: list[RuleInUse]
     fair_by: str | None
     running: int
-    #: How much of the limit, and of the rate, is used now. None if each value of an argument has its own.
-    slots: int | None
-    starts: int | None
 
 
 def throttles(db: StoreTransaction) -> Op[list[Throttle]]:
-    definitions = yield from fleet.definitions(db)
-    flows = {name: flow for name, flow in fleet.flows(definitions).items() if name == flow.task}
-    gates = {name: flow.gates(flow.partition_for("{}")[0]) for name, flow in flows.items()}
-    limit_gates = {gate.limit: flows[name] for name, gate in gates.items() if gate.limit}
-    taken = yield from admission.slots_in_use(db, limit_gates)
-    starts = yield from rates.load(db, {gate.rate: flows[name] for name, gate in gates.items() if gate.rate})
+    flows = {name: flow for name, flow in fleet.flows((yield from fleet.definitions(db))).items() if name == flow.task}
+    reading = yield from gates.read(db, {f"{rule}.": flow for flow in flows.values() for rule in flow.rules})
     running: Counter[str] = Counter()
     for group in (yield from db.running_groups()):
         running[group.task] += group.jobs
-    moment = yield from db.now()
     found = []
     for name, flow in sorted(flows.items()):
-        limit, rate, gate = flow.limit, flow.rate, gates[name]
-        slots = taken.get(gate.limit or "", 0) if limit and not limit.per else None
-        used = rate.count - rates.room(rate, starts.get(gate.rate or "", []), moment) if rate and not rate.per else None
-        found.append(Throttle(name, limit, rate, flow.fair_by, running[name], slots, used))
+        shared = [reading.gates[f"{rule}."] for rule in flow.rules]
+        rules = [RuleInUse(gate.rule, gate.count, None if gate.rule.per else gate.used) for gate in shared]
+        found.append(Throttle(name, rules[: len(flow.limits)], rules[len(flow.limits) :], flow.fair_by, running[name]))
     return found

@@ -5,9 +5,11 @@ Whatever can refuse a step is checked before the first write, so a refusal leave
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import cast
+from operator import attrgetter
+from typing import Final, cast
 
 from towline._common.errors import InvalidJob, JobNotFound
 from towline._common.stored import read_meta
@@ -15,12 +17,14 @@ from towline._db.contract import Op
 from towline._jobs import transitions
 from towline._jobs.job_error import JobError
 from towline._jobs.row import UNTIL_STARTED, NewRow, Row
-from towline._jobs.states import COMPLETED, FINISHED
-from towline._ops import blockers, fleet
+from towline._jobs.states import COMPLETED, FINISHED, PENDING
+from towline._ops import blockers, fleet, pointers
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Edge, NotifyingTransaction
+from towline._store.contract import Edge, Head, Item, NotifyingTransaction
 from towline._tasks import graph
 from towline._tasks.step import Step
+
+_PART: Final = attrgetter("part")
 
 Meta = dict[str, str] | None
 #: A job's id, and whether it is new.
@@ -34,7 +38,9 @@ def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: 
         yield from _prepare(jobs, steps)
         return (yield from _add(jobs, steps, meta))
     rows = yield from _rows(jobs, steps, meta)
-    if inline_notify and len(rows) == 1:
+    if any(map(_PART, rows)) and (items := _pointers(jobs, rows)):
+        ids = cast("list[int]", (yield from jobs.db.insert_with_items(rows, items)))
+    elif inline_notify and len(rows) == 1:
         db = cast("NotifyingTransaction", jobs.db)
         job_id, jobs.notified = yield from db.insert_and_notify(rows[0], inline_notify)
         ids = [job_id]
@@ -59,6 +65,16 @@ def advance(jobs: LockedJobs, row: Row, step: Step, error: JobError | None = Non
     jobs.advance(row, step, error)
     if step.blockers:
         yield from _block(jobs, [(row, step)], read_meta(row.meta))
+
+
+def _pointers(jobs: LockedJobs, rows: Sequence[NewRow]) -> list[Item]:
+    """To the partitions of those that are pending. Their order need only be near, so the store's clock is not read."""
+    now = jobs.now or (jobs.db.clock() if jobs.db.clock else time.time_ns() // 1000)
+    return pointers.for_jobs(
+        Head(row.task, row.queue, row.part, row.priority, row.run_at or now, index, PENDING)
+        for index, row in enumerate(rows)
+        if row.part and row.state == PENDING
+    )
 
 
 def _key_hashes(jobs: LockedJobs, step: Step) -> list[str]:
@@ -104,6 +120,7 @@ def _add(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, *, watched: bool =
     rows = yield from _rows(jobs, steps, meta, watched)
     yield from _choose_key_hashes(jobs, steps, rows)
     refs = yield from _insert(jobs, steps, rows)
+    yield from jobs.db.put_items(_pointers(jobs, [row for row, (_, new) in zip(rows, refs, strict=True) if new]))
     # Blockers are inserted after their dependant, and only if it is new: a duplicate must not enqueue them again.
     blocked = {ref[0]: step for step, ref in zip(steps, refs, strict=True) if step.blockers and ref[1]}
     if blocked:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Final
 
 from towline._common import clock
+from towline._common.errors import Fatal
 from towline._common.text import span
 from towline._db.contract import Op
 from towline._jobs.job_error import read_error
 from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, RETRYING, RUNNING
-from towline._ops import admission, diagnose, fleet, rates, views
-from towline._store.contract import PAUSED, StoreTransaction
+from towline._ops import diagnose, fleet, views
+from towline._ops.flow import gates
+from towline._store.contract import PAUSED, THROTTLED, StoreTransaction
 from towline._tasks.flow import Flow
 
 _NAMED_BLOCKERS: Final = 3
@@ -71,6 +73,9 @@ def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
     if unserved := diagnose.why_unserved(live, row.task, row.queue):
         return f"{unserved[0]}."
     able = diagnose.able_workers(live, row.task, row.queue)
+    for record in (yield from db.records(THROTTLED, [row.task])).values():
+        if (left := int(record.value) - now) > 0:
+            return f"A job of its task raised Throttled, so none starts for another {_span(left)}."
     flow = fleet.flows((yield from fleet.definitions(db))).get(row.task)
     if flow and (throttled := (yield from _throttled(db, row, flow, now))):
         return throttled
@@ -81,16 +86,24 @@ def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
 
 
 def _throttled(db: StoreTransaction, row: Row, flow: Flow, now: int) -> Op[str | None]:
-    gates = flow.gates(row.part if flow.made(row.part) else flow.partition_for(row.args)[0])
-    if flow.limit and gates.limit:
-        if flow.ordered:
-            first = (yield from admission.first_at_gates(db, {gates.limit: flow})).get(gates.limit)
+    [full] = yield from db.read([row.id], payloads=True)
+    names = flow.gates(row.part if row.part.startswith(flow.signatures) else flow.partition_for(full.args)[0])
+    found = (yield from gates.read(db, dict.fromkeys(names, flow))).gates
+    try:
+        costs = flow.costs(full.args)
+    except Fatal:
+        return None
+    for name, cost in zip(names, costs, strict=True):
+        gate, rule = found[name], found[name].rule
+        held = f"It is throttled by its {type(rule).__name__.lower()} of {rule}"
+        if gate.count != rule.count:
+            held += f" (overridden to {gate.count})"
+        if flow.ordered and gate.count and name == names[0]:
+            first = (yield from gates.first_in_order(db, {name: flow})).get(name)
             if first and first.id != row.id:
-                return f"It is throttled by its limit of {flow.limit}: job {first.id} ({first.state}) is first in line."
-        elif (yield from admission.slots_in_use(db, {gates.limit: flow}))[gates.limit] >= flow.limit.count:
-            return f"It is throttled by its limit of {flow.limit}."
-    if flow.rate and gates.rate:
-        starts = (yield from rates.load(db, {gates.rate: flow})).get(gates.rate, [])
-        if (opens := rates.opens_at(flow.rate, starts, now)) > now:
-            return f"It is throttled by its rate of {flow.rate}, which has room again in {_span(opens - now)}."
+                return f"{held}: job {first.id} ({first.state}) is first in line."
+        elif gate.closed_until > now:
+            return f"{held}, which a job closed by raising Throttled, for another {_span(gate.closed_until - now)}."
+        elif at := gate.opens_at(row.id, cost, now):
+            return f"{held}, which has room again in {_span(at - now)}." if now < at < clock.FOREVER else f"{held}."
     return None

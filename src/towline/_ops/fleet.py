@@ -10,11 +10,13 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from towline._common import clock
 from towline._common.stored import write
 from towline._db.contract import Op
 from towline._jobs.stats import WorkerInfo
+from towline._ops import timers
 from towline._store.contract import StoreTransaction
 from towline._tasks.flow import Flow, Limit, Rate
 from towline._tasks.settings import Settings
@@ -42,6 +44,8 @@ class Profile(msgspec.Struct, kw_only=True):
     tasks: dict[str, Terms]
     queues: list[str] | None
     schedules: dict[str, str]  # each one's version
+    #: The signature of each task that has flow control. None for a worker of version 1.
+    signatures: dict[str, str] | None = None
     started_at: int = 0
 
 
@@ -60,12 +64,42 @@ class Definition(msgspec.Struct, omit_defaults=True):
     limit: Limit | None = None
     rate: Rate | None = None
     fair_by: str | None = None
+    #: Version 1 knows of one rule of each kind, so any others are apart.
+    more_limits: tuple[Limit, ...] = ()
+    more_rates: tuple[Rate, ...] = ()
+    #: The signature that it had under version 1, where that is not the one that version 1 would make of this record.
+    old_signature: str | None = None
+
+    @classmethod
+    def of(cls, name: str, settings: Settings) -> Definition:
+        limits, rates = settings.limit, settings.rate
+        limit, rate = limits[0] if limits else None, rates[0] if rates else None
+        return cls(name, clock.micros(settings.keep), limit, rate, settings.fair_by, limits[1:], rates[1:])
+
+    def flow(self, aliases: tuple[str, ...] = ()) -> Flow | None:
+        limits = (self.limit, *self.more_limits) if self.limit else ()
+        rates = (self.rate, *self.more_rates) if self.rate else ()
+        return (
+            Flow(self.name, limits, rates, self.fair_by, aliases=aliases) if limits or rates or self.fair_by else None
+        )
+
+
+def version_1_signature(task: Definition) -> str:
+    """What the labels that version 1's workers give this task's jobs start with."""
+    if task.old_signature is not None:
+        return task.old_signature
+    return flow.signature if (flow := replace(task, more_limits=(), more_rates=()).flow()) else ""
 
 
 def join(
     db: StoreTransaction, holder: int, profile: Profile, latest: Beat, tasks: Mapping[str, Definition]
 ) -> Op[None]:
     profile.started_at = yield from db.now()
+    yield from define(db, tasks)
+    yield from beat(db, holder, profile, latest)
+
+
+def define(db: StoreTransaction, tasks: Mapping[str, Definition]) -> Op[None]:
     yield from db.lock_record("lock", "definitions")
     known, wanted = (yield from definitions(db)), dict(tasks)
     for name, old in known.items():
@@ -73,9 +107,12 @@ def join(
             wanted[name] = Definition(name, old.keep)
         elif name in tasks and old.name not in tasks and (yield from _is_served(db, old.name)):
             del wanted[name]  # old code has restarted in the middle of a deploy that renames this task
+    for name in known.keys() & wanted.keys():
+        if (signature := version_1_signature(known[name])) != version_1_signature(wanted[name]):
+            wanted[name] = replace(wanted[name], old_signature=signature)
+    yield from _reconsider_deferred(db, known, wanted)
     if changed := {name: write(task) for name, task in wanted.items() if known.get(name) != task}:
         yield from db.put("task", changed)
-    yield from beat(db, holder, profile, latest)
 
 
 def beat(db: StoreTransaction, holder: int, profile: Profile, latest: Beat) -> Op[dict[int, Beat]]:
@@ -89,7 +126,21 @@ def beat(db: StoreTransaction, holder: int, profile: Profile, latest: Beat) -> O
     return others | {holder: latest}
 
 
-def leave(db: StoreTransaction, holder: int) -> Op[None]:
+def _reconsider_deferred(
+    db: StoreTransaction, old: Mapping[str, Definition], new: Mapping[str, Definition]
+) -> Op[None]:
+    """Partitions that were deferred under the old rules may be able to run sooner under the new."""
+    changed: set[str] = set()
+    for name in old.keys() & new.keys():
+        before, after = (flow.rules if (flow := each[name].flow()) else {} for each in (old, new))
+        changed.update(rule for rule in before if before[rule] != after.get(rule))
+    if changed:
+        yield from timers.reset(db, changed)
+
+
+def leave(db: StoreTransaction, holder: int, tasks: Mapping[str, Definition]) -> Op[None]:
+    if ruled := [name for name, task in tasks.items() if task.limit or task.rate]:
+        yield from _reconsider_deferred(db, tasks, (yield from definitions(db, ruled)))
     yield from db.drop("beat", [str(holder)])
     yield from db.drop("worker", [str(holder)])
 
@@ -110,7 +161,7 @@ def beats(db: StoreTransaction) -> Op[dict[int, Beat]]:
 
 def last_beats(db: StoreTransaction, names: Collection[str] | None) -> Op[dict[int, Beat]]:
     return {
-        int(name): msgspec.structs.replace(msgspec.json.decode(record.value, type=Beat), at=record.at)
+        int(name): replace(msgspec.json.decode(record.value, type=Beat), at=record.at)
         for name, record in (yield from db.records("beat", names)).items()
     }
 
@@ -127,11 +178,8 @@ def definitions(db: StoreTransaction, names: Collection[str] | None = None) -> O
 
 def flows(tasks: Mapping[str, Definition]) -> dict[str, Flow]:
     """The flow control of those that have any, by name and by alias."""
-    return {
-        name: Flow(task.name, task.limit, task.rate, task.fair_by, aliases=_aliases(tasks, task.name))
-        for name, task in tasks.items()
-        if task.limit or task.rate or task.fair_by
-    }
+    ruled = {name: task for name, task in tasks.items() if task.limit or task.rate or task.fair_by}
+    return {name: flow for name, task in ruled.items() if (flow := task.flow(_aliases(ruled, task.name)))}
 
 
 def task_names(db: StoreTransaction, steps: Collection[Step]) -> Op[dict[str, tuple[str, ...]]]:

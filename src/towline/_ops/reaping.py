@@ -78,7 +78,7 @@ def release_worker(jobs: LockedJobs, holder: int, error: JobError, retries: Mapp
     claims = yield from jobs.db.claims(holder)
     outcomes = [Outcome(job, token, Ending.CRASHED, error=error, retry=retries[task]) for job, token, task, _ in claims]
     released = yield from take_back(jobs, outcomes)
-    yield from leave(jobs.db, holder)
+    yield from leave(jobs.db, holder, {})
     return released, len(claims) - released
 
 

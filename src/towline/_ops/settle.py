@@ -15,6 +15,7 @@ from towline._jobs.outcome import Ending, Outcome, Reason, Verdict
 from towline._jobs.row import Claim, Row
 from towline._jobs.states import CANCELLED, RUNNING
 from towline._ops.enqueue import advance, check_continuation
+from towline._ops.flow import corrections
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import Claimant, Completion, StoreTransaction
 from towline._tasks.step import Step
@@ -54,6 +55,8 @@ def _existing_blockers(step: Step) -> set[int]:
 def apply(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
     if outcome.step is None:
         fatal = jobs.end_attempt(row, outcome)
+        if outcome.closes:
+            yield from corrections.close(jobs.db, *outcome.closes, jobs.now, row.run_at)
     else:
         try:
             yield from check_continuation(jobs, row, outcome.step)

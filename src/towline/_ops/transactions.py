@@ -15,11 +15,12 @@ from towline._common.errors import Contended
 from towline._common.stored import read_meta, write
 from towline._db.contract import Deadlock, Mode, Op, Work
 from towline._jobs.events import Entry, Event
-from towline._jobs.row import COLUMNS, NewRow, Row
-from towline._jobs.states import COMPLETED, FINISHED, RUNNING, WAITING
+from towline._jobs.row import COLUMNS, KEEPS_PLACE, NewRow, Row
+from towline._jobs.states import COMPLETED, FINISHED, PENDING, RUNNING, WAITING
 from towline._jobs.transitions import Transitions
 from towline._notify.contract import Wake
-from towline._store.contract import Store, StoreTransaction
+from towline._ops import pointers, timers
+from towline._store.contract import Head, Store, StoreTransaction
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,7 +30,8 @@ _RETRY_FOR: Final = 2.0
 _LONG_WAIT: Final = 0.05
 #: A server takes a while to notice a deadlock, so those are repeated however long each took.
 _RETRY_DEADLOCKS_FOR: Final = 30.0
-_STATE: Final = COLUMNS.index("state")
+_STATE, _GATE, _PLACE = map(COLUMNS.index, ("state", "gate", "place"))
+_HEAD: Final = frozenset(Head._fields)
 
 
 class LockedJobs(Transitions):
@@ -69,6 +71,8 @@ class LockedJobs(Transitions):
         for row in rows:
             del self.rows[row.id]
         yield from self.db.delete(rows)
+        if gates_left := [row.gate for row in rows if row.gate and row.place == KEEPS_PLACE]:
+            yield from self._wake_those_behind(gates_left)
         yield from self.db.drop("progress", [str(row.id) for row in rows])
 
     def save(self) -> Op[None]:
@@ -76,16 +80,26 @@ class LockedJobs(Transitions):
         batches: dict[tuple[str, ...], list[Row]] = defaultdict(list)
         completed: list[int] = []
         failed: list[int] = []
+        arrived: list[Head] = []
+        gates_left: list[str] = []
         for job_id, row in self.rows.items():
             before, after = self._saved[job_id], astuple(row)
             if before == after:
                 continue
             self._saved[job_id] = after
-            batches[tuple(compress(COLUMNS, map(ne, before, after)))].append(row)
+            batches[columns := tuple(compress(COLUMNS, map(ne, before, after)))].append(row)
+            if row.part and row.state == PENDING and not _HEAD.isdisjoint(columns):
+                arrived.append(Head(row.task, row.queue, row.part, row.priority, row.run_at, row.id, PENDING))
+            if before[_PLACE] == KEEPS_PLACE != row.place and before[_STATE] != RUNNING:
+                gates_left.append(before[_GATE])
             if row.watched and row.state in FINISHED and before[_STATE] not in FINISHED:
                 (completed if row.state == COMPLETED else failed).append(job_id)
         for columns, rows in batches.items():
             yield from self.db.update(columns, rows)
+        if arrived:
+            yield from self.db.put_items(pointers.for_jobs(arrived))
+        if gates_left:
+            yield from self._wake_those_behind(gates_left)
         if self.history:
             yield from self.db.append([(job_id, number, write(entry)) for job_id, number, entry in self.history])
             self.history = []
@@ -95,6 +109,11 @@ class LockedJobs(Transitions):
             yield from self.db.add_blocker_results(failed, "run", met=True)
             yield from self.db.add_blocker_results(failed, "cancel", met=False)
         self.has_blocker_results |= bool(completed or failed)
+
+    def _wake_those_behind(self, gates: list[str]) -> Op[None]:
+        """The first job at these ordered gates has gone. The rest may be deferred until it was to be tried again."""
+        self.wake |= Wake.WORK
+        yield from timers.reset(self.db, gates)
 
     def wake_up(self) -> Wake:
         """What workers should be told."""

@@ -30,8 +30,11 @@ from towline._jobs.row import Claim, NewRow, Row
 OrderKey: TypeAlias = tuple[int, int, int]
 Clock: TypeAlias = Callable[[], int]
 
-#: The kind of record whose names are the paused queues. It is the only kind that a store itself looks at.
+# The only kinds of record that a store itself looks at.
+#: Its names are the paused queues.
 PAUSED = "paused"
+#: Its names are tasks, none of whose jobs may start before the time that is its value.
+THROTTLED = "throttled"
 #: The names of the records of the kind "schema".
 SCHEMA_RECORDS = ("version", "oldest_reader", "installation")
 
@@ -45,7 +48,7 @@ class Completion(NamedTuple):
 
 
 class ClaimRequest(NamedTuple):
-    """Up to `limit` pending, plain jobs of these tasks, from these queues (None is all) unless paused."""
+    """Up to `limit` pending, plain jobs of these tasks, from these queues (None is all), unless held back."""
 
     limit: int
     tasks: Sequence[str]
@@ -104,6 +107,54 @@ class BlockerResult(NamedTuple):
 class Record(NamedTuple):
     value: str
     at: int  # when it was last put
+
+
+class Item(NamedTuple):
+    """An entry in one of the store's sorted lists. None of its texts has a control character."""
+
+    name: str  # unique among all lists, and at most 255 bytes
+    list: str
+    sort_key: str  # in ASCII
+    tag: str  # a read can ask for some tags only, and "" matches any
+    value: str  # JSON
+    stamp: int  # tells it from the others that have had its name
+
+
+class Span(NamedTuple):
+    """The first `limit` items of a list, with sort keys from `start` up to but not including `stop`.
+
+    With no list it is of all items, and goes by their names. It must then be read with no tags.
+    """
+
+    list: str | None
+    start: str
+    stop: str
+    limit: int
+
+
+class Start(NamedTuple):
+    job: Head
+    gate: str | None
+    place: int | None
+
+
+class Admission(NamedTuple):
+    """Jobs to start and what goes with that, if nothing that they were chosen by has changed."""
+
+    claimant: Claimant
+    now: int
+    #: Records of the kind "lock", to take before anything is checked.
+    locks: Sequence[str]
+    #: The most slots that may be in use at each gate.
+    slots: Mapping[str, int]
+    #: The kind, name and value of records that must be so, with "" for one that must not exist.
+    unchanged: Sequence[tuple[str, str, str]]
+    #: Each job must be as its head says, and not be locked.
+    starts: Sequence[Start]
+    #: The kind, name, value and least lifetime of records to put.
+    puts: Sequence[tuple[str, str, str, int]]
+    drop_items: Sequence[Item]
+    put_items: Sequence[Item]
 
 
 class NextDue(NamedTuple):
@@ -172,6 +223,9 @@ class Jobs(Protocol):
     def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
         """Ascending ids, or None for a row whose `key_hash` is taken. No two of `rows` share one."""
 
+    def insert_with_items(self, rows: Sequence[NewRow], items: Sequence[Item]) -> Op[list[int | None]]:
+        """`insert` and `put_items`, atomically."""
+
     def read(self, ids: Collection[int], *, payloads: bool = False) -> Op[list[Row]]:
         """Those that exist, in any order. Without `payloads`, `args` and `output` are `UNREAD`."""
 
@@ -197,8 +251,11 @@ class Jobs(Protocol):
 
     def next_due(self) -> Op[NextDue]: ...
 
-    def promote_due(self, limit: int) -> Op[int]:
-        """Make scheduled and retrying jobs pending if they are due, longest due first, skipping locked ones."""
+    def promote_due(self, limit: int) -> Op[tuple[int, list[Head]]]:
+        """Make scheduled and retrying jobs pending if they are due, longest due first, skipping locked ones.
+
+        Returns how many, and those of them that are in partitions.
+        """
 
 
 class Claims(Protocol):
@@ -267,14 +324,33 @@ class FlowControl(Protocol):
     def partition_heads(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
         """For each `part` past `after` in that lane, ascending, its first pending job."""
 
-    def first_in_partitions(self, partitions: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
-        """The first so many pending jobs with each head's task, queue and part."""
+    def next_partitions(self, afters: Sequence[tuple[str, str, str]]) -> Op[list[Head]]:
+        """For each task, queue and part, the first pending job in that lane's next partition, if it has one."""
 
-    def slots_in_use(self, gates: Collection[str]) -> Op[dict[str, int]]:
-        """How many jobs at each gate have a `place` of zero or less. Gates with none may be left out."""
+    def first_in_partitions(self, partitions: Sequence[tuple[str, str, str, int]]) -> Op[list[Head]]:
+        """The first so many pending jobs with each task, queue and part, in order."""
+
+    def slots_in_use(self, gates: Collection[str], ending: Collection[int] = ()) -> Op[dict[str, int]]:
+        """How many jobs at each gate have a `place` of zero or less. Gates with none may be left out.
+
+        A store that `combines` leaves out the jobs that are `ending`. No other is given any.
+        """
 
     def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
         """At each gate, the job with the lowest `place` and then id."""
+
+
+class Lists(Protocol):
+    """Sorted lists, for whatever must be found by its order without reading the rest: see `_ops/pointers.py`."""
+
+    def items(self, spans: Sequence[Span], tags: Collection[str] | None = None) -> Op[list[list[Item]]]:
+        """Those of each span, in order. With `tags`, only items that have one of them count."""
+
+    def put_items(self, items: Sequence[Item]) -> Op[None]:
+        """Each takes the place of any that has its name. No two of them share one."""
+
+    def drop_items(self, items: Sequence[Item]) -> Op[None]:
+        """Those that still have the same stamp."""
 
 
 class Reports(Protocol):
@@ -294,10 +370,17 @@ class Reports(Protocol):
         """Ids in that group whose `kept_from` is `until` or earlier, oldest first."""
 
 
-class StoreTransaction(Jobs, Claims, Blockers, FlowControl, Reports, Protocol):
-    """Those five, and what they all rest on: the transaction, the clock, the schema and named records."""
+class StoreTransaction(Jobs, Claims, Blockers, FlowControl, Lists, Reports, Protocol):
+    """Those six, and what they all rest on: the transaction, the clock, the schema and named records."""
 
     mode: Mode
+    #: Tells the time in place of the database's own clock.
+    clock: Clock | None
+    #: Whether `together` saves round trips, and this is a `CombiningTransaction`.
+    combines: bool
+
+    def together(self, *reads: Op[Any]) -> Op[list[Any]]:
+        """The results of reads that do not depend on each other. None sees an earlier state than one before it."""
 
     def begin(self) -> Op[None]:
         """Make all that follows one transaction. Locks and writes do so by themselves, the hot path apart."""
@@ -324,6 +407,9 @@ class StoreTransaction(Jobs, Claims, Blockers, FlowControl, Reports, Protocol):
     def lock_record(self, kind: str, name: str) -> Op[str]:
         """Its value, or "" if it is new. Transactions that lock one record take effect one after the other."""
 
+    def lock_records(self, kind: str, names: Collection[str]) -> Op[dict[str, str]]:
+        """The same for several, in the order of their names."""
+
     def put(self, kind: str, values: Mapping[str, str], lifetime: int | None = None) -> Op[None]: ...
     def drop(self, kind: str, names: Collection[str]) -> Op[None]: ...
 
@@ -336,6 +422,21 @@ class NotifyingTransaction(StoreTransaction, Protocol):
 
     def insert_and_notify(self, row: NewRow, message: str) -> Op[tuple[int, bool]]:
         """The id of a row that has no key, and whether the message went too. It never waits in order to send."""
+
+
+class CombiningTransaction(StoreTransaction, Protocol):
+    """A transaction of a store that can do several things in one round trip."""
+
+    def admit(self, admission: Admission) -> Op[list[Claim] | None]:
+        """Atomically. None, with nothing written, unless all its conditions hold."""
+
+
+def in_turn(reads: Sequence[Op[Any]]) -> Op[list[Any]]:
+    """`together`, for a store that does not combine reads."""
+    results = []
+    for read in reads:
+        results.append((yield from read))
+    return results
 
 
 @dataclass(frozen=True)
@@ -358,6 +459,8 @@ class Store(ABC):
     driver_class: ClassVar[type[Any]]  # called with the address
     #: Whether one writer locks out all others.
     single_writer: ClassVar[bool] = False
+    #: As its transactions say.
+    combines: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.schema:

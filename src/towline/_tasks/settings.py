@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypedDict
 
 from towline._common import clock
 from towline._common.defaults import LEASE
 from towline._common.errors import ConfigError, TowlineError
 from towline._common.text import brief, check_flag, check_name, check_queue, suggest
-from towline._tasks.flow import Limit, Rate
+from towline._tasks.flow import Limit, Rate, check_rules
 from towline._tasks.retry import Retry
 
 
@@ -24,8 +25,8 @@ class Settings:
     lease: float = LEASE
     keep: float = 7 * 86_400.0  # math.inf keeps finished jobs for ever
     process: bool = False
-    limit: Limit | None = None
-    rate: Rate | None = None
+    limit: tuple[Limit, ...] = ()
+    rate: tuple[Rate, ...] = ()
     fair_by: str | None = None
 
 
@@ -37,8 +38,8 @@ class RunOptions(TypedDict, total=False):
     lease: clock.Duration
     keep: clock.Duration | None
     process: bool
-    limit: Limit | None
-    rate: Rate | None
+    limit: Limit | Sequence[Limit] | None
+    rate: Rate | Sequence[Rate] | None
     fair_by: str | None
 
 
@@ -77,23 +78,20 @@ def _lease(value: object, what: str) -> float:
     return seconds
 
 
-def _instance(kind: type, example: str, *, optional: bool = False) -> Callable[[object, str], object]:
-    def check(value: object, what: str) -> object:
-        if isinstance(value, kind) or (optional and value is None):
-            return value
-        raise ConfigError(f"{what} must be {example}, not {brief(value)}")
-
-    return check
+def _retry(value: object, what: str) -> Retry:
+    if not isinstance(value, Retry):
+        raise ConfigError(f"{what} must be a Retry, such as Retry(max_attempts=1), not {brief(value)}")
+    return value
 
 
 _CHECKS: dict[str, Callable[[object, str], object]] = {
-    "retry": _instance(Retry, "a Retry, such as Retry(max_attempts=1)"),
+    "retry": _retry,
     "timeout": _timeout,
     "lease": _lease,
     "keep": lambda value, what: math.inf if value is None else clock.seconds(value, what),
     "process": check_flag,
-    "limit": _instance(Limit, "a Limit, such as Limit(5)", optional=True),
-    "rate": _instance(Rate, "a Rate, such as Rate(5, seconds=1)", optional=True),
+    "limit": partial(check_rules, Limit),
+    "rate": partial(check_rules, Rate),
     "fair_by": lambda value, what: None if value is None else check_name(value, what, ConfigError),
     "queue": lambda value, what: check_queue(value, what, ConfigError),
     "priority": check_priority,

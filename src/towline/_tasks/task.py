@@ -162,8 +162,8 @@ class Task(Generic[P, R_co]):
         known = self._parameters.named
         for what, name in (
             ("fair_by", resolved.fair_by),
-            ("limit", resolved.limit and resolved.limit.per),
-            ("rate", resolved.rate and resolved.rate.per),
+            *(("limit", limit.per) for limit in resolved.limit),
+            *(("rate", name) for rate in resolved.rate for name in (rate.per, rate.cost)),
         ):
             if name is not None and name not in known and not self._parameters.rest:
                 raise ConfigError(

@@ -13,6 +13,7 @@ from towline._common.errors import Contended, StoreError
 from towline._jobs.job import Progress
 from towline._jobs.row import Claim
 from towline._ops import activity, fleet, reaping, retention, schedules, views
+from towline._ops.flow import labels
 from towline._tasks.schedule import Schedule
 from towline._worker import logs
 from towline._worker.connection import Connection
@@ -89,7 +90,9 @@ class Chores:
         # Chores take turns, so that they never hold more than one of the connections that they share with others.
         self._connection = dispatcher.background.one_at_a_time()
         self._settings = {name: handler.settings for name, handler in handlers.items()}
-        self._keeps = {name: handler.definition.keep for name, handler in handlers.items()}
+        self._definitions = {name: handler.definition for name, handler in handlers.items()}
+        self._keeps = {name: definition.keep for name, definition in self._definitions.items()}
+        self._next_pointer = ""
 
     async def reap(self, holder: int, steady: float) -> int:
         count, jobs = await self._connection.change_jobs(reaping.reap, holder, clock.micros(steady), self._settings)
@@ -127,6 +130,9 @@ class Chores:
         while await connection.transact(lambda db: db.expire(retention.BATCH)) == retention.BATCH:
             pass
         await connection.transact(fleet.forget)
+        dropped = labels.BATCH
+        while dropped > labels.BATCH // 2:
+            dropped, self._next_pointer = await connection.transact(labels.drop_unused_pointers, self._next_pointer)
         shortest = min(self._keeps.values(), default=clock.DAY) / clock.SECOND
         return min(max(shortest / 4, 0.5), 60) * random.uniform(0.8, 1)
 
@@ -150,7 +156,8 @@ class Chores:
         """A stopping worker's last writes."""
         while True:
             with suppress(Contended):
-                await self._connection.transact(fleet.leave, holder)
+                await self._connection.transact(fleet.leave, holder, self._definitions)
+                await self._dispatcher.partitions.store_corrections()
                 await self._progress.store(self._connection)
                 await self.store_activity()
                 return

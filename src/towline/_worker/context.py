@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
@@ -21,7 +22,9 @@ from towline._jobs.job import Job, Progress
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.states import COMPLETED
 from towline._ops import views
+from towline._ops.flow import corrections
 from towline._tasks import codec
+from towline._tasks.flow import Rate
 from towline._tasks.middleware import Middleware
 from towline._tasks.registry import Resource
 from towline._tasks.task import ContextBase, Task
@@ -39,10 +42,11 @@ def _amount(value: object, name: str) -> int | float:
 
 
 class _Context(ContextBase):
-    __slots__ = ("_attempt", "_claim", "_scope")
+    __slots__ = ("_attempt", "_claim", "_costs", "_scope")
 
     def __init__(self, scope: Scope) -> None:
         self._scope, self._attempt, self._claim = scope, scope.attempt, scope.attempt.claims[0]
+        self._costs: list[int] | None = None
 
     @property
     def job_id(self) -> int:
@@ -108,6 +112,18 @@ class _Context(ContextBase):
         )
         if not self._attempt.control.reason:
             self._attempt.host.report_progress(self._claim, report)
+
+    def spent(self, rate: Rate | str, amount: float) -> None:
+        """Say what this attempt really cost under one of its task's rates. It never blocks."""
+        flow = self._attempt.handler.flow
+        index = corrections.position(self.task, flow, rate)
+        if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < 2**53:
+            raise ConfigError(f"spent takes an amount from 0 up, not {brief(amount)}")
+        assert flow
+        costs = self._costs = self._costs or flow.costs(self._claim.args)
+        before, costs[index] = costs[index], math.ceil(amount)
+        if costs[index] != before:
+            self._attempt.host.report_spent(self._claim, index, costs[index] - before)
 
     def get(self, source: Resource[T] | Middleware[T], /) -> T:
         """The value of a resource, or what a middleware's hook yielded."""

@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 
 from towline._db.contract import Op
 from towline._jobs.row import Claim
-from towline._store.contract import PAUSED, ClaimRequest, Head, OrderKey, StoreTransaction
+from towline._store.contract import PAUSED, THROTTLED, ClaimRequest, Head, OrderKey, StoreTransaction
 from towline._worker.config import Timings
 from towline._worker.pacing import Throttle
 
@@ -86,6 +86,9 @@ class ClaimCursor:
         known, queues = set(self.tasks), self._queues
         heads = yield from db.lane_heads(None)
         paused = (yield from db.records(PAUSED)) if heads else {}
+        if heads and (throttled := (yield from db.records(THROTTLED))):
+            now = yield from db.now()
+            known -= {task for task, until in throttled.items() if int(until.value) > now}
         ours = [h for h in heads if h.task in known and h.queue not in paused and (queues is None or h.queue in queues)]
         if len(ours) == len(heads):
             return Survey(ours, False)

@@ -19,7 +19,9 @@ from towline._db.contract import Op, Unavailable
 from towline._jobs.job_error import JobError
 from towline._jobs.row import Claim
 from towline._notify.contract import Wake
-from towline._ops import admission, blockers, settle
+from towline._ops import blockers, pointers, settle
+from towline._ops.flow import corrections
+from towline._ops.flow.corrections import Correction
 from towline._ops.transactions import LockedJobs, transact
 from towline._store.contract import Claimant, ClaimRequest, Completion, StoreTransaction
 from towline._worker import logs
@@ -30,6 +32,7 @@ from towline._worker.cursor import ClaimCursor
 from towline._worker.executors.contract import Finish, HandlerExecutor
 from towline._worker.handlers import Handler
 from towline._worker.host import Host
+from towline._worker.labelling import Labeller
 from towline._worker.outbox import Outbox
 from towline._worker.pacing import MOST_BYTES, NEVER, Kind, Pacing, Request
 from towline._worker.partitions import Partitions
@@ -39,6 +42,8 @@ from towline._worker.slots import Slots
 _PROMOTE_BATCH: Final = 1000
 #: How soon to come back for due jobs that another transaction has locked.
 _LOCKED_RETRY: Final = 0.1
+#: The longest that an admission waits for the completions that it counts on.
+_COMPLETIONS_WITHIN: Final = 0.5
 
 
 class Dispatcher:
@@ -71,7 +76,9 @@ class Dispatcher:
         self._all_tasks = self._cursor = ClaimCursor(plain, config.queues, timings)
         #: For while every child process is busy.
         self._other_tasks = ClaimCursor([name for name in plain if name not in self._in_child], config.queues, timings)
-        self._partitions = Partitions()
+        self.partitions = Partitions(self.background, self._writer, timings)
+        self.labeller = Labeller(self._flows, self.background, self._writer, timings)
+        self._waits_for_completions = not timings.one_at_a_time
         self.pacing = Pacing(
             config.concurrency,
             timings,
@@ -85,6 +92,8 @@ class Dispatcher:
             "outcomes": self._store_outcomes,
             "slow_outcomes": self._store_outcomes,
             "promote": self._promote,
+            "label": self._label,
+            "correct": self._correct,
             "admit": self._admit,
             "choose_index": self._choose_index,
             "reconcile": self._reconcile,
@@ -142,7 +151,7 @@ class Dispatcher:
         now, cursor = time.monotonic(), self._cursor
         self.pacing.wake("work", now)
         if self._flows:
-            self._partitions.wake()
+            self.labeller.wake(hurry=thoroughly)
         cursor.wake()
         if thoroughly:
             self.pacing.wake("limit_freed", now)
@@ -155,6 +164,19 @@ class Dispatcher:
     def reconcile(self) -> None:
         """The store may have taken a job from us, or given us one whose reply was lost."""
         self.pacing.wake("lost_claim", time.monotonic())
+        self.dispatch_soon()
+
+    def report_spent(self, claim: Claim, rule: int, amount: int) -> None:
+        """From any thread: add `amount` to what a start cost under its task's rule at that position."""
+        flow = self._flows[claim.task]
+        self.partitions.corrections.append(
+            Correction(flow, corrections.gate_of(flow, claim.args, rule), claim.started_at, amount)
+        )
+        with suppress(RuntimeError):  # the worker has stopped
+            self._loop.call_soon_threadsafe(self._correct_soon)
+
+    def _correct_soon(self) -> None:
+        self.pacing.schedule("correct", 0)
         self.dispatch_soon()
 
     def retry_now(self) -> None:
@@ -187,9 +209,8 @@ class Dispatcher:
             if self.directory:
                 self.directory.check(self.slots.running)
             if self._flows and any(attempt.handler.flow for attempt, _ in results):
-                pacing.limited_job_ended(now)
-                if any(result.commit for _, result in results):
-                    self._limit_freed(now)
+                self.partitions.ended(attempt.claims[0].id for attempt, result in results if result.commit)
+                pacing.wake("limit_freed", now)
         free = self._free_slots(now) - outbox.slots_held
         if outbox.batch:
             pacing.schedule("outcomes", 0)
@@ -284,8 +305,8 @@ class Dispatcher:
             self.pacing.schedule("choose_index", 0)
         if watched:
             self.pacing.wake("due", now)
-        if self._flows and any(attempt.handler.flow for attempt, _ in sent):
-            self._limit_freed(now)
+        if self._flows and self.partitions.ended(ids):
+            self.pacing.wake("limit_freed", now)
         self._start(claims)
 
     async def _complete_and_claim(
@@ -305,16 +326,40 @@ class Dispatcher:
             self._claiming &= not first
 
     async def _admit(self, request: Request) -> None:
-        claimant, flows = self._new_claimant(), self._flows
+        """Completions that are on their way free slots under limits, so it waits for them, or counts on them."""
+        flows, outbox = self.labeller.admissible(self._flows), self.outbox
         if self._cursor is self._other_tasks:
             flows = {name: flow for name, flow in flows.items() if name not in self._in_child}
+        ending = outbox.completing_under_limits() if self._waits_for_completions else {}
+
+        async def landed() -> None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_COMPLETIONS_WITHIN):
+                    while not ending.keys().isdisjoint(outbox.completing_under_limits()):
+                        self.changed.clear()
+                        await self.changed.wait()
+
+        if not self.claims.store.combines or any(flow.ordered or len(flow.limits) > 1 for flow in ending.values()):
+            await landed()
+            ending = {}
+        claimant = self._new_claimant()
         try:
             plain = self._cursor.request(request.slots, MOST_BYTES, request.sent_at)
-            claims, result = await self._partitions.admit(self._writer, flows, plain, claimant)
+            claims, result = await self.partitions.admit(flows, plain, claimant, list(ending), landed)
         finally:
             self._tokens.discard(claimant.token)
         self.pacing.admitted(request, time.monotonic(), result)
         self._start(claims)
+
+    async def _label(self, request: Request) -> None:
+        found, next_in = await self.labeller.run()
+        self.pacing.labelled(request, time.monotonic(), found=found, next_in=next_in)
+        if found:
+            self.on_due()
+
+    async def _correct(self, request: Request) -> None:
+        await self.partitions.store_corrections()
+        self.pacing.succeeded(request)
 
     def _new_claimant(self) -> Claimant:
         # Random, since a failover can rewind a counter. A job is in a batch only once, so the batch can share it.
@@ -338,11 +383,8 @@ class Dispatcher:
         await self.outbox.store(self._writer, pending)
         self.pacing.succeeded(request)
         if self._flows and any(each.attempt is None or each.attempt.handler.flow for each in pending):
-            self._limit_freed(time.monotonic())
-
-    def _limit_freed(self, now: float) -> None:
-        self._partitions.wake()
-        self.pacing.wake("limit_freed", now)
+            self.partitions.ended(each.outcome.job_id for each in pending)
+            self.pacing.wake("limit_freed", time.monotonic())
 
     def _pass_on(self, wake: Wake) -> None:
         if wake:
@@ -354,7 +396,7 @@ class Dispatcher:
         next_in = NEVER if due.due_at is None else (due.due_at - due.now) / clock.SECOND
         if next_in <= 0:
             next_in = _LOCKED_RETRY
-            if await self._writer.transact(lambda db: db.promote_due(_PROMOTE_BATCH)):
+            if await self._writer.transact(pointers.promote_due, _PROMOTE_BATCH):
                 next_in = 0
                 self.wake()
                 self.on_due()
@@ -374,9 +416,8 @@ class Dispatcher:
         if cursor.choose_index(survey, now - request.sent_at, now):
             self.pacing.may_claim()
         # Jobs that were enqueued while their task had flow control are in partitions, where no plain claim looks.
-        for lane in (head for head in survey.heads if head.part):
-            if (await self._writer.change_jobs(admission.unlabel, lane))[0]:
-                self.wake(thoroughly=True)
+        if await self.labeller.unlabel([head for head in survey.heads if head.part]):
+            self.wake(thoroughly=True)
         self.pacing.succeeded(request)
 
     async def _reconcile(self, request: Request) -> None:

@@ -18,6 +18,7 @@ from towline._common.text import plural, suggest
 from towline._db.contract import Unavailable
 from towline._jobs.job_error import JobError
 from towline._ops import fleet, schedules
+from towline._store.contract import PAUSED
 from towline._tasks.retry import backoff
 from towline._worker import ambient, logs
 from towline._worker import handlers as tasks
@@ -64,6 +65,7 @@ class Engine:
             tasks={name: fleet.Terms.of(handler.settings) for name, handler in handlers.items()},
             queues=None if config.queues is None else sorted(config.queues),
             schedules=schedules.versions(timetable),
+            signatures={name: handler.flow.signature for name, handler in handlers.items() if handler.flow},
         )
         of_frameworks = dict.fromkeys(listener for name, listener in ambient.listeners.items() if name in handlers)
         announcer = self.announcer = Announcer(self.profile.id, [*config.listeners, *of_frameworks])
@@ -74,6 +76,7 @@ class Engine:
             concurrency=config.concurrency,
             resources=Resources(),
             report_progress=progress.add,
+            report_spent=lambda *report: self.dispatcher.report_spent(*report),
             max_payload=config.client.max_payload,
             meta=config.client.meta,
             listeners=[*announcer.listeners, *(x for x in config.client.listeners if x not in config.listeners)],
@@ -225,7 +228,7 @@ class Engine:
         """It ends when, twice in a row, nothing that it can run is pending, or running on any worker."""
         quiet_at = None
         while await self._run_until_idle():
-            if self.dispatcher.pacing.throttled or await self._others_are_running():
+            if await self._jobs_are_throttled() or await self._others_are_running():
                 quiet_at = None
                 await asyncio.sleep(_BURST_POLL)
             elif quiet_at == self.dispatcher.jobs_started:
@@ -233,6 +236,19 @@ class Engine:
                 return
             else:
                 quiet_at = self.dispatcher.jobs_started
+
+    async def _jobs_are_throttled(self) -> bool:
+        """Timers are the whole store's, and may outlast their jobs, so it also looks for a job of its own."""
+        if not self.dispatcher.pacing.throttled:
+            return False
+        tasks = list(self.profile.signatures or ())
+        try:
+            lanes, paused = await self.dispatcher.background.transact(
+                lambda db: db.together(db.lane_heads(tasks), db.records(PAUSED))
+            )
+        except StoreError:
+            return True
+        return any(self._serves(head.queue) and head.queue not in paused for head in lanes)
 
     async def _others_are_running(self) -> bool:
         try:
@@ -302,6 +318,7 @@ class Engine:
 
     async def _reconcile(self) -> float:
         self.dispatcher.reconcile()
+        self.dispatcher.labeller.peers = self.heartbeat.peers
         return self.heartbeat.interval
 
     async def _tick(self) -> float:

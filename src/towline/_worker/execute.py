@@ -36,6 +36,8 @@ def execute(attempt: Attempt) -> Steps[Result]:
             yield from scope.enter_middleware(ctx)
         no_retry = True
         kwargs = task._decode_args(claim.args)
+        if handler.flow and handler.flow.has_costs:
+            handler.flow.costs(claim.args)  # it raises for a job that its rate could never allow
         no_retry = False
         value = yield task._call(ctx, kwargs)
         no_retry = True

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Final
 
 from towline._common import clock
-from towline._common.errors import Aborted, Cancel, InvalidJob, Reschedule, TransactionError
+from towline._common.errors import Aborted, Cancel, ConfigError, InvalidJob, Reschedule, Throttled, TransactionError
 from towline._jobs.job_error import describe
 from towline._jobs.outcome import Ending, Reason, class_name, class_names, timeout_details
+from towline._ops.flow import corrections
 from towline._worker.attempt import Attempt, Result
 
 #: The abort reasons that a handler can bring about itself, each with what it did and what to do instead.
@@ -32,10 +33,13 @@ def failure(attempt: Attempt, error: BaseException, *, no_retry: bool = False) -
     errors = [each for each in members if not isinstance(each, Reschedule)]
     if not errors and isinstance(first := members[0], Reschedule):
         try:
+            first = next((each for each in members if isinstance(each, Throttled)), first)
             delay, run_at = clock.due(first.delay, first.run_at)
-        except InvalidJob as refusal:
+            closes = _closes(attempt, first, delay) if isinstance(first, Throttled) else None
+        except (InvalidJob, ConfigError) as refusal:
             return failure(attempt, refusal.with_traceback(first.__traceback__), no_retry=True)
-        return Result(attempt.outcomes(Ending.RESCHEDULED, delay=delay, run_at=run_at), exception=first, aborted=reason)
+        outcomes = attempt.outcomes(Ending.RESCHEDULED, delay=delay, run_at=run_at, closes=closes)
+        return Result(outcomes, exception=first, aborted=reason)
     errors.append(error)
     raised = class_names(*map(type, errors))
     # An abstract class matches exceptions that do not inherit from it.
@@ -67,6 +71,15 @@ def clear_frames(exception: BaseException | None) -> None:
             traceback.clear_frames(each.__traceback__)
             todo += (each.__cause__, each.__context__)
             todo += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+
+
+def _closes(attempt: Attempt, throttled: Throttled, delay: int) -> tuple[str, tuple[str, ...]]:
+    if delay >= clock.FOREVER:
+        raise InvalidJob(
+            "Throttled needs a finite delay; to stop a rate until further notice, override its count with 0"
+        )
+    task, flow = attempt.handler.task, attempt.handler.flow
+    return corrections.closes((task.name, *task._aliases), flow, attempt.claims[0].args, throttled.rate)
 
 
 def _members(error: BaseException) -> Iterator[BaseException]:

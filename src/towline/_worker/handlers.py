@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from towline._common import clock
 from towline._common.errors import ConfigError
 from towline._ops.fleet import Definition
 from towline._tasks.flow import Flow, Limit, Rate
@@ -31,8 +30,7 @@ class Handler:
 
     @property
     def definition(self) -> Definition:
-        settings = self.settings
-        return Definition(self.task.name, clock.micros(settings.keep), settings.limit, settings.rate, settings.fair_by)
+        return Definition.of(self.task.name, self.settings)
 
 
 def handlers(
@@ -92,8 +90,8 @@ def _check_required(registry: Registry, required: Sequence[Middleware[Any]]) -> 
 def _check_groups(table: Mapping[str, Handler]) -> None:
     groups: dict[tuple[type, str], tuple[Limit | Rate, str]] = {}
     for name, handler in table.items():
-        for rule in (handler.settings.limit, handler.settings.rate):
-            if rule and rule.group:
+        for rule in handler.flow.rules.values() if handler.flow else ():
+            if rule.group:
                 first, owner = groups.setdefault((type(rule), rule.group), (rule, name))
                 if first != rule:
                     raise ConfigError(

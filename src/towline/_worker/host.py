@@ -29,6 +29,8 @@ class Host:
     concurrency: int
     resources: Resources
     report_progress: Callable[[Claim, Progress], None]
+    #: Takes the position of a rate among the task's rules, and what to add to the start's cost under it.
+    report_spent: Callable[[Claim, int, int], None]
     # The settings of `ctx.client`.
     max_payload: int
     meta: MetaSource | None

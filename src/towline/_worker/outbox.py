@@ -6,6 +6,7 @@ slow, or that was in a batch which failed, is stored alone, so that it holds up 
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from towline._jobs.outcome import Ending, Outcome, Verdict
 from towline._notify.contract import Wake
 from towline._ops import settle
 from towline._ops.activity import Activity
+from towline._tasks.flow import Flow
 from towline._worker import failures
 from towline._worker.announcer import Announcer
 from towline._worker.attempt import Attempt, Result
@@ -55,6 +57,7 @@ class Outbox:
         self._completing: dict[int, Completions] = {}
         self._storing: set[PendingOutcome] = set()
         self._avoid_locks_until = 0.0
+        self._throttling: set[int] = set()
 
     @property
     def empty(self) -> bool:
@@ -63,6 +66,8 @@ class Outbox:
     @property
     def slots_held(self) -> int:
         """Outcomes that pile up hold back new claims, or memory and the number of running jobs would have no bound."""
+        if self._throttling:  # no job may start between a `Throttled` and the pause that it asks for
+            return sys.maxsize
         return len(self.batch) + max(len(self.slow) - MOST_ROWS, 0)
 
     @property
@@ -74,6 +79,11 @@ class Outbox:
         outcomes = [outcome for some in (self.completions, *self._completing.values()) for _, outcome in some]
         outcomes += (each.outcome for each in (*self.batch, *self.slow, *self._storing))
         return {(outcome.job_id, outcome.token) for outcome in outcomes}
+
+    def completing_under_limits(self) -> dict[int, Flow]:
+        """The jobs that hold a slot under a limit, and whose plain completions are still to be stored."""
+        completions = (each for some in (self.completions, *self._completing.values()) for each in some)
+        return {outcome.job_id: flow for a, outcome in completions if (flow := a.handler.flow) and flow.limits}
 
     def add(self, results: Iterable[tuple[Attempt, Result]]) -> None:
         activity, announcer, fused = self.activity, self._announcer, time.monotonic() >= self._avoid_locks_until
@@ -93,6 +103,8 @@ class Outbox:
                     self.completions.append((attempt, outcome))
                     continue
                 activity.succeeded += outcome.ending in (_COMPLETED, Ending.CONTINUED)
+                if outcome.closes:
+                    self._throttling.add(outcome.job_id)
                 activity.failed += outcome.ending in (Ending.FAILED, Ending.FATAL, Ending.CRASHED)
                 (self.slow if settle.may_be_slow(outcome) else self.batch).append(
                     PendingOutcome(outcome, attempt, result)
@@ -153,6 +165,7 @@ class Outbox:
             raise
         finally:
             self._storing.difference_update(pending)
+            self._throttling.difference_update(each.outcome.job_id for each in pending)
         self._announcer.changed(jobs, {each.outcome.job_id: each.result.exception for each in pending if each.result})
         self._on_stored(jobs.wake_up())
         announced, lost = {row.id for row, _ in jobs.happened}, []

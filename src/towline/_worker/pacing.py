@@ -6,6 +6,8 @@ and `wake_at` when to ask again. Each kind of request runs beside the others, so
     claim         stores plain completions and claims plain jobs, in one round trip
     outcomes      stores a batch of other outcomes; `slow_outcomes` stores those that could hold a batch up
     promote       makes pending the jobs that have come due or been unblocked
+    label         puts jobs in their partitions, where they are not in them yet
+    correct       stores what handlers say that their jobs really cost
     admit         claims jobs that wait in partitions, under limits, rates or `fair_by`
     choose_index  decides where claims look
     reconcile     compares the claims that the worker holds with those that the store says it holds
@@ -24,7 +26,16 @@ from towline._tasks.retry import Retry, backoff
 from towline._worker.config import Timings
 
 Kind: TypeAlias = Literal[
-    "reconnect", "reconcile", "outcomes", "slow_outcomes", "promote", "choose_index", "admit", "claim"
+    "reconnect",
+    "reconcile",
+    "outcomes",
+    "slow_outcomes",
+    "promote",
+    "choose_index",
+    "label",
+    "correct",
+    "admit",
+    "claim",
 ]
 
 NEVER: Final = math.inf
@@ -33,10 +44,10 @@ MOST_BYTES: Final = 8 * 2**20
 
 #: With fewer slots than this, two claims of half the slots each are slower than one claim of all.
 _WORTH_OVERLAPPING: Final = 8
-#: A slot that another worker frees sends no wake-up, so a throttled partition is checked this often.
-_THROTTLED_POLL: Final = 0.25
+#: However little admissions and labelling find, a wake-up is acted on within this many seconds.
+_LONGEST_PAUSE: Final = 0.25
 #: These take turns unless one is slow, so that an idle worker needs one connection for them all.
-_READS: Final[frozenset[Kind]] = frozenset({"reconcile", "promote", "choose_index"})
+_READS: Final[frozenset[Kind]] = frozenset({"reconcile", "promote", "choose_index", "label"})
 
 
 class Request(NamedTuple):
@@ -55,12 +66,12 @@ class Admitted(NamedTuple):
     """What an admission found."""
 
     started: int
-    #: "now" if more jobs can surely start, "soon" if some may, and "later" if those that wait are all throttled.
-    again: Literal["now", "soon", "later"] | None
-    #: Whether some could have started, but jobs without flow control came first.
-    passed_over: bool = False
-    #: The seconds until a rate has room again.
-    opens_in: float = NEVER
+    #: "now" if more jobs can surely start, and "soon" if some may.
+    again: Literal["now", "soon"] | None
+    #: The seconds until one that is held up may be able to.
+    next_in: float = NEVER
+    #: Whether it met jobs that are still to be labelled.
+    has_strays: bool = False
 
 
 class Throttle:
@@ -94,13 +105,15 @@ class Pacing:
             "slow_outcomes": NEVER,
             "choose_index": 0,
             "promote": 0,
+            "label": 0 if admits else NEVER,
+            "correct": NEVER,
             "admit": 0 if admits else NEVER,
         }
         self._in_flight: list[Request] = []
         self._slots_reserved = 0
         #: Until when claims leave the free slots alone, for the sake of each of these.
         self._head_starts: dict[Kind, float] = {}
-        self._goes_first: set[Kind] = {"promote", "choose_index", "admit"}
+        self._goes_first: set[Kind] = {"promote", "choose_index", "label", "admit"}
         self._claim_next = False
 
         self._may_have_work = True
@@ -116,7 +129,10 @@ class Pacing:
         self._may_promote = True
         self._promoted_at = 0.0
         self._admitted = Admitted(0, "now" if admits else None)
-        self._admissions = Throttle(min(timings.longest_throttle, _THROTTLED_POLL), share=0.05)
+        self._admission_slots = 1
+        self._admissions = Throttle(min(timings.longest_throttle, _LONGEST_PAUSE), share=0.05)
+        self._may_label = admits
+        self._labellings = Throttle(timings.longest_throttle, share=0.05)
         self._reconciliations = Throttle(timings.longest_throttle)
 
         #: How many times in a row each kind has failed, and before when it is not tried again.
@@ -137,13 +153,13 @@ class Pacing:
     @property
     def idle(self) -> bool:
         """Whether, as far as it knows, no job can start now."""
-        due = self._may_have_work or self._may_promote or self._admitted.again in ("now", "soon")
+        due = self._may_have_work or self._may_promote or self._may_label or self._admitted.again
         return not (due or self._in_flight or self.unsure_of_claims or self._due["choose_index"] == 0)
 
     @property
     def throttled(self) -> bool:
-        """Whether jobs that this worker could run are waiting for a limit or a rate."""
-        return self._admitted.again == "later"
+        """Whether some job is waiting for a limit or a rate that will let it start in the end."""
+        return self._admitted.next_in < NEVER
 
     def wake(self, reason: Literal["work", "due", "limit_freed", "lost_claim"], now: float) -> None:
         """There may be new work; or only jobs to promote, or room under a limit; or our claims may have changed."""
@@ -151,6 +167,9 @@ class Pacing:
             return self.schedule("reconcile", self._reconciliations.ready_at)
         if reason == "work":
             self.may_claim()
+            if self._admits:
+                self._may_label = True
+                self.schedule("label", self._labellings.ready_at)
         if reason != "limit_freed":
             every = self._timings.promote_every
             self._may_promote = True
@@ -168,13 +187,6 @@ class Pacing:
     def may_claim(self) -> None:
         self._may_have_work = True
         self._wakes += 1
-
-    def limited_job_ended(self, now: float) -> None:
-        """Its slot under the limit is free only once its outcome is stored, which a "limit_freed" wake-up then says."""
-        if self._admitted.again == "now":
-            self.schedule("admit", 0)
-        elif "admit" not in self._retry_at:
-            self._head_starts.setdefault("admit", now + self._timings.head_start)
 
     def schedule(self, kind: Kind, at: float) -> None:
         if at < self._due[kind]:
@@ -233,14 +245,29 @@ class Pacing:
         woken = self._due["admit"] < NEVER
         self._admitted = result._replace(again="soon") if woken and result.again != "now" else result
         self._claim_next = result.started < request.slots  # or admissions in a row could keep plain jobs waiting
-        if not result.started:  # where everything is throttled, looking again soon is worth least
-            self._admissions.spend((now - request.sent_at) * (4 if result.again == "later" else 1), now)
+        filled = result.started == request.slots and result.again == "now"
+        self._admission_slots = max(4 * result.started if filled else result.started, 1)
+        if not result.started:
+            self._admissions.spend(now - request.sent_at, now)
+        if result.has_strays:
+            self._may_label = True
+            self.schedule("label", self._labellings.ready_at)
         if result.again == "now":
             self.schedule("admit", 0)
-            self._goes_first.add("admit")
-        elif result.again:
-            pause = min(_THROTTLED_POLL, result.opens_in) if result.again == "later" else 0
+            if result.started:
+                self._goes_first.add("admit")
+        elif (pause := 0 if result.again else result.next_in) < NEVER:
             self.schedule("admit", max(now + pause, self._admissions.ready_at))
+
+    def labelled(self, request: Request, now: float, *, found: bool, next_in: float) -> None:
+        """`found` says that more jobs may now be able to start."""
+        self.succeeded(request)
+        self._may_label |= not next_in
+        self.schedule("label", now + next_in)
+        if found:
+            self.wake("limit_freed", now)
+        elif next_in:
+            self._labellings.spend(now - request.sent_at, now)
 
     def reconciled(self, request: Request, now: float) -> None:
         self.succeeded(request)
@@ -288,8 +315,9 @@ class Pacing:
         else:
             self.schedule(request.kind, 0)
         if request.kind == "admit":
-            self._admitted = Admitted(0, "soon")
+            self._admitted, self._admission_slots = Admitted(0, "soon"), 1
         self._may_promote |= request.kind == "promote"
+        self._may_label |= request.kind == "label"
 
     def _ended(self, request: Request) -> None:
         self._in_flight.remove(request)
@@ -316,16 +344,18 @@ class Pacing:
         self._goes_first.discard(kind)
         if kind == "promote":
             self._may_promote = False
+        elif kind == "label":
+            self._may_label = False
         elif kind == "admit":
             slots = min(free, self._slots_for_admission(), max(MOST_ROWS >> self._halvings, 1))
         return self._send(Request(kind, now, slots))
 
     def _slots_for_admission(self) -> int:
-        """If it is slow, plain jobs must still find a slot: all but one, where it will likely start nothing."""
+        """If it is slow, plain jobs must still find a slot. Beside them, it has about as many as it has been using."""
         if not self._claims:
             return self._concurrency
-        likely = (self._admitted.started or self._admitted.passed_over) and "admit" not in self._retry_at
-        return max(self._concurrency - 1, 1) if likely else 1
+        wanted = self._admission_slots if self._may_have_work or "admit" in self._retry_at else self._concurrency
+        return max(min(wanted, self._concurrency - 1), 1)
 
     def _next_claim(self, now: float, free: int, completions: int) -> Request | None:
         if (self._retry_at or not self.connected) and self._must_wait("claim", now):

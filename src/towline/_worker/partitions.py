@@ -1,52 +1,112 @@
-"""A worker's side of admission: its place among the partitions, and labelling the jobs that are in none yet."""
+"""A worker's side of admission: which connection does what, and what it tells `Pacing`. See `_ops/flow`."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from typing import Final
 
 from towline._common import clock
+from towline._common.errors import Contended
 from towline._jobs.row import Claim
-from towline._ops import admission
-from towline._ops.admission import AdmissionRequest, Lane
-from towline._store.contract import Claimant, ClaimRequest, Head
-from towline._tasks.flow import Flow
+from towline._ops import timers
+from towline._ops.flow import admission, corrections
+from towline._ops.flow.corrections import Correction
+from towline._ops.flow.plan import Plan, remember
+from towline._ops.flow.survey import Memory, Request
+from towline._store.contract import Claimant, ClaimRequest
+from towline._tasks.flow import Flow, Limit
+from towline._worker.config import Timings
 from towline._worker.connection import Connection
-from towline._worker.pacing import NEVER, Admitted
+from towline._worker.pacing import NEVER, Admitted, Throttle
+
+#: After losing a race, admissions take their locks first for this many seconds.
+_LOCK_FIRST_FOR: Final = 1.0
 
 
 class Partitions:
-    def __init__(self) -> None:
-        self._cursors: dict[Lane, str] = {}
-        #: How often each lane that has more than a page of partitions has been read to its end, since the last wake-up.
-        self._laps: Counter[Lane] = Counter()
-        self._unlabelled: list[Head] = []
-        self._found_nothing = True
+    def __init__(self, reader: Connection, writer: Connection, timings: Timings) -> None:
+        #: What handlers have said that their jobs really cost, still to be stored. Any thread may add to it.
+        self.corrections: deque[Correction] = deque()
+        self._reader, self._writer = reader, writer
+        self._memory = Memory()
+        #: For each job that was admitted here, its gates at which other partitions could be deferred for a slot.
+        self._running: dict[int, list[str]] = {}
+        self._freed: set[str] = set()
+        self._has_timers = True
+        self._firings = Throttle(timings.longest_throttle, share=0.25)
+        self._correcting = asyncio.Lock()
+        self._lock_first_until = 0.0
 
-    def wake(self) -> None:
-        self._laps.clear()
+    def ended(self, ids: Iterable[int]) -> bool:
+        """These jobs no longer hold their slots. False if that was known already."""
+        gates = [self._running.pop(job_id) for job_id in ids if job_id in self._running]
+        self._freed.update(*gates)
+        return bool(gates)
+
+    async def store_corrections(self) -> None:
+        async with self._correcting:
+            if batch := [self.corrections.popleft() for _ in range(len(self.corrections))]:
+                try:
+                    await self._writer.transact(corrections.apply, batch)
+                except BaseException as error:
+                    # It may have been stored. Counting a cost twice is safe, and a refund is not.
+                    self.corrections += (each for each in batch if each.amount > 0 or isinstance(error, Contended))
+                    raise
 
     async def admit(
-        self, connection: Connection, flows: Mapping[str, Flow], plain: ClaimRequest, claimant: Claimant
+        self,
+        flows: Mapping[str, Flow],
+        plain: ClaimRequest,
+        claimant: Claimant,
+        ending: Collection[int],
+        landed: Callable[[], Awaitable[None]],
     ) -> tuple[list[Claim], Admitted]:
-        """`plain` is the claim that competes for the same slots."""
-        owed, self._unlabelled = [head for head in self._unlabelled if head.task in flows], []
-        if owed:  # or they would wait for as long as labelled jobs keep every slot busy
-            await connection.change_jobs(admission.label, owed, flows)
-        request = AdmissionRequest(flows, dict(self._cursors), plain, self._found_nothing)
-        result, _ = await connection.change_jobs(admission.admit, request, claimant)
-        claims, labelled = result.claims, 0
-        if claims:  # they come first: if labelling failed, they would be stranded until the next reconciliation
-            self._unlabelled = result.unlabelled
-        elif result.unlabelled:
-            labelled, _ = await connection.change_jobs(admission.label, result.unlabelled, flows)
-        self._found_nothing = not claims
-        self._cursors |= result.cursors
-        self._laps.update(lane for lane, wrapped in result.long.items() if wrapped)
-        if labelled or (claims and (result.unlabelled or result.long or len(claims) == plain.limit)):
-            self.wake()
-            return claims, Admitted(len(claims), "now")
-        if result.passed_over or any(self._laps[lane] < 2 for lane in result.long):
-            return claims, Admitted(len(claims), "soon", result.passed_over)
-        opens_in = NEVER if result.opens_in is None else result.opens_in / clock.SECOND
-        return claims, Admitted(len(claims), "later" if result.waiting else None, opens_in=opens_in)
+        """`plain` competes for the same slots. The jobs that are `ending` have completed once `landed` returns."""
+        await self.store_corrections()
+        self.ended(ending)
+        freed, self._freed = self._freed, set()
+        request = Request(flows, plain, ending, tuple(freed) if self._has_timers else ())
+        chosen = await self._reader.transact(admission.prepare, request, self._memory, claimant.token)
+        timer_at, began = chosen.survey.timer_at, time.monotonic()
+        if timer_at is not None and not self._has_timers:
+            self._freed |= freed
+        self._has_timers = timer_at is not None
+        due = timer_at is not None and timer_at <= chosen.survey.reading.now
+        if chosen.survey.deferred_at_freed or (due and (not chosen.starts or self._firings.ready_at <= began)):
+            await self._writer.transact(timers.fire, request.freed, max(2 * plain.limit, 8))
+            self._firings.spend(time.monotonic() - began, time.monotonic())
+            request = request._replace(freed=())
+            chosen = await self._reader.transact(admission.prepare, request, self._memory, claimant.token)
+        claims: list[Claim] = []
+        if chosen.changed:
+            await landed()
+            chosen, claims = await self._carry_out(chosen, request._replace(ending=(), freed=()), claimant)
+        for head, partition in chosen.starts:
+            self._running[head.id] = [g.name for g in partition.gates if g.rule.per and isinstance(g.rule, Limit)]
+        return claims, self._admitted(chosen, plain.limit)
+
+    async def _carry_out(self, chosen: Plan, request: Request, claimant: Claimant) -> tuple[Plan, list[Claim]]:
+        if time.monotonic() >= self._lock_first_until:
+            claims, _ = await self._writer.change_jobs(admission.carry_out, chosen, claimant)
+            if claims is not None:
+                return chosen, claims
+            self._lock_first_until = time.monotonic() + _LOCK_FIRST_FOR
+        (chosen, claims), _ = await self._writer.change_jobs(
+            admission.under_locks, admission.locks(chosen), request, self._memory, claimant
+        )
+        if claims is None:
+            raise Contended("another worker was admitting the same jobs")
+        return chosen, claims
+
+    def _admitted(self, done: Plan, slots: int) -> Admitted:
+        survey, started = done.survey, len(done.starts)
+        next_at = min(done.next_at, clock.FOREVER if survey.timer_at is None else survey.timer_at)
+        next_in = NEVER if next_at >= clock.FOREVER else max(next_at - survey.reading.now, 0) / clock.SECOND
+        self._has_timers |= done.deferred
+        if remember(done, self._memory, slots) or (not next_in and survey.timer_at is not None):
+            return Admitted(started, "now", has_strays=survey.has_strays)
+        again = done.passed_over or self._freed
+        return Admitted(started, "soon" if again else None, next_in, survey.has_strays)

@@ -19,7 +19,7 @@ from towline._common.errors import Cancel, ConfigError
 from towline._db.address import with_namespace
 from towline._jobs.events import Event
 from towline._jobs.job import Job
-from towline._ops import schedules
+from towline._ops import fleet, schedules
 from towline._tasks.registry import Registry
 from towline._worker import handlers
 from towline._worker.config import Timings
@@ -119,6 +119,9 @@ class Sandbox:
             for core in (client._core for client in self._clients):
                 exits.enter_context(core.redirected(backend))
             self._install(exits)
+            # An override is checked against the rules that workers have published.
+            definitions = {name: handler.definition for name, handler in self._handlers().items()}
+            self.client._do(self.client._core.write(None, lambda jobs: fleet.define(jobs.db, definitions)))
             # Schedules count from now, as they would from a worker's start.
             timetable = handlers.schedules(self._config.registries)
             self.client._do(self.client._core.write(None, schedules.tick, timetable, self._now))

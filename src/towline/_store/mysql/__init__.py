@@ -43,6 +43,9 @@ class Store(SqlStore):
             "lock": "FOR UPDATE",
             "skip": "FOR UPDATE SKIP LOCKED",
             "by_id": "FORCE INDEX (PRIMARY)",
+            "integer": "SIGNED",
+            "by_name": "FORCE INDEX (PRIMARY)",
+            "by_sort_key": "FORCE INDEX (sorted)",
             "random": "LEFT(SHA2(CONCAT(UUID(), RAND()), 256), 32)",
         }
     )

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, Final
 
 from towline._db.contract import Op, Rows
 from towline._jobs.states import CANCELLED, DEAD, RETRYING
-from towline._store.contract import ClaimRequest, Filter, Head, OrderKey
+from towline._store.contract import ClaimRequest, Filter, OrderKey
 from towline._store.mysql.batching import Batching
 from towline._store.mysql.literals import Sql, literal
 from towline._store.sql.claims import UNPAUSED, claimable
-from towline._store.sql.flow import HEAD
 
 #: A candidate's columns, renamed so that it can be joined with its own row. `urgency` is minus the priority.
 _KEY: Final = "urgency AS c_urgency, run_at AS c_run_at, id AS c_id, task AS c_task, queue AS c_queue"
@@ -71,16 +70,9 @@ class Scans(Batching):
         source = f"{{jobs}} FORCE INDEX (troubled) WHERE trouble = '{state}'"
         return f"SELECT id FROM {source}{where} ORDER BY id DESC LIMIT :limit"
 
-    def first_in_partitions(self, partitions: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
-        template = f"""SELECT {HEAD} FROM {{lanes}} AND task = :task AND queue = :queue AND part = :part
-                       ORDER BY {{order}} LIMIT :limit"""
-        rows = yield from self._union([self.sql(template, limit=limit, **head._asdict()) for head, limit in partitions])
-        return [Head(*row) for row in rows]
-
-    def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
-        template = f"SELECT gate, {HEAD} FROM {{gates}} AND gate = :gate ORDER BY place, id LIMIT 1"
-        rows = yield from self._union([self.sql(template, gate=gate) for gate in gates])
-        return {row[0]: Head(*row[1:]) for row in rows}
+    def for_each(self, template: str, columns: Sequence[str], rows: Rows, /, **params: Any) -> Op[Rows]:
+        template = template.replace(" u.", " :")
+        return self._union([self.sql(template, **dict(zip(columns, row, strict=True)), **params) for row in rows])
 
     def group_heads(
         self,

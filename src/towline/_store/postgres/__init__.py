@@ -7,8 +7,9 @@ from types import MappingProxyType
 from towline._db.contract import PoolSettings
 from towline._store import migrations
 from towline._store.postgres import health
+from towline._store.postgres.combining import PostgresTransaction
 from towline._store.postgres.connect import PostgresDriver
-from towline._store.postgres.queries import PostgresTransaction, session_settings
+from towline._store.postgres.queries import session_settings
 from towline._store.sql.store import SqlStore
 
 # Older servers do not have these two.
@@ -33,6 +34,7 @@ class Store(SqlStore):
     migrations = migrations.load("postgres")
     driver_class = PostgresDriver
     transaction_class = PostgresTransaction
+    combines = True
     check_settings = health.settings
 
     def pool_settings(self, size: int) -> PoolSettings:

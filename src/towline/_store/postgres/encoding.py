@@ -27,4 +27,4 @@ def escape_json(params: dict[str, Any], encoding: str) -> dict[str, Any]:
             return list(map(escape, value))
         return value and re.sub(r"[^\x00-\x7f]", escape_character, value)
 
-    return {name: escape(value) if name.removeprefix("each_") in _JSON else value for name, value in params.items()}
+    return {name: escape(value) if name.rpartition("each_")[2] in _JSON else value for name, value in params.items()}

@@ -12,7 +12,7 @@ from towline._store.contract import StoreTransaction
 from towline._store.findings import Finding, ok, problem, server, warning
 from towline._store.postgres import options
 from towline._store.postgres.encoding import WIDE_ENCODINGS
-from towline._store.postgres.queries import PostgresTransaction
+from towline._store.postgres.queries import Queries
 
 #: By the setting that must not be off.
 _WHEN_OFF: Final = {
@@ -52,7 +52,7 @@ _PREPARED: Final = """
 _SLOTS: Final = f"SELECT slot_name::text, age(xmin) FROM pg_replication_slots WHERE age(xmin) > {_OLD}"
 
 
-def settings(db: PostgresTransaction) -> Op[list[Finding]]:
+def settings(db: Queries) -> Op[list[Finding]]:
     """It judges the server's own defaults, not what Towline has set for this connection."""
     names = ("server_version", "server_encoding", "default_transaction_read_only", *_WHEN_OFF, *_OVERRIDDEN)
     rows = yield Statement(

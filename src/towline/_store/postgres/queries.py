@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Final
 
-from msgspec import to_builtins
+from msgspec import json, to_builtins
 
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
@@ -37,7 +37,7 @@ _PLANNER: Final = {
 }
 _TEXTS: Final = frozenset(
     """state task queue part worker origin gate key_hash zone error_type job_key meta error fallback args output
-       policy entry kind name body""".split()  # noqa: SIM905
+       policy entry kind name body list sort_key tag low high""".split()  # noqa: SIM905
 )
 # Drivers are slow over each element of an array, so these go as one text. They are JSON, which escapes the separator.
 _JOINED: Final = ("args", "result")
@@ -69,7 +69,7 @@ def _array(column: str) -> str:
     return f":each_{column}::{_type(column)}[]"
 
 
-def _unnest(columns: Collection[str]) -> str:
+def unnest(columns: Collection[str]) -> str:
     """Parallel arrays as the table `u`: any number of rows in a fixed number of parameters."""
     return f"unnest({', '.join(map(_array, columns))}) AS u({', '.join(columns)})"
 
@@ -78,6 +78,11 @@ def _arrays(columns: Mapping[str, Sequence[Any]]) -> dict[str, str | list[Any]]:
     return {
         f"each_{name}": _SEPARATOR.join(values) if name in _JOINED else list(values) for name, values in columns.items()
     }
+
+
+def by_columns(columns: Sequence[str], rows: Rows) -> dict[str, str | list[Any]]:
+    """The parameters of `unnest`, for these rows."""
+    return _arrays(dict(zip(columns, zip(*rows, strict=True), strict=True)))
 
 
 @lru_cache
@@ -93,7 +98,7 @@ def session_settings(scope: str, timeout: float, lock_wait: float) -> str:
     return "; ".join(f"SET {scope} {name} = {value}" for name, value in values.items())
 
 
-class PostgresTransaction(PostgresMigrator, SqlTransaction):
+class Queries(PostgresMigrator, SqlTransaction):
     def open(self) -> Op[None]:
         if self.mode is Mode.BEHIND_POOLER:
             settings = session_settings("LOCAL", self.store.timeout, self.store.lock_wait)
@@ -113,10 +118,22 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
 
     def insert_rows(self, table: str, columns: Sequence[str], rows: Rows, replacing: Sequence[str] = ()) -> Op[None]:
         yield from self.write(
-            f"INSERT INTO {{{table}}} ({', '.join(columns)}) SELECT * FROM {_unnest(columns)}"
+            f"INSERT INTO {{{table}}} ({', '.join(columns)}) SELECT * FROM {unnest(columns)}"
             + self.upsert(columns, replacing),
-            **_arrays(dict(zip(columns, zip(*rows, strict=True), strict=True))),
+            **by_columns(columns, rows),
         )
+
+    def delete_rows(self, table: str, key: Sequence[str], keys: Rows) -> Op[None]:
+        match = " AND ".join(f"t.{column} = u.{column}" for column in key)
+        yield from self.write(
+            f"DELETE FROM {{{table}}} AS t USING {unnest(key)} WHERE {match}", **by_columns(key, keys)
+        )
+
+    def for_each(self, template: str, columns: Sequence[str], rows: Rows, /, **params: Any) -> Op[Rows]:
+        if not rows:
+            return []
+        lateral = f"SELECT found.* FROM {unnest(columns)}, LATERAL ({template}) AS found"
+        return (yield from self.query(lateral, **by_columns(columns, rows), **params))
 
     def update_each(
         self, ids: Sequence[int], varying: Mapping[str, Sequence[Any]], assignments: list[str], same: dict[str, Any]
@@ -124,7 +141,7 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
         columns = {"id": ids, **varying}
         changes = ", ".join([*assignments, *(f"{column} = u.{column}" for column in varying)])
         yield from self.query(
-            f"UPDATE {{jobs}} AS job SET {changes} FROM {_unnest(columns)} WHERE job.id = u.id",
+            f"UPDATE {{jobs}} AS job SET {changes} FROM {unnest(columns)} WHERE job.id = u.id",
             **same,
             **_arrays(columns),
         )
@@ -148,7 +165,7 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
             {name: f":{name}::{_type(name)}" for name in same} | {name: f"u.{name}" for name in varying}
         )
         expressions = expressions.replace(":now", "(SELECT :now)")  # once, and not for each row
-        source = _unnest(varying) if varying else "generate_series(1, :count::int) AS u"
+        source = unnest(varying) if varying else "generate_series(1, :count::int) AS u"
         params = {"count": count, **same, **_arrays(varying)}
         if "key_hash" not in varying and "key_hash" not in same:
             rows = yield from self.query(
@@ -168,7 +185,7 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
         [(tried, added)] = yield from self.query(template.replace("<numbered>", numbered), **params)
         if not tried:
             params |= _arrays({"id": (yield from self._reserve_ids(count))})
-            numbered = f"SELECT * FROM {_unnest(['id', *varying])}"
+            numbered = f"SELECT * FROM {unnest(['id', *varying])}"
             [(tried, added)] = yield from self.query(template.replace("<numbered>", numbered), **params)
         added = set(added)
         return [job_id if job_id in added else None for job_id in sorted(tried)]
@@ -195,7 +212,7 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
             return [row[0] for row in rows], []
         params: dict[str, Any] = {"token": claimant.token, "holder": claimant.holder, "worker": claimant.worker}
         if done:
-            params |= _arrays(dict(zip(_DONE, zip(*done, strict=True), strict=True)))
+            params |= by_columns(_DONE, done)
         if request:
             params |= _claimable_params(request)
         if watched and self.own:
@@ -228,15 +245,16 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
         source = _claimable(request.lanes is not None, request.queues is not None, "-priority, run_at, id", "")
         return [tuple(row) for row in (yield from self.query(source, **_claimable_params(request)))]
 
-    def promote_due(self, limit: int) -> Op[int]:
-        rows = yield from self.query(
-            """WITH due AS (
-                   UPDATE {jobs} SET state = 'pending' WHERE id = ANY(ARRAY(
-                       SELECT id FROM {timed} AND run_at <= :now ORDER BY run_at LIMIT :limit {skip})) RETURNING 1
-               ) SELECT COUNT(*) FROM due""",
+    def promote_due(self, limit: int) -> Op[tuple[int, list[Head]]]:
+        [(count, heads)] = yield from self.query(
+            f"""WITH due AS (
+                    UPDATE {{jobs}} SET state = 'pending' WHERE id = ANY(ARRAY(
+                        SELECT id FROM {{timed}} AND run_at <= :now ORDER BY run_at LIMIT :limit {{skip}}))
+                    RETURNING {HEAD}
+                ) SELECT COUNT(*), (json_agg(json_build_array({HEAD})) FILTER (WHERE part <> ''))::text FROM due""",
             limit=limit,
         )
-        return int(rows[0][0])
+        return count, json.decode(heads or "[]", type=list[Head])
 
     def report_to_dependants(self, where: str, met: bool, **params: Any) -> Op[None]:
         if not met:
@@ -279,25 +297,6 @@ class PostgresTransaction(PostgresMigrator, SqlTransaction):
             )
         )
 
-    def first_in_partitions(self, partitions: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
-        columns = {name: [getattr(head, name) for head, _ in partitions] for name in ("task", "queue", "part")}
-        columns["depth"] = [depth for _, depth in partitions]
-        rows = yield from self.query(
-            f"""SELECT head.* FROM {_unnest(columns)}, LATERAL (
-                    SELECT {HEAD} FROM {{lanes}} AND task = u.task AND queue = u.queue AND part = u.part
-                    ORDER BY {{order}} LIMIT u.depth) AS head""",
-            **_arrays(columns),
-        )
-        return [Head(*row) for row in rows]
-
-    def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
-        rows = yield from self.query(
-            f"""SELECT u.gate, head.* FROM {_unnest(["gate"])}, LATERAL (
-                    SELECT {HEAD} FROM {{gates}} AND gate = u.gate ORDER BY place, id LIMIT 1) AS head""",
-            each_gate=list(gates),
-        )
-        return {row[0]: Head(*row[1:]) for row in rows}
-
 
 @lru_cache
 def _claimable(by_lane: bool, by_queue: bool, columns: str, locking: str) -> str:
@@ -308,12 +307,12 @@ def _claimable(by_lane: bool, by_queue: bool, columns: str, locking: str) -> str
     tail = f"""AND (-priority, run_at, id) > (u.urgency, u.due, u.past) AND -priority < u.short_of AND {UNPAUSED}
         ORDER BY {{order}} LIMIT :limit {locking}"""
     if by_lane:
-        return f"""SELECT {columns} FROM {_unnest([*_LANE, *_SPAN])}, LATERAL (
+        return f"""SELECT {columns} FROM {unnest([*_LANE, *_SPAN])}, LATERAL (
             {inner} {{lanes}} AND task = u.task AND queue = u.queue AND part = u.part {tail}
         ) AS claimable ORDER BY {{order}} LIMIT :limit"""
     # The spans are in order, so they are read in turn until the limit is met. `|| ''` keeps the planner off `lanes`.
     queues = "AND queue || '' = ANY(:queues::text[])" if by_queue else ""
-    return f"""SELECT {columns} FROM {_unnest(_SPAN)}, LATERAL (
+    return f"""SELECT {columns} FROM {unnest(_SPAN)}, LATERAL (
         {inner} {{ready}} AND task || '' = ANY(:tasks::text[]) {queues} {tail}
     ) AS claimable LIMIT :limit"""
 
@@ -324,8 +323,7 @@ def _claimable_params(request: ClaimRequest) -> dict[str, Any]:
     if request.lanes is not None:
         rows = [(task, queue, "", *span) for task, queue in request.lanes for span in rows]
     names = _SPAN if request.lanes is None else (*_LANE, *_SPAN)
-    arrays = _arrays(dict(zip(names, zip(*rows, strict=True), strict=True)))
-    return {**request._asdict(), **arrays}
+    return {**request._asdict(), **by_columns(names, rows)}
 
 
 @lru_cache
@@ -343,7 +341,7 @@ def _complete_and_claim(completes: bool, watched: bool, in_step: bool, source: s
         results.append("SELECT * FROM claimed")
     if completes:
         parts.append(
-            f"""completed AS (UPDATE {{jobs}} AS job SET {COMPLETE}, output = u.result FROM {_unnest(_DONE)}
+            f"""completed AS (UPDATE {{jobs}} AS job SET {COMPLETE}, output = u.result FROM {unnest(_DONE)}
                 WHERE job.id = u.id AND job.token = u.token AND job.state = 'running'
                 {"" if watched else "AND job.watched = 0"} RETURNING job.id)"""
         )

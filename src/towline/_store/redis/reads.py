@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Final
@@ -20,12 +21,15 @@ from towline._store.contract import (
     Filter,
     FinishedGroup,
     Head,
+    Item,
     NextDue,
     OrderKey,
     Record,
     RunningGroup,
     Schema,
+    Span,
     StateCount,
+    in_turn,
 )
 from towline._store.redis import rows, scripts
 from towline._store.redis.rows import pack, unpack
@@ -36,19 +40,22 @@ _BATCH: Final = 1000
 _STATES: Final = [state.value for state in State]
 _NO_MORE: Final = 2**63
 
+_LANE_MEMBER: Final = re.compile(r"([^\x01\n]*)\x01(\d{3})[A-Z](\d+)[A-Z](\d+)")
 _encode: Final = msgspec.json.Encoder().encode
 
 
 class Reads:
+    combines = False
+
     def __init__(self, mode: Mode, clock: Clock | None) -> None:
         self.mode = mode
-        self._clock = clock
+        self.clock = clock
         #: The server's time, if it came with the latest reply. It saves the next `now` a request.
         self._reply_time: int | None = None
 
     def script_request(self, script: Script, body: dict[str, Any], locked_keys: Sequence[str] | None = None) -> Request:
         self._reply_time = None
-        return Request(script, str(self._clock()) if self._clock else "", _encode(without_nones(body)), locked_keys)
+        return Request(script, str(self.clock()) if self.clock else "", _encode(without_nones(body)), locked_keys)
 
     def query(self, name: str, **body: Any) -> Op[Any]:
         self.refuse_in_caller_tx()
@@ -68,8 +75,8 @@ class Reads:
 
     def now(self) -> Op[int]:
         reply_time, self._reply_time = self._reply_time, None
-        if self._clock:
-            return self._clock()
+        if self.clock:
+            return self.clock()
         return reply_time or int((yield self.script_request(scripts.READS, {"name": "now"})))
 
     def schema(self) -> Op[Schema | None]:
@@ -160,11 +167,38 @@ class Reads:
         lane = pack(task, queue)
         return (yield from self._heads("partition_heads", lane=lane, after=pack(after)[1:-1], limit=limit))
 
-    def first_in_partitions(self, partitions: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
-        asked = [(pack(head.task, head.queue), pack(head.part)[1:-1], limit) for head, limit in partitions]
-        return (yield from self._heads("first_in_partitions", partitions=asked))
+    def next_partitions(self, afters: Sequence[tuple[str, str, str]]) -> Op[list[Head]]:
+        return self._in_lanes([(task, queue, f"[{part}\2", "+", 1) for task, queue, part in afters])
 
-    def slots_in_use(self, gates: Collection[str]) -> Op[dict[str, int]]:
+    def first_in_partitions(self, partitions: Sequence[tuple[str, str, str, int]]) -> Op[list[Head]]:
+        return self._in_lanes([(task, queue, f"[{part}\1", f"({part}\2", n) for task, queue, part, n in partitions])
+
+    def _in_lanes(self, ranges: list[tuple[str, str, str, str, int]]) -> Op[list[Head]]:
+        """A lane's index has all of a head in each of its members, so no row is read."""
+        found = (
+            (yield from self.query("in_lanes", ranges=[(pack(*each[:2]), *each[2:]) for each in ranges]))
+            if ranges
+            else []
+        )
+        return [
+            Head(task, queue, part, 500 - int(urgency), int(run_at), int(job_id), PENDING)
+            for (task, queue, *_), members in zip(ranges, found, strict=True)
+            for part, urgency, run_at, job_id in _LANE_MEMBER.findall(members.decode())
+        ]
+
+    def items(self, spans: Sequence[Span], tags: Collection[str] | None = None) -> Op[list[list[Item]]]:
+        if not spans:
+            return []
+        asked = [(span.list or "", *span[1:]) for span in spans]
+        found = yield from self.query("items", spans=asked, tags=None if tags is None else list(tags))
+        return [[_item(text) for text in texts if text] for texts in found]
+
+    def together(self, *reads: Op[Any]) -> Op[list[Any]]:
+        return in_turn(reads)
+
+    def slots_in_use(self, gates: Collection[str], ending: Collection[int] = ()) -> Op[dict[str, int]]:
+        if not gates:
+            return {}
         counts = yield from self.query("slots_in_use", gates=[pack(gate) for gate in gates])
         return {gate: count for gate, count in zip(gates, counts, strict=True) if count}
 
@@ -234,6 +268,16 @@ def claim_body(request: ClaimRequest) -> dict[str, Any]:
 def record(text: bytes) -> Record:
     stamp, _, value = text.partition(b"\n")
     return Record(value.decode(), int(stamp.partition(b",")[0]))
+
+
+def item_text(item: Item) -> str:
+    """As `put_item` in storage.lua takes it."""
+    return "\1".join((item.list, item.sort_key, item.tag, item.name, str(item.stamp), item.value))
+
+
+def _item(text: bytes) -> Item:
+    in_list, sort_key, tag, name, stamp, value = text.decode().split("\1")
+    return Item(name, in_list, sort_key, tag, value, int(stamp))
 
 
 def _head(row: Row) -> Head:

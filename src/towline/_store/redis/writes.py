@@ -21,13 +21,14 @@ from towline._common.errors import StoreError
 from towline._db.contract import Mode, Op
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import UNREAD, Claim, NewRow, Row
-from towline._store.contract import BlockerResult, Claimant, ClaimRequest, Clock, Completion, Edge
+from towline._jobs.states import PENDING
+from towline._store.contract import BlockerResult, Claimant, ClaimRequest, Clock, Completion, Edge, Head, Item
 from towline._store.redis import rows as layout
 from towline._store.redis import scripts
-from towline._store.redis.reads import Reads, batches, claim_body, record
+from towline._store.redis.reads import Reads, batches, claim_body, item_text, record
 from towline._store.redis.rows import pack, unpack
 
-VERSION: Final = 1
+VERSION: Final = 2
 _PAYLOADS: Final = ("args", "output")
 _ALL_BUT_ARGS: Final = attrgetter(*(name for name in NewRow.__struct_fields__ if name != "args"))
 
@@ -120,9 +121,13 @@ class RedisTransaction(Reads):
         return [*(yield from super().dependants(ids)), *(edge for edge in self._new_edges if edge.blocker in blockers)]
 
     def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
+        return self.insert_with_items(rows, ())
+
+    def insert_with_items(self, rows: Sequence[NewRow], items: Sequence[Item]) -> Op[list[int | None]]:
         if not rows:
             return []
         if self._begun:
+            self._actions += (("put_item", item_text(item)) for item in items)
             return (yield from self._insert_at_commit(rows))
         # Rows that differ only in their arguments share a template, which is sent once. Lua counts them from 1.
         templates: dict[tuple[Any, ...], tuple[int, NewRow]] = {}
@@ -131,6 +136,7 @@ class RedisTransaction(Reads):
             "templates": [layout.template(row) for _, row in templates.values()],
             "template_of": template_of,
             "args": [row.args for row in rows],
+            "items": list(map(item_text, items)) if items else None,
         }
         first, *refused = layout.numbers((yield self.script_request(scripts.INSERT, body)))
         ids: list[int | None] = list(range(first, first + len(rows)))
@@ -180,9 +186,10 @@ class RedisTransaction(Reads):
         completed, *claimed = yield self.script_request(scripts.COMPLETE_AND_CLAIM, body)
         return layout.numbers(completed), layout.claims(*claimed)
 
-    def promote_due(self, limit: int) -> Op[int]:
+    def promote_due(self, limit: int) -> Op[tuple[int, list[Head]]]:
         self.refuse_in_caller_tx()
-        return int((yield self.script_request(scripts.PROMOTE_DUE, {"limit": limit})))
+        [count], *heads = unpack((yield self.script_request(scripts.PROMOTE_DUE, {"limit": limit})).split(b"\n"))
+        return count, [Head._make((*head, PENDING)) for head in heads]
 
     def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
         yield from self.begin()
@@ -236,13 +243,28 @@ class RedisTransaction(Reads):
         return results
 
     def lock_record(self, kind: str, name: str) -> Op[str]:
+        return (yield from self.lock_records(kind, [name]))[name]
+
+    def lock_records(self, kind: str, names: Collection[str]) -> Op[dict[str, str]]:
         yield from self.begin()
-        if (kind, name) not in self._records:
-            text = yield from self._lock(record=f"{kind}:{name}")
-            self._note_digest(f"record:{kind}:{name}", text)
-            self._records[kind, name] = record(text).value if text else ""
-            self._actions.append(("touch", kind, name))
-        return self._records[kind, name]
+        if new := [name for name in names if (kind, name) not in self._records]:
+            for name, text in zip(
+                new, (yield from self._lock(records=[f"{kind}:{name}" for name in new])), strict=True
+            ):
+                self._note_digest(f"record:{kind}:{name}", text)
+                self._records[kind, name] = record(text).value if text else ""
+                self._actions.append(("touch", kind, name))
+        return {name: self._records[kind, name] for name in names}
+
+    def put_items(self, items: Sequence[Item]) -> Op[None]:
+        if items:
+            yield from self.begin()
+            self._actions += (("put_item", item_text(item)) for item in items)
+
+    def drop_items(self, items: Sequence[Item]) -> Op[None]:
+        if items:
+            yield from self.begin()
+            self._actions += (("drop_item", item.name, str(item.stamp)) for item in items)
 
     def put(self, kind: str, values: Mapping[str, str], lifetime: int | None = None) -> Op[None]:
         yield from self.begin()

@@ -10,6 +10,7 @@ from towline._db.contract import Op, Rows
 from towline._jobs.row import CLAIM_COLUMNS, Claim
 from towline._store.contract import (
     PAUSED,
+    THROTTLED,
     Claimant,
     ClaimRequest,
     Completion,
@@ -23,7 +24,8 @@ COMPLETE: Final = """state = 'completed', finished_at = :now, kept_from = :now,
     holder = NULL, gate = NULL, place = NULL, error = NULL, error_type = NULL"""
 START: Final = """state = 'running', attempt = failures + crashes + 1,
     token = :token, holder = :holder, worker = :worker"""
-UNPAUSED: Final = f"queue NOT IN (SELECT name FROM {{records}} WHERE kind = '{PAUSED}')"
+UNPAUSED: Final = f"""queue NOT IN (SELECT name FROM {{records}} WHERE kind = '{PAUSED}')
+    AND task NOT IN (SELECT name FROM {{records}} WHERE kind = '{THROTTLED}' AND CAST(body AS {{integer}}) > :now)"""
 
 # A claim's columns as they will be once it has started. Large arguments are left out until the job is sure to be taken.
 _EXPRESSIONS: Final = {

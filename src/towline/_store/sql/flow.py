@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any, Final
+from typing import Final
 
 from towline._db.contract import Op
-from towline._store.contract import (
-    Head,
-)
+from towline._store.contract import Head
 from towline._store.sql.store import Session
 
 HEAD: Final = ", ".join(Head._fields)
+_IN_LANE: Final = f"SELECT {HEAD} FROM {{lanes}} AND task = u.task AND queue = u.queue"
 
 
 class FlowControl(Session):
@@ -27,30 +26,27 @@ class FlowControl(Session):
         )
         return [Head(*row) for row in rows]
 
-    def first_in_partitions(self, partitions: Sequence[tuple[Head, int]]) -> Op[list[Head]]:
-        rows: list[Sequence[Any]] = []
-        for head, limit in partitions:
-            rows += yield from self.query(
-                f"""SELECT {HEAD} FROM {{lanes}} AND task = :task AND queue = :queue AND part = :part
-                    ORDER BY {{order}} LIMIT :limit""",
-                limit=limit,
-                **head._asdict(),
-            )
+    def next_partitions(self, afters: Sequence[tuple[str, str, str]]) -> Op[list[Head]]:
+        template = f"{_IN_LANE} AND part > u.part ORDER BY part, {{order}} LIMIT 1"
+        return [Head(*row) for row in (yield from self.for_each(template, ("task", "queue", "part"), afters))]
+
+    def first_in_partitions(self, partitions: Sequence[tuple[str, str, str, int]]) -> Op[list[Head]]:
+        template = f"{_IN_LANE} AND part = u.part ORDER BY {{order}} LIMIT u.depth"
+        rows = yield from self.for_each(template, ("task", "queue", "part", "depth"), partitions)
         return [Head(*row) for row in rows]
 
-    def slots_in_use(self, gates: Collection[str]) -> Op[dict[str, int]]:
+    def slots_in_use(self, gates: Collection[str], ending: Collection[int] = ()) -> Op[dict[str, int]]:
+        if not gates:
+            return {}
         rows = yield from self.query(
-            "SELECT gate, COUNT(*) FROM {gates} AND gate IN :gates AND place <= 0 GROUP BY gate", gates=gates
+            f"""SELECT gate, COUNT(*) FROM {{gates}} AND gate IN :gates AND place <= 0
+                {"AND NOT (id IN :ending)" if ending else ""} GROUP BY gate""",
+            gates=gates,
+            ending=ending,
         )
         return {row[0]: row[1] for row in rows}
 
     def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
-        heads = {}
-        for gate in gates:
-            for row in (
-                yield from self.query(
-                    f"SELECT {HEAD} FROM {{gates}} AND gate = :gate ORDER BY place, id LIMIT 1", gate=gate
-                )
-            ):
-                heads[gate] = Head(*row)
-        return heads
+        template = f"SELECT gate, {HEAD} FROM {{gates}} AND gate = u.gate ORDER BY place, id LIMIT 1"
+        rows = yield from self.for_each(template, ("gate",), [(gate,) for gate in gates])
+        return {row[0]: Head(*row[1:]) for row in rows}

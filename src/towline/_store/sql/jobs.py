@@ -9,6 +9,7 @@ from typing import Any, Final
 from towline._db.contract import Op, Statement
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import COLUMNS, NewRow, Row, by_column
+from towline._store.contract import Head
 from towline._store.sql.store import Session
 
 _ALL_COLUMNS: Final = ", ".join(COLUMNS)
@@ -105,13 +106,15 @@ class Jobs(Session):
         rows = yield from self.query("SELECT entry FROM {history} WHERE job = :job ORDER BY seq", job=job_id)
         return [row[0] for row in rows]
 
-    def promote_due(self, limit: int) -> Op[int]:
+    def promote_due(self, limit: int) -> Op[tuple[int, list[Head]]]:
         rows = yield from self.write(
-            "SELECT id FROM {timed} AND run_at <= :now ORDER BY run_at LIMIT :limit {skip}", limit=limit
+            """SELECT task, queue, part, priority, run_at, id FROM {timed} AND run_at <= :now
+               ORDER BY run_at LIMIT :limit {skip}""",
+            limit=limit,
         )
         if rows:
-            yield from self.update_jobs([row[0] for row in rows], {}, "state = 'pending'")
-        return len(rows)
+            yield from self.update_jobs([row[-1] for row in rows], {}, "state = 'pending'")
+        return len(rows), [Head._make((*row, "pending")) for row in rows if row[2]]
 
 
 def insert_clauses(values: Mapping[str, str]) -> tuple[str, str]:

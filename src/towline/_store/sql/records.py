@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from towline._db.contract import Op
-from towline._store.contract import (
-    Record,
-)
+from towline._store.contract import Record
 from towline._store.sql.store import Session
 
 
@@ -36,6 +34,13 @@ class Records(Session):
                 kind=kind,
                 name=name,
             )
+
+    def lock_records(self, kind: str, names: Collection[str]) -> Op[dict[str, str]]:
+        template = "SELECT name, body FROM {records} WHERE kind = :kind AND name IN :names ORDER BY name {lock}"
+        found = {row[0]: row[1] for row in (yield from self.write(template, kind=kind, names=names))}
+        for name in sorted(set(names).difference(found)):
+            found[name] = yield from self.lock_record(kind, name)
+        return found
 
     def put(self, kind: str, values: Mapping[str, str], lifetime: int | None = None) -> Op[None]:
         now = yield from self.now()

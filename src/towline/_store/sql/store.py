@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Final
 
 from towline._common.errors import StoreError
 from towline._db.contract import Mode, Op, Rows, Statement
-from towline._store.contract import NextDue, Store, StoreTransaction
+from towline._store.contract import NextDue, Store, StoreTransaction, in_turn
 from towline._store.findings import Finding
 from towline._store.migrations import Migration
 
@@ -43,7 +43,7 @@ class SqlStore(Store):
     #: What `IN :name` becomes.
     among: ClassVar[str]
     migrations: ClassVar[Sequence[Migration]]
-    tables: ClassVar[Collection[str]] = ("jobs", "edges", "marks", "history", "records")
+    tables: ClassVar[Collection[str]] = ("jobs", "edges", "marks", "history", "records", "items")
     transaction_class: ClassVar[type[Any]]
     #: The database's `health.settings`.
     check_settings: ClassVar[Callable[[Any], Op[list[Finding]]]]
@@ -92,6 +92,9 @@ class SqlStore(Store):
             "kept": "kept_from",  # as the index `rest` has it
             "args_size": "octet_length(args)",
             "output_size": "octet_length(output)",
+            "integer": "BIGINT",  # in a CAST
+            "by_name": "",  # after the items table: use its primary key
+            "by_sort_key": "",
             **self.fragments,
             **tables,
             **{name: self.scan(tables["jobs"], name) for name in INDEXES},
@@ -143,9 +146,10 @@ class Session:
 
     #: Opens a transaction on our own connection.
     opening: ClassVar[str] = "BEGIN"
+    combines = False
 
     def __init__(self, store: SqlStore, mode: Mode) -> None:
-        self.store = store
+        self.store, self.clock = store, store.clock
         self.mode = mode
         #: Whether the connection is Towline's own.
         self.own = mode is Mode.DIRECT or mode is Mode.BEHIND_POOLER
@@ -188,6 +192,17 @@ class Session:
         now, due_at, has_blocker_results = rows[0]
         return NextDue(int(now), due_at, has_blocker_results is not None)
 
+    def together(self, *reads: Op[Any]) -> Op[list[Any]]:
+        return in_turn(reads)
+
+    def for_each(self, template: str, columns: Sequence[str], rows: Rows, /, **params: Any) -> Op[Rows]:
+        """Run a SELECT for each of these rows, whose values it calls `u.column`. The results come in that order."""
+        found: list[Sequence[Any]] = []
+        template = template.replace(" u.", " :")
+        for row in rows:
+            found += yield self.store.statement(template, dict(zip(columns, row, strict=True), **params))
+        return found
+
     def write(self, template: str, /, **params: Any) -> Op[Rows]:
         """A query inside the transaction, which it begins if need be."""
         yield from self.begin()
@@ -202,6 +217,12 @@ class Session:
         yield from self.begin()
         sql = f"INSERT INTO {{{table}}} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
         yield Statement(self.store.expand(sql + self.upsert(columns, replacing)), rows, many=True)
+
+    def delete_rows(self, table: str, key: Sequence[str], keys: Rows) -> Op[None]:
+        """Those with any of these values in these columns, which include the primary key."""
+        yield from self.begin()
+        match = " AND ".join(f"{column} = ?" for column in key)
+        yield Statement(self.store.expand(f"DELETE FROM {{{table}}} WHERE {match}"), keys, many=True)
 
     def upsert(self, columns: Sequence[str], key: Sequence[str]) -> str:
         changes = ", ".join(f"{column} = excluded.{column}" for column in columns if column not in key)

@@ -93,7 +93,8 @@ class _Runner:
         self._control: Control | None = None
         threading.Thread(target=self._listen, name="towline-parent", daemon=True).start()
         self._registries = self._import()
-        self._handlers = handlers.handlers(self._registries, {}, ())
+        defaults = {"limit": boot.limits, "rate": boot.rates, "fair_by": boot.fair_by}
+        self._handlers = handlers.handlers(self._registries, defaults, ())
         _forward_logs(parent, boot.log_levels)
         self._progress = _Reports(parent)
         self._host = self._make_host()
@@ -137,6 +138,7 @@ class _Runner:
             concurrency=1,
             resources=Resources(),
             report_progress=self._progress.add,
+            report_spent=lambda claim, rule, amount: send(messages.Spent(rule, amount)),
             max_payload=boot.max_payload,
             meta=_fetch(boot.meta) if boot.meta else None,
             listeners=[forward] if boot.listening else [],

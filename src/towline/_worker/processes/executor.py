@@ -139,6 +139,9 @@ class ProcessExecutor:
             registries=list(self._places.values()),
             log_levels={each.name: each.level for each in loggers if isinstance(each, logging.Logger) and each.level},
             listening=bool(host.listeners),
+            limits=self.config.task_defaults.get("limit", ()),
+            rates=self.config.task_defaults.get("rate", ()),
+            fair_by=self.config.task_defaults.get("fair_by"),
         )
 
     def _start_waiting(self) -> None:
@@ -264,6 +267,8 @@ class _Supervisor:
                 deliver(host.listeners, message.event)
             case messages.Progressed() if attempt and not attempt.control.reason:
                 host.report_progress(attempt.claims[0], msgspec.json.decode(message.report, type=Progress))
+            case messages.Spent() if attempt:
+                host.report_spent(attempt.claims[0], message.rule, message.amount)
             case messages.Committing() if attempt:
                 attempt.control.start_commit()
             case messages.Ended() if attempt:

@@ -12,6 +12,7 @@ from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Reason
 from towline._jobs.row import Claim
 from towline._store.contract import Schema
+from towline._tasks.flow import Limit, Rate
 from towline._worker.attempt import Result
 from towline._worker.processes.lookup import Place, Script
 
@@ -33,6 +34,10 @@ class Boot(_Message, kw_only=True):
     registries: list[Place]
     log_levels: dict[str, int]
     listening: bool
+    #: The worker's defaults for its tasks, as far as an attempt needs them.
+    limits: tuple[Limit, ...]
+    rates: tuple[Rate, ...]
+    fair_by: str | None
 
 
 class Run(_Message):
@@ -63,6 +68,11 @@ class Progressed(_Message):
     report: str  # JSON, whose numbers have no bound
 
 
+class Spent(_Message):
+    rule: int
+    amount: int
+
+
 class Logged(_Message):
     record: dict[str, Any]
 
@@ -80,4 +90,4 @@ class Ended(_Message):
 
 
 ToChild: TypeAlias = Run | Abort | Drain | Quit
-FromChild: TypeAlias = Ready | Broken | Progressed | Logged | Happened | Committing | Ended
+FromChild: TypeAlias = Ready | Broken | Progressed | Spent | Logged | Happened | Committing | Ended

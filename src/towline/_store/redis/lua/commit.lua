@@ -51,7 +51,7 @@ local function edge_entry(edge)
   return PREFIX .. 'edges:' .. job, sortable(step) .. sortable(seq) .. sortable(blocker), blocker
 end
 
-local act = {drop = drop_record}
+local act = {drop = drop_record, put_item = put_item, drop_item = drop_item}
 
 function act.append_history(id, slot, entry) call('HSET', PREFIX .. 'history:' .. id, slot, entry) end
 

@@ -38,4 +38,5 @@ for i, template in ipairs(request.template_of) do
     writes, size = {}, 0
   end
 end
+for _, item in ipairs(request.items or {}) do put_item(item) end
 return leave_receipt(concat(answer, ','))

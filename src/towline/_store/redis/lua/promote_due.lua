@@ -1,4 +1,5 @@
--- Makes scheduled and retrying jobs pending once they are due.
+-- Makes scheduled and retrying jobs pending once they are due. Answers with how many, and then a line for each one that
+-- is in a partition.
 
 local earlier = earlier_answer()
 if earlier then return earlier end
@@ -8,7 +9,7 @@ local ids = ids_of(members)
 local rows, keys = fetch('job:', ids)
 if reserved_by_another(keys) then return WAIT end
 
-local writes = {}
+local writes, answer = {}, {0}
 for i, id in ipairs(ids) do
   if rows[i] then
     local job = parse_row(rows[i])
@@ -17,10 +18,12 @@ for i, id in ipairs(ids) do
     writes[#writes + 1] = '"pending' .. string.sub(rows[i], #job.state + 2)
     job.state = 'pending'
     index_entries(enter, id, job)
+    if job.part ~= '' then answer[#answer + 1] = concat({job.lane, '"' .. job.part .. '"', job.priority, job.run_at, id}, ',') end
   else -- it was evicted
     leave('timed', members[i])
   end
 end
 call_in_chunks('MSET', nil, writes)
 flush_indexes()
-return #ids > 0 and leave_receipt(tostring(#writes / 2)) or '0'
+answer[1] = #writes / 2
+return #ids > 0 and leave_receipt(concat(answer, '\n')) or '0'

@@ -155,13 +155,28 @@ function read.partition_heads()
   return jobs_of(members)
 end
 
-function read.first_in_partitions()
-  local members = {}
-  for _, partition in ipairs(request.partitions) do
-    local lane, part, limit = unpack(partition)
-    append(members, range('lane:' .. lane, '[' .. part .. '\1', '(' .. part .. '\2', limit))
+function read.in_lanes()
+  local found = {}
+  for i, each in ipairs(request.ranges) do found[i] = concat(range('lane:' .. each[1], unpack(each, 2)), '\n') end
+  return found
+end
+
+function read.items()
+  local found, tags = {}, request.tags and set_of(append({''}, request.tags))
+  for i, span in ipairs(request.spans) do
+    local list, start, stop, limit = unpack(span)
+    local names, from, size = {}, '[' .. start, limit
+    while from and #names < limit do -- more than once only to pass over other tags
+      local members = range(list == '' and 'items' or 'list:' .. list, from, '(' .. stop, size)
+      for _, member in ipairs(members) do
+        local tag, name = match(member, '\1(.*)\1(.*)')
+        if #names < limit and (not tags or tags[tag]) then names[#names + 1] = name or member end
+      end
+      from, size = #members == size and '(' .. members[size], CHUNK
+    end
+    found[i] = (fetch('item:', names))
   end
-  return jobs_of(members)
+  return found
 end
 
 function read.slots_in_use()

@@ -1,4 +1,4 @@
--- Shared by every script: how rows, indexes, edges and records are stored.
+-- Shared by every script: how rows, indexes, edges, records and sorted lists are stored.
 --
 -- Names stay the JSON strings that they are in a row. A lane is a task and a queue, written `"task","queue"`.
 -- In the names of keys, `labelled` is a lane's jobs that have a partition, `named` is jobs by their key, `shelf` is
@@ -123,9 +123,13 @@ local function range(name, from, to, limit) return call('ZRANGEBYLEX', PREFIX ..
 local function claimable_lanes(claim)
   local lanes, paused = {}, set_of(call('SMEMBERS', PREFIX .. 'records:paused'))
   local tasks, queues = set_of(claim.tasks or {}), claim.queues and set_of(claim.queues)
+  local throttled = {}
+  for _, task in ipairs(call('SMEMBERS', PREFIX .. 'records:throttled')) do
+    throttled[task] = tonumber(match(call('GET', PREFIX .. 'record:throttled:' .. task) or '', '\n(%d+)') or 0) > now() + 0
+  end
   for _, lane in ipairs(claim.lanes or listed('lane')) do
     local task, queue = unpack(cjson.decode('[' .. lane .. ']'))
-    if not paused[queue] and (claim.lanes or tasks[task] and (not queues or queues[queue])) then
+    if not (paused[queue] or throttled[task]) and (claim.lanes or tasks[task] and (not queues or queues[queue])) then
       lanes[#lanes + 1] = lane
     end
   end
@@ -187,6 +191,28 @@ local function drop_record(kind, name)
   call('DEL', PREFIX .. 'record:' .. kind .. ':' .. name)
   call('SREM', PREFIX .. 'records:' .. kind, name)
   call('ZREM', PREFIX .. 'expiry', kind .. ':' .. name)
+end
+
+-- An item is the text `list, sort key, tag, name, stamp, value`, with the byte 1 between them. Its list's index has the
+-- middle three, and the index `items` has its name.
+local ITEM = '^(.-)\1(.-\1.-\1(.-))\1(.-)\1'
+
+-- With no stamp, whichever has that name.
+local function drop_item(name, stamp)
+  local list, member, _, its_stamp = match(call('GET', PREFIX .. 'item:' .. name) or '', ITEM)
+  if list and (not stamp or stamp == its_stamp) then
+    call('ZREM', PREFIX .. 'list:' .. list, member)
+    call('ZREM', PREFIX .. 'items', name)
+    call('DEL', PREFIX .. 'item:' .. name)
+  end
+end
+
+local function put_item(text)
+  local list, member, name = match(text, ITEM)
+  drop_item(name)
+  call('SET', PREFIX .. 'item:' .. name, text)
+  call('ZADD', PREFIX .. 'list:' .. list, 0, member)
+  call('ZADD', PREFIX .. 'items', 0, name)
 end
 
 -- A reply for `rows.decode`: the jobs' ids and rows and, if asked for, their arguments and outputs.

@@ -1,0 +1,51 @@
+-- oldest_reader: 1
+--
+-- `items` holds the sorted lists; `Item` says what its columns mean.
+--
+-- The function `lock_gates` is part of an admission. It locks the records of some limits and rates, and says whether
+-- their gates are still as the worker read them. Each query in a function sees what had been committed when that query
+-- began, so it sees the work of whoever had the locks before.
+
+-- step
+CREATE TABLE IF NOT EXISTS {qualifier}{prefix}items (
+    stamp BIGINT NOT NULL,
+    name TEXT COLLATE "C" PRIMARY KEY,
+    list TEXT COLLATE "C" NOT NULL,
+    sort_key TEXT COLLATE "C" NOT NULL,
+    tag TEXT COLLATE "C" NOT NULL,
+    body TEXT NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000,
+    autovacuum_vacuum_insert_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 1, vacuum_truncate = false);
+
+-- step
+CREATE INDEX {prefix}sorted ON {qualifier}{prefix}items (list, sort_key);
+
+-- step
+CREATE FUNCTION {qualifier}{prefix}lock_gates(
+    locks text[], gates text[], slots bigint[], kinds text[], names text[], bodies text[]
+) RETURNS boolean LANGUAGE plpgsql AS $function$
+DECLARE
+    locked bigint;
+BEGIN
+    LOOP
+        PERFORM FROM {qualifier}{prefix}records WHERE kind = 'lock' AND name = ANY(locks) ORDER BY name FOR NO KEY UPDATE;
+        GET DIAGNOSTICS locked = ROW_COUNT;
+        EXIT WHEN locked >= cardinality(locks);
+        INSERT INTO {qualifier}{prefix}records (kind, name, body, put_at)
+        SELECT 'lock', name, '', 0 FROM unnest(locks) AS name ON CONFLICT DO NOTHING;
+    END LOOP;
+    RETURN NOT EXISTS (
+        SELECT FROM unnest(gates, slots) AS u(gate, most) WHERE u.most < (
+            SELECT COUNT(*) FROM {qualifier}{prefix}jobs AS job WHERE job.gate = u.gate AND job.place <= 0)
+    ) AND NOT EXISTS (
+        SELECT FROM unnest(kinds, names, bodies) AS u(kind, name, body) WHERE u.body <> COALESCE((
+            SELECT r.body FROM {qualifier}{prefix}records AS r WHERE r.kind = u.kind AND r.name = u.name), '')
+    );
+END
+$function$;
+
+-- step
+DO $pin$ BEGIN
+    EXECUTE 'ALTER FUNCTION {qualifier}{prefix}lock_gates SET search_path = '
+        || quote_ident(current_schema()) || ', pg_temp';
+END $pin$;

@@ -1,0 +1,149 @@
+"""Several reads, or all of an admission, in one statement. On a distant server that is most of what they cost."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, Final
+
+from msgspec import json, to_builtins
+
+from towline._db.contract import Mode, Op, Rows, Statement
+from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
+from towline._store.contract import Admission, Item
+from towline._store.postgres.queries import Queries, by_columns, unnest
+from towline._store.sql.claims import START
+from towline._store.sql.jobs import insert_one
+from towline._store.sql.lists import ITEM_COLUMNS
+
+_STARTS: Final = ("task", "queue", "part", "priority", "run_at", "id", "gate", "place")
+_PUTS: Final = ("kind", "name", "body", "lifetime")
+_DROPS: Final = ("name", "stamp")
+_ROWS: Final = json.Decoder(list[dict[str, Any]])
+
+
+def _put_items(condition: str = "true") -> str:
+    changes = ", ".join(f"{column} = excluded.{column}" for column in ITEM_COLUMNS[1:])
+    return f"""INSERT INTO {{items}} ({", ".join(ITEM_COLUMNS)}) SELECT * FROM {_table("put", ITEM_COLUMNS)}
+        WHERE {condition} ON CONFLICT (name) DO UPDATE SET {changes}"""
+
+
+def _table(name: str, columns: Sequence[str]) -> str:
+    """`unnest`, for a statement that has several."""
+    return unnest(columns).replace(":each_", f":{name}_each_")
+
+
+def _params(name: str, columns: Sequence[str], rows: Rows) -> dict[str, Any]:
+    arrays = by_columns(columns, rows) if rows else {f"each_{column}": [] for column in columns}
+    return {f"{name}_{key}": values for key, values in arrays.items()}
+
+
+# The function takes the locks and then looks at the gates afresh, which this statement's own snapshot could not.
+# `|| ''` keeps the planner on the primary key.
+_ADMIT: Final = f"""WITH checked AS MATERIALIZED (
+        SELECT {{qualifier}}{{prefix}}lock_gates(:locks::text[], :gates::text[], :slots::bigint[],
+            :seen_each_kind::text[], :seen_each_name::text[], :seen_each_body::text[]) AS ok
+    ), locked AS MATERIALIZED (
+        SELECT u.id, u.gate AS new_gate, u.place AS new_place FROM {_table("start", _STARTS)}, LATERAL (
+            SELECT FROM {{jobs}} WHERE id = u.id AND state || '' = 'pending' AND task = u.task AND queue = u.queue
+            AND part = u.part AND priority = u.priority AND run_at = u.run_at {{skip}}
+        ) AS job WHERE (SELECT ok FROM checked)
+    ), verdict AS MATERIALIZED (
+        SELECT ok AND (SELECT COUNT(*) FROM locked) = :count::bigint AS ok FROM checked
+    ), started AS (
+        UPDATE {{jobs}} AS job SET {START}, started_at = :at, gate = new_gate, place = new_place FROM locked
+        WHERE job.id = locked.id AND (SELECT ok FROM verdict) RETURNING {", ".join(f"job.{c}" for c in CLAIM_COLUMNS)}
+    ), recorded AS (
+        INSERT INTO {{records}} (kind, name, body, put_at, expires_at)
+        SELECT kind, name, body, :at::bigint, :at::bigint + lifetime FROM {_table("record", _PUTS)}
+        WHERE (SELECT ok FROM verdict) ON CONFLICT (kind, name)
+        DO UPDATE SET body = excluded.body, put_at = excluded.put_at, expires_at = excluded.expires_at
+    ), dropped AS (
+        DELETE FROM {{items}} AS item USING {_table("drop", _DROPS)}
+        WHERE item.name = u.name AND item.stamp = u.stamp AND (SELECT ok FROM verdict)
+    ), listed AS ({_put_items("(SELECT ok FROM verdict)")})
+    SELECT started.*, ok FROM verdict LEFT JOIN started ON true"""
+
+
+class PostgresTransaction(Queries):
+    combines = True
+
+    def together(self, *reads: Op[Any]) -> Op[list[Any]]:
+        """Each read's next statement becomes a column of one query, until none of them has another."""
+        if self.mode is Mode.BEHIND_POOLER:
+            yield from self.begin()
+        results: list[Any] = [None] * len(reads)
+        replies: dict[int, Any] = dict.fromkeys(range(len(reads)))
+        while True:
+            asked: dict[int, Statement] = {}
+            for index, reply in replies.items():
+                try:
+                    asked[index] = reads[index].send(reply)
+                except StopIteration as end:
+                    results[index] = end.value
+            if not asked:
+                return results
+            rows = yield _Combined.of(list(asked.values()))
+            replies = dict(zip(asked, _Combined.split(list(asked.values()), rows), strict=True))
+
+    def admit(self, admission: Admission) -> Op[list[Claim] | None]:
+        rows = yield from self.query(
+            _ADMIT,
+            locks=list(admission.locks),
+            gates=list(admission.slots),
+            slots=list(admission.slots.values()),
+            count=len(admission.starts),
+            at=admission.now,
+            **admission.claimant._asdict(),
+            **_params("seen", _PUTS[:3], admission.unchanged),
+            **_params("start", _STARTS, [(*job[:6], gate, place) for job, gate, place in admission.starts]),
+            **_params("record", _PUTS, admission.puts),
+            **_params("drop", _DROPS, [(item.name, item.stamp) for item in admission.drop_items]),
+            **_params("put", ITEM_COLUMNS, sorted(admission.put_items)),
+        )
+        if not rows[0][-1]:
+            return None
+        claims = {row[0]: Claim(*row[:-1]) for row in rows if row[0] is not None}
+        return [claims[start.job.id] for start in admission.starts]
+
+    def insert_with_items(self, rows: Sequence[NewRow], items: Sequence[Item]) -> Op[list[int | None]]:
+        if len(rows) != 1:
+            return (yield from super().insert_with_items(rows, items))
+        values = to_builtins(rows[0])
+        template = f"WITH listed AS ({_put_items()}) {insert_one(*values)}"
+        added = yield from self.query(template, **values, **_params("put", ITEM_COLUMNS, items))
+        return [added[0][0] if added else None]
+
+    def uninstall(self) -> Op[None]:
+        yield from self.write("DROP FUNCTION IF EXISTS {qualifier}{prefix}lock_gates")
+        yield from super().uninstall()
+
+
+class _Combined(Statement):
+    """A SELECT of one row, in which each column is the rows of another statement, as JSON."""
+
+    @classmethod
+    def of(cls, statements: list[Statement]) -> _Combined:
+        sql = _select(tuple((each.sql, isinstance(each, cls)) for each in statements))
+        return cls(sql, [param for each in statements for param in each.params])
+
+    @classmethod
+    def split(cls, statements: list[Statement], rows: Rows) -> list[Rows]:
+        columns, replies = iter(rows[0]), list[Rows]()
+        for each in statements:
+            if isinstance(each, cls):
+                replies.append([[next(columns) for _ in range(each.sql.count(_COLUMN))]])
+            else:
+                replies.append([list(row.values()) for row in _ROWS.decode(next(columns) or "[]")])
+        return replies
+
+
+_COLUMN: Final = "(SELECT json_agg(reply)::text FROM ("
+
+
+@lru_cache
+def _select(statements: tuple[tuple[str, bool], ...]) -> str:
+    """Each comes with whether it is itself combined, and so has its columns ready."""
+    return "SELECT " + ", ".join(
+        sql.removeprefix("SELECT ") if combined else f"{_COLUMN}{sql}) AS reply)" for sql, combined in statements
+    )
