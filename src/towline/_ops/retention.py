@@ -48,3 +48,14 @@ def purge(jobs: LockedJobs, group: FinishedGroup, keep: int) -> Op[FinishedGroup
     if expired:
         yield from jobs.delete(expired)
     return rest
+
+
+def sweep_journals(db: StoreTransaction, after: int) -> Op[tuple[int, int]]:
+    """Drop the journals of jobs that version 1 deleted, among the next batch past the id `after`.
+
+    Returns how many, and where to go on from.
+    """
+    ids = yield from db.with_journals(after, BATCH)
+    orphans = set(ids).difference(row.id for row in (yield from db.read(ids))) if ids else set()
+    yield from db.drop_journals(orphans)
+    return len(orphans), ids[-1] if len(ids) == BATCH else 0

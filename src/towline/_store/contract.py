@@ -132,6 +132,21 @@ class Span(NamedTuple):
     limit: int
 
 
+class JournalEntry(NamedTuple):
+    """Something kept with a job, such as one attempt's log. The first four fields identify it, and sort it.
+
+    A name that must be unique has one entry, at `seq` 0. In a series, the writer makes `seq` rise under the job's lock:
+    from one of the row's totals or, if the newest may be dropped, from a counter that it keeps in another entry.
+    """
+
+    job: int
+    kind: str
+    name: str  # at most 255 bytes, with no control character; "" if its kind has only one series
+    seq: int  # not negative
+    step: int  # the step that it belongs to, or 0 if it belongs to the whole job
+    value: str  # JSON
+
+
 class Start(NamedTuple):
     job: Head
     gate: str | None
@@ -241,7 +256,7 @@ class Jobs(Protocol):
     def update(self, columns: Sequence[str], rows: Sequence[Row]) -> Op[None]: ...
 
     def delete(self, rows: Sequence[Row]) -> Op[None]:
-        """With their history and the edges to them."""
+        """With their history, their journals and the edges to them."""
 
     def append(self, entries: Sequence[tuple[int, int, str]]) -> Op[None]:
         """Add (job id, number, text) to histories. Each replaces the one `HISTORY_LIMIT` numbers before it."""
@@ -353,6 +368,24 @@ class Lists(Protocol):
         """Those that still have the same stamp."""
 
 
+class Journals(Protocol):
+    """What is kept with each job besides its history. A job's journal is changed only under that job's lock."""
+
+    def journal(self, job_id: int, kind: str) -> Op[list[JournalEntry]]:
+        """Its entries of that kind, by name and then `seq`."""
+
+    def put_journal(self, entries: Sequence[JournalEntry]) -> Op[None]:
+        """Each takes the place of any that has its identity. No two of them share one."""
+
+    def trim_journal(self, job_id: int, kind: str, name: str, before: int) -> Op[None]:
+        """Drop the entries of that series whose `seq` is below `before`."""
+
+    def with_journals(self, after: int, limit: int) -> Op[list[int]]:
+        """Ids past `after`, ascending, that have any entry, whether or not the job still exists."""
+
+    def drop_journals(self, ids: Collection[int]) -> Op[None]: ...
+
+
 class Reports(Protocol):
     """Reads over many jobs, for people and for retention."""
 
@@ -370,8 +403,8 @@ class Reports(Protocol):
         """Ids in that group whose `kept_from` is `until` or earlier, oldest first."""
 
 
-class StoreTransaction(Jobs, Claims, Blockers, FlowControl, Lists, Reports, Protocol):
-    """Those six, and what they all rest on: the transaction, the clock, the schema and named records."""
+class StoreTransaction(Jobs, Claims, Blockers, FlowControl, Lists, Journals, Reports, Protocol):
+    """Those seven, and what they all rest on: the transaction, the clock, the schema and named records."""
 
     mode: Mode
     #: Tells the time in place of the database's own clock.

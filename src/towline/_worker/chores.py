@@ -93,6 +93,7 @@ class Chores:
         self._definitions = {name: handler.definition for name, handler in handlers.items()}
         self._keeps = {name: definition.keep for name, definition in self._definitions.items()}
         self._next_pointer = ""
+        self._next_journal = 0
 
     async def reap(self, holder: int, steady: float) -> int:
         count, jobs = await self._connection.change_jobs(reaping.reap, holder, clock.micros(steady), self._settings)
@@ -133,6 +134,9 @@ class Chores:
         dropped = labels.BATCH
         while dropped > labels.BATCH // 2:
             dropped, self._next_pointer = await connection.transact(labels.drop_unused_pointers, self._next_pointer)
+        dropped = retention.BATCH
+        while dropped > retention.BATCH // 2:
+            dropped, self._next_journal = await connection.transact(retention.sweep_journals, self._next_journal)
         shortest = min(self._keeps.values(), default=clock.DAY) / clock.SECOND
         return min(max(shortest / 4, 0.5), 60) * random.uniform(0.8, 1)
 

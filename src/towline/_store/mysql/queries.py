@@ -22,6 +22,7 @@ from towline._store.mysql.scans import Scans
 from towline._store.mysql.schema import MysqlMigrator
 from towline._store.sql.blockers import EDGE, results_for
 from towline._store.sql.jobs import insert_clauses
+from towline._store.sql.journals import JOURNAL_KEY
 
 _EDGE_KEY: Final = ("job", "step", "seq")
 _MAX_ID: Final = 2**63 - 1
@@ -126,6 +127,7 @@ class MysqlTransaction(MysqlMigrator, Scans):
         entries = [(row.id, slot) for row in rows for slot in range(min(row.entries, HISTORY_LIMIT))]
         yield from self.delete_rows("jobs", ["id"], [(row.id,) for row in rows])
         yield from self.delete_rows("history", ["job", "slot"], entries)
+        yield from self.drop_journals([row.id for row in rows])
         edges = yield from self.dependants([row.id for row in rows if row.watched])
         yield from self.delete_rows("edges", _EDGE_KEY, [edge[:3] for edge in edges])
         # Skip a key that is locked: a new job is about to take it.
@@ -134,6 +136,14 @@ class MysqlTransaction(MysqlMigrator, Scans):
             hashes=[row.key_hash for row in rows if row.key_hash],
         )
         yield from self.delete_rows("keys", ["key_hash"], [key[:1] for key in keys])
+
+    def delete_from_journal(self, where: str, **params: Any) -> Op[None]:
+        """In a caller's transaction this misses entries newer than its snapshot. Later trims and sweeps take those."""
+        source = f"FROM {{journal}} FORCE INDEX (PRIMARY) WHERE {where}"
+        if self.own:
+            return (yield from self.send(f"DELETE {{journal}} {source}", **params))
+        keys = yield from self.write(f"SELECT {', '.join(JOURNAL_KEY)} {source}", **params)
+        yield from self.delete_rows("journal", JOURNAL_KEY, keys)
 
     def history(self, job_id: int) -> Op[list[str]]:
         if not self._reads_lock:

@@ -146,6 +146,10 @@ class Queries(PostgresMigrator, SqlTransaction):
             **_arrays(columns),
         )
 
+    def delete_with_journals(self, ids: Sequence[int]) -> Op[None]:
+        template = "WITH gone AS (DELETE FROM {journal} WHERE job IN :ids) DELETE FROM {jobs} WHERE id IN :ids"
+        yield from self.write(template, ids=ids)
+
     def insert(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
         if len(rows) != 1:
             return (yield from self.insert_in_chunks(rows))

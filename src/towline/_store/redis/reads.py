@@ -22,6 +22,7 @@ from towline._store.contract import (
     FinishedGroup,
     Head,
     Item,
+    JournalEntry,
     NextDue,
     OrderKey,
     Record,
@@ -192,6 +193,16 @@ class Reads:
         asked = [(span.list or "", *span[1:]) for span in spans]
         found = yield from self.query("items", spans=asked, tags=None if tags is None else list(tags))
         return [[_item(text) for text in texts if text] for texts in found]
+
+    def journal(self, job_id: int, kind: str) -> Op[list[JournalEntry]]:
+        texts = yield from self.query("journal", id=str(job_id), kind=kind)
+        fields = (text.decode().split("\1") for text in texts)
+        return [
+            JournalEntry(job_id, kind, name, int(seq[1:]), int(step), value) for _, name, seq, step, value in fields
+        ]
+
+    def with_journals(self, after: int, limit: int) -> Op[list[int]]:
+        return [int(job_id) for job_id in (yield from self.query("with_journals", after=str(after), limit=limit))]
 
     def together(self, *reads: Op[Any]) -> Op[list[Any]]:
         return in_turn(reads)

@@ -22,7 +22,17 @@ from towline._db.contract import Mode, Op
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import UNREAD, Claim, NewRow, Row
 from towline._jobs.states import PENDING
-from towline._store.contract import BlockerResult, Claimant, ClaimRequest, Clock, Completion, Edge, Head, Item
+from towline._store.contract import (
+    BlockerResult,
+    Claimant,
+    ClaimRequest,
+    Clock,
+    Completion,
+    Edge,
+    Head,
+    Item,
+    JournalEntry,
+)
 from towline._store.redis import rows as layout
 from towline._store.redis import scripts
 from towline._store.redis.reads import Reads, batches, claim_body, item_text, record
@@ -218,6 +228,7 @@ class RedisTransaction(Reads):
                 draft.row, draft.payloads = None, dict.fromkeys(_PAYLOADS)
             if row.entries or row.watched:
                 self._actions.append(("delete_history_and_edges", str(row.id)))
+        yield from self.drop_journals([row.id for row in rows])
 
     def append(self, entries: Sequence[tuple[int, int, str]]) -> Op[None]:
         yield from self.begin()
@@ -265,6 +276,20 @@ class RedisTransaction(Reads):
         if items:
             yield from self.begin()
             self._actions += (("drop_item", item.name, str(item.stamp)) for item in items)
+
+    def put_journal(self, entries: Sequence[JournalEntry]) -> Op[None]:
+        yield from self.begin()
+        for job_id, kind, name, seq, step, value in entries:
+            self._actions.append(("put_journal", str(job_id), f"{kind}\1{name}\1", str(seq), f"{step}\1{value}"))
+
+    def trim_journal(self, job_id: int, kind: str, name: str, before: int) -> Op[None]:
+        yield from self.begin()
+        self._actions.append(("trim_journal", str(job_id), f"{kind}\1{name}\1", str(before)))
+
+    def drop_journals(self, ids: Collection[int]) -> Op[None]:
+        if ids:
+            yield from self.begin()
+            self._actions.append(("drop_journals", list(map(str, ids))))
 
     def put(self, kind: str, values: Mapping[str, str], lifetime: int | None = None) -> Op[None]:
         yield from self.begin()

@@ -10,7 +10,7 @@ from towline._db.contract import Op, Statement
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import COLUMNS, NewRow, Row, by_column
 from towline._store.contract import Head
-from towline._store.sql.store import Session
+from towline._store.sql.journals import Journals
 
 _ALL_COLUMNS: Final = ", ".join(COLUMNS)
 _WITHOUT_PAYLOADS: Final = ", ".join(f"'' AS {name}" if name in ("args", "output") else name for name in COLUMNS)
@@ -18,7 +18,7 @@ ROWS_PER_INSERT: Final = 5_000
 _CHARACTERS_PER_INSERT: Final = 2_000_000
 
 
-class Jobs(Session):
+class Jobs(Journals):
     def insert_in_chunks(self, rows: Sequence[NewRow]) -> Op[list[int | None]]:
         """For a database's `insert`: pass the rows to `insert_jobs`, as many at a time as suit one statement."""
         ids: list[int | None] = []
@@ -90,13 +90,18 @@ class Jobs(Session):
         yield Statement(sql, [(*shared, *row) for row in zip(*varying.values(), ids, strict=True)], many=True)
 
     def delete(self, rows: Sequence[Row]) -> Op[None]:
+        if rows:
+            yield from self.delete_with_journals([row.id for row in rows])
         for template, ids in (
-            ("DELETE FROM {jobs} WHERE id IN :ids", [row.id for row in rows]),
             ("DELETE FROM {history} WHERE job IN :ids", [row.id for row in rows if row.entries]),
             ("DELETE FROM {edges} WHERE blocker IN :ids", [row.id for row in rows if row.watched]),
         ):
             if ids:
                 yield from self.write(template, ids=ids)
+
+    def delete_with_journals(self, ids: Sequence[int]) -> Op[None]:
+        yield from self.write("DELETE FROM {jobs} WHERE id IN :ids", ids=ids)
+        yield from self.drop_journals(ids)
 
     def append(self, entries: Sequence[tuple[int, int, str]]) -> Op[None]:
         rows = [(job_id, number % HISTORY_LIMIT, number, text) for job_id, number, text in entries]

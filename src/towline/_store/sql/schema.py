@@ -16,6 +16,7 @@ from towline._store.sql.records import Records
 _LOSSES: Final = {
     "jobs": "every job that was stored; restart the workers",
     "history": "the history of each job",
+    "journal": "the logs that were kept with jobs",
     "edges": "which jobs wait on which, so complete or cancel those that `towline jobs --state blocked` lists",
     "marks": "any cancellation that a failed blocker had just passed on, so look for jobs that stay blocked",
     "records": "which queues were paused, how far each schedule had got, rates and progress",
@@ -112,6 +113,8 @@ class Migrator(Records):
         if "jobs" in missing:
             for orphans in _ORPHANS:
                 yield from self.write(f"DELETE FROM {orphans}")
+            if (yield from self.existing_parts(["journal"])):  # schema 1 has none
+                yield from self.write("DELETE FROM {journal} WHERE job > 0 AND seq >= 0 AND step >= 0")
         if "marks" in missing:
             yield from self.write(_RECOUNT)
         first = {"version": "1", "oldest_reader": "1", "installation": secrets.token_hex(16)}

@@ -43,7 +43,7 @@ class SqlStore(Store):
     #: What `IN :name` becomes.
     among: ClassVar[str]
     migrations: ClassVar[Sequence[Migration]]
-    tables: ClassVar[Collection[str]] = ("jobs", "edges", "marks", "history", "records", "items")
+    tables: ClassVar[Collection[str]] = ("jobs", "edges", "marks", "history", "records", "items", "journal")
     transaction_class: ClassVar[type[Any]]
     #: The database's `health.settings`.
     check_settings: ClassVar[Callable[[Any], Op[list[Finding]]]]

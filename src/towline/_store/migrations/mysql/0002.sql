@@ -1,6 +1,7 @@
 -- oldest_reader: 1
 --
--- `items` holds the sorted lists; `Item` says what its columns mean.
+-- `items` holds the sorted lists, and `journal` what is kept with each job. `Item` and `JournalEntry` say what their
+-- columns mean.
 
 -- step
 CREATE TABLE IF NOT EXISTS {qualifier}{prefix}items (
@@ -11,4 +12,15 @@ CREATE TABLE IF NOT EXISTS {qualifier}{prefix}items (
     body LONGBLOB NOT NULL,
     stamp BIGINT NOT NULL,
     INDEX sorted (list, sort_key)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+-- step
+CREATE TABLE IF NOT EXISTS {qualifier}{prefix}journal (
+    job BIGINT NOT NULL,
+    kind VARBINARY(255) NOT NULL,
+    name VARBINARY(255) NOT NULL,
+    seq BIGINT NOT NULL,
+    step BIGINT NOT NULL,
+    body LONGBLOB NOT NULL,
+    PRIMARY KEY (job, kind, name, seq)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;

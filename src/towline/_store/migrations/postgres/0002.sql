@@ -1,6 +1,7 @@
 -- oldest_reader: 1
 --
--- `items` holds the sorted lists; `Item` says what its columns mean.
+-- `items` holds the sorted lists, and `journal` what is kept with each job. `Item` and `JournalEntry` say what their
+-- columns mean.
 --
 -- The function `lock_gates` is part of an admission. It locks the records of some limits and rates, and says whether
 -- their gates are still as the worker read them. Each query in a function sees what had been committed when that query
@@ -49,3 +50,15 @@ DO $pin$ BEGIN
     EXECUTE 'ALTER FUNCTION {qualifier}{prefix}lock_gates SET search_path = '
         || quote_ident(current_schema()) || ', pg_temp';
 END $pin$;
+
+-- step
+CREATE TABLE IF NOT EXISTS {qualifier}{prefix}journal (
+    job BIGINT NOT NULL,
+    seq BIGINT NOT NULL,
+    step BIGINT NOT NULL,
+    kind TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (job, kind, name, seq)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000,
+    autovacuum_vacuum_insert_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 1, vacuum_truncate = false);

@@ -1,6 +1,7 @@
 -- oldest_reader: 1
 --
--- `items` holds the sorted lists; `Item` says what its columns mean.
+-- `items` holds the sorted lists, and `journal` what is kept with each job. `Item` and `JournalEntry` say what their
+-- columns mean.
 
 -- step
 CREATE TABLE IF NOT EXISTS {qualifier}{prefix}items (
@@ -14,3 +15,14 @@ CREATE TABLE IF NOT EXISTS {qualifier}{prefix}items (
 
 -- step
 CREATE INDEX {prefix}sorted ON {qualifier}{prefix}items (list, sort_key);
+
+-- step
+CREATE TABLE IF NOT EXISTS {qualifier}{prefix}journal (
+    job BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    seq BIGINT NOT NULL,
+    step BIGINT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (job, kind, name, seq)
+);

@@ -69,6 +69,25 @@ function act.delete_history_and_edges(id)
   call('UNLINK', PREFIX .. 'dependants:' .. id, PREFIX .. 'history:' .. id)
 end
 
+function act.put_journal(id, series, seq, rest)
+  local identity = series .. sortable(seq)
+  call_in_chunks('ZREM', PREFIX .. 'journal:' .. id, journal_range(id, identity .. '\1', identity .. '\2'))
+  call('ZADD', PREFIX .. 'journal:' .. id, 0, identity .. '\1' .. rest)
+  call('ZADD', PREFIX .. 'journals', id, id)
+end
+
+function act.trim_journal(id, series, before)
+  call_in_chunks('ZREM', PREFIX .. 'journal:' .. id, journal_range(id, series, series .. sortable(before)))
+  if call('EXISTS', PREFIX .. 'journal:' .. id) == 0 then call('ZREM', PREFIX .. 'journals', id) end
+end
+
+function act.drop_journals(ids)
+  if call('EXISTS', PREFIX .. 'journals') == 0 then return end
+  for _, id in ipairs(ids) do
+    if call('ZREM', PREFIX .. 'journals', id) == 1 then call('UNLINK', PREFIX .. 'journal:' .. id) end
+  end
+end
+
 function act.add_blocker_results(blockers, policy, met)
   add_blocker_results(blockers, policy ~= cjson.null and policy, met)
 end

@@ -179,6 +179,12 @@ function read.items()
   return found
 end
 
+function read.journal() return journal_range(request.id, request.kind .. '\1', request.kind .. '\2') end
+
+function read.with_journals()
+  return call('ZRANGEBYSCORE', PREFIX .. 'journals', '(' .. request.after, '+inf', 'LIMIT', 0, request.limit)
+end
+
 function read.slots_in_use()
   local counts, positive = {}, '(' .. sortable('1')
   for i, gate in ipairs(request.gates) do counts[i] = call('ZLEXCOUNT', PREFIX .. 'gate:' .. gate, '-', positive) end

@@ -215,6 +215,10 @@ local function put_item(text)
   call('ZADD', PREFIX .. 'items', 0, name)
 end
 
+-- A job's journal is one index, of the texts `kind, name, seq, step, value` with the byte 1 between them. The index
+-- `journals` has the jobs that have one. This gives the members from `start` up to but not including `stop`.
+local function journal_range(id, start, stop) return range('journal:' .. id, '[' .. start, '(' .. stop, -1) end
+
 -- A reply for `rows.decode`: the jobs' ids and rows and, if asked for, their arguments and outputs.
 local function jobs(ids, payloads)
   return {ids, (fetch('job:', ids)), payloads and fetch('args:', ids) or {}, payloads and fetch('output:', ids) or {}}

@@ -1,0 +1,42 @@
+"""Each job's journal, all in the table `journal`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, Final
+
+from towline._db.contract import Op
+from towline._store.contract import JournalEntry
+from towline._store.sql.store import Session
+
+JOURNAL_KEY: Final = ("job", "kind", "name", "seq")
+_COLUMNS: Final = (*JOURNAL_KEY, "step", "body")
+
+
+class Journals(Session):
+    def journal(self, job_id: int, kind: str) -> Op[list[JournalEntry]]:
+        rows = yield from self.query(
+            f"SELECT {', '.join(_COLUMNS)} FROM {{journal}} WHERE job = :job AND kind = :kind ORDER BY name, seq",
+            job=job_id,
+            kind=kind,
+        )
+        return [JournalEntry(*row) for row in rows]
+
+    def put_journal(self, entries: Sequence[JournalEntry]) -> Op[None]:
+        if entries:
+            yield from self.insert_rows("journal", _COLUMNS, entries, JOURNAL_KEY)
+
+    def trim_journal(self, job_id: int, kind: str, name: str, before: int) -> Op[None]:
+        where = "job = :job AND kind = :kind AND name = :name AND seq < :before"
+        return self.delete_from_journal(where, job=job_id, kind=kind, name=name, before=before)
+
+    def with_journals(self, after: int, limit: int) -> Op[list[int]]:
+        template = "SELECT DISTINCT job FROM {journal} WHERE job > :after ORDER BY job LIMIT :limit"
+        return [row[0] for row in (yield from self.query(template, after=after, limit=limit))]
+
+    def drop_journals(self, ids: Collection[int]) -> Op[None]:
+        if ids:
+            yield from self.delete_from_journal("job IN :ids", ids=ids)
+
+    def delete_from_journal(self, where: str, **params: Any) -> Op[None]:
+        return self.send(f"DELETE FROM {{journal}} WHERE {where}", **params)
