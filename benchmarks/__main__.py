@@ -5,7 +5,7 @@ import fnmatch
 import sys
 from pathlib import Path
 
-from .cases import CASES, SUITES
+from .cases import CASES, SUITES, matching_names
 from .harness import environments, report, results
 
 
@@ -15,7 +15,7 @@ def parse():
         "names",
         nargs="*",
         metavar="SUITE|CASE",
-        help=f"{', '.join(SUITES)} or all; a group or a case from --list; or a pattern (default: core)",
+        help=f"{', '.join(SUITES)}, released or all; a group or a case from --list; or a pattern (default: core)",
     )
     parser.add_argument("--rounds", type=int, metavar="N", help="runs of each case (default: 3, or 1 with --quick)")
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it works; never reported")
@@ -38,9 +38,7 @@ def select(patterns):
     chosen = set()
     for pattern in patterns:
         found = {
-            case.name
-            for case in CASES
-            if any(fnmatch.fnmatchcase(name, pattern) for name in ("all", case.suite, case.group, case.name))
+            case.name for case in CASES if any(fnmatch.fnmatchcase(name, pattern) for name in matching_names(case))
         }
         if not found:
             sys.exit(f"No suite or case matches {pattern!r}. `scripts/bench --list` names them.")

@@ -35,14 +35,21 @@ class Case:
 
 CASES = []
 TITLES = {}
+PAIRS = []  # (a case of Towline's, the same case on the released version)
 
 
-def group(suite, name, title, scenario, store, members, **shared):
-    """Add cases that are compared with each other. A member's label is `contestant` or `contestant+variant`."""
+def group(suite, name, title, scenario, store, members, *, released=False, **shared):
+    """Add cases that are compared with each other. A member's label is `contestant` or `contestant+variant`.
+
+    With `released`, each of Towline's is followed by the same case on the released version.
+    """
     TITLES[name] = title
     for label, settings in members.items():
         contestant = f"bare.{store.partition('-')[0]}" if label.startswith("bare") else label.partition("+")[0]
         CASES.append(Case(suite, name, label, scenario, store, contestant, shared | settings))
+        if released and contestant == "towline":
+            CASES.append(replace(CASES[-1], label=label.replace("towline", "released"), contestant="released"))
+            PAIRS.append(tuple(CASES[-2:]))
 
 
 def jobs(count, **settings):
@@ -65,25 +72,25 @@ group("core", "pg-drain-100", "PostgreSQL drain, concurrency 100", "basic.drain"
     "pgqueuer+uncapped": jobs(20_000, uncapped=True),
     "oban": jobs(5_000, analyze=False),  # Oban is faster before PostgreSQL has statistics for its table
     "procrastinate": jobs(1_000),
-}, concurrency=100)
+}, released=True, concurrency=100)
 group("core", "pg-drain-10", "PostgreSQL drain, concurrency 10", "basic.drain", "postgres", {
     "towline": jobs(20_000),
     "bare": jobs(20_000),
     "pgqueuer": jobs(4_000),
     "oban": jobs(4_000, analyze=False),
     "procrastinate": jobs(1_000),
-}, concurrency=10)
+}, released=True, concurrency=10)
 group("core", "pg-drain-1000", "PostgreSQL drain, up to 1,000 jobs in flight", "basic.drain", "postgres", {
     "towline": jobs(60_000),
     "bare": jobs(60_000),
     "graphile+batch500": jobs(60_000, concurrency=24, batch=500),
     "graphile+batch1000": jobs(60_000, concurrency=24, batch=1_000),
     "pgqueuer": jobs(15_000),
-}, concurrency=1_000)
+}, released=True, concurrency=1_000)
 group("core", "pg-enqueue", "PostgreSQL enqueue, one at a time", "basic.enqueue", "postgres",
-      each("towline", "bare", *POSTGRES_PEERS), mode="single", seconds=2)
+      each("towline", "bare", *POSTGRES_PEERS), released=True, mode="single", seconds=2)
 group("core", "pg-enqueue-tx", "PostgreSQL enqueue in callers' transactions, 16 connections", "basic.enqueue",
-      "postgres", each("towline", "bare", "pgqueuer"), mode="transactions", connections=16, seconds=2)
+      "postgres", each("towline", "bare", "pgqueuer"), released=True, mode="transactions", connections=16, seconds=2)
 group("core", "pg-bulk", "PostgreSQL bulk enqueue, 1,000 jobs a call", "basic.enqueue", "postgres", {
     "towline": jobs(100_000),
     "bare": jobs(100_000),
@@ -91,21 +98,21 @@ group("core", "pg-bulk", "PostgreSQL bulk enqueue, 1,000 jobs a call", "basic.en
     "oban": jobs(5_000),
     "procrastinate": jobs(15_000),
     "graphile": jobs(40_000),
-}, mode="bulk")
+}, released=True, mode="bulk")
 group("core", "pg-latency", "PostgreSQL, enqueue to start on an idle worker", "basic.latency", "postgres",
-      each("towline", "bare", *POSTGRES_PEERS), concurrency=10, samples=150)
+      each("towline", "bare", *POSTGRES_PEERS), released=True, concurrency=10, samples=150)
 group("core", "sqlite-drain", "SQLite drain, concurrency 100, synchronous=FULL", "basic.drain", "sqlite", {
     "towline": jobs(60_000),
     "bare": jobs(80_000),
     "huey": jobs(4_000),
     "huey+1thread": jobs(4_000, concurrency=1),
-}, concurrency=100)
+}, released=True, concurrency=100)
 group("core", "sqlite-enqueue", "SQLite enqueue, one at a time", "basic.enqueue", "sqlite",
-      each("towline", "bare", "huey"), mode="single", seconds=2)
+      each("towline", "bare", "huey"), released=True, mode="single", seconds=2)
 group("core", "sqlite-bulk", "SQLite bulk enqueue, 1,000 jobs a call", "basic.enqueue", "sqlite",
-      {"towline": jobs(100_000), "bare": jobs(200_000), "huey": jobs(4_000)}, mode="bulk")
+      {"towline": jobs(100_000), "bare": jobs(200_000), "huey": jobs(4_000)}, released=True, mode="bulk")
 group("core", "sqlite-latency", "SQLite, enqueue to start across processes", "basic.latency", "sqlite",
-      {"towline": {"concurrency": 10}, "huey": {"concurrency": 1}}, samples=150)
+      {"towline": {"concurrency": 10}, "huey": {"concurrency": 1}}, released=True, samples=150)
 
 group("transactions", "pg-steps", "Steps that write a row in their own transaction, 10 connections", "basic.drain",
       "postgres", {
@@ -113,7 +120,7 @@ group("transactions", "pg-steps", "Steps that write a row in their own transacti
     "bare": jobs(5_000),
     "bare+prefetch": jobs(5_000, prefetch=100),
     "dbos": jobs(300),
-}, task="write", concurrency=10)
+}, released=True, task="write", concurrency=10)
 group("transactions", "pg-fan-in", "Fan-in on PostgreSQL", "basic.drain", "postgres", {
     "towline+plain": jobs(30_000),
     "towline+10k": jobs(10_000, chunk=10_000, task="child"),
@@ -166,9 +173,9 @@ for sync in ("always", "everysec"):
         "dramatiq": jobs(4_000),
         "celery": jobs(1_500),
         "bullmq": jobs(15_000),
-    }, concurrency=100)
+    }, released=True, concurrency=100)
 group("stores", "mariadb-drain", "MariaDB drain, concurrency 100", "basic.drain", "mariadb",
-      {"towline": jobs(30_000), "bare": jobs(30_000), "django_tasks": jobs(500)}, concurrency=100)
+      {"towline": jobs(30_000), "bare": jobs(30_000), "django_tasks": jobs(500)}, released=True, concurrency=100)
 
 group("processes", "cpu", "CPU-bound jobs in two processes, PostgreSQL", "processes.crunch", "postgres",
       each("towline", "pool"), task="crunch", jobs=200, concurrency=2, report_every=1)
@@ -178,6 +185,13 @@ group("pages", "pages", "Dashboard pages over two million jobs, PostgreSQL", "re
 # fmt: on
 
 SUITES = list(dict.fromkeys(case.suite for case in CASES))
+
+
+def matching_names(case):
+    """What the command line may call it."""
+    paired = any(case in pair for pair in PAIRS)
+    return ["all", case.suite, case.group, case.name, *(["released"] if paired else [])]
+
 
 PAGES = {
     "overview": "/",

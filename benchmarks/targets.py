@@ -6,7 +6,7 @@ The verdict goes by the median over rounds.
 
 from dataclasses import dataclass
 
-from .cases import PAGES, SQL_STORES
+from .cases import PAGES, PAIRS, SQL_STORES, TITLES
 
 
 @dataclass(frozen=True)
@@ -94,3 +94,8 @@ for key, (_, store) in SQL_STORES.items():
         Target(f"{store} soak: memory, last third to middle", f"{key}-soak/towline", "rss_trend", at_most=1.1),
     ]
 # fmt: on
+
+for ours, theirs in PAIRS:
+    title = ", ".join([TITLES[ours.group], *ours.label.split("+")[1:], "to the released version"])
+    metric, goal = ("p50_ms", {"at_most": 1.05}) if ours.scenario == "basic.latency" else ("rate", {"at_least": 0.95})
+    TARGETS.append(Target(title, ours.name, metric, (theirs.label,), **goal))

@@ -9,10 +9,10 @@ import sys
 import tomllib
 from pathlib import Path
 
-from .workdir import ROOT, WORK, exclusive
+from .workdir import RELEASE, RELEASED_COMMIT, ROOT, WORK, exclusive
 
 PSYCOPG = "psycopg[binary,pool]"
-# The runner, Towline and the bare drivers share this one, so they use the very same drivers.
+# The runner, both versions of Towline and the bare drivers share this one, so they use the very same drivers.
 OURS = ["--editable", f"{ROOT}[postgres,sqlite,mysql,redis,web]", "psycopg[binary]", "hiredis"]
 PYTHON_PEERS = {
     "celery": ["celery[redis]", "hiredis"],
@@ -43,7 +43,7 @@ def variables(contestant):
     """Its environment: none of the user's Towline settings, and compiled modules cached as in production."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith(("TOWLINE_", "PYTHON"))}
     return kept | {
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": f"{RELEASE}/src:{ROOT}" if contestant == "released" else str(ROOT),
         "PYTHONPYCACHEPREFIX": str(WORK / "cache/bytecode"),
         "NODE_PATH": str(home(contestant) / "node_modules"),
     }
@@ -76,6 +76,8 @@ def interpreter():
 
 def install(contestant):
     """Build the contestant's environment, unless it was built from the same recipe."""
+    if contestant == "released":
+        _extract_release()
     target = home(contestant)
     packages = (PYTHON_PEERS | NODE_PEERS).get(contestant, OURS)
     recipe = json.dumps([interpreter(), packages, _our_requirements() if packages is OURS else None])
@@ -93,7 +95,7 @@ def install(contestant):
 
 
 def version(contestant):
-    """The installed release of a peer, or None for our own code."""
+    """The installed release of a contestant, or None for the code in this checkout."""
     if contestant in NODE_PEERS:
         manifest = home(contestant) / "node_modules" / NODE_PEERS[contestant][0] / "package.json"
         return json.loads(manifest.read_text())["version"]
@@ -101,7 +103,17 @@ def version(contestant):
         package = PYTHON_PEERS[contestant][0].partition("[")[0].replace("-", "_")
         record = next(home(contestant).glob(f"lib/*/site-packages/{package}-*.dist-info"))
         return record.stem.partition("-")[2]
-    return None
+    return RELEASED_COMMIT[:7] if contestant == "released" else None
+
+
+def _extract_release():
+    if RELEASE.exists():
+        return
+    scratch = RELEASE.with_suffix(".partial")
+    scratch.mkdir(parents=True, exist_ok=True)
+    _run("git", "-C", ROOT, "archive", "--output", scratch / "src.tar", RELEASED_COMMIT, "src")
+    _run("tar", "-xf", scratch / "src.tar", "-C", scratch)
+    scratch.rename(RELEASE)
 
 
 def _our_requirements():

@@ -3,6 +3,12 @@
 `busy()` is polled only after the last handler has started. The counts are taken off the clock.
 """
 
+import json
+import subprocess
+import sys
+
+from . import environments
+
 
 class Tables:
     """A queue in SQL, given as the rows that are not done and, if it keeps them, those that succeeded."""
@@ -47,10 +53,10 @@ class Towline:
 
     BYSTANDERS = ("filler", "throttled", "stranger")
 
-    def __init__(self, store):
+    def __init__(self, url):
         import towline
 
-        self.client = towline.Client(store.url)
+        self.client = towline.Client(url)
 
     def busy(self):
         def running(**limit):
@@ -71,6 +77,31 @@ class Towline:
 
     def close(self):
         self.client.close()
+
+
+class Released:
+    """The same questions, put to the released client, which needs a process of its own."""
+
+    def __init__(self, url):
+        command, pipe = [sys.executable, "-m", __name__, url], subprocess.PIPE
+        variables = environments.variables("released")
+        self._process = subprocess.Popen(command, env=variables, stdin=pipe, stdout=pipe, text=True)
+
+    def _ask(self, question):
+        print(question, file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())
+
+    def busy(self):
+        return self._ask("busy")
+
+    def unfinished(self):
+        return self._ask("unfinished")
+
+    def succeeded(self):
+        return self._ask("succeeded")
+
+    def close(self):
+        self._process.communicate()
 
 
 def _unacknowledged(db):
@@ -111,4 +142,11 @@ def observe(contestant, store):
         return Tables(store, *TABLES[contestant])
     if contestant in KEYS:
         return Keys(store, *KEYS[contestant])
-    return Towline(store)
+    return (Released if contestant == "released" else Towline)(store.url)
+
+
+if __name__ == "__main__":
+    observer = Towline(sys.argv[1])
+    for question in sys.stdin:
+        print(json.dumps(getattr(observer, question.strip())()), flush=True)
+    observer.close()

@@ -9,6 +9,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 # Not /tmp, which is often in memory and would make every sync free.
 WORK = Path(os.environ.get("BENCH_DIR") or f"/var/tmp/towline-bench-{os.getuid()}").resolve()
+RELEASED_COMMIT = "0536170f5fa397d747316f12abf9bb275ea20cd0"
+RELEASE = WORK / "releases" / RELEASED_COMMIT
 
 
 def folder(name):

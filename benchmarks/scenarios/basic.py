@@ -61,6 +61,7 @@ def latency(trial):
     samples = trial.settings.samples
     trial.set_up()
     trial.produce("paced", samples=0)  # only the warm-up job, whose start shows that the worker is up
+    trial.observer.busy()  # connect before the clock starts
     trial.start("worker", expected=samples + 2)
     trial.started(1)
     trial.produce("paced")
