@@ -47,7 +47,7 @@ def fail_over(fleet, chance):
     with fleet.site.lock:
         fleet.site.crash()
         time.sleep(chance.uniform(0, 2))
-        fleet.site.promote_due()
+        fleet.site.promote()
 
 
 def cut_connections(fleet, chance):

@@ -100,10 +100,10 @@ class Postgres(Site):
         super().restart()
         self._catch_up()
 
-    def promote_due(self):
+    def promote(self):
         """After a crash. The old primary's data is never used again: a new standby takes its port."""
         lost, self.server = self.server, self.standby
-        self.server.promote_due()
+        self.server.promote()
         self.standby = self.server.standby()
         self.standby.port = lost.port
         self.enter_context(self.standby)

@@ -48,7 +48,7 @@ def test_a_promoted_standby_has_every_commit():
     with servers.Postgres() as primary, primary.standby() as standby:
         query(standby.failover_url, "CREATE TABLE kept AS SELECT 1 AS n")
         primary.crash()
-        standby.promote_due()
+        standby.promote()
         assert query(standby.failover_url, "UPDATE kept SET n = n + 1 RETURNING n") == [(2,)]
 
 

@@ -89,7 +89,7 @@ class Standby(Postgres):
             until(lambda: query(self.primary.url, "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"))
         return self
 
-    def promote_due(self):
+    def promote(self):
         """Make it a primary, and return once it takes writes."""
         assert query(self.url, "SELECT pg_promote()") == [(True,)]
 
