@@ -28,7 +28,7 @@ def announce(box, task, queues=None):
     """A live worker that has not looked for jobs yet."""
     terms = {task: fleet.Terms(10**7, None)}
     profile = fleet.Profile(id="w", host="h", pid=1, concurrency=1, tasks=terms, queues=queues, schedules={})
-    box.client._do(box.client._core.read(None, fleet.join, 1, profile, fleet.Beat(10**7, "kind"), {}))
+    box.client._do(box.client._core.read(None, fleet.join, 1, profile, fleet.Beat(10**7, "kind", 0), {}))
 
 
 def test_finished(why, box):

@@ -47,15 +47,17 @@ class Outcome(msgspec.Struct):
     #: After `Throttled`, the kind and names of the records that are to keep other jobs from starting meanwhile.
     closes: tuple[str, tuple[str, ...]] | None = None
 
+    def is_fatal(self) -> bool:
+        """Whether the error is one that no retry would mend."""
+        fatal: tuple[type, ...] = (Fatal, *(self.retry.give_up_on if self.retry else ()))
+        return self.ending is Ending.FATAL or any(class_name(kind) in self.raised for kind in fatal)
+
     def is_final(self, failures: int, crashes: int) -> bool:
         """Whether the step is not to be tried again. The counts include this attempt."""
         retry = self.retry or Retry()
         if self.ending is Ending.CRASHED:
             return crashes >= retry.max_crashes
-        fatal: tuple[type, ...] = (Fatal, *retry.give_up_on)
-        if self.ending is Ending.FATAL or any(class_name(kind) in self.raised for kind in fatal):
-            return True
-        return retry.max_attempts is not None and failures >= retry.max_attempts
+        return self.is_fatal() or (retry.max_attempts is not None and failures >= retry.max_attempts)
 
 
 class Verdict(enum.Enum):

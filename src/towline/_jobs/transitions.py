@@ -132,7 +132,7 @@ class Transitions:
     def _fail(self, row: Row, outcome: Outcome) -> JobError | None:
         crashed = outcome.ending is Ending.CRASHED
         row.crashes += crashed
-        row.failures += not crashed
+        row.failures += not (crashed or outcome.is_fatal())
         if outcome.is_final(row.failures, row.crashes):
             return outcome.error
         with self._transition(row, "job.reaped" if crashed else "job.failed", outcome.error):

@@ -49,10 +49,10 @@ class Profile(msgspec.Struct, kw_only=True):
     started_at: int = 0
 
 
-class Beat(msgspec.Struct):
+class Beat(msgspec.Struct, omit_defaults=True):
     fresh_for: int  # without another by then, it is no longer listed as live
     kind: str  # the same for workers that can run the same jobs
-    at: int = 0
+    at: int  # written as 0, and read as the time at which the store took it
     abandoned: int = 0  # slots held by aborted handlers, whose jobs are no longer this worker's
 
 

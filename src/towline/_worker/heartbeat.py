@@ -36,7 +36,7 @@ class Heartbeat:
         self.interval = min(config.heartbeat_interval, shortest / 3)
         self._timeout = max(self.interval, 2.0)
         kind = digest(write([sorted(profile.tasks), profile.queues]).encode(), 8)
-        self.beat = fleet.Beat(clock.micros(2 * self.interval + self._timeout), kind)
+        self.beat = fleet.Beat(clock.micros(2 * self.interval + self._timeout), kind, at=0)
         #: Our place among the live workers that can run the same jobs, and their number.
         self.rank, self.peers = 0, 1
         #: The worker's loop sets this whenever it gets a turn.
