@@ -306,9 +306,13 @@ def test_a_planned_failover_loses_no_acknowledged_job():
             with suppress(need_module("redis").ResponseError):  # until this Sentinel has seen the replica
                 return group.sentinels[-1].command("SENTINEL", "FAILOVER", group.service)
 
+        def promoted():
+            with suppress(need_module("redis").ConnectionError):  # Sentinel hangs up on its clients as it promotes it
+                return new.command("ROLE")[0] == b"master"
+
         enqueue(steady)
         until(start_failover)
-        until(lambda: enqueue(steady) or new.command("ROLE")[0] == b"master")
+        until(lambda: enqueue(steady) or promoted())
         with towline.Client(group.url) as newcomer:
             for client in (newcomer, steady) * 5:
                 enqueue(client)
