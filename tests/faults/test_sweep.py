@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import os
 
 import pytest
 
@@ -17,8 +16,7 @@ SCENARIOS = ["enqueues", "chain", "fan_out", "fan_in", "limit", "retry", "backlo
 
 
 @pytest.fixture
-def shop(store, url, monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # PyMySQL reads them all for each connection
+def shop(store, url):
     with scenarios.Shop(with_options(url, synchronous="OFF") if store == "sqlite" else url) as shop:
         yield shop
 

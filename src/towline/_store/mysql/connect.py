@@ -52,18 +52,24 @@ class MysqlDriver(SqlDriver):
 
     def connect(self, settings: PoolSettings) -> Connection:
         pymysql = require("pymysql", "mysql")
-        if self._needs_tls and pymysql.VERSION < (1, 2):  # It would log in without TLS if the server had none.
+        negotiates = pymysql.VERSION >= (1, 2)
+        if self._needs_tls and not negotiates:  # It would log in without TLS if the server had none.
             raise ConfigError(f"ssl_mode={self._ssl_mode} needs PyMySQL 1.2 or later: upgrade it")
         arguments = self._arguments(settings)
-        context = self._ssl_context() if self._needs_tls else None  # Given none, PyMySQL prefers TLS.
+        context = self._ssl_context() if self._needs_tls else None
         try:
             raw = pymysql.connect(
                 **arguments,
                 ssl=context,
                 read_timeout=arguments["connect_timeout"],
-                ssl_disabled=self._ssl_mode == "DISABLED",
+                ssl_disabled=not self._needs_tls,
+                defer_connect=True,
                 client_flag=0 if settings is HANDLER_SETTINGS else pymysql.constants.CLIENT.MULTI_STATEMENTS,
             )
+            if self._ssl_mode == "PREFERRED" and negotiates:
+                # Left to prefer TLS by itself, it loads the system's certificates each time, and never uses them.
+                raw.ssl, raw.ctx = True, self._ssl_context()
+            raw.connect()
         except Exception as error:
             raise unreachable(self.address, error) from None  # Its traceback's frames hold the password.
         raw._read_timeout = None  # Only the server's greeting needed it: `connect_timeout` does not cover that.
