@@ -4,6 +4,7 @@ Servers come from TOWLINE_TEST_POSTGRES, _MARIADB, _MYSQL, _REDIS and _NATS, or 
 shared, so a test that stops or reconfigures a server starts its own from `tests.support.servers`.
 """
 
+import gc
 import os
 from contextlib import ExitStack
 
@@ -57,6 +58,10 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason="Django needs PostgreSQL 14 or later"))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk every test and every library
+
+
 def _kind(store):
     return "postgres" if store == "pgbouncer" else store
 
@@ -70,7 +75,7 @@ def _shared(config, server_class, variable):
             missing(f"the server in {variable} does not answer: {error}")
         yield url
     else:
-        with server_class(settings=server_class.hostile if hostile else None) as server:
+        with server_class(settings={**server_class.lean, **(server_class.hostile if hostile else {})}) as server:
             yield server.url
 
 

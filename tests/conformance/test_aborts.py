@@ -12,6 +12,8 @@ from tests.support import workers
 from tests.support.waiting import until
 from towline import Registry, Retry, Worker
 
+pytestmark = pytest.mark.long
+
 
 class Waiters:
     """Tasks that wait for an abort, report its reason, and then try to complete."""

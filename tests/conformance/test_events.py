@@ -13,6 +13,8 @@ from towline import Registry, Retry, Worker
 from towline._jobs.events import EventName
 from towline._worker import logs
 
+pytestmark = pytest.mark.long
+
 tasks = Registry(retry=Retry(max_attempts=2, delay=0))
 log = logging.getLogger("shop")
 

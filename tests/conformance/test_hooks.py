@@ -9,6 +9,8 @@ import towline
 from tests.support.steps import Ledger, on_sql, sandbox
 from towline import AsyncContext, ConfigError, Context, Middleware, Registry, Retry, Worker
 
+pytestmark = pytest.mark.long
+
 ONCE = Retry(max_attempts=1)
 
 

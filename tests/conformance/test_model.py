@@ -29,6 +29,8 @@ from towline._ops.flow import admission, labels, survey
 from towline._store.contract import Claimant, ClaimRequest, Completion
 from towline.testing import Sandbox
 
+pytestmark = pytest.mark.long
+
 tasks = towline.Registry()
 TASKS = {
     name: tasks.task(name=name, **rules)(lambda n: None)

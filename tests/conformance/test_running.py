@@ -13,6 +13,8 @@ from tests.support import workers
 from tests.support.waiting import async_until, until
 from towline import Registry, Worker
 
+pytestmark = pytest.mark.long
+
 tasks = Registry()
 
 

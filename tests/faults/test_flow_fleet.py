@@ -1,8 +1,12 @@
 import time
 from collections import Counter
 
+import pytest
+
 from tests.faults.flow_jobs import limited, rated
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.long
 
 
 def test_limits_and_rates_hold_over_three_processes_of_which_one_is_killed(client, start_worker, tmp_path):

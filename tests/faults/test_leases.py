@@ -17,6 +17,8 @@ from towline._common import clock
 from towline._ops import reaping
 from towline._tasks.settings import Settings
 
+pytestmark = pytest.mark.long
+
 LEASE = 0.6
 
 

@@ -16,6 +16,8 @@ from towline._jobs.outcome import Ending, Outcome
 from towline._ops import reaping
 from towline._store.contract import Claimant, ClaimRequest
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def gates(tmp_path, monkeypatch):

@@ -8,6 +8,8 @@ import pytest
 from tests.faults.lease_jobs import hold, linger, start, stuck
 from tests.support.stores import connect
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_starts_the_drain_and_a_second_ends_it(client, url, number):

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 
 import pytest
 
@@ -13,6 +14,8 @@ from tests.support.network import with_options
 pytestmark = pytest.mark.long
 
 SCENARIOS = ["enqueues", "chain", "fan_out", "fan_in", "limit", "retry", "backlog", "tick", "rescue", "shift"]
+# Failing every call, reads too, is slow on a SQL server. By default each scenario has that done on one of the two.
+LEFT_TO_THE_OTHER = {"postgres": SCENARIOS[0::2], "mariadb": SCENARIOS[1::2]}
 
 
 @pytest.fixture
@@ -51,6 +54,8 @@ def check_every_call(name, when, shop, store, monkeypatch, caplog):
 @pytest.mark.parametrize("when", [BEFORE, AFTER])
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_no_failed_call_breaks_a_promise(name, when, shop, store, monkeypatch, caplog):
+    if when == BEFORE and name in LEFT_TO_THE_OTHER.get(store, ()) and os.environ.get("TOWLINE_TEST_MATRIX") != "full":
+        pytest.skip("PostgreSQL and MariaDB share these scenarios out: set TOWLINE_TEST_MATRIX=full")
     check_every_call(name, when, shop, store, monkeypatch, caplog)
 
 

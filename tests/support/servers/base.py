@@ -49,6 +49,8 @@ class Server(Service):
     program = None
     #: Settings that Towline's authors would not choose, and under which it must work all the same.
     hostile = MappingProxyType({})
+    #: Settings that save time on a server whose files no test looks at, fills or recovers.
+    lean = MappingProxyType({})
     refuses_root = False
     stop_signal = signal.SIGTERM
 

@@ -20,6 +20,7 @@ _HOSTILE = {
     "sql_select_limit": 2,
     "sql_auto_is_null": 1,
 }
+_LEAN = {"innodb_doublewrite": "OFF", "innodb_flush_log_at_trx_commit": 0}
 _NOT_ON_THE_COMMAND_LINE = ("sql_safe_updates", "sql_select_limit", "sql_auto_is_null")
 
 
@@ -63,6 +64,8 @@ class MariaDB(_MySQLFamily):
     program = "mariadbd"
     scheme = "mariadb"
     hostile = MappingProxyType({**_HOSTILE, "sql_mode": "ORACLE,NO_BACKSLASH_ESCAPES,EMPTY_STRING_IS_NULL"})
+    # Each test makes and drops its tables, and a file for each of them costs more than most tests' queries.
+    lean = MappingProxyType({**_LEAN, "debug_no_sync": "ON", "innodb_file_per_table": "OFF"})
 
     @property
     def defaults(self):
@@ -77,13 +80,16 @@ class MySQL(_MySQLFamily):
     program = "mysqld"
     scheme = "mysql"
     hostile = MappingProxyType({**_HOSTILE, "sql_mode": "ANSI,NO_BACKSLASH_ESCAPES"})
+    lean = MappingProxyType({**_LEAN, "innodb_flush_method": "nosync"})
 
     @property
     def defaults(self):
         # Without TLS, a proxy in front can read the requests.
         # Before 8.0.30 the size of the redo log has another name.
         redo_log = {"innodb_log_file_size" if self.version == "oldest" else "innodb_redo_log_capacity": "16M"}
-        return {**redo_log, "mysqlx": "OFF", "skip_log_bin": "ON", "tls_version": ""}
+        # Its log's threads spin, which takes processor time from the tests. The oldest cannot do without them.
+        threads = {} if self.version == "oldest" else {"innodb_log_writer_threads": "OFF"}
+        return {**redo_log, **threads, "mysqlx": "OFF", "skip_log_bin": "ON", "tls_version": ""}
 
     def _find_binary(self):
         binary = super()._find_binary()
