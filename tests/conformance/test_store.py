@@ -87,6 +87,7 @@ def test_an_inserted_row_comes_back_whole(bench, company):
         gate="g",
         place=2**61,
         watched=1,
+        extra=ODD,
     )
     job, *plain = bench.insert([given, *(new(delay=index) for index in range(company))])
 
@@ -158,17 +159,19 @@ def test_an_update_writes_each_rows_own_values_and_only_the_columns_named(bench)
         rows = sorted((yield from db.lock(ids)), key=lambda row: row.id)
         for index, row in enumerate(rows):
             row.token, row.error, row.queue, row.meta = 2**62 - index, ODD if index % 2 else None, "same", "lost"
-        yield from db.update(["token", "error", "queue"], rows)
+            row.extra = row.error
+        yield from db.update(["token", "error", "queue", "extra"], rows)
 
     bench.run(op)
     rows = sorted(bench.read(ids, payloads=True), key=lambda row: row.id)
     assert [(row.token, row.error, row.queue, row.meta, row.args) for row in rows] == [
         (2**62 - index, ODD if index % 2 else None, "same", "kept", "{}") for index in range(600)
     ]
+    assert [row.extra for row in rows] == [row.error for row in rows]
 
 
 def test_an_exchange_leaves_rows_exactly_as_the_journal_would(bench):
-    ids = bench.insert([new(meta=ODD, tick=5, zone="UTC", key_hash="k", job_key="k"), new(args='{"a":1}')])
+    ids = bench.insert([new(meta=ODD, tick=5, zone="UTC", key_hash="k", job_key="k"), new(args='{"a":1}', extra=ODD)])
     bench.change(ids[0], failures=2, crashes=1, attempt=3, step=4, error="{}", error_type="E", token=7, started_at=1)
     rows, journal = [bench.row(job) for job in ids], Transitions()
 

@@ -68,6 +68,8 @@ class Row(msgspec.Struct, gc=False):
     runs: int  # attempts that have ended
     ran: int  # the time that they took
 
+    extra: str | None  # what only some jobs have, as JSON; see `extra.py`
+
 
 COLUMNS: Final[tuple[str, ...]] = Row.__struct_fields__
 
@@ -93,6 +95,7 @@ class NewRow(msgspec.Struct, gc=False, omit_defaults=True):
     gate: str | None = None
     place: int | None = None
     watched: int | None = None
+    extra: str | None = None
 
 
 def by_column(rows: Sequence[NewRow]) -> dict[str, Sequence[Any]]:
@@ -119,6 +122,7 @@ class Claim(msgspec.Struct, gc=False):
     tick: int | None
     zone: str | None
     token: int
+    extra: str | None
 
 
 CLAIM_COLUMNS: Final[tuple[str, ...]] = Claim.__struct_fields__

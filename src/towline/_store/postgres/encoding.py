@@ -9,7 +9,9 @@ from typing import Any, Final
 #: SQL_ASCII keeps whatever bytes it is given.
 WIDE_ENCODINGS: Final = ("UTF8", "SQL_ASCII")
 #: The parameters that hold JSON. An exception's name is among them, so that recording a failure cannot fail.
-_JSON: Final = frozenset({"args", "output", "result", "meta", "error", "error_type", "fallback", "entry", "body"})
+_JSON: Final = frozenset(
+    {"args", "output", "result", "meta", "error", "error_type", "fallback", "extra", "entry", "body"}
+)
 
 
 def escape_json(params: dict[str, Any], encoding: str) -> dict[str, Any]:

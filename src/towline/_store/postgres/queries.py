@@ -37,7 +37,7 @@ _PLANNER: Final = {
 }
 _TEXTS: Final = frozenset(
     """state task queue part worker origin gate key_hash zone error_type job_key meta error fallback args output
-       policy entry kind name body list sort_key tag low high""".split()  # noqa: SIM905
+       extra policy entry kind name body list sort_key tag low high""".split()  # noqa: SIM905
 )
 # Drivers are slow over each element of an array, so these go as one text. They are JSON, which escapes the separator.
 _JOINED: Final = ("args", "result")

@@ -2,6 +2,8 @@
 
 It is JSON values between commas and line breaks. A line break occurs nowhere else, so Lua can pick out or replace a
 line without decoding it. Arguments and outputs have keys of their own, and the id is in the key.
+
+Version 1 reads a row by position, so no field can be added. The column `extra` is in the hash `extras`, by id.
 """
 
 from __future__ import annotations
@@ -29,7 +31,7 @@ _LINES: Final = (
     "created_at meta origin step fallback tick zone blockers waiting key_for entries runs ran",
 )
 _GETTERS: Final = [attrgetter(*line.split()) for line in _LINES]
-_FIELDS: Final = [*" ".join(_LINES).split(), "revision", "id", "args", "output"]
+_FIELDS: Final = [*" ".join(_LINES).split(), "revision", "id", "extra", "args", "output"]
 _REVISION: Final = _FIELDS.index("revision")
 _TO_ROW: Final = itemgetter(*map(_FIELDS.index, COLUMNS))
 _TO_CLAIM: Final = itemgetter(*map(_FIELDS.index, CLAIM_COLUMNS))
@@ -64,14 +66,15 @@ def encode(row: Row, revision: int) -> str:
 
 def decode(reply: Sequence[Sequence[Any]]) -> Iterator[Stored]:
     """The rows that exist, from what `jobs` in storage.lua answers."""
-    ids, texts, args, outputs = reply
+    ids, texts, extras, args, outputs = reply
     present = [index for index, text in enumerate(texts) if text]
     for index, fields in zip(present, unpack([texts[index] for index in present]), strict=True):
+        fields += int(ids[index]), extras[index].decode() if extras and extras[index] else None
         if args:
             output = outputs[index]
-            fields += int(ids[index]), (args[index] or b"").decode(), None if output is None else output.decode()
+            fields += (args[index] or b"").decode(), None if output is None else output.decode()
         else:
-            fields += int(ids[index]), UNREAD, UNREAD
+            fields += UNREAD, UNREAD
         yield Stored(Row(*_TO_ROW(fields)), texts[index], fields[_REVISION])
 
 
@@ -79,11 +82,13 @@ def numbers(text: bytes) -> list[int]:
     return _decode(b"[%b]" % text)  # type: ignore[no-any-return]
 
 
-def claims(ids: bytes, texts: bytes, args: Iterable[bytes | None]) -> list[Claim]:
+def claims(ids: bytes, texts: bytes, args: Iterable[bytes | None], extras: Sequence[bytes | None]) -> list[Claim]:
     found = []
     for fields, job_id, payload in zip(unpack([texts] if texts else []), numbers(ids), args, strict=True):
-        fields += job_id, payload.decode() if payload else UNREAD
+        fields += job_id, None, payload.decode() if payload else UNREAD
         found.append(Claim(*_TO_CLAIM(fields)))
+    for claim, extra in zip(found, extras, strict=False):
+        claim.extra = extra.decode() if extra else None
     return found
 
 
@@ -94,7 +99,8 @@ def inserted(new: NewRow, job_id: int, now: int) -> Row:
 def template(new: NewRow) -> dict[str, object]:
     """A row's text, cut where insert.lua will put its `run_at` and `created_at`."""
     text = encode(_row(new, 0, _PLACEHOLDER, _PLACEHOLDER), 0).split("\0")
-    return {"text": text, "delay": str(new.delay)} if new.run_at is None else {"text": text, "run_at": str(new.run_at)}
+    due = {"delay": str(new.delay)} if new.run_at is None else {"run_at": str(new.run_at)}
+    return {"text": text, **due, "extra": new.extra or False}
 
 
 def _row(new: NewRow, job_id: int, created_at: int, run_at: int) -> Row:

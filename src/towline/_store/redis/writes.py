@@ -40,6 +40,7 @@ from towline._store.redis.rows import pack, unpack
 
 VERSION: Final = 2
 _PAYLOADS: Final = ("args", "output")
+_OUTSIDE_ROW: Final = (*_PAYLOADS, "extra")
 _ALL_BUT_ARGS: Final = attrgetter(*(name for name in NewRow.__struct_fields__ if name != "args"))
 
 
@@ -49,7 +50,7 @@ class _Draft:
 
     row: Row | None  # without payloads; None once it is deleted
     revision: int  # 0 for a new one
-    payloads: dict[str, str | None] = field(default_factory=dict)  # those that it has written
+    payloads: dict[str, str | None] = field(default_factory=dict)  # those that it has written, and likewise `extra`
 
 
 class RedisTransaction(Reads):
@@ -172,7 +173,8 @@ class RedisTransaction(Reads):
             ids.append(None if new.key_hash in taken else job_id)
             if ids[-1]:
                 self._note_digest(f"job:{job_id}", None)
-                self._draft(layout.inserted(new, job_id, int(now)), 0).payloads["args"] = new.args
+                draft = self._draft(layout.inserted(new, job_id, int(now)), 0)
+                draft.payloads = {"args": new.args, "extra": new.extra} if new.extra else {"args": new.args}
         return ids
 
     def complete_and_claim(
@@ -216,16 +218,16 @@ class RedisTransaction(Reads):
         for row in rows:
             if (draft := self._drafts.get(row.id)) and draft.row:
                 for column in columns:
-                    if column in _PAYLOADS:
+                    if column in _OUTSIDE_ROW:
                         draft.payloads[column] = getattr(row, column)
-                    else:
+                    if column not in _PAYLOADS:
                         setattr(draft.row, column, getattr(row, column))
 
     def delete(self, rows: Sequence[Row]) -> Op[None]:
         yield from self._ensure_locked([row.id for row in rows])
         for row in rows:
             if draft := self._drafts.get(row.id):
-                draft.row, draft.payloads = None, dict.fromkeys(_PAYLOADS)
+                draft.row, draft.payloads = None, dict.fromkeys(_OUTSIDE_ROW)
             if row.entries or row.watched:
                 self._actions.append(("delete_history_and_edges", str(row.id)))
         yield from self.drop_journals([row.id for row in rows])

@@ -1,7 +1,7 @@
 -- oldest_reader: 1
 --
 -- `items` holds the sorted lists, and `journal` what is kept with each job. `Item` and `JournalEntry` say what their
--- columns mean.
+-- columns mean. `Extra` says what `jobs.extra` holds.
 --
 -- The function `lock_gates` is part of an admission. It locks the records of some limits and rates, and says whether
 -- their gates are still as the worker read them. Each query in a function sees what had been committed when that query
@@ -62,3 +62,6 @@ CREATE TABLE IF NOT EXISTS {qualifier}{prefix}journal (
     PRIMARY KEY (job, kind, name, seq)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000,
     autovacuum_vacuum_insert_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 1, vacuum_truncate = false);
+
+-- step
+ALTER TABLE {qualifier}{prefix}jobs ADD COLUMN extra TEXT;

@@ -1,7 +1,7 @@
 -- oldest_reader: 1
 --
 -- `items` holds the sorted lists, and `journal` what is kept with each job. `Item` and `JournalEntry` say what their
--- columns mean.
+-- columns mean. `Extra` says what `jobs.extra` holds.
 
 -- step
 CREATE TABLE IF NOT EXISTS {qualifier}{prefix}items (
@@ -26,3 +26,6 @@ CREATE TABLE IF NOT EXISTS {qualifier}{prefix}journal (
     body TEXT NOT NULL,
     PRIMARY KEY (job, kind, name, seq)
 );
+
+-- step
+ALTER TABLE {qualifier}{prefix}jobs ADD COLUMN extra TEXT;

@@ -16,7 +16,7 @@ end
 if PHASE ~= 'checked' and reserved_by_another(keys) then return WAIT end
 if PHASE == 'check' then return 'ready' end
 
-local writes, deletes, newest = {}, {}, 0
+local writes, deletes, new_extras, no_extras, newest = {}, {}, {}, {}, 0
 local function set(key, value)
   if value == cjson.null then table.insert(deletes, key) else writes[#writes + 1], writes[#writes + 2] = key, value end
 end
@@ -38,7 +38,14 @@ for _, row in ipairs(request.rows) do
   end
   if row.args then set(PREFIX .. 'args:' .. id, row.args) end
   if row.output then set(PREFIX .. 'output:' .. id, row.output) end
+  if row.extra == cjson.null then
+    no_extras[#no_extras + 1] = id
+  elseif row.extra then
+    new_extras[#new_extras + 1], new_extras[#new_extras + 2] = id, row.extra
+  end
 end
+call_in_chunks('HDEL', EXTRAS, no_extras)
+call_in_chunks('HSET', EXTRAS, new_extras)
 call_in_chunks('UNLINK', nil, deletes)
 call_in_chunks('MSET', nil, writes)
 flush_indexes()

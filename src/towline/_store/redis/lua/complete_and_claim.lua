@@ -1,7 +1,9 @@
 -- Completes some jobs and claims others. This is the hot path, so it sends no command for any one job, and it
 -- rewrites only those lines of a row that change. Its indexing must agree with `index_entries` in storage.lua.
 
-local function answer(completed, ids, rows, args) return {completed, concat(ids, ','), concat(rows, '],['), args} end
+local function answer(completed, ids, rows, args)
+  return {completed, concat(ids, ','), concat(rows, '],['), args, extras(ids)}
+end
 
 -- The first of these jobs and their arguments, up to the job that brings the arguments' size to `max_bytes`. They are
 -- read in growing chunks, so that small ones cost few commands and few large ones are read in vain.

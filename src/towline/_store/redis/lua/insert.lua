@@ -30,6 +30,7 @@ for i, template in ipairs(request.template_of) do
     writes[size + 1], writes[size + 2] = PREFIX .. 'job:' .. id, texts[template]
     writes[size + 3], writes[size + 4], size = PREFIX .. 'args:' .. id, request.args[i], size + 4
     if job.key then writes[size + 1], writes[size + 2], size = job.key, id, size + 2 end
+    if request.templates[template].extra then call('HSET', EXTRAS, id, request.templates[template].extra) end
     index_entries(enter, id, job)
   end
   if i % CHUNK == 0 or i == #request.args then -- so that a huge batch is not held in memory twice

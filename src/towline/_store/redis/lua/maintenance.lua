@@ -18,7 +18,20 @@ function write.uninstall()
   return page[1]
 end
 
+-- Version 1 deletes a job and leaves its `extra`. Each call looks at one more page of them.
+local function drop_orphaned_extras()
+  local cursor = PREFIX .. 'extras:cursor'
+  local from = call('GET', cursor)
+  local page, orphans = call('HSCAN', EXTRAS, from or '0', 'COUNT', 500), {}
+  for i = 1, #page[2], 2 do
+    if call('EXISTS', PREFIX .. 'job:' .. page[2][i]) == 0 then orphans[#orphans + 1] = page[2][i] end
+  end
+  call_in_chunks('HDEL', EXTRAS, orphans)
+  if page[1] ~= '0' then call('SET', cursor, page[1]) elseif from then call('DEL', cursor) end
+end
+
 function write.expire()
+  drop_orphaned_extras()
   local names = call('ZRANGEBYSCORE', PREFIX .. 'expiry', '-inf', now(), 'LIMIT', 0, request.limit)
   for _, name in ipairs(names) do drop_record(match(name, '^(.-):(.*)')) end
   return #names

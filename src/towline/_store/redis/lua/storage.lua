@@ -219,8 +219,21 @@ end
 -- `journals` has the jobs that have one. This gives the members from `start` up to but not including `stop`.
 local function journal_range(id, start, stop) return range('journal:' .. id, '[' .. start, '(' .. stop, -1) end
 
--- A reply for `rows.decode`: the jobs' ids and rows and, if asked for, their arguments and outputs.
+local EXTRAS = PREFIX .. 'extras'
+
+-- The column `extra` of each of these jobs, or an empty list if none of them has one.
+local function extras(ids)
+  local found, any = {}, false
+  for first = 1, #ids, CHUNK do
+    local chunk = call('HMGET', EXTRAS, unpack(ids, first, math.min(first + CHUNK - 1, #ids)))
+    for i = 1, #chunk do found[first + i - 1], any = chunk[i], any or chunk[i] end
+  end
+  return any and found or {}
+end
+
+-- A reply for `rows.decode`: the jobs' ids, rows and extras and, if asked for, their arguments and outputs.
 local function jobs(ids, payloads)
-  return {ids, (fetch('job:', ids)), payloads and fetch('args:', ids) or {}, payloads and fetch('output:', ids) or {}}
+  local args, outputs = payloads and fetch('args:', ids) or {}, payloads and fetch('output:', ids) or {}
+  return {ids, (fetch('job:', ids)), extras(ids), args, outputs}
 end
 
