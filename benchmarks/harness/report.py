@@ -5,7 +5,7 @@ from statistics import median
 
 from ..cases import CASES, PAGES, TITLES
 from ..targets import TARGETS
-from . import chart, results
+from . import chart, published, results
 
 CHARTED = ("pg-drain-100", "pg-drain-10", "pg-drain-1000", "sqlite-drain", "redis-always", "mariadb-drain")
 HEADINGS = {
@@ -16,6 +16,7 @@ HEADINGS = {
     "total_s": "seconds in all",
     "p50_ms": "median, ms",
     "p99_ms": "p99, ms",
+    "round_trip_ms": "round trip, ms",
     "worst_durations": "worst wait, in job durations",
     "workers_cpu_pct": "workers' CPU, % of a core",
     "store_cpu_pct": "server's CPU, % of a core",
@@ -77,47 +78,73 @@ def _group_table(runs, cases):
     return _table(list(zip(*rows, strict=True)) if len(metrics) > 4 and len(cases) == 1 else rows)
 
 
-def _target_rows(runs):
+def _target_row(target, runs):
+    scores, unit = results.scores(target, runs), "x" if target.rivals else ""
+    if target.at_least is None:
+        goal, met = f"at most {target.at_most:,g}{unit}", scores and median(scores) <= target.at_most
+    else:
+        goal, met = f"at least {target.at_least:,g}{unit}", scores and median(scores) >= target.at_least
+    verdict = "not measured" if not scores else "met" if met else "MISSED"
+    return [target.title, goal, spread(scores), verdict, runs[0]["commit"]]
+
+
+def _target_rows(runs, old):
     for target in TARGETS:
-        if not any(run["case"] == target.case for run in runs):
-            continue
-        scores, unit = results.scores(target, runs), "x" if target.rivals else ""
-        if target.at_least is None:
-            goal, met = f"at most {target.at_most:,g}{unit}", scores and median(scores) <= target.at_most
-        else:
-            goal, met = f"at least {target.at_least:,g}{unit}", scores and median(scores) >= target.at_least
-        yield [target.title, goal, spread(scores), "not measured" if not scores else "met" if met else "MISSED"]
+        names = {target.case, *target.rivals}
+        own = results.latest(runs, names)
+        tried = {run["case"] for run in own}
+        if tried != names and target.title in old.targets:
+            yield [*old.targets[target.title], ""][:5]
+        elif target.case in tried:
+            yield _target_row(target, own)
 
 
-def tables(runs):
-    parts, shown = [], []
+def tables(runs, old=None):
+    """A table in the `old` report stays unless one invocation ran all its cases: rows of two cannot be compared."""
+    old = old or published.Published()
+    parts, kept = [], False
+    machines, versions = set(), set()
     for group, title in TITLES.items():
         own, cases = _group(runs, group)
-        if own:
-            parts.append(f"### {title}\n\n{_group_table(own, cases)}")
-            shown += own
-    if rows := list(_target_rows(runs)):
-        parts.append("### Targets\n\n" + _table([["", "goal", "measured", "verdict"], *rows]))
-    machines = "; ".join(sorted({run["machine"] for run in shown}))
-    versions = ", ".join(sorted({version for run in shown for version in run["versions"]}, key=str.lower))
-    parts.append(f"Medians, with the lowest and highest run in brackets. {machines}. {versions}".strip(". ") + ".")
+        if old.labels(title) & {case.label for case in CASES if case.group == group and case.label not in cases}:
+            parts.append(f"### {title}\n\n{old.tables[title]}")
+            kept = True
+            if own:
+                print(f"Kept the published table of {group}, since only some of its cases have been run again.")
+        elif own:
+            commit = f"\n\nAt commit `{own[0]['commit']}`." if own[0]["commit"] else ""
+            parts.append(f"### {title}\n\n{_group_table(own, cases)}{commit}")
+        machines.update(run["machine"] for run in own)
+        versions.update(version for run in own for version in run["versions"])
+    if rows := list(_target_rows(runs, old)):
+        parts.append("### Targets\n\n" + _table([["", "goal", "measured", "verdict", "commit"], *rows]))
+    if kept:
+        machines, versions = machines | old.machines, versions | old.versions
+    setting = f"{'; '.join(sorted(machines))}. {', '.join(sorted(versions, key=str.lower))}".strip(". ")
+    parts.append(f"Medians, with the lowest and highest run in brackets. {setting}.")
+    if kept:
+        parts.append("Figures that name no commit are those of the released version.")
     return "\n\n".join(parts) + "\n"
 
 
-def _panels(runs):
-    for group in CHARTED:
-        own, cases = _group(runs, group)
-        rates = {label: results.values(own, name, "rate").values() for label, name in cases.items()}
-        if bars := [(label, median(values), number(median(values))) for label, values in rates.items() if values]:
-            yield f"{TITLES[group]} (jobs/s)", sorted(bars, key=lambda bar: -bar[1])
+def _panels(report):
+    for title in map(TITLES.get, CHARTED):
+        heading, *rows = published.rows(report.tables.get(title, "")) or [[]]
+        if "jobs/s" in heading:
+            rates = {row[0]: row[heading.index("jobs/s")].partition(" ")[0] for row in rows}
+            bars = [(label, float(text.replace(",", "")), text) for label, text in rates.items() if text]
+            bars = [bar for bar in bars if not bar[0].startswith("released")]
+            yield f"{title} (jobs/s)", sorted(bars, key=lambda bar: -bar[1])
 
 
 def write(directory, runs):
     if not runs:
         sys.exit(f"{results.PATH} has no full-size runs to report. Run a suite first, without --quick.")
     directory.mkdir(parents=True, exist_ok=True)
-    files = {"performance-tables.md": tables(runs)}
-    if panels := list(_panels(runs)):
+    path = directory / "performance-tables.md"
+    text = tables(runs, published.Published(path.read_text(encoding="utf-8") if path.exists() else ""))
+    files = {path.name: text}
+    if panels := list(_panels(published.Published(text))):
         files["performance.svg"] = chart.bars(panels)
     for name, text in files.items():
         (directory / name).write_text(text, encoding="utf-8")
