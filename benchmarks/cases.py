@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 MILLION = 1_000_000
 QUICK_DIVISORS = {
     **dict.fromkeys(("samples", "seconds"), 5),
-    **dict.fromkeys(("jobs", "chunk", "partitions", "workers"), 10),
+    **dict.fromkeys(("jobs", "chunk", "partitions", "workers", "tenants", "queues"), 10),
     "minutes": 50,
     "crowd": 100,
 }
@@ -28,7 +28,7 @@ class Case:
     def shrunk(self):
         smaller = {}
         for key, divisor in QUICK_DIVISORS.items():
-            if value := self.settings.get(key):
+            if (value := self.settings.get(key, 0)) > 1:
                 smaller[key] = value // divisor if value % divisor == 0 else value / divisor
         return replace(self, settings=self.settings | smaller)
 
@@ -62,6 +62,8 @@ def each(*labels):
 
 POSTGRES_PEERS = ("pgqueuer", "oban", "procrastinate", "graphile")
 SQL_STORES = {"pg": ("postgres", "PostgreSQL"), "sqlite": ("sqlite", "SQLite")}
+TENANT_STORES = SQL_STORES | {"redis": ("redis-always", "Redis")}
+LINK_JOBS = {10: 3_000, 100: 20_000}  # for each concurrency
 
 # fmt: off
 group("core", "pg-drain-100", "PostgreSQL drain, concurrency 100", "basic.drain", "postgres", {
@@ -135,6 +137,31 @@ for key, (store, title) in SQL_STORES.items():
         "towline+partitions": {"task": "limited", "partitions": 10_000},
         "towline+beside-limits": {"kind": "throttled", "crowd": 10_000, "also": ["throttled", "limited", "fair"]},
     }, jobs=30_000, concurrency=100)
+
+for key, (store, title) in TENANT_STORES.items():
+    group("tenants", f"{key}-newcomer", f"A newcomer among 100,000 throttled tenants, {title}", "tenants.newcomer",
+          store, {
+        "towline+idle": {"task": "plain"},
+        "towline+throttled": {"task": "rationed", "crowd": 100_000},
+        "towline+flood": {"task": "rationed", "crowd": 100_000, "flood": True, "once": True},
+    }, module="tenant_tasks", concurrency=100, samples=100)
+    group("tenants", f"{key}-spread", f"Many tenants, queues or tasks, {title}", "tenants.drain", store, {
+        "towline+1-tenant": {"task": "shared"},
+        "towline+10k-tenants": {"task": "shared", "tenants": 10_000},
+        "towline+1-queue": {"task": "plain"},
+        "towline+10k-queues": {"task": "plain", "queues": 10_000},
+        "towline+1-limited-task": {"task": "limited"},
+        "towline+200-limited-tasks": {"task": "many"},
+    }, module="tenant_tasks", jobs=20_000, concurrency=100, deadline=20)
+for concurrency, count in LINK_JOBS.items():
+    group("tenants", f"pg-link-{concurrency}", f"PostgreSQL at 2 ms each way, concurrency {concurrency}",
+          "tenants.drain", "postgres", {
+        "towline+plain": {"task": "plain"},
+        "towline+beside-throttled": {"task": "plain", "crowd": 20_000, "also": ["trickle"]},
+        "towline+limited": jobs(count // 2, task="limited"),
+        "towline+fair": jobs(count // 2, task="fair", tenants=1_000),
+        "towline+limited-fair": jobs(count // 2, task="shared", tenants=1_000),
+    }, module="tenant_tasks", jobs=count, concurrency=concurrency, link_ms=2, deadline=20)
 
 for key, (store, title) in SQL_STORES.items():
     group("scale", f"{key}-crowd", f"Drain beside a million other jobs, {title}", "scale.crowded", store, {

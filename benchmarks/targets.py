@@ -6,7 +6,7 @@ The verdict goes by the median over rounds.
 
 from dataclasses import dataclass
 
-from .cases import PAGES, PAIRS, SQL_STORES, TITLES
+from .cases import LINK_JOBS, PAGES, PAIRS, SQL_STORES, TENANT_STORES, TITLES
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,29 @@ for key, (_, store) in SQL_STORES.items():
         Target(f"{store} soak: throughput, last third to middle", f"{key}-soak/towline", "rate_trend", at_least=0.9),
         Target(f"{store} soak: store size, last third to middle", f"{key}-soak/towline", "size_trend", at_most=1.1),
         Target(f"{store} soak: memory, last third to middle", f"{key}-soak/towline", "rss_trend", at_most=1.1),
+    ]
+
+for key, (_, store) in TENANT_STORES.items():
+    TARGETS += [
+        *(Target(f"{store}: a newcomer's {name} wait among throttled tenants, to idle",
+                 f"{key}-newcomer/towline+throttled", metric, ("towline+idle",), at_most=10)
+          for name, metric in (("median", "p50_ms"), ("p99", "p99_ms"))),
+        Target(f"{store}: 10,000 fair and limited tenants, to one", f"{key}-spread/towline+10k-tenants", "rate",
+               ("towline+1-tenant",), at_least=0.7),
+        Target(f"{store}: 10,000 queues, to one", f"{key}-spread/towline+10k-queues", "rate",
+               ("towline+1-queue",), at_least=0.5),
+        Target(f"{store}: 200 limited tasks, to one", f"{key}-spread/towline+200-limited-tasks", "rate",
+               ("towline+1-limited-task",), at_least=0.5),
+    ]
+
+for concurrency in LINK_JOBS:
+    link, where = f"pg-link-{concurrency}", f"2 ms each way, concurrency {concurrency}"
+    TARGETS += [
+        *(Target(f"{where}: {kind.replace('-', ' and ')} jobs, to plain", f"{link}/towline+{kind}", "rate",
+                 ("towline+plain",), at_least=0.4)
+          for kind in ("limited", "fair", "limited-fair")),
+        Target(f"{where}: beside a throttled backlog, to alone", f"{link}/towline+beside-throttled", "rate",
+               ("towline+plain",), at_least=0.85),
     ]
 # fmt: on
 

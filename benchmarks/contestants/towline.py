@@ -38,6 +38,6 @@ async def on(connection):
 
 def worker():
     program = Path(sys.executable).with_name("towline")
-    registries = [f"{tasks.__name__}:{name}_tasks" for name in (settings.task, *settings.also)]
+    registries = [f"{__package__}.{settings.module}:{name}_tasks" for name in (settings.task, *settings.also)]
     options = ["--url", settings.url, "--concurrency", str(settings.concurrency)]
     os.execv(program, [program, "worker", *registries, *options, *(["--burst"] if hasattr(settings, "burst") else [])])

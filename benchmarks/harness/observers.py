@@ -51,7 +51,7 @@ class Keys:
 class Towline:
     """Towline on any store, through its public client. Jobs that only crowd the store are not counted."""
 
-    BYSTANDERS = ("filler", "throttled", "stranger")
+    BYSTANDERS = ("filler", "throttled", "stranger", "trickle")
 
     def __init__(self, url):
         import towline

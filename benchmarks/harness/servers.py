@@ -94,5 +94,6 @@ def redis_server():
     port = free_port()
     command = [program("redis-server"), "--bind", HOST, "--port", str(port), "--dir", folder("redis")]
     command += ["--save", "", "--appendonly", "yes", "--appendfsync", "always"]
+    command += ["--enable-debug-command", "local"]  # to load a filled store
     with _serving("redis", command, lambda: redis.Redis(HOST, port).ping()):
         yield port

@@ -173,14 +173,29 @@ class Redis(Store):
         return f"redis://{HOST}:{self.port}/0"
 
     def connect(self):
-        return redis.Redis(HOST, self.port)
+        return redis.Redis(HOST, self.port, socket_timeout=120)
 
     def version(self):
         return f"Redis {self.connection.info()['redis_version']}"
 
-    def reset(self):
+    @property
+    def _snapshot(self):
+        """A kept store is a file, so that it takes none of the server's memory while other cases run."""
+        return folder("redis-fills") / f"{self.name}.rdb"
+
+    def exists(self):
+        return self._snapshot.exists()
+
+    def reset(self, template=None):
         self.connection.flushall()
         self.connection.config_set("appendfsync", self.appendfsync)
+        if template:
+            shutil.copyfile(template._snapshot, folder("redis") / "dump.rdb")
+            self.connection.execute_command("DEBUG", "RELOAD", "NOSAVE")
+
+    def keep_as(self, other):
+        self.connection.save()
+        (folder("redis") / "dump.rdb").rename(other._snapshot)
 
 
 class RedisEverySecond(Redis):

@@ -15,7 +15,15 @@ from . import environments, observers
 from .workdir import WORK, folder
 
 PATIENCE = 60  # seconds without progress before a run is given up
-DEFAULTS = {"task": "noop", "concurrency": 10, "chunk": 1_000, "report_every": 1_000, "expected": 0, "also": []}
+DEFAULTS = {
+    "module": "towline_tasks",
+    "task": "noop",
+    "also": [],
+    "concurrency": 10,
+    "chunk": 1_000,
+    "report_every": 1_000,
+    "expected": 0,
+}
 
 
 class Failed(Exception):

@@ -2,10 +2,11 @@
 
 import subprocess
 import sys
+import time
 from statistics import median
 
 from ..harness import procfs
-from ..harness.trial import check
+from ..harness.trial import Failed, check
 from ..harness.workdir import WORK
 
 
@@ -27,12 +28,14 @@ def drain(trial):
     return metrics
 
 
-def timed_drain(trial, count):
+def timed_drain(trial, count, **settings):
     """Time from the first handler's start until the store shows all `count` jobs finished."""
     trial.observer.busy()  # connect before the clock starts
-    worker = trial.start("worker", expected=count)
+    worker = trial.start("worker", expected=count, **settings)
     first = trial.started(1)
     cpu = procfs.cpu_seconds([worker.pid])
+    if deadline := trial.setting("deadline"):
+        _hurry(trial, count, first + deadline)
     trial.started(count)
     end = trial.finished()
     metrics = {
@@ -45,6 +48,14 @@ def timed_drain(trial, count):
         metrics["last_tenth"] = (count - mark) / (end - trial.started(mark))
     trial.stop(worker)
     return metrics
+
+
+def _hurry(trial, count, deadline):
+    """Give up on a drain that is so slow that it would hold up the other cases."""
+    while (started := max(trial.events["start"])[0]) < count:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise Failed(f"only about {started:,.0f} of {count:,} jobs started in {trial.settings.deadline} s")
+        trial.listen(left)
 
 
 def enqueue(trial):
@@ -68,6 +79,10 @@ def latency(trial):
     trial.started(samples + 2)
     trial.finished()
     trial.verify(samples + 2)
+    return percentiles(trial, samples)
+
+
+def percentiles(trial, samples):
     waits = sorted(seconds * 1000 for (seconds,) in trial.events["waited"])
     check("samples", len(waits), samples)
     return {"p50_ms": median(waits), "p99_ms": waits[round(0.99 * (samples - 1))]}

@@ -8,22 +8,25 @@ import time
 import towline
 
 from ..contestants import towline_tasks as tasks
+from ..harness.workdir import ROOT
 
 BATCH = 10_000
 _filled = set()
+# Part of every recipe, so that a store is never reused under another schema.
+_SCHEMA = [path.read_text() for path in sorted(ROOT.glob("src/towline/_store/migrations/*/*.sql"))]
 
 
 def kept(trial, recipe, fill):
     """Return the store that `fill(trial, client)` makes, and fill it only if this recipe has none yet."""
-    digest = hashlib.sha256(json.dumps([fill.__name__, recipe]).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(json.dumps([fill.__module__, fill.__name__, recipe, _SCHEMA]).encode()).hexdigest()[:12]
     store = trial.store.sibling(f"fill_{digest}")
-    if not (store.url in _filled or (trial.reuse_fills and store.exists())):
+    if not ((type(store), digest) in _filled or (trial.reuse_fills and store.exists())):
         began = time.monotonic()
         trial.set_up()
         with towline.Client(trial.store.url) as client:
             fill(trial, client)
         trial.store.keep_as(store)
-        _filled.add(store.url)
+        _filled.add((type(store), digest))
         print(f"      filled a store in {time.monotonic() - began:.0f} s", flush=True)
     return store
 
