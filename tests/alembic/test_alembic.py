@@ -19,6 +19,7 @@ from tests.support.stores import connect, query
 
 pytestmark = pytest.mark.stores("sqlite", "postgres", "mariadb", "mysql")
 
+VERSION = 2
 #: SQLAlchemy's names for the drivers, with Alembic's template for each.
 MYSQL = {"pymysql": "generic", "mysqldb": "generic", "asyncmy": "async"}
 DRIVERS = {
@@ -96,7 +97,7 @@ def works(database, namespace="towline"):
 def test_every_driver_upgrades_and_then_autogenerates_only_the_applications_tables(tmp_path, store, database):
     for driver in DRIVERS[store]:  # each has a namespace of its own, and sees those of the earlier ones
         project = Project(tmp_path, store, database, driver)
-        project.revise(f"towline.alembic.upgrade(op, 1, namespace={driver!r})")
+        project.revise(f"towline.alembic.upgrade(op, {VERSION}, namespace={driver!r})")
         project.upgrade()
         assert project.autogenerate() == ["op.create_table('orders'"]
         assert works(database, driver)
@@ -144,7 +145,10 @@ def test_a_store_that_is_migrated_already_keeps_its_jobs(tmp_path, store, databa
 
 def test_offline_it_writes_a_script_that_works(tmp_path, store, database):
     project = Project(tmp_path, store, database)
-    project.revise("towline.alembic.upgrade(op, 1)", "towline.alembic.upgrade(op, 1, namespace='other')")
+    for version in range(1, VERSION + 1):
+        project.revise(
+            *(f"towline.alembic.upgrade(op, {version}, namespace={each!r})" for each in ("towline", "other"))
+        )
     script = project.upgrade(sql=True)
     with closing(connect(database)) as connection:
         if store == "sqlite":
@@ -160,7 +164,7 @@ def test_offline_it_writes_a_script_that_works(tmp_path, store, database):
 @pytest.mark.stores("postgres")
 def test_a_revision_that_fails_later_takes_the_tables_with_it(tmp_path, store, database):
     project = Project(tmp_path, store, database)
-    project.revise("towline.alembic.upgrade(op, 1)", "1 / 0")
+    project.revise(f"towline.alembic.upgrade(op, {VERSION})", "1 / 0")
     with pytest.raises(ZeroDivisionError):
         project.upgrade()
     assert query(database, "SELECT to_regclass('towline_jobs')") == [(None,)]

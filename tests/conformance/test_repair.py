@@ -137,7 +137,7 @@ def test_finished_blockers_are_counted_again(client, url, caplog):
 @pytest.mark.stores("postgres")
 def test_the_command_rebuilds_all_the_tables_beside_the_function_that_is_left(client, url):
     whole = structure(url)
-    drop(url, "jobs", "edges", "marks", "history", "records")
+    query(url, f"DROP TABLE {', '.join(dumps.tables(url))}")
     with Process("-m", "towline", "migrate", url=url) as process:
         assert process.wait() == 0
         process.wait_for_log("every job that was stored")

@@ -77,7 +77,7 @@ def test_a_missing_or_older_schema_names_the_command(url):
     with towline.Client(url) as client:
         client.migrate()
         operate(client, lambda db: db.put("schema", {"version": "0"}))
-    refused(url, "version 0 .* needs 1.*`towline migrate`")
+    refused(url, "version 0 .* needs [1-9].*`towline migrate`")
 
 
 def test_a_newer_schema_is_used_for_as_long_as_it_allows(client, url):

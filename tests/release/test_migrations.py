@@ -1,4 +1,4 @@
-"""A second schema version, made up here, to show that today's release can be followed by one."""
+"""One more schema version, made up here, to show that today's release can be followed by one."""
 
 import pkgutil
 import shutil
@@ -122,7 +122,7 @@ def test_a_migration_can_build_an_index_outside_a_transaction(client, url):
     assert migration == Migration(2, 2, NEXT[:1], (concurrently,))
     with next_release(url, migration.steps, migration.steps_outside_transaction):
         migrate(url)
-    assert schema(client).version == 2 and "towline_made_up" in dumps.structure(url)
+    assert schema(client).version == dumps.VERSIONS[-1] + 1 and "towline_made_up" in dumps.structure(url)
 
 
 def test_a_history_can_be_read_with_a_later_releases_line_in_it(client):
@@ -174,7 +174,7 @@ with next_release(url):
 
 
 @pytest.mark.stores("sqlite", "postgres")
-def test_django_goes_to_a_second_version_and_back(store, own_database, tmp_path):
+def test_django_goes_to_the_next_version_and_back(store, own_database, tmp_path):
     extended = shutil.copytree(Path(towline.__file__).parent / "django/migrations", tmp_path / "extended")
     last = max(extended.glob("0*.py")).stem
     migration = f"""

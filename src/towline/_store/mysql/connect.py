@@ -26,6 +26,7 @@ _MEANINGS: dict[object, type[StoreError] | None] = {
     1020: Contended,  # MariaDB: the row is newer than the snapshot
     1205: Contended,  # lock wait timeout
     1213: Deadlock,
+    1054: SchemaError,  # no such column
     1146: SchemaError,  # no such table
     1176: SchemaError,  # no such index
     1021: DiskFull,

@@ -5,12 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from typing import Final
 
 from towline._common.errors import Contended
 from towline._common.stored import digest
-from towline._db.contract import Op
+from towline._db.contract import Op, Statement
+from towline._store.migrations import ALTERED_TABLE
 from towline._store.mysql import health
 from towline._store.sql.schema import Migrator
+
+# A second is the shortest wait that MySQL allows.
+_WAIT_BRIEFLY: Final = "SET @towline_lock_wait = @@lock_wait_timeout, lock_wait_timeout = 1"
+_WAIT_AS_USUAL: Final = "SET lock_wait_timeout = @towline_lock_wait"
 
 
 class MysqlMigrator(Migrator):
@@ -56,7 +62,7 @@ class MysqlMigrator(Migrator):
         parts = super().parts(version)
         for table, steps in list(parts.items()):
             for index, columns in re.findall(r"^ +INDEX (\w+) (\(.*\))", steps[0], flags=re.MULTILINE):
-                parts[f"{table}.{index}"] = [f"ALTER TABLE {{{table}}} ADD INDEX {index} {columns}"]
+                parts[f"{table}.{index}"] = [f"ALTER TABLE {{qualifier}}{{prefix}}{table} ADD INDEX {index} {columns}"]
         return parts
 
     def existing_parts(self, names: Sequence[str]) -> Op[Collection[str]]:
@@ -69,9 +75,35 @@ class MysqlMigrator(Migrator):
         found = {name for table, index in rows for name in (table, index, f"{table}.{index}")}
         return [name for name in names if self.store.prefix + name in found]
 
+    def columns(self, table: str) -> Op[Collection[str]]:
+        rows = yield from self.query(
+            """SELECT column_name FROM information_schema.columns
+               WHERE table_schema = CONVERT(:database USING utf8mb4) AND table_name = :table""",
+            database=self.store.address.database,
+            table=self.store.prefix + table,
+        )
+        return [row[0] for row in rows]
+
+    @classmethod
+    def beside_live_tables(cls, steps: Sequence[str]) -> list[str]:
+        return [_WAIT_BRIEFLY, *steps, _WAIT_AS_USUAL] if any(map(ALTERED_TABLE.match, steps)) else list(steps)
+
+    def build(self, steps: Sequence[str]) -> Op[None]:
+        try:
+            yield from super().build(steps)
+        except Exception:
+            if any(map(ALTERED_TABLE.match, steps)):
+                with suppress(Exception):  # A lost connection takes its settings with it.
+                    yield Statement(_WAIT_AS_USUAL)
+            raise
+
+    def after_lock_wait(self) -> Op[None]:
+        yield Statement("DO SLEEP(2)")
+
     def rebuild(self, missing: dict[str, list[str]]) -> Op[None]:
         tables = missing.keys() & self.store.tables  # these come back with their indexes
-        yield from super().rebuild({k: v for k, v in missing.items() if k in tables or k.split(".")[0] not in tables})
+        indexes = {name for name, steps in missing.items() if name.split(".")[0] in tables and "ADD INDEX" in steps[0]}
+        yield from super().rebuild({name: steps for name, steps in missing.items() if name not in indexes})
         if tables & {"jobs", "keys"}:
             yield from self.write("DELETE FROM {keys} WHERE key_hash IS NOT NULL")
             yield from self.write("INSERT INTO {keys} SELECT key_hash, id FROM {jobs} WHERE key_hash IS NOT NULL")

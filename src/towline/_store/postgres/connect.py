@@ -25,6 +25,8 @@ _MEANINGS: dict[str, type[StoreError] | None] = {
     "40P01": Deadlock,
     "55P03": Contended,  # lock timeout
     "42P01": SchemaError,  # no such table
+    "42703": SchemaError,  # no such column
+    "42883": SchemaError,  # no such function
     "42P10": SchemaError,  # no unique index for ON CONFLICT
     "53100": DiskFull,
     "25006": None,  # read-only: after a failover the primary is elsewhere

@@ -134,7 +134,8 @@ class SqlStore(Store):
                 facts["installation"] = self.fragments["random"]
             record = [(insert if migration.version == 1 else update).format(*fact) for fact in facts.items()]
             steps += [(step, False) for step in migration.steps_outside_transaction]
-            steps += [(step, True) for step in (*migration.steps, *record)]
+            inside = self.transaction_class.beside_live_tables(migration.steps) if start else migration.steps
+            steps += [(step, True) for step in (*inside, *record)]
         return [(step.format(prefix=self.prefix, qualifier=""), inside) for step, inside in steps]
 
     def script(self) -> str:

@@ -24,7 +24,13 @@ from towline._store.sqlite.pools import FilePool, ThreadedPool
 
 _SYNCHRONOUS = ("OFF", "NORMAL", "FULL", "EXTRA")
 # SQLite gives these no code of their own.
-_PART_MISSING = ("no such table", "no such index", "ON CONFLICT clause does not match")
+_PART_MISSING = (
+    "no such table",
+    "no such index",
+    "no such column",
+    "no column named",
+    "ON CONFLICT clause does not match",
+)
 _LONGEST_WAIT = 2_000_000  # The busy timeout is 32 bits of milliseconds.
 # A handler waits for the write lock without limit, but in short waits, so that an abort is noticed between them.
 _HANDLER_SETTINGS = HANDLER_SETTINGS._replace(lock_wait=0.25)

@@ -34,6 +34,10 @@ class SqliteTransaction(SqlTransaction):
         template = "SELECT value FROM json_each(:names) WHERE :prefix || value IN (SELECT name FROM sqlite_master)"
         return [row[0] for row in (yield from self.query(template, names=write(names), prefix=self.store.prefix))]
 
+    def columns(self, table: str) -> Op[Collection[str]]:
+        rows = yield from self.query("SELECT name FROM pragma_table_info(:table)", table=self.store.prefix + table)
+        return [row[0] for row in rows]
+
     def lock_schema(self) -> Op[None]:
         if self.own:
             return (yield from self.begin())
