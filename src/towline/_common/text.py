@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from towline._common.errors import ConfigError, InvalidJob, TowlineError, warn
 
@@ -124,3 +124,7 @@ def suggest(word: object, choices: Iterable[str]) -> str:
 
     nearest = get_close_matches(str(word), list(choices), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

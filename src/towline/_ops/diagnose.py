@@ -20,7 +20,7 @@ from towline._jobs.states import PENDING
 from towline._jobs.stats import WorkerInfo
 from towline._notify.contract import Notifier
 from towline._notify.notifier import LocalNotifier
-from towline._ops import fleet, schema
+from towline._ops import features, fleet, schema
 from towline._ops.transactions import transact
 from towline._store.contract import PAUSED, Store, StoreTransaction
 from towline._store.findings import Finding, ok, problem, warning
@@ -109,8 +109,11 @@ def _fleet(db: StoreTransaction) -> Op[list[Finding]]:
         return [warning("workers", message, "Start one with `towline worker MODULE`."), *paused]
     busy, slots = sum(worker.running for worker in live), sum(worker.concurrency for worker in live)
     tasks = [problem("tasks", f"{cause}: {jobs:,} pending.", fix) for (cause, fix), jobs in stuck.most_common()]
+    fix = "Restart them with this release of Towline. Until then those features do not always hold."
+    outdated = [warning("features", str(lack), fix) for lack in (yield from features.lacking(db))]
     return [
         ok("workers", f"{len(live):,} live, with {busy:,} of {plural(slots, 'slot')} busy."),
+        *outdated,
         *paused,
         *(tasks or [ok("tasks", "Every pending job has a worker that can run it.")]),
     ]

@@ -46,6 +46,9 @@ class Profile(msgspec.Struct, kw_only=True):
     schedules: dict[str, str]  # each one's version
     #: The signature of each task that has flow control. None for a worker of version 1.
     signatures: dict[str, str] | None = None
+    #: What it supports, and what its tasks use. See `_ops/features.py`.
+    features: tuple[str, ...] = ()
+    uses: tuple[str, ...] = ()
     started_at: int = 0
 
 

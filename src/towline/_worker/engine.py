@@ -17,7 +17,7 @@ from towline._common.errors import Contended, StoreError
 from towline._common.text import plural, suggest
 from towline._db.contract import Unavailable
 from towline._jobs.job_error import JobError
-from towline._ops import fleet, schedules
+from towline._ops import features, fleet, schedules
 from towline._store.contract import PAUSED
 from towline._tasks.retry import backoff
 from towline._worker import ambient, logs
@@ -66,6 +66,8 @@ class Engine:
             queues=None if config.queues is None else sorted(config.queues),
             schedules=schedules.versions(timetable),
             signatures={name: handler.flow.signature for name, handler in handlers.items() if handler.flow},
+            features=features.SUPPORTED,
+            uses=features.used_by([handler.settings for handler in handlers.values()]),
         )
         of_frameworks = dict.fromkeys(listener for name, listener in ambient.listeners.items() if name in handlers)
         announcer = self.announcer = Announcer(self.profile.id, [*config.listeners, *of_frameworks])

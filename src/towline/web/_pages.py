@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Final, Literal, NamedTuple
 
@@ -10,10 +9,10 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from towline._client.arguments import job_filter
 from towline._common.errors import InvalidJob
-from towline._common.text import plural
+from towline._common.text import first_few, plural
 from towline._jobs.states import DEAD, PENDING, RETRYING
 from towline._jobs.stats import Counts
-from towline._ops import activity, dashboard, diagnose, search, views
+from towline._ops import activity, dashboard, diagnose, features, search, views
 from towline._ops.schedules import timetables
 from towline._tasks.call import job_id
 from towline.web import _charts
@@ -45,6 +44,7 @@ async def overview(request: Request, store: Store, period: Literal["hour", "day"
     charts = _charts.charts(await store.read(activity.minutes), live.now, period)
     stats = await store.stats.latest()
     queues, alerts = _queues(stats, live), _alerts(stats.value, live) if stats else []
+    alerts += (Alert(RETRYING, str(lack), "/workers") for lack in await store.read(features.lacking))
     return page(request, "overview", stats=stats, live=live, queues=queues, alerts=alerts, charts=charts, period=period)
 
 
@@ -164,15 +164,11 @@ def _alerts(stats: dashboard.Totals, live: dashboard.Live) -> list[Alert]:
         alerts.append(Alert(DEAD, f"No worker is running, with {plural(stats[PENDING], 'job')} pending.", "/workers"))
     elif unserved := _unserved(stats, live):
         names = [task if queue == "default" else f"{task} in {queue}" for task, queue in unserved]
-        alerts.append(Alert(DEAD, f"Jobs are pending that no live worker can run: {_some(names)}.", "/queues"))
+        alerts.append(Alert(DEAD, f"Jobs are pending that no live worker can run: {first_few(names)}.", "/queues"))
     if stats[DEAD]:
         worst = max(stats.tasks, key=lambda name: stats.tasks[name][DEAD])
         most = f": {worst}" if stats.tasks[worst][DEAD] == stats[DEAD] else f", most often {worst}"
         alerts.append(Alert(DEAD, f"{plural(stats[DEAD], 'dead job')}{most}.", "/failures"))
     if live.paused:
-        alerts.append(Alert(RETRYING, f"Paused: {_some(live.paused)}.", "/queues"))
+        alerts.append(Alert(RETRYING, f"Paused: {first_few(live.paused)}.", "/queues"))
     return alerts
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

@@ -1,0 +1,52 @@
+"""The features that version 1 lacks. A worker ignores any that it does not know, so people are told of such a worker.
+
+Each is named here once, with how to tell that it is in use. The names are stored in workers' profiles.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import Final, NamedTuple
+
+from towline._common.text import first_few
+from towline._db.contract import Op
+from towline._ops import fleet
+from towline._ops.flow import overrides
+from towline._store.contract import StoreTransaction
+from towline._tasks.settings import Settings
+
+_IN_TASKS: Final[dict[str, Callable[[Settings], object]]] = {
+    "several rules": lambda task: task.limit[1:] or task.rate[1:],
+    "costs": lambda task: any(rate.cost for rate in task.rate),
+}
+_IN_STORE: Final[dict[str, Callable[[StoreTransaction], Op[object]]]] = {
+    "overrides": overrides.current,
+}
+SUPPORTED: Final = (*_IN_TASKS, *_IN_STORE)
+
+
+class Lack(NamedTuple):
+    features: tuple[str, ...]
+    workers: list[str]  # their ids
+
+    def __str__(self) -> str:
+        return f"Workers of an older release ignore {', '.join(self.features)}: {first_few(self.workers)}."
+
+
+def used_by(tasks: Collection[Settings]) -> tuple[str, ...]:
+    return tuple(name for name, is_used in _IN_TASKS.items() if any(map(is_used, tasks)))
+
+
+def lacking(db: StoreTransaction) -> Op[list[Lack]]:
+    """The live workers that lack features in use, grouped by which."""
+    workers = yield from fleet.live_profiles(db)
+    in_use = {name for worker in workers for name in worker.uses}
+    for name, find in _IN_STORE.items():
+        if any(name not in worker.features for worker in workers) and (yield from find(db)):
+            in_use.add(name)
+    groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for worker in workers:
+        if missing := in_use.difference(worker.features):
+            groups[tuple(sorted(missing))].append(worker.id)
+    return [Lack(features, sorted(ids)) for features, ids in sorted(groups.items())]
