@@ -26,4 +26,4 @@ CREATE TABLE IF NOT EXISTS {qualifier}{prefix}journal (
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 -- step
-ALTER TABLE {qualifier}{prefix}jobs ADD COLUMN extra LONGBLOB;
+ALTER TABLE {qualifier}{prefix}jobs ADD COLUMN extra LONGBLOB, ALGORITHM = INSTANT;
