@@ -23,6 +23,11 @@ def key_of(ctx: towline.Context) -> str:
     return ctx.idempotency_key
 
 
+@tasks.task(limit=towline.Limit(1, per="tenant"))
+def limited(tenant: int) -> None:
+    pass
+
+
 def drop(url, *tables):
     for table in tables:
         query(url, f"DROP TABLE {dumps.namespace(url)}_{table}")
@@ -50,7 +55,8 @@ def work(client):
 @on_sql
 def test_each_table_is_rebuilt_and_its_loss_is_told(client, url, caplog):
     whole = structure(url)
-    for table, loss in {"history": "history", "edges": "wait on", "records": "paused", "jobs": "every job"}.items():
+    losses = {"history": "history", "edges": "wait on", "journal": "logs", "items": "schedules", "records": "paused"}
+    for table, loss in {**losses, "jobs": "every job"}.items():
         job = client.enqueue(key_of.bind())
         drop(url, table)
         assert re.search(f"missing part.*{table}.*towline migrate", examine("--url", url)["schema"])
@@ -65,7 +71,10 @@ def test_indexes_and_the_function_come_back_with_nothing_lost(client, url, caplo
     job = client.enqueue(key_of.bind(), key="once")
     changes = {
         "sqlite": [f"DROP INDEX {prefix}_ready", f"DROP INDEX {prefix}_keyed"],
-        "postgres": [f"DROP INDEX {prefix}_ready, {prefix}_keyed", f"DROP FUNCTION {prefix}_enqueue"],
+        "postgres": [
+            f"DROP INDEX {prefix}_ready, {prefix}_keyed",
+            f"DROP FUNCTION {prefix}_enqueue, {prefix}_lock_gates",
+        ],
         "mysql": [f"ALTER TABLE {prefix}_jobs DROP INDEX ready", f"DROP TABLE {prefix}_keys"],
     }
     for change in changes[family(url)]:
@@ -79,6 +88,18 @@ def test_indexes_and_the_function_come_back_with_nothing_lost(client, url, caplo
     assert repair(url, caplog).endswith("Nothing was lost.")
     assert structure(url) == whole
     assert client.enqueue(key_of.bind(), key="once").id == job.id
+
+
+@on_sql
+def test_limited_jobs_run_after_their_pointers_and_an_added_column_are_lost(client, url, caplog):
+    jobs = client.enqueue_many(limited.bind(tenant) for tenant in range(3))
+    drop(url, "items")
+    query(url, f"ALTER TABLE {dumps.namespace(url)}_jobs DROP COLUMN extra")
+    with pytest.raises(towline.SchemaError, match="towline migrate"):
+        client.get(jobs[0])
+    assert re.search(r"Lost \(jobs.extra\).*Lost \(items\)", repair(url, caplog))
+    work(client)
+    assert [client.get(job).state for job in jobs] == ["completed"] * 3
 
 
 def test_jobs_outlive_the_schema_record(client, url, store):

@@ -18,6 +18,7 @@ from towline._store.sql.records import Records
 #: What cannot be rebuilt, by the part that held it.
 _LOSSES: Final = {
     "jobs": "every job that was stored; restart the workers",
+    "jobs.extra": "when jobs expire, and the first arguments of chains",
     "history": "the history of each job",
     "journal": "the logs that were kept with jobs",
     "edges": "which jobs wait on which, so complete or cancel those that `towline jobs --state blocked` lists",
@@ -94,7 +95,8 @@ class Migrator(Records):
         if missing := (yield from self.missing_parts()):
             yield from self._refuse_other_tables(self.store.migrations)
             yield from self.rebuild(missing)
-            lost = "".join(f" Lost ({part}): {loss}." for part, loss in _LOSSES.items() if part in missing)
+            told = [part for part in _LOSSES if part in missing and not ("jobs" in missing and "." in part)]
+            lost = "".join(f" Lost ({part}): {_LOSSES[part]}." for part in told)
             logging.getLogger("towline").warning(
                 "Rebuilt what was missing from %s: %s.%s",
                 self.store.address,
