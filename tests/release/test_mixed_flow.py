@@ -98,13 +98,14 @@ def test_workers_with_different_rules_do_not_keep_relabelling(old, client, url, 
             stack.enter_context(today.worker(client))
         with old.worker("once a day"):
             old.enqueue("once a day", ["default"])
+            until(lambda: query(url, "SELECT job FROM relabelled"))  # the one that was enqueued by name
             if not old_starts_last:
                 stack.enter_context(today.worker(client))
             today.enqueue(client, ["default"])
             for queue in ["released", "today"] * 10:  # each wakes both workers
                 client.wait(client.enqueue(today.ping.bind(), queue=queue), timeout=30)
             assert client.stats().tasks["ruled"]["pending"], "the old rules hold some jobs back"
-            assert query(url, "SELECT job FROM relabelled"), "the jobs enqueued by name got a label"
+            assert not query(url, "SELECT job FROM relabelled WHERE job <= 3"), "these had the old rules' labels"
             assert not query(url, "SELECT job FROM relabelled GROUP BY job HAVING COUNT(*) > 1")
         finished(client, 8)
 
