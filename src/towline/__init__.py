@@ -13,6 +13,7 @@ from towline._common.errors import (
     JobNotFound,
     LossyValueWarning,
     Reschedule,
+    ScheduleNotFound,
     SchemaError,
     StoreError,
     Throttled,
@@ -25,7 +26,7 @@ from towline._jobs.events import Event
 from towline._jobs.job import Job, JobFailed, JobFinished, Progress, Report, WrongStep
 from towline._jobs.job_error import JobError
 from towline._jobs.states import State
-from towline._jobs.stats import Counts, OverrideInfo, Stats, WorkerInfo
+from towline._jobs.stats import Counts, OverrideInfo, ScheduleInfo, Stats, WorkerInfo
 from towline._tasks.call import Call, JobRef, call
 from towline._tasks.flow import Limit, Rate
 from towline._tasks.middleware import Middleware
@@ -83,6 +84,8 @@ __all__ = [
     "Reschedule",
     "Resource",
     "Retry",
+    "ScheduleInfo",
+    "ScheduleNotFound",
     "SchemaError",
     "State",
     "Stats",

@@ -8,7 +8,7 @@ import pytest
 import towline
 from tests.support.waiting import async_until
 from towline._common import clock
-from towline._ops import schedules
+from towline._ops.schedules import from_code
 from towline._worker import handlers
 from towline.testing import Sandbox
 
@@ -111,7 +111,7 @@ async def test_in_a_deploy_the_newer_schedule_takes_over_and_a_rollback_gives_it
         return towline.Worker(async_client, tasks)
 
     async def spec():
-        return (await async_client._do(async_client._core.read(None, schedules.positions)))["report"].spec
+        return (await async_client._do(async_client._core.read(None, from_code.positions)))["report"].spec
 
     async def more(count):
         target = len(ticks) + count
@@ -145,7 +145,7 @@ def test_a_changed_schedule_makes_up_only_for_the_time_that_the_old_one_was_owed
     sunday = MONDAY + timedelta(days=6)
     with Sandbox(old, url=url, now=MONDAY) as box:
         box.advance(timedelta(days=6, hours=2, minutes=30))
-        box.client._do(box.client._core.write(None, schedules.tick, handlers.schedules([new]), 0))
+        box.client._do(box.client._core.write(None, from_code.tick, handlers.schedules([new]), 0))
         ids = [job.id for job in box.enqueued()]
         rows = box.client._do(box.client._core.read(None, lambda db: db.read(ids)))
     assert sorted(clock.to_datetime(row.tick) for row in rows) == [sunday + timedelta(hours=hour) for hour in hours]

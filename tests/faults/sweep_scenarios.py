@@ -16,7 +16,7 @@ from tests.support import workers
 from tests.support.waiting import async_until, until
 from towline import AsyncContext, Context, Limit, Registry, Retry, StoreError, Worker
 from towline._common.stored import write
-from towline._ops import schedules
+from towline._ops.schedules import rules
 from towline._store.contract import Claimant, ClaimRequest
 
 #: One fault may cost a step one attempt, and no more.
@@ -238,11 +238,11 @@ def backlog(shop, n):
 def tick(shop, n):
     """A schedule is owed one tick."""
     [schedule] = shop.timetable._schedules
-    owed = schedules.Position(task="daily", spec=schedule.spec, zone=schedule.zone, done=0, next=schedule.after(0))
+    owed = rules.Position(task="daily", spec=schedule.spec, zone=schedule.zone, done=0, next=schedule.after(0))
     shop.tick_entry = n
     shop.entries.append(n)
     shop.operate(lambda db: db.put("schedule", {schedule.name: write(owed)}))
-    shop.chore(lambda engine: engine.chores.tick(0))
+    shop.chore(lambda engine: engine.ticker.tick_from_code(0))
     shop.work()
 
 

@@ -17,8 +17,16 @@ from towline._common.text import brief, printable, suggest
 #: Each command is the attribute of its own name in its module. `--help` lists them under these headings.
 _GROUPS: Final = {
     "Run": {"worker": "worker", "serve": "serve", "enqueue": "enqueue", "load": "load"},
-    "Look": {"jobs": "jobs", "show": "jobs", "stats": "overview", "workers": "overview", "schedules": "overview"},
+    "Look": {
+        "jobs": "jobs",
+        "show": "jobs",
+        "stats": "overview",
+        "workers": "overview",
+        "schedules": "schedules",
+        "overrides": "overrides",
+    },
     "Act": {"retry": "bulk", "cancel": "bulk", "delete": "bulk", "complete": "act", "pause": "act", "resume": "act"},
+    "Steer": {"schedule": "schedules", "override": "overrides"},
     "Set up and check": {"migrate": "setup", "config": "setup", "check": "check", "doctor": "doctor"},
 }
 _MODULES: Final = {name: f"{__name__}.{module}" for group in _GROUPS.values() for name, module in group.items()}

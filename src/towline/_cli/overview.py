@@ -1,11 +1,10 @@
-"""`towline stats`, `towline workers` and `towline schedules`."""
+"""`towline stats` and `towline workers`."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, tzinfo
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -14,13 +13,11 @@ import click
 from towline._cli import options, output, values
 from towline._cli.output import Cell, clip, relative, text
 from towline._client.client import Client
-from towline._common import clock
 from towline._common.errors import StoreError
 from towline._common.text import lasting
 from towline._jobs.states import State
 from towline._jobs.stats import Counts, Stats
 from towline._ops import views
-from towline._ops.schedules import Timetable, timetables
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -108,52 +105,3 @@ def workers(client: Client, as_json: bool) -> None:
         for each in live
     ]
     output.show(output.table(("Worker", "Process", "Busy", "Queues", "Tasks", "Started", "Seen"), rows, right=["Busy"]))
-
-
-@click.command()
-@options.json
-@options.pass_existing_client
-def schedules(client: Client, as_json: bool) -> None:
-    """List schedules with their last and next tick."""
-    found = client._read(timetables)
-    if as_json:
-        return output.print_json_list(map(_schedule, found))
-    if not found:
-        return output.say("There are no schedules. One appears when a worker that has it starts.")
-    now = client._read(views.now)
-    rows = [
-        (
-            name,
-            each.task,
-            each.spec,
-            each.zone,
-            _tick(each.last, each.zone, now),
-            None if each.job is None else str(each.job),
-            _tick(each.next, each.zone, now) + ("" if served else "; no live worker has it"),
-        )
-        for name, each, served, _ in found
-    ]
-    output.show(output.table(("Schedule", "Task", "When", "Zone", "Last tick", "Job", "Next tick"), rows))
-
-
-def _schedule(timetable: Timetable) -> dict[str, object]:
-    name, position, served, _ = timetable
-    return {
-        "name": name,
-        "task": position.task,
-        "spec": position.spec,
-        "tz": position.zone,
-        "last_tick": clock.maybe_datetime(position.last),
-        "last_job": position.job,
-        "next_tick": clock.maybe_datetime(position.next),
-        "active": served,
-    }
-
-
-def _tick(micros: int | None, zone_name: str, now: datetime) -> str:
-    if (at := clock.maybe_datetime(micros)) is None:
-        return "never"
-    zone: tzinfo = UTC
-    with suppress(KeyError, ValueError):  # this machine may lack a zone that the worker's has
-        zone = clock.zone(zone_name)
-    return f"{output.stamp(at.astimezone(zone))} ({relative(at, now)})"

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
+from towline._client import schedules
 from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter
-from towline._client.core import Core, MetaSource, Pager, Run, Sleep
+from towline._client.core import Core, MetaSource, Run, Sleep
 from towline._common.clock import Duration
 from towline._common.defaults import MAX_PAYLOAD
 from towline._db.contract import Op
 from towline._db.runner import adrive, drive
 from towline._jobs.events import Event, Listener
 from towline._jobs.job import Job, Report
-from towline._jobs.stats import OverrideInfo, Stats, WorkerInfo
+from towline._jobs.stats import OverrideInfo, ScheduleInfo, Stats, WorkerInfo
 from towline._ops import fleet, views
 from towline._ops.flow import overrides
 from towline._store.contract import StoreTransaction
 from towline._tasks.call import Call, CallOptions, JobRef, job_id
+from towline._tasks.schedule import Missed, at_run_time
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Cursor = TypeVar("Cursor")
 
 
 class _Client:
@@ -153,6 +156,47 @@ class Client(_Client):
         """The overrides in force."""
         return self._read(overrides.current)
 
+    def schedule(
+        self,
+        name: str,
+        call: Call[object],
+        *,
+        cron: str | None = None,
+        every: Duration | None = None,
+        tz: str | tzinfo = "UTC",
+        missed: Missed = "latest",
+        overlap: bool = False,
+        spread: Duration = 0,
+        tx: object = None,
+    ) -> None:
+        """Make a schedule, or replace the one with that name. It keeps its position unless its timing changes.
+
+        It ticks by a `cron` expression in the zone `tz`, or `every` so many seconds; `missed` and `overlap` are as in
+        `Registry.cron`. `spread` delays its ticks by up to that many seconds, always the same for one name.
+        """
+        made = at_run_time(name, call, cron, every, tz, missed, overlap, spread)
+        self._do(schedules.put(self._core, made, tx))
+
+    def unschedule(self, name: str, *, tx: object = None) -> bool:
+        """Remove a schedule, and say whether there was one. The jobs that it has made stay."""
+        return self._do(schedules.remove(self._core, name, tx))
+
+    def pause_schedule(self, name: str, *, tx: object = None) -> None:
+        """Stop a schedule's ticks, whether it is from code or was made at run time."""
+        self._do(schedules.pause(self._core, name, True, tx))
+
+    def resume_schedule(self, name: str, *, tx: object = None) -> None:
+        """Undo `pause_schedule`. The ticks that fell in the pause are not made up."""
+        self._do(schedules.pause(self._core, name, False, tx))
+
+    def run_schedule(self, name: str, *, tick: datetime | None = None, tx: object = None) -> JobRef[Any]:
+        """Enqueue a schedule's call now, besides its regular ticks. `ctx.tick` is `tick`, or else the present time."""
+        return self._do(schedules.run(self._core, name, tick, tx))
+
+    def schedules(self, *, prefix: str | None = None) -> Iterator[ScheduleInfo]:
+        """Every schedule, or those whose names start with `prefix`, in the order of their names."""
+        return self._each(schedules.pager(self._core, prefix))
+
     def pause(self, queue: str) -> None:
         """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
         self._do(self._core.pause(queue, True))
@@ -178,11 +222,11 @@ class Client(_Client):
     def _do(self, op: Op[R]) -> R:
         return drive(op, _perform)
 
-    def _each(self, fetch: Pager) -> Iterator[Job]:
+    def _each(self, fetch: Callable[[Cursor | None], Op[tuple[list[R], Cursor | None]]]) -> Iterator[R]:
         cursor = None
         while True:
-            jobs, cursor = self._do(fetch(cursor))
-            yield from jobs
+            page, cursor = self._do(fetch(cursor))
+            yield from page
             if cursor is None:
                 return
 
@@ -192,7 +236,7 @@ def _perform(request: Run | Sleep) -> Any:
 
 
 class AsyncClient(_Client):
-    """`Client` for asyncio: the same methods, awaited. `jobs` and `blockers` are read with `async for`."""
+    """`Client` for asyncio: the same methods, awaited. Those that iterate are read with `async for`."""
 
     _is_async = True
 
@@ -291,6 +335,43 @@ class AsyncClient(_Client):
         """The overrides in force."""
         return await self._read(overrides.current)
 
+    async def schedule(
+        self,
+        name: str,
+        call: Call[object],
+        *,
+        cron: str | None = None,
+        every: Duration | None = None,
+        tz: str | tzinfo = "UTC",
+        missed: Missed = "latest",
+        overlap: bool = False,
+        spread: Duration = 0,
+        tx: object = None,
+    ) -> None:
+        """Make a schedule, or replace the one with that name. It keeps its position unless its timing changes."""
+        made = at_run_time(name, call, cron, every, tz, missed, overlap, spread)
+        await self._do(schedules.put(self._core, made, tx))
+
+    async def unschedule(self, name: str, *, tx: object = None) -> bool:
+        """Remove a schedule, and say whether there was one. The jobs that it has made stay."""
+        return await self._do(schedules.remove(self._core, name, tx))
+
+    async def pause_schedule(self, name: str, *, tx: object = None) -> None:
+        """Stop a schedule's ticks, whether it is from code or was made at run time."""
+        await self._do(schedules.pause(self._core, name, True, tx))
+
+    async def resume_schedule(self, name: str, *, tx: object = None) -> None:
+        """Undo `pause_schedule`. The ticks that fell in the pause are not made up."""
+        await self._do(schedules.pause(self._core, name, False, tx))
+
+    async def run_schedule(self, name: str, *, tick: datetime | None = None, tx: object = None) -> JobRef[Any]:
+        """Enqueue a schedule's call now, besides its regular ticks. `ctx.tick` is `tick`, or else the present time."""
+        return await self._do(schedules.run(self._core, name, tick, tx))
+
+    def schedules(self, *, prefix: str | None = None) -> AsyncIterator[ScheduleInfo]:
+        """Every schedule, or those whose names start with `prefix`, in the order of their names."""
+        return self._each(schedules.pager(self._core, prefix))
+
     async def pause(self, queue: str) -> None:
         """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
         await self._do(self._core.pause(queue, True))
@@ -318,12 +399,12 @@ class AsyncClient(_Client):
     def _do(self, op: Op[R]) -> Awaitable[R]:
         return adrive(op, _perform_async)
 
-    async def _each(self, fetch: Pager) -> AsyncIterator[Job]:
+    async def _each(self, fetch: Callable[[Cursor | None], Op[tuple[list[R], Cursor | None]]]) -> AsyncIterator[R]:
         cursor = None
         while True:
-            jobs, cursor = await self._do(fetch(cursor))
-            for job in jobs:
-                yield job
+            page, cursor = await self._do(fetch(cursor))
+            for each in page:
+                yield each
             if cursor is None:
                 return
 

@@ -49,6 +49,17 @@ class JobNotFound(TowlineError, LookupError):
         return f"there is no job {self.job_id}: it was never committed, was deleted, or outlived its task's `keep`"
 
 
+class ScheduleNotFound(TowlineError, LookupError):
+    """No schedule has this name."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
+    def __str__(self) -> str:
+        return f"there is no schedule {self.name!r}; `towline schedules` lists them"
+
+
 class JobInUse(TowlineError):
     """A job cannot be deleted, because an unfinished job waits on it."""
 

@@ -58,3 +58,21 @@ class OverrideInfo:
     count: int
     value: Any
     until: datetime | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScheduleInfo:
+    """A schedule, from code or made at run time. `timing` is its cron expression, or a text such as "every 60 s".
+
+    `next_tick` is None while it is `paused`. `last_job` is the id of the job that `last_tick` made.
+    """
+
+    name: str
+    task: str
+    args: dict[str, Any]
+    timing: str
+    tz: str
+    paused: bool
+    next_tick: datetime | None
+    last_tick: datetime | None
+    last_job: int | None

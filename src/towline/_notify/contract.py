@@ -15,6 +15,7 @@ class Wake(enum.IntFlag):
     ABORT = 2  # a running job was taken from its worker
     EARLY = 4  # sent from inside a transaction, so poll more often until that may have committed
     EVERYONE = 8  # every worker should react; without it, a large fleet lets a random few do so
+    SCHEDULE = 16  # a schedule made at run time may be due sooner
 
     @cache  # the inherited operator is slow, and every write uses it
     def __or__(self, other: int) -> Wake:

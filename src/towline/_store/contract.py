@@ -367,6 +367,12 @@ class Lists(Protocol):
     def drop_items(self, items: Sequence[Item]) -> Op[None]:
         """Those that still have the same stamp."""
 
+    def lock_items(self, span: Span) -> Op[list[Item]]:
+        """Those of a span of one list, held until the transaction ends. It may pass over any that others hold."""
+
+    def lock_item(self, initial: Item) -> Op[Item]:
+        """The item with that name, held until the transaction ends. If there is none, `initial` is put and returned."""
+
 
 class Journals(Protocol):
     """What is kept with each job besides its history. A job's journal is changed only under that job's lock."""

@@ -67,6 +67,15 @@ def check(roots: Sequence[Step], max_payload: int | None = None) -> None:
         )
 
 
+def size(step: Step) -> int:
+    """About how many characters its JSON has, in which a call is written once for each path to it."""
+    sizes: dict[int, int] = {}
+    for each in walk([step], fallbacks=True):
+        own = len(each.task) + len(each.args) + len(each.key or "") + len(str(each.meta or "")) + 50
+        sizes[id(each)] = own + sum(sizes[id(other)] for other in inner(each, fallback=True))
+    return sizes[id(step)]
+
+
 def equal(first: Step, second: Step) -> bool:
     """The order in which keyword arguments were given does not count."""
     compared: set[tuple[int, int]] = set()

@@ -67,6 +67,8 @@ class Registry:
         self._tasks: list[Task[..., Any]] = []
         self._resources: list[Resource[Any]] = []
         self._schedules: list[Schedule] = []
+        #: The workers that are running it, each by its `holder`.
+        self._workers: set[int] = set()
         self._by_name: dict[str, Task[..., Any]] = {}
 
     @property
@@ -156,3 +158,11 @@ class Registry:
                     "give each its own name="
                 )
         self._schedules.append(new)
+        if self._workers:
+            import logging
+
+            logging.getLogger("towline").warning(
+                "the schedule %r was added to a registry that a worker is already running, so that worker will not "
+                "tick it; to make a schedule at run time, use client.schedule(name, call, ...)",
+                new.name,
+            )

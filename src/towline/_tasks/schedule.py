@@ -10,14 +10,15 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from typing import Literal, TypeAlias, get_args
 
 import msgspec
 
 from towline._common import clock
-from towline._common.errors import ConfigError, warn
+from towline._common.errors import ConfigError, InvalidJob, warn
 from towline._common.stored import digest
 from towline._common.text import brief, check_flag, check_name, suggest
 from towline._tasks import codec, graph
@@ -25,6 +26,9 @@ from towline._tasks.call import Call
 from towline._tasks.step import Step
 
 Missed: TypeAlias = Literal["skip", "latest", "all"]
+
+#: The size of the largest call that a schedule made at run time may have, since they are read in batches.
+LARGEST_CALL = 2**16
 
 _EPOCH = datetime(1970, 1, 1)
 _SECOND = timedelta(seconds=1)
@@ -60,7 +64,12 @@ class _Cron:
     zone: tzinfo
 
     def after(self, instant: int) -> int | None:
-        now = instant // clock.SECOND
+        return _after(self, instant // clock.SECOND)
+
+    def at_or_before(self, instant: int) -> int | None:
+        return _at_or_before(self, instant // clock.SECOND)
+
+    def _after(self, now: int) -> int | None:
         found: list[int] = []
         for ticks in self._ticks(now, reverse=False):
             found += [tick for tick in ticks if tick > now]
@@ -68,8 +77,7 @@ class _Cron:
                 break
         return min(found) * clock.SECOND if found else None
 
-    def at_or_before(self, instant: int) -> int | None:
-        now = instant // clock.SECOND
+    def _at_or_before(self, now: int) -> int | None:
         found: list[int] = []
         for ticks in self._ticks(now, reverse=True):
             found += [tick for tick in ticks if tick <= now]
@@ -109,6 +117,10 @@ class _Cron:
         return int(local.timestamp()), int(local.replace(fold=1).timestamp())
 
 
+# Schedules that tick together mostly ask the same questions.
+_after, _at_or_before = lru_cache(1024)(_Cron._after), lru_cache(1024)(_Cron._at_or_before)
+
+
 @dataclass(frozen=True)
 class Schedule:
     name: str
@@ -119,14 +131,17 @@ class Schedule:
     spec: str
     _ticks: _Interval | _Cron
     aliases: tuple[str, ...]  # the default names that it had under its task's older names
+    offset: int = 0  # added to each tick
 
     def after(self, instant: int) -> int | None:
         """The first tick that is strictly later."""
-        return self._ticks.after(instant)
+        tick = self._ticks.after(instant - self.offset)
+        return None if tick is None else tick + self.offset
 
     def at_or_before(self, instant: int) -> int | None:
         """The last tick that is not later."""
-        return self._ticks.at_or_before(instant)
+        tick = self._ticks.at_or_before(instant - self.offset)
+        return None if tick is None else tick + self.offset
 
 
 def cron(expression: str, call: Call[object], tz: object, name: str | None, missed: Missed, overlap: bool) -> Schedule:
@@ -159,6 +174,48 @@ def every(seconds: clock.Duration, call: Call[object], name: str | None, missed:
     if not 1000 <= period < clock.FOREVER:
         raise ConfigError(f"a schedule's interval must be finite and at least a millisecond, not {seconds!r}")
     return _schedule(call, name, missed, overlap, "UTC", f"every {period / clock.SECOND:.15g} s", _Interval(period))
+
+
+def at_run_time(
+    name: str,
+    call: Call[object],
+    expression: str | None,
+    seconds: clock.Duration | None,
+    tz: object,
+    missed: Missed,
+    overlap: bool,
+    spread: clock.Duration,
+) -> Schedule:
+    name = check_name(name, "a schedule's name", ConfigError)
+    if expression is not None and seconds is None:
+        made = cron(expression, call, tz, name, missed, overlap)
+    elif seconds is not None and expression is None:
+        made = replace(every(seconds, call, name, missed, overlap), zone=_zone(tz)[0])
+    else:
+        raise ConfigError('give a schedule either cron=, as in "30 2 * * *", or every=, in seconds')
+    if graph.size(made.step) > LARGEST_CALL:
+        raise InvalidJob(
+            f"a schedule's call may take up to {LARGEST_CALL // 1024} KiB; pass ids in place of large values"
+        )
+    within = clock.micros(clock.seconds(spread, "spread"))
+    if within > 366 * clock.DAY:
+        raise ConfigError(f"spread must be a year at most, not {brief(spread)}")
+    # In whole seconds where there are enough of them, so that schedules still tick in batches.
+    unit = clock.SECOND if within >= 10 * clock.SECOND else 1000
+    return replace(made, offset=int(digest(name.encode(), 8), 16) % max(within // unit, 1) * unit)
+
+
+def restore(name: str, step: Step, missed: Missed, overlap: bool, zone: str, spec: str, offset: int) -> Schedule:
+    """From what a store keeps of one. Raises `ConfigError` if this machine lacks its time zone."""
+    return Schedule(name, step, missed, overlap, zone, spec, _ticks(spec, zone), (), offset)
+
+
+@lru_cache(4096)
+def _ticks(spec: str, zone_name: str) -> _Interval | _Cron:
+    _, zone = _zone(zone_name)
+    if spec.startswith("every "):
+        return _Interval(clock.micros(float(spec.split()[1])))
+    return _Cron(_SHORTHANDS.get(spec.lower(), spec), zone)
 
 
 def _schedule(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Final
 
@@ -12,9 +12,8 @@ from towline._common import clock
 from towline._common.errors import Contended, StoreError
 from towline._jobs.job import Progress
 from towline._jobs.row import Claim
-from towline._ops import activity, fleet, reaping, retention, schedules, views
+from towline._ops import activity, fleet, reaping, retention, views
 from towline._ops.flow import labels
-from towline._tasks.schedule import Schedule
 from towline._worker import logs
 from towline._worker.connection import Connection
 from towline._worker.dispatcher import Dispatcher
@@ -82,13 +81,12 @@ class Chores:
     def __init__(
         self,
         dispatcher: Dispatcher,
+        connection: Connection,
         handlers: Mapping[str, Handler],
-        timetable: Sequence[Schedule],
         progress: ProgressReports,
     ) -> None:
-        self._dispatcher, self._timetable, self._progress = dispatcher, timetable, progress
-        # Chores take turns, so that they never hold more than one of the connections that they share with others.
-        self._connection = dispatcher.background.one_at_a_time()
+        self._dispatcher, self._progress = dispatcher, progress
+        self._connection = connection
         self._settings = {name: handler.settings for name, handler in handlers.items()}
         self._definitions = {name: handler.definition for name, handler in handlers.items()}
         self._keeps = {name: definition.keep for name, definition in self._definitions.items()}
@@ -99,28 +97,6 @@ class Chores:
         count, jobs = await self._connection.change_jobs(reaping.reap, holder, clock.micros(steady), self._settings)
         self._dispatcher.stored(jobs)
         return count
-
-    async def tick(self, started_at: int) -> tuple[bool, float]:
-        """Whether a schedule made a job, and the seconds until one may next do so."""
-        made, pause, failure = False, 30.0, None
-        groups = [self._timetable] if self._timetable else []
-        while groups:
-            try:
-                wait, jobs = await self._connection.change_jobs(schedules.tick, group := groups.pop(), started_at)
-            except Exception as error:
-                # Halving finds the schedule that is to blame, and lets the others tick without it.
-                if len(group) > 1 and self._dispatcher.pacing.connected:
-                    groups += group[: len(group) // 2], group[len(group) // 2 :]
-                else:
-                    failure = error
-                continue
-            self._dispatcher.stored(jobs)
-            made |= bool(jobs.added)
-            if wait is not None:
-                pause = min(pause, wait / clock.SECOND if wait > 0 else 0.05 if jobs.added else 0.5)
-        if failure:
-            raise failure
-        return made, pause
 
     async def remove_old(self) -> float:
         connection = self._connection

@@ -32,6 +32,8 @@ class Timings:
     rewind_every: float = 1.0
     #: The longest that a read is put off because it keeps finding nothing.
     longest_throttle: float = 5.0
+    #: The longest between two looks at a schedule made at run time that is waiting for its last job.
+    longest_overlap_wait: float = 60.0
     #: Send one request at a time, so that the order of jobs does not depend on the machine's speed.
     one_at_a_time: bool = False
     #: How often to look for jobs that no wake-up announced: while wake-ups arrive, and while they do not.

@@ -17,7 +17,8 @@ from towline._common.errors import Contended, StoreError
 from towline._common.text import plural, suggest
 from towline._db.contract import Unavailable
 from towline._jobs.job_error import JobError
-from towline._ops import features, fleet, schedules
+from towline._ops import features, fleet
+from towline._ops.schedules import from_code
 from towline._store.contract import PAUSED
 from towline._tasks.retry import backoff
 from towline._worker import ambient, logs
@@ -32,6 +33,7 @@ from towline._worker.health import Health
 from towline._worker.heartbeat import Heartbeat
 from towline._worker.host import Host
 from towline._worker.resources import Resources
+from towline._worker.ticker import Ticker
 from towline._worker.wakeups import Wakeups
 
 #: How long each step of closing may take, once the drain is over.
@@ -64,7 +66,7 @@ class Engine:
             concurrency=config.concurrency,
             tasks={name: fleet.Terms.of(handler.settings) for name, handler in handlers.items()},
             queues=None if config.queues is None else sorted(config.queues),
-            schedules=schedules.versions(timetable),
+            schedules=from_code.versions(timetable),
             signatures={name: handler.flow.signature for name, handler in handlers.items() if handler.flow},
             features=features.SUPPORTED,
             uses=features.used_by([handler.settings for handler in handlers.values()]),
@@ -86,15 +88,20 @@ class Engine:
         )
         self.dispatcher = Dispatcher(config, self.host, handlers, announcer, self.holder, self._beat, in_place)
         self.slots = self.dispatcher.slots
-        self.chores = Chores(self.dispatcher, handlers, timetable, progress)
+        # Chores take turns, so that they never hold more than one of the connections that they share with others.
+        shared = self.dispatcher.background.one_at_a_time()
+        self.ticker = Ticker(self.dispatcher, shared, timetable, config.timings, lambda: self.host.draining)
+        self.chores = Chores(self.dispatcher, shared, handlers, progress)
         self.heartbeat = Heartbeat(config, backend, self.holder, self.profile, self.dispatcher)
         self.health = Health(config, self.dispatcher, self.heartbeat)
-        self.wakeups = Wakeups(config, self.dispatcher, backend.notifier, self.heartbeat)
+        self.wakeups = Wakeups(config, self.dispatcher, backend.notifier, self.heartbeat, self.ticker)
         self._services: list[asyncio.Task[None]] = []
         self._joined = self.waited_for_store = False
         self._opening: asyncio.Timeout | None = None
         #: When the drain ends, on the monotonic clock.
         self._deadline = math.inf
+        for registry in config.registries:
+            registry._workers.add(self.holder)
 
     async def open(self, on_outage: Callable[[], None] | None = None) -> bool:
         """Reach the store and open the resources. False if it was stopped first.
@@ -132,7 +139,7 @@ class Engine:
         summary = f"{plural(count, 'task')}, {config.concurrency} at a time, from {queues}"
         self.announcer.of_worker("worker.started", reason=f"{summary} of {self.backend.address}")
         if burst:  # or a short one could end before its schedules had a turn
-            await _briefly(self.chores.tick(self.profile.started_at), config.timings.request_timeout)
+            await _briefly(self.ticker.tick(self.profile.started_at), config.timings.request_timeout)
         self.health.starting, self.waited_for_store = None, False
         on_started()
         self._start_services()
@@ -147,9 +154,9 @@ class Engine:
 
     async def run_what_is_due(self, now: int) -> None:
         """For a clock that stands still at `now`: do each thing once, in order, in place of `serve`."""
-        await self.chores.tick(now)
+        await self.ticker.tick(now)
         self.dispatcher.start()
-        while await self._run_until_idle() and (await self.chores.tick(now))[0]:  # ticks may wait for the last job
+        while await self._run_until_idle() and await self.ticker.tick(now):  # ticks may wait for the last job
             pass
         await self._until(lambda: not (self.dispatcher.holding and self.dispatcher.pacing.connected))
         await self.chores.remove_old()
@@ -169,6 +176,8 @@ class Engine:
 
     async def close(self) -> None:
         self.host.draining, self.health.starting, dispatcher = True, "it has stopped", self.dispatcher
+        for registry in self.config.registries:
+            registry._workers.discard(self.holder)
         self._abort_all()
         self.slots.abandon_all()
         for service in self._services:
@@ -305,7 +314,8 @@ class Engine:
             wakeups.poll(),
             repeat("waking other workers", wakeups.wake_others),
             repeat("watching its attempts", self.health.watch),
-            repeat("ticking schedules", self._tick),
+            repeat("ticking schedules", lambda: self.ticker.tick_from_code(self.profile.started_at)),
+            repeat("ticking schedules made at run time", self.ticker.tick_run_time),
             repeat("storing progress", chores.store_progress),
             repeat("storing its activity", chores.store_activity),
             repeat("removing old jobs", chores.remove_old, 0.5),
@@ -322,9 +332,6 @@ class Engine:
         self.dispatcher.reconcile()
         self.dispatcher.labeller.peers = self.heartbeat.peers
         return self.heartbeat.interval
-
-    async def _tick(self) -> float:
-        return 3600 if self.host.draining else (await self.chores.tick(self.profile.started_at))[1]
 
     async def _reap(self) -> float:
         heartbeat = self.heartbeat

@@ -14,6 +14,7 @@ from towline._notify.contract import Notifier, Wake
 from towline._worker.config import Config
 from towline._worker.dispatcher import Dispatcher
 from towline._worker.heartbeat import Heartbeat
+from towline._worker.ticker import Ticker
 
 _SMALL_FLEET: Final = 4
 _LONGEST_STRIDE: Final = 50
@@ -24,8 +25,10 @@ _LAST_PAUSE: Final = 5.0
 
 
 class Wakeups:
-    def __init__(self, config: Config, dispatcher: Dispatcher, notifier: Notifier, heartbeat: Heartbeat) -> None:
-        self.listening = False
+    def __init__(
+        self, config: Config, dispatcher: Dispatcher, notifier: Notifier, heartbeat: Heartbeat, ticker: Ticker
+    ) -> None:
+        self.listening, self._ticker = False, ticker
         self._config, self._dispatcher, self._notifier, self._heartbeat = config, dispatcher, notifier, heartbeat
         self._listening_changed = asyncio.Event()
         #: Whether this worker is one of the two that the rest rely on, and whether it has since run out of slots.
@@ -53,7 +56,7 @@ class Wakeups:
                 async with asyncio.timeout((self._config.poll_interval or usual) * random.uniform(0.8, 1)):
                     await self._listening_changed.wait()
             except TimeoutError:
-                self._act(Wake.WORK if self.listening else Wake.WORK | Wake.ABORT)
+                self._act(Wake.WORK | Wake.SCHEDULE | (Wake.NONE if self.listening else Wake.ABORT))
 
     async def wake_others(self) -> float:
         """A chore: once this worker has overflowed, wake the rest of the fleet if there is work left for it."""
@@ -74,7 +77,7 @@ class Wakeups:
         self._listening_changed.set()
         if listening:  # whatever was sent meanwhile is lost
             self._dispatcher.retry_now()
-            self._dispatcher.wake()
+            self._act(Wake.WORK | Wake.SCHEDULE)
 
     def _receive(self, wake: Wake, draw: int) -> None:
         """Every worker is given the same random `draw`, from which each works out whether it is one of the two."""
@@ -88,7 +91,7 @@ class Wakeups:
             else:
                 wake &= ~Wake.WORK
         self._act(wake)
-        if wake & Wake.EARLY and wake & (Wake.WORK | Wake.ABORT):
+        if wake & Wake.EARLY and wake & (Wake.WORK | Wake.ABORT | Wake.SCHEDULE):
             self._early |= wake
             if self._next_look is None or self._pause > _FIRST_PAUSE:
                 self._look_again(_FIRST_PAUSE)
@@ -98,6 +101,8 @@ class Wakeups:
             self._dispatcher.wake()
         if wake & Wake.ABORT and self._dispatcher.slots.running:
             self._dispatcher.reconcile()
+        if wake & Wake.SCHEDULE:
+            self._ticker.wake()
 
     def _look_again(self, pause: float) -> None:
         """The commit may come at any time, and the longer it has taken the less a little more matters."""

@@ -19,7 +19,8 @@ from towline._common.errors import Cancel, ConfigError
 from towline._db.address import with_namespace
 from towline._jobs.events import Event
 from towline._jobs.job import Job
-from towline._ops import fleet, schedules
+from towline._ops import fleet
+from towline._ops.schedules import from_code
 from towline._tasks.registry import Registry
 from towline._worker import handlers
 from towline._worker.config import Timings
@@ -29,7 +30,7 @@ from towline._worker.executors.threads import ThreadExecutor
 from towline._worker.worker import Worker
 
 #: Nothing is put off and nothing overlaps, so the order of jobs does not depend on the machine's speed.
-_TIMINGS: Final = Timings(one_at_a_time=True, promote_every=0, longest_throttle=0)
+_TIMINGS: Final = Timings(one_at_a_time=True, promote_every=0, longest_throttle=0, longest_overlap_wait=0)
 
 
 class Sandbox:
@@ -124,7 +125,8 @@ class Sandbox:
             self.client._do(self.client._core.write(None, lambda jobs: fleet.define(jobs.db, definitions)))
             # Schedules count from now, as they would from a worker's start.
             timetable = handlers.schedules(self._config.registries)
-            self.client._do(self.client._core.write(None, schedules.tick, timetable, self._now))
+            self.client._do(self.client._core.write(None, lambda jobs: from_code.publish(jobs.db, timetable)))
+            self.client._do(self.client._core.write(None, from_code.tick, timetable, self._now))
             self._exits = exits.pop_all()
         return self
 

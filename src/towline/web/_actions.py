@@ -18,6 +18,7 @@ from towline._jobs.states import CANCELLED, DEAD, RETRYING, SCHEDULED
 from towline.web._access import SESSION_COOKIE, SESSION_SECONDS
 from towline.web._formatting import duration
 from towline.web._render import NOTICE_COOKIE, link, page
+from towline.web._steering import bad_request
 from towline.web._store import Store
 
 router = APIRouter(include_in_schema=False)
@@ -76,6 +77,22 @@ async def pause(request: Request, store: Store, form: Form, verb: Literal["pause
     queue = form.get("queue", "")
     await (store.client.pause if verb == "pause" else store.client.resume)(queue)
     notice = f"Paused {queue}. Running jobs will finish." if verb == "pause" else f"Resumed {queue}."
+    return _back(request, store, form, notice)
+
+
+@router.post("/schedules/{verb}")
+async def schedule(
+    request: Request, store: Store, form: Form, verb: Literal["pause", "resume", "run", "remove"]
+) -> Response:
+    name, client = form.get("name", ""), store.client
+    with bad_request():
+        if verb == "run":
+            notice = f"Enqueued job {(await client.run_schedule(name)).id} for {name}."
+        elif verb == "remove":
+            notice = f"Removed {name}." if await client.unschedule(name) else f"{name} had already gone."
+        else:
+            await (client.pause_schedule if verb == "pause" else client.resume_schedule)(name)
+            notice = f"{verb.capitalize()}d {name}."
     return _back(request, store, form, notice)
 
 

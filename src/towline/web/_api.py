@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Sequence
 from typing import Annotated, Any, Final, TypeVar
 
 import msgspec
@@ -86,7 +87,7 @@ async def workers(store: Store) -> Response:
 @router.post("/api/jobs", **described(_bodies.Enqueued, 400, 413, status=201, body=_bodies.NewJob))
 async def enqueue(request: Request, store: Store, idempotency_key: Annotated[str | None, Header()] = None) -> Response:
     """Enqueue a job. For a day, the same task with the same `Idempotency-Key` gives the same job."""
-    options = msgspec.structs.asdict(await _body(request, _bodies.NewJob))
+    options = msgspec.structs.asdict(await read_body(request, _bodies.NewJob))
     if idempotency_key is not None:
         if not idempotency_key or options["key"] is not None or options["replace"]:
             raise InvalidJob("Idempotency-Key becomes the job's key, so it cannot be empty or go with key or replace")
@@ -95,7 +96,7 @@ async def enqueue(request: Request, store: Store, idempotency_key: Annotated[str
             options["key_until"] = _IDEMPOTENCY_WINDOW
     if options["delay"] == "forever":
         options["delay"] = float("inf")
-    _check_size(store, options["args"], "args")
+    check_size(store, options["args"], "args")
     ref = await store.client.enqueue(call(options.pop("task"), options.pop("args")), **options)
     return json(_bodies.Enqueued(ref.id, ref.created), 201, {"location": link(request, f"/api/jobs/{ref.id}")})
 
@@ -115,11 +116,7 @@ async def jobs(
     cursor: Annotated[int | None, Query(gt=0, lt=2**63)] = None,
 ) -> Response:
     """Jobs, newest first. Pass `cursor` back until it is null: a page of a search may be short, or empty."""
-    # Ignoring a misspelt filter would list every job, perhaps to a script that deletes what it is given.
-    for name in request.query_params:
-        if name not in _LISTING:
-            hint = suggest(name, _LISTING) or f" There are {', '.join(_LISTING)}."
-            raise HTTPException(422, f"{brief(name)} is not a parameter.{hint}")
+    check_parameters(request, _LISTING)
     match = job_filter(state, task, queue, key, error_type, since)
     found, cursor, _ = await store.read(search.search, match, contains or None, limit, cursor)
     return json(_bodies.Jobs(found, cursor))
@@ -174,8 +171,8 @@ async def retry(store: Store, id: int, state: Annotated[list[State] | None, Quer
 @router.post("/api/jobs/{id}/complete", **described(Job, 400, 404, 409, 413, body=_bodies.Completion))
 async def complete(request: Request, store: Store, id: int) -> Response:
     """Complete its current step without a worker. With `expect`, only if it is at that task."""
-    body = await _body(request, _bodies.Completion)
-    _check_size(store, body.result, "result")
+    body = await read_body(request, _bodies.Completion)
+    check_size(store, body.result, "result")
     await store.client.complete(id, body.result, expect=body.expect)
     return await _changed(store, id)
 
@@ -228,7 +225,15 @@ async def resume(store: Store, name: str) -> Response:
     return json(_bodies.Paused(name, False))
 
 
-async def _body(request: Request, shape: type[T]) -> T:
+def check_parameters(request: Request, known: Sequence[str]) -> None:
+    """Ignoring a misspelt filter would list everything, perhaps to a script that deletes what it is given."""
+    for name in request.query_params:
+        if name not in known:
+            hint = suggest(name, known) or f" There are {', '.join(known)}."
+            raise HTTPException(422, f"{brief(name)} is not a parameter.{hint}")
+
+
+async def read_body(request: Request, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(await request.body() or b"{}", type=shape)
     except msgspec.ValidationError as error:
@@ -238,7 +243,7 @@ async def _body(request: Request, shape: type[T]) -> T:
         raise HTTPException(400, f"the body must be a JSON object: {error}") from None
 
 
-def _check_size(store: WebStore, value: object, name: str) -> None:
+def check_size(store: WebStore, value: object, name: str) -> None:
     if (size := len(msgspec.json.encode(value))) > store.max_payload:
         raise HTTPException(413, f"{name} takes {size:,} bytes; the limit is {store.max_payload:,}")
 

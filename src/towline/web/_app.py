@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from towline._client.client import AsyncClient, Client
 from towline._common import errors
 from towline._jobs.job import JobFinished, WrongStep
-from towline.web import _actions, _api, _openapi, _pages
+from towline.web import _actions, _api, _openapi, _pages, _steering
 from towline.web._access import Guard, Rules
 from towline.web._render import compile_templates, refusal
 from towline.web._store import WebStore
@@ -21,6 +21,7 @@ _ENVELOPE: Final = 16 * 1024
 
 _STATUSES: Final = {
     errors.JobNotFound: 404,
+    errors.ScheduleNotFound: 404,
     JobFinished: 409,
     WrongStep: 409,
     errors.JobInUse: 409,
@@ -35,7 +36,7 @@ def build(client: Client | AsyncClient, rules: Rules) -> FastAPI:
     # FastAPI's own documentation pages load scripts from elsewhere.
     app = FastAPI(title="Towline", openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.store, app.state.rules = store, rules
-    for router in (_api.router, _openapi.router, _pages.router, _actions.router):
+    for router in (_api.router, _steering.router, _openapi.router, _pages.router, _actions.router):
         app.include_router(router)
     for kind in (errors.TowlineError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _answer)

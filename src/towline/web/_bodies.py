@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from towline._jobs.job import Job
 from towline._jobs.states import State
-from towline._jobs.stats import WorkerInfo
+from towline._jobs.stats import OverrideInfo, ScheduleInfo, WorkerInfo
 from towline._jobs.wire import Event
 
 
@@ -31,6 +31,34 @@ class NewJob(Struct, forbid_unknown_fields=True):
 class Completion(Struct, forbid_unknown_fields=True):
     result: Any = None
     expect: str | None = None
+
+
+class NewSchedule(Struct, forbid_unknown_fields=True):
+    """A call by name, and either `cron` or `every`. Durations are seconds."""
+
+    task: str
+    args: dict[str, Any] = field(default_factory=dict)
+    queue: str | None = None
+    priority: int | None = None
+    meta: dict[str, str] | None = None
+    cron: str | None = None
+    every: float | None = None
+    tz: str = "UTC"
+    missed: Literal["skip", "latest", "all"] = "latest"
+    overlap: bool = False
+    spread: float = 0
+
+
+class Tick(Struct, forbid_unknown_fields=True):
+    tick: datetime | None = None
+
+
+class NewOverride(Struct, forbid_unknown_fields=True):
+    """A `count` of 0 pauses, and null removes the override."""
+
+    count: int | None
+    value: Any = None
+    until: datetime | None = None
 
 
 class Error(Struct):
@@ -85,6 +113,15 @@ class Workers(Struct):
 class Jobs(Struct):
     jobs: list[Job]
     cursor: int | None
+
+
+class Schedules(Struct):
+    schedules: list[ScheduleInfo]
+    cursor: str | None
+
+
+class Overrides(Struct):
+    overrides: list[OverrideInfo]
 
 
 class DeadJobs(Struct):

@@ -8,21 +8,25 @@ from typing import Annotated, Final, Literal, NamedTuple
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from towline._client.arguments import job_filter
+from towline._client.schedules import part_of_name
 from towline._common.errors import InvalidJob
 from towline._common.text import first_few, plural
 from towline._jobs.states import DEAD, PENDING, RETRYING
 from towline._jobs.stats import Counts
 from towline._ops import activity, dashboard, diagnose, features, search, views
-from towline._ops.schedules import timetables
+from towline._ops.schedules import listing
 from towline._tasks.call import job_id
 from towline.web import _charts
 from towline.web._render import ASSETS, asset, page
+from towline.web._steering import bad_request
 from towline.web._store import Counted, Store
 
 router = APIRouter(include_in_schema=False)
 
 _JOBS_SHOWN: Final = 50
 _GROUPS_SHOWN: Final = 100
+_SCHEDULES_SHOWN: Final = 50
+_OVERRIDES_SHOWN: Final = 200
 
 
 class Queue(NamedTuple):
@@ -112,13 +116,25 @@ async def queues(request: Request, store: Store) -> Response:
 
 
 @router.get("/schedules")
-async def schedules(request: Request, store: Store) -> Response:
-    return page(request, "schedules", timetables=await store.read(timetables), now=await store.read(views.now))
+async def schedules(request: Request, store: Store, prefix: str = "", cursor: str = "") -> Response:
+    with bad_request():
+        start = part_of_name(prefix, "prefix"), part_of_name(cursor, "cursor")
+    found, following = await store.read(listing.statuses, *start, _SCHEDULES_SHOWN)
+    now = await store.read(views.now)
+    return page(request, "schedules", found=found, prefix=prefix, cursor=cursor, following=following, now=now)
 
 
 @router.get("/limits")
 async def limits(request: Request, store: Store) -> Response:
-    return page(request, "limits", throttles=await store.read(dashboard.throttles), stats=await store.stats.latest())
+    return page(
+        request,
+        "limits",
+        throttles=await store.read(dashboard.throttles),
+        overrides=await store.client.overrides(),
+        shown=_OVERRIDES_SHOWN,
+        stats=await store.stats.latest(),
+        now=await store.read(views.now),
+    )
 
 
 @router.get("/static/{name}")

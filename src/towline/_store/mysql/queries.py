@@ -16,13 +16,14 @@ from towline._common.errors import InvalidJob
 from towline._db.contract import Mode, Op
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import NewRow, Row, by_column
-from towline._store.contract import BlockerResult, Edge
+from towline._store.contract import BlockerResult, Edge, Item
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal
 from towline._store.mysql.scans import Scans
 from towline._store.mysql.schema import MysqlMigrator
 from towline._store.sql.blockers import EDGE, results_for
 from towline._store.sql.jobs import insert_clauses
 from towline._store.sql.journals import JOURNAL_KEY
+from towline._store.sql.lists import ITEM_COLUMNS
 
 _EDGE_KEY: Final = ("job", "step", "seq")
 _MAX_ID: Final = 2**63 - 1
@@ -202,6 +203,16 @@ class MysqlTransaction(MysqlMigrator, Scans):
             "SELECT body FROM {records} WHERE kind = :kind AND name = :name {lock}", kind=kind, name=name
         )
         return str(body)
+
+    def lock_item(self, initial: Item) -> Op[Item]:
+        columns = ", ".join(ITEM_COLUMNS)
+        yield from self.send(
+            f"INSERT INTO {{items}} ({columns}) VALUES :row ON DUPLICATE KEY UPDATE tag = tag", row=Sql(listed(initial))
+        )
+        [row] = yield from self.query(
+            f"SELECT {columns} FROM {{items}} {{by_name}} WHERE name = :name {{lock}}", name=initial.name
+        )
+        return Item(*row)
 
     def drop(self, kind: str, names: Collection[str]) -> Op[None]:
         if not self.own:  # Deleting a row that does not exist would lock a gap.

@@ -192,7 +192,7 @@ class Reads:
             return []
         asked = [(span.list or "", *span[1:]) for span in spans]
         found = yield from self.query("items", spans=asked, tags=None if tags is None else list(tags))
-        return [[_item(text) for text in texts if text] for texts in found]
+        return [[read_item(text) for text in texts if text] for texts in found]
 
     def journal(self, job_id: int, kind: str) -> Op[list[JournalEntry]]:
         texts = yield from self.query("journal", id=str(job_id), kind=kind)
@@ -286,7 +286,7 @@ def item_text(item: Item) -> str:
     return "\1".join((item.list, item.sort_key, item.tag, item.name, str(item.stamp), item.value))
 
 
-def _item(text: bytes) -> Item:
+def read_item(text: bytes) -> Item:
     in_list, sort_key, tag, name, stamp, value = text.decode().split("\1")
     return Item(name, in_list, sort_key, tag, value, int(stamp))
 

@@ -32,10 +32,11 @@ from towline._store.contract import (
     Head,
     Item,
     JournalEntry,
+    Span,
 )
 from towline._store.redis import rows as layout
 from towline._store.redis import scripts
-from towline._store.redis.reads import Reads, batches, claim_body, item_text, record
+from towline._store.redis.reads import Reads, batches, claim_body, item_text, read_item, record
 from towline._store.redis.rows import pack, unpack
 
 VERSION: Final = 2
@@ -268,6 +269,25 @@ class RedisTransaction(Reads):
                 self._records[kind, name] = record(text).value if text else ""
                 self._actions.append(("touch", kind, name))
         return {name: self._records[kind, name] for name in names}
+
+    def lock_items(self, span: Span) -> Op[list[Item]]:
+        yield from self.begin()
+        while seen := (yield from self.items([span]))[0]:
+            texts = yield from self._lock(items=[item.name for item in seen])
+            if texts == [item_text(item).encode() for item in seen]:  # or some have moved between the two reads
+                for item, text in zip(seen, texts, strict=True):
+                    self._note_digest(f"item:{item.name}", text)
+                break
+        return seen
+
+    def lock_item(self, initial: Item) -> Op[Item]:
+        yield from self.begin()
+        [text] = yield from self._lock(items=[initial.name])
+        self._note_digest(f"item:{initial.name}", text)
+        if text:
+            return read_item(text)
+        yield from self.put_items([initial])
+        return initial
 
     def put_items(self, items: Sequence[Item]) -> Op[None]:
         if items:

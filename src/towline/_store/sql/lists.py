@@ -41,6 +41,23 @@ class Lists(Jobs):
         if items:
             yield from self.delete_rows("items", ("name", "stamp"), sorted((item.name, item.stamp) for item in items))
 
+    def lock_items(self, span: Span) -> Op[list[Item]]:
+        rows = yield from self.write(
+            f"""SELECT {", ".join(ITEM_COLUMNS)} FROM {{items}} {{by_sort_key}}
+                WHERE list = :list AND sort_key >= :start AND sort_key < :stop
+                ORDER BY sort_key LIMIT :limit {{skip}}""",
+            **span._asdict(),
+        )
+        return [Item(*row) for row in rows]
+
+    def lock_item(self, initial: Item) -> Op[Item]:
+        [row] = yield from self.write(
+            f"""INSERT INTO {{items}} ({", ".join(ITEM_COLUMNS)}) VALUES (:name, :list, :sort_key, :tag, :body, :stamp)
+                ON CONFLICT (name) DO UPDATE SET tag = {{prefix}}items.tag RETURNING {", ".join(ITEM_COLUMNS)}""",
+            **dict(zip(ITEM_COLUMNS, initial, strict=True)),
+        )
+        return Item(*row)
+
     def insert_with_items(self, rows: Sequence[NewRow], items: Sequence[Item]) -> Op[list[int | None]]:
         yield from self.begin()
         ids = yield from self.insert(rows)

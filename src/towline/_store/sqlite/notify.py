@@ -20,7 +20,7 @@ from towline._notify.notifier import Inbox, LocalNotifier
 
 INTERVAL = 0.01
 _POLLS_PER_STAT = 50
-_CHANGED = int(Wake.WORK | Wake.ABORT)
+_CHANGED = int(Wake.WORK | Wake.ABORT | Wake.SCHEDULE)
 
 
 class SqliteNotifier(LocalNotifier):

@@ -1,0 +1,54 @@
+"""What a client does with schedules, written once for `Client` and `AsyncClient`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from towline._client.core import Core
+from towline._common import clock
+from towline._common.errors import ConfigError
+from towline._common.text import check_name
+from towline._db.contract import Op
+from towline._jobs.stats import ScheduleInfo
+from towline._ops.schedules import listing, manage
+from towline._tasks import graph
+from towline._tasks.call import JobRef, check_meta
+from towline._tasks.schedule import Schedule
+
+
+def put(core: Core, schedule: Schedule, tx: object) -> Op[None]:
+    graph.check([schedule.step], core.max_payload)
+    return core.write(tx, manage.put, schedule)
+
+
+def remove(core: Core, name: str, tx: object) -> Op[bool]:
+    return core.write(tx, manage.remove, _name(name))
+
+
+def pause(core: Core, name: str, paused: bool, tx: object) -> Op[None]:
+    return core.write(tx, manage.pause, _name(name), paused)
+
+
+def run(core: Core, name: str, tick: datetime | None, tx: object) -> Op[JobRef[Any]]:
+    at, meta = None if tick is None else clock.instant(tick, "tick"), core.meta and core.meta()
+    return JobRef(*(yield from core.write(tx, manage.run, _name(name), at, check_meta(meta) if meta else None)))
+
+
+def pager(core: Core, prefix: str | None) -> Callable[[str | None], Op[tuple[list[ScheduleInfo], str | None]]]:
+    start = part_of_name(prefix, "prefix")
+
+    def fetch(cursor: str | None) -> Op[tuple[list[ScheduleInfo], str | None]]:
+        page = yield from core.read(None, listing.page, start, cursor or "", listing.PAGE)
+        return page.schedules, page.cursor
+
+    return fetch
+
+
+def part_of_name(given: str | None, what: str) -> str:
+    return "" if given is None or given == "" else check_name(given, what, ConfigError)
+
+
+def _name(name: str) -> str:
+    return check_name(name, "a schedule's name", ConfigError)

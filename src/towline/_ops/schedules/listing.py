@@ -1,0 +1,86 @@
+"""Both kinds of schedule in one order, by name, a page at a time."""
+
+from __future__ import annotations
+
+from typing import Final, NamedTuple
+
+from towline._common import clock
+from towline._common.errors import ScheduleNotFound
+from towline._db.contract import Op
+from towline._jobs.stats import ScheduleInfo
+from towline._ops import fleet
+from towline._ops.schedules import from_code, run_time
+from towline._ops.schedules.rules import Position
+from towline._store.contract import StoreTransaction
+from towline._tasks import codec
+from towline._tasks.step import Step
+
+PAGE: Final = 250
+
+
+class Page(NamedTuple):
+    schedules: list[ScheduleInfo]
+    #: The name after which the next page starts, or None if this is the last.
+    cursor: str | None
+    #: The names of those that are from code.
+    in_code: set[str]
+
+
+class Status(NamedTuple):
+    """A schedule as an operator is shown it."""
+
+    info: ScheduleInfo
+    in_code: bool
+    served: bool  # whether a live worker ticks it
+    state: str | None  # of its last job
+
+
+def page(db: StoreTransaction, prefix: str, after: str, limit: int) -> Op[Page]:
+    [items], positions = yield from db.together(
+        db.items([run_time.page(prefix, after, limit + 1)]), from_code.positions(db)
+    )
+    stored = {each.name: each for each in map(run_time.read, items)}
+    names = sorted({*stored, *(name for name in positions if name.startswith(prefix) and name > after)})
+    in_code = {name for name in names[:limit] if name not in stored}
+    published, pauses = yield from db.together(from_code.definitions(db, in_code), from_code.pauses(db, in_code))
+    found = []
+    for name in names[:limit]:
+        if each := stored.get(name):
+            found.append(_info(name, each.position, each.step, each.paused))
+        else:
+            step = published[name].step if name in published else None
+            found.append(_info(name, positions[name], step, name in pauses and pauses[name].paused))
+    return Page(found, names[limit - 1] if len(names) > limit else None, in_code)
+
+
+def one(db: StoreTransaction, name: str) -> Op[ScheduleInfo]:
+    found = (yield from page(db, name, "", 1)).schedules  # a name sorts before all the others that start with it
+    if not found or found[0].name != name:
+        raise ScheduleNotFound(name)
+    return found[0]
+
+
+def statuses(db: StoreTransaction, prefix: str, after: str, limit: int) -> Op[tuple[list[Status], str | None]]:
+    found, cursor, in_code = yield from page(db, prefix, after, limit)
+    live = yield from fleet.live_profiles(db)
+    served = {name for profile in live for name in profile.schedules}
+    if any(profile.signatures is not None for profile in live):  # version 1 ticks only its own
+        served.update(each.name for each in found if each.name not in in_code)
+    states = {row.id: row.state for row in (yield from db.read({each.last_job for each in found if each.last_job}))}
+    return [
+        Status(each, each.name in in_code, each.name in served, states.get(each.last_job or 0)) for each in found
+    ], cursor
+
+
+def _info(name: str, position: Position, step: Step | None, paused: bool) -> ScheduleInfo:
+    return ScheduleInfo(
+        name=name,
+        task=position.task,
+        args=codec.plain(step.args) if step else {},
+        timing=position.spec,
+        tz=position.zone,
+        paused=paused,
+        next_tick=None if paused else clock.maybe_datetime(position.next),
+        last_tick=clock.maybe_datetime(position.last),
+        last_job=position.job,
+    )
