@@ -275,7 +275,7 @@ def test_requests_follow_the_batches_and_an_idle_worker_reads_one_item(app, box,
         return found
 
     workers.around_store_call(monkeypatch, url, "items", noting)
-    calls = counting(monkeypatch, url, "lock_items", "insert", "read")
+    calls = counting(monkeypatch, url, "lock_items", "insert")
     box.drain()
     assert len(set(read)) == 1 and not calls["lock_items"]
     run_for(box, hours=1)

@@ -185,8 +185,9 @@ async def test_bad_input_is_explained_and_stores_nothing(local, visit):
 async def test_the_openapi_document_describes_what_is_sent(local, visit):
     http = visit(create_app(local, token=shop.TOKEN), headers={"Authorization": f"Bearer {shop.TOKEN}"})
     job = local.enqueue(shop.echo.bind(1))
+    local.schedule("nightly", shop.echo.bind(1), cron="@daily")
     document = (await http.get("/openapi.json")).json()
-    assert len(document["paths"]) == 16 and document["security"] == [{"token": []}]
+    assert len(document["paths"]) == 23 and document["security"] == [{"token": []}]
 
     def check(value, schema):
         schema = document["components"]["schemas"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
@@ -201,7 +202,7 @@ async def test_the_openapi_document_describes_what_is_sent(local, visit):
         for path, methods in document["paths"].items():
             if "get" in methods and path != "/metrics":
                 schema = methods["get"]["responses"]["200"]["content"]["application/json"]["schema"]
-                check((await http.get(path.format(id=job.id))).json(), schema)
+                check((await http.get(path.format(id=job.id, name="nightly"))).json(), schema)
 
 
 @pytest.mark.parametrize("kind", [towline.Client, towline.AsyncClient])

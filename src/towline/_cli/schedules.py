@@ -54,7 +54,10 @@ def schedules(client: Client, prefix: str | None, after: str | None, limit: int 
 
 @click.group()
 def schedule() -> None:
-    """Set, remove, pause, resume or run one schedule."""
+    """Set, remove, pause, resume or run one schedule.
+
+    Options such as --url go after the command.
+    """
 
 
 @schedule.command("set")

@@ -13,6 +13,7 @@ from towline._common.text import first_few
 from towline._db.contract import Op
 from towline._ops import fleet
 from towline._ops.flow import overrides
+from towline._ops.schedules import from_code, run_time
 from towline._store.contract import StoreTransaction
 from towline._tasks.settings import Settings
 
@@ -22,6 +23,8 @@ _IN_TASKS: Final[dict[str, Callable[[Settings], object]]] = {
 }
 _IN_STORE: Final[dict[str, Callable[[StoreTransaction], Op[object]]]] = {
     "overrides": overrides.current,
+    run_time.FEATURE: run_time.exist,
+    "paused schedules": from_code.any_paused,
 }
 SUPPORTED: Final = (*_IN_TASKS, *_IN_STORE)
 

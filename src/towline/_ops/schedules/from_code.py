@@ -71,9 +71,13 @@ def definitions(db: StoreTransaction, names: Collection[str]) -> Op[dict[str, De
     return {name: msgspec.json.decode(each.value, type=Definition) for name, each in records.items()}
 
 
-def pauses(db: StoreTransaction, names: Collection[str]) -> Op[dict[str, Pause]]:
+def pauses(db: StoreTransaction, names: Collection[str] | None = None) -> Op[dict[str, Pause]]:
     records = yield from db.records(_PAUSE, names)
     return {name: msgspec.json.decode(each.value, type=Pause) for name, each in records.items()}
+
+
+def any_paused(db: StoreTransaction) -> Op[bool]:
+    return any(each.paused for each in (yield from pauses(db)).values())
 
 
 def pause(db: StoreTransaction, name: str, paused: bool) -> Op[None]:

@@ -64,7 +64,7 @@ def statuses(db: StoreTransaction, prefix: str, after: str, limit: int) -> Op[tu
     found, cursor, in_code = yield from page(db, prefix, after, limit)
     live = yield from fleet.live_profiles(db)
     served = {name for profile in live for name in profile.schedules}
-    if any(profile.signatures is not None for profile in live):  # version 1 ticks only its own
+    if any(run_time.FEATURE in profile.features for profile in live):
         served.update(each.name for each in found if each.name not in in_code)
     states = {row.id: row.state for row in (yield from db.read({each.last_job for each in found if each.last_job}))}
     return [

@@ -25,6 +25,8 @@ from towline._tasks.schedule import Missed, Schedule, restore
 from towline._tasks.step import Step
 
 BATCH: Final = 250
+#: In the profile of each worker that ticks them.
+FEATURE: Final = "schedules made at run time"
 
 _NAMES: Final = "schedule "
 _LIST: Final = "schedules"
@@ -69,6 +71,10 @@ def page(prefix: str, after: str, limit: int) -> Span:
     """By name, those whose names start with `prefix` and come after `after`."""
     start = max(_item_name(prefix.encode()), _item_name(after.encode()) + " ")
     return Span(None, start, _item_name(prefix.encode() + b"\xff"), limit)
+
+
+def exist(db: StoreTransaction) -> Op[bool]:
+    return any((yield from db.items([page("", "", 1)])))
 
 
 def lock(db: StoreTransaction, name: str) -> Op[Item | None]:
