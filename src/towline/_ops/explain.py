@@ -13,7 +13,7 @@ from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, RETRYING, RUNNING
 from towline._ops import diagnose, fleet, views
 from towline._ops.flow import gates
-from towline._store.contract import PAUSED, THROTTLED, StoreTransaction
+from towline._store.contract import PAUSED, THROTTLED, Head, StoreTransaction
 from towline._tasks.flow import Flow
 
 _NAMED_BLOCKERS: Final = 3
@@ -104,6 +104,6 @@ def _throttled(db: StoreTransaction, row: Row, flow: Flow, now: int) -> Op[str |
                 return f"{held}: job {first.id} ({first.state}) is first in line."
         elif gate.closed_until > now:
             return f"{held}, which a job closed by raising Throttled, for another {_span(gate.closed_until - now)}."
-        elif at := gate.opens_at(row.id, cost, now):
+        elif at := gate.opens_at(Head.of(row), cost, now):
             return f"{held}, which has room again in {_span(at - now)}." if now < at < clock.FOREVER else f"{held}."
     return None

@@ -19,6 +19,7 @@ import msgspec
 from towline._common.stored import digest, write
 from towline._db.contract import Op
 from towline._store.contract import Head, Item, Span, StoreTransaction
+from towline._tasks.flow import tenant_of
 
 _NAMES: Final = "partition "
 
@@ -87,9 +88,11 @@ def ready(pointer: Pointer) -> Item:
     )
 
 
-def deferred(pointer: Pointer, gate: str) -> Item:
+def deferred(pointer: Pointer, gate: str, *, first: bool) -> Item:
     """It takes the place of any other deferred pointer to that partition. Tenants wait in the order that they came."""
-    order = f"{pointer.sort_key[:3]}{pointer.deferred_at:016x}" if "." in pointer.sort_key else pointer.sort_key
+    order = pointer.sort_key
+    if tenant_of(pointer.key.part):
+        order = f"{order[:3]}{0 if first else pointer.deferred_at:016x}"
     return Item(_name(pointer.key), deferred_list(gate), order, "", write(pointer), secrets.randbits(62))
 
 

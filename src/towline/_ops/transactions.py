@@ -89,7 +89,7 @@ class LockedJobs(Transitions):
             self._saved[job_id] = after
             batches[columns := tuple(compress(COLUMNS, map(ne, before, after)))].append(row)
             if row.part and row.state == PENDING and not _HEAD.isdisjoint(columns):
-                arrived.append(Head(row.task, row.queue, row.part, row.priority, row.run_at, row.id, PENDING))
+                arrived.append(Head.of(row))
             if before[_PLACE] == KEEPS_PLACE != row.place and before[_STATE] != RUNNING:
                 gates_left.append(before[_GATE])
             if row.watched and row.state in FINISHED and before[_STATE] not in FINISHED:

@@ -78,6 +78,10 @@ class Head(NamedTuple):
     id: int
     state: str
 
+    @classmethod
+    def of(cls, row: Row) -> Head:
+        return cls(row.task, row.queue, row.part, row.priority, row.run_at, row.id, row.state)
+
     @property
     def key(self) -> OrderKey:
         return -self.priority, self.run_at, self.id

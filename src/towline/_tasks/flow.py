@@ -147,6 +147,11 @@ class Flow:
         return any(limit.ordered for limit in self.limits)
 
     @cached_property
+    def by_tenant_alone(self) -> bool:
+        """Whether no rule is for each value of anything but the tenant."""
+        return all(rule.per in (None, self.fair_by) for rule in self.rules.values())
+
+    @cached_property
     def has_costs(self) -> bool:
         return any(rate.cost for rate in self.rates)
 

@@ -17,7 +17,15 @@ from towline._ops import fleet
 from towline._ops.flow.plan import Plan, plan
 from towline._ops.flow.survey import Memory, Request, survey
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Admission, Claimant, ClaimRequest, CombiningTransaction, Start, StoreTransaction
+from towline._store.contract import (
+    Admission,
+    Claimant,
+    ClaimRequest,
+    CombiningTransaction,
+    Head,
+    Start,
+    StoreTransaction,
+)
 from towline._tasks.flow import Flow, Limit
 
 _CLAIMED: Final = attrgetter(*CLAIM_COLUMNS)
@@ -95,9 +103,7 @@ def _admit(jobs: LockedJobs, admission: Admission) -> Op[list[Claim] | None]:
         if any(value != (stored[name].value if name in stored else "") for name, value in seen.items()):
             return None
     rows = yield from jobs.lock([start.job.id for start in admission.starts], skip=True, payloads=True)
-    if [(r.task, r.queue, r.part, r.priority, r.run_at, r.id, r.state) for r in rows] != [
-        s.job for s in admission.starts
-    ]:
+    if list(map(Head.of, rows)) != [start.job for start in admission.starts]:
         return None
     jobs.now = admission.now
     for row, start in zip(rows, admission.starts, strict=True):

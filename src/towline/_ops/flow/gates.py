@@ -16,8 +16,8 @@ from towline._common.stored import write
 from towline._db.contract import Op
 from towline._jobs.states import PENDING, RUNNING
 from towline._ops.flow import overrides, rates
-from towline._store.contract import Head, Record, StoreTransaction
-from towline._tasks.flow import Flow, Limit, Rate
+from towline._store.contract import Head, OrderKey, Record, StoreTransaction
+from towline._tasks.flow import Flow, Limit, Rate, tenant_of
 
 # The kinds of record that a gate may have, each under the gate's name.
 RATE: Final = "rate"
@@ -28,6 +28,7 @@ _DETAILS: Final = "gate"
 WHEN_FREED: Final = -1
 #: How long past its time a reservation waits for its job.
 _GRACE: Final = 5 * clock.SECOND
+_SOON: Final = clock.SECOND // 4
 _KEEP_CLAIMS: Final = 90 * clock.DAY
 
 
@@ -35,8 +36,15 @@ class Reservation(NamedTuple):
     """Room that is kept for a costly job, or cheap ones could use it up for ever."""
 
     job: int
+    key: OrderKey
+    tenant: str
     cost: int
     until: int
+
+    def holds_back(self, job: Head) -> bool:
+        """It yields to a job that comes before its own, except that tenants who take turns are equals."""
+        ahead = job.key < self.key and (job.key[0] < self.key[0] or tenant_of(job.part) == self.tenant)
+        return job.id != self.job and not ahead
 
 
 class _Details(msgspec.Struct, omit_defaults=True):
@@ -61,7 +69,7 @@ class Gate:
         self.count, self.used = self.rule.count, 0
         self.starts: rates.Starts = []
 
-    def opens_at(self, job: int | None, cost: int, now: int) -> int:
+    def opens_at(self, job: Head | None, cost: int, now: int) -> int:
         """Zero if that job may pass now. With no job, whether any could."""
         if self.closed_until > now:
             return self.closed_until
@@ -72,11 +80,20 @@ class Gate:
             return WHEN_FREED if self.used >= self.count and not self.rule.ordered else 0
         if (excess := self.used + cost - self.count) > 0:
             return min(rates.frees_at(self.rule, self.starts, excess), self.count_until)
-        reserved = self.details and self.details.reservation
-        if reserved and job not in (None, reserved.job) and reserved.cost <= self.count and excess + reserved.cost > 0:
-            # Its own job goes as soon as there is room for it, but that may be on another worker.
-            return min(max(self.opens_at(None, reserved.cost, now), now + clock.SECOND // 4), reserved.until)
-        return 0
+        kept = self.details and self.details.reservation
+        if not kept or kept.cost > self.count or (job and not kept.holds_back(job)):
+            return 0
+        if (excess := self.used + kept.cost - self.count) > 0:
+            return min(rates.frees_at(self.rule, self.starts, excess), self.count_until, kept.until)
+        # Its own job can go now, but that may be for another worker to find.
+        return min(now + _SOON, kept.until) if job and excess + cost > 0 else 0
+
+    def room_at(self, at: int) -> int:
+        """How much will be free by then, as far as time alone frees it."""
+        if not isinstance(self.rule, Rate):
+            return 0
+        since = at - self.rule._window
+        return self.count - sum([cost for started_at, cost in self.starts if started_at > since])
 
     def take(self, job: int, token: int, cost: int, now: int, *, first_limit: bool) -> None:
         self.used += cost
@@ -89,11 +106,16 @@ class Gate:
             self.details, self.changed = self.details or _Details(), True
             self.details.claims.append((job, token))
 
-    def reserve(self, job: int, cost: int, at: int, *, renew_only: bool) -> None:
-        """Keep room for a job that can start at that time, unless some is being kept for another."""
-        held = self.details and self.details.reservation
-        if (held.job == job and held.until <= at) if held else not renew_only:
-            self.details, self.changed = _Details(reservation=Reservation(job, cost, at + _GRACE)), True
+    def reserve(self, job: Head, cost: int, at: int, *, renew_only: bool) -> bool:
+        """Keep room for a costly job that can start at that time. False if none is, as when it is kept for another."""
+        kept = self.details and self.details.reservation
+        ours = bool(kept and kept.job == job.id)
+        if cost < 2 or (renew_only and not ours) or (kept and kept.holds_back(job)):
+            return False
+        if not (kept and ours and kept.until > at):
+            reservation = Reservation(job.id, job.key, tenant_of(job.part), cost, at + _GRACE)
+            self.details, self.changed = _Details(reservation=reservation), True
+        return True
 
     def changes(self, now: int) -> list[tuple[str, str, str, int]]:
         """Records to put: their kind, name, value and lifetime."""

@@ -16,7 +16,7 @@ from towline._ops.flow.gates import WHEN_FREED, Gate
 from towline._ops.flow.survey import MOST, Memory, Partition, Survey
 from towline._ops.pointers import Pointer
 from towline._store.contract import Head, Item, OrderKey
-from towline._tasks.flow import Rate, tenant_of
+from towline._tasks.flow import tenant_of
 
 #: So few partitions that cannot run are cheaper to read again than to defer, unless they must wait this long.
 _FEW: Final = 16
@@ -24,9 +24,10 @@ _LONG: Final = 2 * clock.SECOND
 #: What has no set time, such as another worker's freeing a slot, is looked for this soon, and then ever less often.
 POLL: Final = clock.SECOND // 4
 _LONGEST_POLL: Final = 5 * clock.SECOND
-#: All who wait at an ordered gate are woken together, since only one of them can go first.
-_ORDERED_BATCH: Final = 100
+#: The most partitions that a timer wakes at first. At an ordered gate it always does: any may have the first job.
+_MOST_WOKEN: Final = 100
 _PRIORITIES_REMEMBERED: Final = 4
+_ANY_PRIORITY: Final = -101
 
 
 class Wait(NamedTuple):
@@ -38,6 +39,10 @@ class Wait(NamedTuple):
     until: int
     #: Whether it holds up every job of the task.
     whole_task: bool = False
+    #: Whether room is being kept there for that job.
+    reserved: bool = False
+    #: How many jobs could pass then, and so how many partitions are worth waking.
+    room: int = 0
 
 
 @dataclass
@@ -49,6 +54,8 @@ class Plan:
     #: The partitions for which anything is written. Their gates must be as they were read.
     changed: set[Partition] = field(default_factory=set)
     waits: dict[Partition, Wait] = field(default_factory=dict)
+    #: The tasks that were found to be held up as a whole.
+    held_tasks: set[str] = field(default_factory=set)
     #: Whether a job could have started if there had been a slot for it, and whether plain jobs took that slot.
     more: bool = False
     passed_over: bool = False
@@ -64,21 +71,14 @@ class Plan:
 def plan(survey: Survey, memory: Memory, slots: int, token: int, locked: Collection[int] = ()) -> Plan:
     """`locked` are jobs that other transactions hold."""
     result = Plan(survey)
-    left = _choose(result, memory, slots, token, locked)
-    _repoint(result, left)
-    stopped = {each.key.task for each, wait in result.waits.items() if wait.whole_task}
-    if survey.unread_priority is not None:
-        result.unseen |= not survey.partitions or any(each.key.task not in stopped for each in survey.partitions)
-    result.unseen |= any(task not in memory.closed for task in stopped) and survey.unread_priority is not None
-    now = survey.reading.now
-    times = [*survey.closed.values(), *(result.waits[each].until for each in result.idle)]
-    # Another worker may free a slot or correct a cost, and tells nobody.
-    result.next_at = min(
-        [
-            result.next_at,
-            *(min(max(at, now) if at > 0 else clock.FOREVER, now + POLL) for at in times if at < clock.FOREVER),
-        ]
-    )
+    _choose(result, memory, slots, token, locked)
+    _repoint(result, memory)
+    result.unseen |= not survey.unread_priorities.keys() <= result.held_tasks
+    # Another worker may free a slot or correct a cost, and tells nobody. So these are also polled.
+    poll_at = survey.reading.now + POLL
+    for at in (*survey.closed.values(), *(result.waits[each].until for each in result.idle)):
+        if at < clock.FOREVER:
+            result.next_at = min(result.next_at, poll_at, poll_at if at == WHEN_FREED else at)
     return result
 
 
@@ -92,7 +92,7 @@ def remember(done: Plan, memory: Memory, slots: int) -> bool:
             turns[head.priority] = tenant_of(head.part)
             if len(turns) > _PRIORITIES_REMEMBERED:
                 del turns[next(iter(turns))]
-    memory.closed = {*survey.closed, *(each.key.task for each, wait in done.waits.items() if wait.whole_task)}
+    memory.closed = done.held_tasks.union(survey.closed)
     idle = [each for each in done.idle if each.key.task not in memory.closed]
     served = {each.key: None for _, each in done.starts if each.jobs}
     memory.idle, memory.likely = len(idle), [*(each.key for each in idle), *survey.unread, *served]
@@ -102,65 +102,69 @@ def remember(done: Plan, memory: Memory, slots: int) -> bool:
     return (filled and (done.more or done.unseen)) or (short and bool(done.changed or memory.stretch > stretch))
 
 
-def _choose(result: Plan, memory: Memory, slots: int, token: int, locked: Collection[int]) -> dict[Partition, Head]:
-    """Go through the jobs in running order. Returns each partition's first job that does not start."""
+def _choose(result: Plan, memory: Memory, slots: int, token: int, locked: Collection[int]) -> None:
+    """Go through the jobs in running order. One that cannot start stops its partition, unless the reason is its own."""
     survey, starts, waits = result.survey, result.starts, result.waits
-    now, rivals = survey.reading.now, survey.rivals
-    floor = -101 if survey.unread_priority is None else survey.unread_priority
-    left: dict[Partition, Head] = {}
+    now, rivals, unread = survey.reading.now, survey.rivals, dict(survey.unread_priorities)
+    floor = max(unread.values(), default=_ANY_PRIORITY)  # below it, a job that was not read may come first
     stopped: set[Partition] = set()
     for place, head, each in _in_order(survey, memory, waits):
         if each in stopped:
             continue
         costs = memory.costs.get((head.id, head.run_at)) if each.flow.has_costs else [1] * len(each.gates)
-        if costs is None or head.id in locked:  # it holds up only itself
-            left.setdefault(each, head)
+        if costs is None or head.id in locked:
             waits.setdefault(each, Wait(_own_gate(each, ""), WHEN_FREED))
-            continue
-        wait, stops = _wait(each, head, costs, now)
-        if wait:
-            waits[each] = wait if stops else waits.get(each, wait)
-        elif head.priority < floor:  # one that was not read may come first
-            result.unseen = True
-        elif len(starts) + (bisect(rivals, place) if rivals else 0) >= slots:
+        elif closed := _last_to_open(each, head, costs, now):
+            at, gate, cost = closed
+            if cost > gate.count > 0:  # it is larger than an override, which those behind it may not be
+                waits.setdefault(each, Wait(_own_gate(each, gate.name), at))
+                continue
+            stopped.add(each)
+            reserved, room = _reserve(each, head, costs, gate, at), gate.room_at(at + POLL) // max(cost, 1)
+            waits[each] = Wait(gate.name, at, not gate.rule.per, reserved, room)
+            if not gate.rule.per:
+                result.held_tasks.add(head.task)
+                unread.pop(head.task, None)
+                floor = max(unread.values(), default=_ANY_PRIORITY)
+        elif head.priority < floor or len(starts) + (bisect(rivals, place) if rivals else 0) >= slots:
+            stopped.add(each)
+            waits.pop(each, None)
             result.more = True
-            result.passed_over |= len(starts) < slots
+            result.passed_over |= head.priority >= floor and len(starts) < slots
         else:
             for index, (gate, cost) in enumerate(zip(each.gates, costs, strict=True)):
                 gate.take(head.id, token, cost, now, first_limit=not index)
             starts.append((head, each))
-            if head is each.jobs[-1] and not each.whole:
+            if head is each.jobs[-1] and not (each.whole or each.flow.ordered):
+                unread[head.task] = max(unread.get(head.task, _ANY_PRIORITY), head.priority)
                 floor = max(floor, head.priority)
-            continue
-        left.setdefault(each, head)
-        if stops:
-            stopped.add(each)
-            if not wait:
-                waits.pop(each, None)
     for each in survey.partitions:
         if not (each.whole or each in stopped or each.flow.ordered or each.key.queue in survey.paused):
             result.unseen = True
+            if memory.stretch < MOST:  # the next admission will read past the jobs that cannot start
+                waits.pop(each, None)
         if any(gate.changed for gate in each.gates):
             result.changed.add(each)
-    return left
 
 
-def _wait(each: Partition, head: Head, costs: list[int], now: int) -> tuple[Wait | None, bool]:
-    """What keeps a job from starting, if anything, and whether the jobs behind it must then wait too."""
-    closed: list[tuple[int, Gate, int]] = []
+def _last_to_open(each: Partition, head: Head, costs: list[int], now: int) -> tuple[int, Gate, int] | None:
+    """Of the gates that are closed to a job, the one that opens last, with when that is and the job's cost there."""
+    last = None
     for gate, cost in zip(each.gates, costs, strict=True):
-        if at := gate.opens_at(head.id, cost, now):
-            closed.append((at, gate, cost))
-    if not closed:
-        return None, True
-    at, gate, cost = max(closed, key=lambda entry: entry[0])
-    if cost > gate.count > 0:  # it is larger than an override, which smaller ones are not
-        return Wait(_own_gate(each, gate.name), at), False
-    if now < at < clock.FOREVER:
-        for other, its_cost in zip(each.gates, costs, strict=True):
-            if its_cost > 1 and isinstance(other.rule, Rate):
-                other.reserve(head.id, its_cost, at, renew_only=other is not gate)
-    return Wait(gate.name, at, not gate.rule.per), True
+        if (at := gate.opens_at(head, cost, now)) and (last is None or at > last[0]):
+            last = at, gate, cost
+    return last
+
+
+def _reserve(each: Partition, head: Head, costs: list[int], closed: Gate, at: int) -> bool:
+    """Keep room for a costly job at the gate that it waits for, and go on keeping any that it has at its others."""
+    if at == WHEN_FREED or at >= clock.FOREVER:
+        return False
+    kept = [
+        gate.reserve(head, cost, at, renew_only=gate is not closed)
+        for gate, cost in zip(each.gates, costs, strict=True)
+    ]
+    return kept[each.gates.index(closed)]
 
 
 def _in_order(survey: Survey, memory: Memory, waits: dict[Partition, Wait]) -> list[tuple[OrderKey, Head, Partition]]:
@@ -205,14 +209,14 @@ def _own_gate(each: Partition, gate: str) -> str:
     return f"{gate} {digest(repr(each.key).encode(), 8)}"
 
 
-def _repoint(result: Plan, left: dict[Partition, Head]) -> None:
+def _repoint(result: Plan, memory: Memory) -> None:
     """Drop the pointers of the partitions that are now empty, defer those that must wait, and move the rest."""
     now, waits = result.survey.reading.now, result.waits
     started = {head.id for head, _ in result.starts}
     served = {each for _, each in result.starts}
     result.changed |= served
     crowded = sum(not wait.whole_task and each not in served for each, wait in waits.items()) > _FEW
-    alarms: dict[str, Item] = {}
+    gate_timers: dict[str, Item] = {}
     for each in result.survey.partitions:
         if not (old := each.pointer):
             continue
@@ -223,14 +227,17 @@ def _repoint(result: Plan, left: dict[Partition, Head]) -> None:
         if head or not each.whole:
             head = head or each.jobs[-1]
             pointer = Pointer(each.key, pointers.sort_key(head), 0 if each in served else old.deferred_at)
-            if (wait := waits.get(each)) and _defers(wait, now, each in served, crowded or bool(old.deferred_at)):
-                pointer = pointer._replace(deferred_at=pointer.deferred_at or now)
-                new = [pointers.deferred(pointer, wait.gate)]
+            if (wait := waits.get(each)) and _defers(each, wait, now, each in served, crowded or bool(old.deferred_at)):
+                memory.deferred_at = max(now, memory.deferred_at + 1)  # no two alike, so that they keep their turns
+                pointer = pointer._replace(deferred_at=pointer.deferred_at or memory.deferred_at)
+                new = [pointers.deferred(pointer, wait.gate, first=wait.reserved)]
                 at = wait.until
                 if at == WHEN_FREED or each.key.queue in result.survey.paused:
                     at = now + min(max(now - pointer.deferred_at, POLL), _LONGEST_POLL)
-                timer = timers.timer(wait.gate, at, _ORDERED_BATCH if each.flow.ordered else 2)
-                alarms[wait.gate] = min(timer, alarms.get(wait.gate, timer), key=timers.due_at)
+                timer = timers.timer(
+                    wait.gate, at, _MOST_WOKEN if each.flow.ordered else min(max(wait.room, 2), _MOST_WOKEN)
+                )
+                gate_timers[wait.gate] = min(timer, gate_timers.get(wait.gate, timer), key=timers.due_at)
                 result.next_at = min(result.next_at, at)
             else:
                 if wait:
@@ -244,11 +251,14 @@ def _repoint(result: Plan, left: dict[Partition, Head]) -> None:
         result.put += new
         result.drop += each.items
         result.changed.add(each)
-    result.put += alarms.values()
-    result.deferred = bool(alarms)
+    result.put += gate_timers.values()
+    result.deferred = bool(gate_timers)
 
 
-def _defers(wait: Wait, now: int, served: bool, eagerly: bool) -> bool:
-    if wait.whole_task or (served and wait.until == WHEN_FREED):
+def _defers(each: Partition, wait: Wait, now: int, served: bool, eagerly: bool) -> bool:
+    """One that has just been served stays, if its own job will free the slot, or if other tenants' turns come first."""
+    if wait.whole_task or (
+        served and (wait.until == WHEN_FREED or (each.flow.fair_by and not each.flow.by_tenant_alone))
+    ):
         return False
     return eagerly or wait.until > now + _LONG

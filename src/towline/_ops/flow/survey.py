@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import attrgetter
 from typing import Final, NamedTuple
 
 from towline._common import clock
@@ -56,6 +57,8 @@ class Memory:
     lists: int = 0
     #: Multiplies how much is read, while the usual amount leaves slots empty.
     stretch: int = 1
+    #: The time given to the last partition that was deferred.
+    deferred_at: int = 0
     #: By a job's id and `run_at`, which changes with its arguments.
     costs: dict[tuple[int, int], list[int]] = field(default_factory=dict)
 
@@ -79,9 +82,9 @@ class Partition:
 class Survey:
     reading: Reading
     partitions: list[Partition]
-    #: The partitions behind those, in order, and the highest priority of any that were not read.
+    #: The partitions behind those, in order. For each task that has more than were read, their highest priority.
     unread: list[Key]
-    unread_priority: int | None
+    unread_priorities: dict[str, int]
     #: For each task that is held up as a whole, until when.
     closed: dict[str, int]
     paused: Collection[str]
@@ -117,7 +120,7 @@ def survey(db: StoreTransaction, request: Request, memory: Memory) -> Op[Survey]
         reading,
         front.partitions,
         front.unread,
-        front.unread_priority,
+        front.unread_priorities,
         {task: until for task, until in closed.items() if task in front.tasks},
         paused,
         rivals,
@@ -177,9 +180,10 @@ class _Front:
         self.tasks: set[str] = set()
         self.partitions: list[Partition] = []
         self.unread: list[Key] = []
-        priorities: list[int] = []
+        self.unread_priorities: dict[str, int] = {}
         by_age: list[Item] = []
-        by_turn: dict[str, list[tuple[str, bool, str, Item]]] = {}
+        # A task that may well be held up as a whole is kept apart too, or its partitions could hide all the others'.
+        apart: dict[str, list[tuple[str, bool, str, Item]]] = {}
         memory.wrapping.clear()
         for (task, span), items in found:
             if span.start and len(items) < span.limit:
@@ -189,23 +193,20 @@ class _Front:
             if not items or task in closed:
                 continue
             if len(items) == span.limit:
-                priorities.append(pointers.priority_of(items[-1]))
-            if flows[task].fair_by:
+                self._note_unread(task, items[-1])
+            if flows[task].fair_by or task in memory.closed:
                 level = span.stop[:3]  # at that priority, these tenants have had their turn
-                by_turn.setdefault(task, []).extend(
-                    (i.sort_key[:3], i.sort_key[:3] == level, i.sort_key, i) for i in items
-                )
+                ranked = ((item.sort_key[:3], item.sort_key[:3] == level, item.sort_key, item) for item in items)
+                apart.setdefault(task, []).extend(ranked)
             else:
                 by_age += items
         memory.lists = len(self.tasks)
-        queues = [(sorted(by_age, key=lambda item: item.sort_key), size)]
-        queues += (([each[-1] for each in sorted(turns)], max(size // len(by_turn), 2)) for turns in by_turn.values())
-        for items, count in queues:
-            priorities += self._take(flows, items, count)
-        self.unread_priority = max(priorities, default=None)
+        self._take(flows, sorted(by_age, key=attrgetter("sort_key")), size)
+        for entries in apart.values():
+            self._take(flows, [entry[-1] for entry in sorted(entries)], max(size // len(apart), 2))
 
-    def _take(self, flows: Mapping[str, Flow], items: list[Item], count: int) -> list[int]:
-        """The first `count` partitions. Returns the priority of the next, if there is one."""
+    def _take(self, flows: Mapping[str, Flow], items: list[Item], count: int) -> None:
+        """The first `count` partitions that these point to."""
         taken: dict[Key, Partition] = {}
         unread: dict[Key, Item] = {}
         for item in items:
@@ -214,11 +215,16 @@ class _Front:
                 partition.items.append(item)
             elif len(taken) < count:
                 taken[key] = Partition(key, flows[key.task], [item], pointer)
-            elif len(unread) < count:
+            else:
                 unread.setdefault(key, item)
         self.partitions += taken.values()
-        self.unread += unread
-        return [pointers.priority_of(item) for item in list(unread.values())[:1]]
+        self.unread += list(unread)[:count]
+        for task, item in {key.task: item for key, item in reversed(unread.items())}.items():
+            self._note_unread(task, item)
+
+    def _note_unread(self, task: str, item: Item) -> None:
+        priority = pointers.priority_of(item)
+        self.unread_priorities[task] = max(self.unread_priorities.get(task, priority), priority)
 
 
 def _details(

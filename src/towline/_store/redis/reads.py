@@ -215,7 +215,7 @@ class Reads:
 
     def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
         found = yield from self._rows("first_at_gates", gates=[pack(gate) for gate in gates])
-        return {row.gate or "": _head(row) for row in found}
+        return {row.gate or "": Head.of(row) for row in found}
 
     def running_groups(self) -> Op[list[RunningGroup]]:
         starts: dict[tuple[int, str, str], list[int]] = {}
@@ -246,7 +246,7 @@ class Reads:
         return [each.row for each in rows.decode((yield from self.query(name, **body)))]
 
     def _heads(self, name: str, **body: Any) -> Op[list[Head]]:
-        return [_head(row) for row in (yield from self._rows(name, **body))]
+        return [Head.of(row) for row in (yield from self._rows(name, **body))]
 
     def _edges(self, name: str, ids: Collection[int]) -> Op[list[Edge]]:
         replies = yield from self._query_in_batches(name, ids)
@@ -289,10 +289,6 @@ def item_text(item: Item) -> str:
 def read_item(text: bytes) -> Item:
     in_list, sort_key, tag, name, stamp, value = text.decode().split("\1")
     return Item(name, in_list, sort_key, tag, value, int(stamp))
-
-
-def _head(row: Row) -> Head:
-    return Head(row.task, row.queue, row.part, row.priority, row.run_at, row.id, row.state)
 
 
 def _matches(row: Row, match: Filter) -> bool:
