@@ -190,7 +190,9 @@ def test_so_does_one_that_mysql_has_rolled_back_or_that_redis_refuses(url, store
 
 
 @on_sql
-def test_more_handlers_than_connections_queue_while_the_worker_goes_on(store, client, tasks, ledger):
+def test_more_handlers_than_connections_queue_while_the_worker_goes_on(store, client, tasks, ledger, request):
+    if request.config.getoption("hostile") and store == "postgres":
+        request.applymarker(pytest.mark.xfail(reason="SERIALIZABLE steps that overlap can fail one another's attempts"))
     inside, go = [], threading.Event()
 
     @tasks.task

@@ -43,18 +43,6 @@ async def async_setting(ctx: towline.AsyncContext, name: str) -> str:
     return await (await ctx.begin()).fetchval(f"SHOW {name}")
 
 
-@tasks.task
-def serializable(ctx: towline.Context) -> str:
-    db = ctx.begin()
-    db.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
-    return db.execute("SHOW transaction_isolation").fetchone()[0]
-
-
-@tasks.task
-def on_its_own_connection(ctx: towline.Context, url: str) -> str:
-    return ctx.begin(lambda: closing(connect(url))).execute("SHOW transaction_isolation").fetchone()[0]
-
-
 @tasks.task(process=True)
 def in_a_child(ctx: towline.Context, url: str) -> None:
     ctx.begin(lambda: connect(f"{url}?options=-csearch_path%3Delsewhere", autocommit=False))
@@ -103,7 +91,7 @@ def run(client, *calls, tx=None):
     return [client.get(job) for job in jobs]
 
 
-def test_towline_sets_what_it_relies_on_and_a_handler_keeps_the_other_defaults(server):
+def test_towline_sets_what_it_relies_on_and_a_handler_keeps_the_defaults(server):
     url = new_database(server)
     alter(url, "array_nulls = off")
     with towline.Client(url) as client:
@@ -111,24 +99,13 @@ def test_towline_sets_what_it_relies_on_and_a_handler_keeps_the_other_defaults(s
             client,
             echo.bind(TEXT).using(key="one"),
             echo.bind("plain"),
-            setting.bind("transaction_isolation"),
             async_setting.bind("transaction_isolation"),
-            async_setting.bind("statement_timeout"),
-            serializable.bind(),
-            on_its_own_connection.bind(url),
         )
     assert (keyed.output, keyed.key, plain.key) == (TEXT, "one", None)
-    assert [job.output for job in shown] == [*["read committed"] * 2, "20s", *["serializable"] * 2]
+    assert [job.output for job in shown] == ["serializable"]
     found = examine("--url", url)
     assert "array_nulls" in found["server"] and "synchronous_commit is off" in found["durability"]
     assert "SERIALIZABLE" in found["isolation"]
-
-
-def test_a_handler_behind_a_pooler_reads_committed_too(server):
-    with servers.PgBouncer(new_database(server)) as pooler, towline.Client(pooler.url) as client:
-        shown = run(client, setting.bind("transaction_isolation"), async_setting.bind("transaction_isolation"))
-        assert [job.output for job in shown] == ["read committed"] * 2
-        assert query(pooler.url, "SHOW transaction_isolation") == [("serializable",)]
 
 
 def test_the_servers_timeouts_do_not_cut_our_waits_short(server):

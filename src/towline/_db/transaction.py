@@ -27,9 +27,6 @@ from towline._db.same_database import SameDatabase
 # effect on a transaction under way. A savepoint would make every step a subtransaction.
 _SETTING = "default_transaction_read_only"
 _SAVEPOINT = "SAVEPOINT towline_step"
-# Under a default of SERIALIZABLE, steps would fail one another, since each completes its job in the same table. It is
-# said for each transaction, because a pooler shares its sessions.
-_START_OURS = "START TRANSACTION ISOLATION LEVEL READ COMMITTED"
 # Takes SQLite's write lock inside an open transaction, needs no table, and changes no data.
 _TAKE_WRITE_LOCK = "PRAGMA incremental_vacuum(1)"
 _BUSY_PAUSE = 0.01
@@ -120,8 +117,7 @@ class HandlerTransaction:
         if self._kind == "sqlite":
             yield adapter.begin(_TAKE_WRITE_LOCK if driver.in_transaction else "BEGIN IMMEDIATE", _SAVEPOINT)
         else:
-            start = _START_OURS if self._checkout and self._kind == "postgres" else "START TRANSACTION"
-            begin = [start] if adapter.autocommits and not driver.in_transaction else []
+            begin = ["START TRANSACTION"] if adapter.autocommits and not driver.in_transaction else []
             yield adapter.begin(*begin, f"SET LOCAL {_SETTING} = on" if self._kind == "postgres" else _SAVEPOINT)
         if not self._checkout:
             yield from self._same_database.verify(adapter)

@@ -81,14 +81,10 @@ def judge(values: Mapping[str, str]) -> list[Finding]:
         message = f"The encoding is {encoding}, so names and keys with other characters are refused."
         found.append(warning("server", message, "Keep them to that encoding, or use a UTF8 database."))
     if values.get("default_transaction_isolation") == "serializable":
-        message = (
-            "The default isolation level is SERIALIZABLE. The worker's own connections use READ COMMITTED, but steps "
-            "that overlap on your connections (a source, or Django's) can fail one another, and use an attempt."
-        )
-        fix = "Use READ COMMITTED on those connections, or allow such tasks several attempts."
-        found.append(warning("isolation", message, fix))
+        message = "Handlers' transactions are SERIALIZABLE, so steps that overlap can fail, and use an attempt."
+        found.append(warning("isolation", message, "Allow such tasks several attempts, or lower the role's default."))
     if unusual := [name for name, usual in _OVERRIDDEN.items() if values.get(name, usual) != usual]:
-        message = f"Towline's own connections override {', '.join(unusual)}. A handler's keeps the server's timeouts."
+        message = f"Towline's own connections override {', '.join(unusual)}. A handler's transaction does not."
         found.append(ok("server", message))
     for name, (level, check, harm) in _WHEN_OFF.items():
         if values.get(name) == "off":
