@@ -27,6 +27,7 @@ from towline._jobs.job import Job, JobFailed, JobFinished, Progress, Report, Wro
 from towline._jobs.job_error import JobError
 from towline._jobs.states import State
 from towline._jobs.stats import Counts, OverrideInfo, ScheduleInfo, Stats, WorkerInfo
+from towline._ops.job_logs import LogEntry
 from towline._tasks.call import Call, JobRef, call
 from towline._tasks.flow import Limit, Rate
 from towline._tasks.middleware import Middleware
@@ -74,6 +75,7 @@ __all__ = [
     "JobNotFound",
     "JobRef",
     "Limit",
+    "LogEntry",
     "LossyValueWarning",
     "Middleware",
     "OverrideInfo",

@@ -398,7 +398,7 @@ def test_progress_is_coalesced_checked_and_seen_during_a_transaction(store, clie
         finally:
             gate.open()
     assert 0 < len(writes) < 50
-    assert (client.get(job).step, client.get(job).progress) == (2, None)
+    assert (client.get(job).step, client.get(job).progress) == (2, Progress(0.5, 2**40, "nearly 🚢"))
 
 
 @on_sql

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import islice
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any, Final
 
 import click
@@ -18,12 +18,14 @@ from towline._jobs.events import Event
 from towline._jobs.job import Job, Progress, Report
 from towline._jobs.states import State
 from towline._ops import explain, views
+from towline._ops.job_logs import LogEntry
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _ROWS: Final = 500  # in one table, so that a long list streams
 _BLOCKERS_SHOWN: Final = 20
+_RECORDS_SHOWN: Final = 50
 _CHARACTERS_SHOWN: Final = 2000
 
 
@@ -84,9 +86,10 @@ def show(client: Client, job_id: int, as_json: bool) -> None:
     job = client.get(job_id)
     why = client._read(explain.why, job_id)
     history, report = client.history(job_id), client.report(job_id)
+    logs = client.logs(job_id)
     if as_json:
         more = {"why": why, "report": report, "history": history, "blockers": list(client.blockers(job_id))}
-        return output.print_json(wire.fields(job) | more)
+        return output.print_json(wire.fields(job) | more | {"logs": logs})
     now = client._read(views.now)
     title = text(f"Job {job.id}  {job.task}  ", "bold") + output.state(job.state) + "\n" + text(why, "not bold")
     parts: list[RenderableType] = [title, output.table(["name", ""], _facts(job, report), whole=["name"], header=False)]
@@ -95,6 +98,8 @@ def show(client: Client, job_id: int, as_json: bool) -> None:
         parts += text(f"Blockers{cut}", "bold"), _listing(blockers[:_BLOCKERS_SHOWN], now)
     headings = ("When", "Event", "Step", "Attempt", "Worker", "Details")
     parts.append(output.table(headings, map(_history_row, history), right=["Attempt"], whole=["When", "Event"]))
+    if logs:
+        parts.append(_log(logs))
     if job.error and job.error.traceback:
         parts.append(text(job.error.traceback.rstrip(), "red", lines=True))
     output.show(*parts)
@@ -114,6 +119,19 @@ def _facts(job: Job, report: Report) -> Iterator[tuple[Cell, Cell]]:
         "Attempts": f"{report.attempts:,}; ran {lasting(report.running)}, waited {lasting(report.waiting)}",
     }
     return ((text(name, "dim"), str(value)) for name, value in facts.items() if value)
+
+
+def _log(entries: Sequence[LogEntry]) -> RenderableType:
+    cut = f" (the last {_RECORDS_SHOWN}; --json lists all)" if len(entries) > _RECORDS_SHOWN else ""
+    lines = text(f"Log{cut}", "bold")
+    for (step, attempt), some in groupby(entries[-_RECORDS_SHOWN:], lambda each: (each.step, each.attempt)):
+        lines += text(f"\nStep {step}, attempt {attempt}", "not bold dim", lines=True)
+        for each in some:
+            message = each.message.replace("\n", "\n    ")  # so that no line of it can pass for a record
+            lines.append("\n")
+            lines += text(f"{stamp(each.at)} {each.level} {each.logger}: ", "not bold")
+            lines += text(message, "not bold", lines=True)
+    return lines
 
 
 def _history_row(event: Event) -> Sequence[Cell]:

@@ -17,7 +17,7 @@ from towline._db.runner import adrive, drive
 from towline._jobs.events import Event, Listener
 from towline._jobs.job import Job, Report
 from towline._jobs.stats import OverrideInfo, ScheduleInfo, Stats, WorkerInfo
-from towline._ops import fleet, views
+from towline._ops import fleet, job_logs, views
 from towline._ops.flow import overrides
 from towline._store.contract import StoreTransaction
 from towline._tasks.call import Call, CallOptions, JobRef, job_id
@@ -124,6 +124,10 @@ class Client(_Client):
     def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""
         return self._read(views.history, job_id(job))
+
+    def logs(self, job: JobLike) -> list[job_logs.LogEntry]:
+        """What its handlers logged, oldest first, if their tasks have the setting `logs`."""
+        return self._read(job_logs.read, job_id(job))
 
     def report(self, job: JobLike) -> Report:
         """The job's outcome, its attempts, and its time waiting and running."""
@@ -306,6 +310,10 @@ class AsyncClient(_Client):
     async def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""
         return await self._read(views.history, job_id(job))
+
+    async def logs(self, job: JobLike) -> list[job_logs.LogEntry]:
+        """What its handlers logged, oldest first, if their tasks have the setting `logs`."""
+        return await self._read(job_logs.read, job_id(job))
 
     async def report(self, job: JobLike) -> Report:
         """The job's outcome, its attempts, and its time waiting and running."""

@@ -52,6 +52,9 @@ class Outcome(msgspec.Struct):
         fatal: tuple[type, ...] = (Fatal, *(self.retry.give_up_on if self.retry else ()))
         return self.ending is Ending.FATAL or any(class_name(kind) in self.raised for kind in fatal)
 
+    #: The attempt's log records, as JSON, if they are to be kept with the job.
+    log: str | None = None
+
     def is_final(self, failures: int, crashes: int) -> bool:
         """Whether the step is not to be tried again. The counts include this attempt."""
         retry = self.retry or Retry()

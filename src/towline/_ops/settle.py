@@ -14,6 +14,7 @@ from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome, Reason, Verdict
 from towline._jobs.row import Claim, Row
 from towline._jobs.states import CANCELLED, RUNNING
+from towline._ops import job_logs
 from towline._ops.enqueue import advance, check_continuation
 from towline._ops.flow import corrections
 from towline._ops.transactions import LockedJobs
@@ -53,6 +54,8 @@ def _existing_blockers(step: Step) -> set[int]:
 
 
 def apply(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
+    if outcome.log:
+        yield from job_logs.put(jobs.db, row, outcome.log)
     if outcome.step is None:
         fatal = jobs.end_attempt(row, outcome)
         if outcome.closes:
@@ -86,7 +89,7 @@ def hold(jobs: LockedJobs, claim: Claim) -> Op[Row]:
 
 def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
     """In a handler's transaction: complete or continue its step. True if the store's fast path completed it."""
-    if outcome.ending is Ending.COMPLETED:
+    if outcome.ending is Ending.COMPLETED and not outcome.log:
         done = [Completion(claim.id, claim.token, outcome.output or "null")]
         completed, _ = yield from jobs.db.complete_and_claim(
             done, None, Claimant(0, 0, ""), watched=bool(claim.watched)
@@ -95,6 +98,8 @@ def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
             jobs.has_blocker_results = bool(claim.watched)
             return True
     row = yield from hold(jobs, claim)
+    if outcome.log:
+        yield from job_logs.put(jobs.db, row, outcome.log)
     if outcome.step:
         yield from check_continuation(jobs, row, outcome.step)
         yield from advance(jobs, row, outcome.step)

@@ -33,6 +33,7 @@ PAGE_BYTES: Final = 8 * 2**20
 class _StoredProgress(msgspec.Struct):
     step: int
     progress: Progress
+    started_at: int = 0  # of the attempt that reported it; version 1 leaves it out
 
 
 def row(db: StoreTransaction, job_id: int, *, lock: bool = False, payloads: bool = True) -> Op[Row]:
@@ -56,19 +57,29 @@ def get(db: StoreTransaction, job_id: int, lock: bool = False) -> Op[Job]:
 
 def snapshots(db: StoreTransaction, rows: Sequence[Row]) -> Op[list[Job]]:
     records = yield from db.records("progress", [str(row.id) for row in rows if row.started_at is not None])
-    stored = {int(name): msgspec.json.decode(record.value, type=_StoredProgress) for name, record in records.items()}
-    return [snapshot(row, at.progress if (at := stored.get(row.id)) and at.step == row.step else None) for row in rows]
+    stored = {int(name): _read_progress(record.value).progress for name, record in records.items()}
+    return [snapshot(row, stored.get(row.id)) for row in rows]
+
+
+def _read_progress(text: str) -> _StoredProgress:
+    return msgspec.json.decode(text, type=_StoredProgress)
 
 
 def put_progress(db: StoreTransaction, reports: Mapping[int, tuple[Claim, Progress]]) -> Op[None]:
     """Progress lives beside the row, so reporting it never waits for a handler's transaction."""
-    values = {}
+    new, late = {}, []
     for row in (yield from db.read(reports)):
         claim, progress = reports[row.id]
-        if row.token == claim.token:
-            values[str(row.id)] = write(_StoredProgress(claim.step, progress))
-    if values:
-        yield from db.put("progress", values)
+        if row.token == claim.token or row.step > claim.step:
+            new[str(row.id)] = _StoredProgress(claim.step, progress, claim.started_at)
+            if row.token != claim.token:
+                late.append(str(row.id))
+    # A step's last report may come after the next step has started. It must not replace that of a later attempt.
+    for name, text in (yield from db.lock_records("progress", late)).items() if late else ():
+        if text and ((old := _read_progress(text)).step, old.started_at) > (new[name].step, new[name].started_at):
+            del new[name]
+    if new:
+        yield from db.put("progress", {name: write(each) for name, each in new.items()})
 
 
 class Page(NamedTuple):

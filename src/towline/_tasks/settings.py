@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from towline._common import clock
 from towline._common.defaults import LEASE
@@ -25,6 +25,7 @@ class Settings:
     lease: float = LEASE
     keep: float = 7 * 86_400.0  # math.inf keeps finished jobs for ever
     process: bool = False
+    logs: Literal["failed", "all"] | None = None
     limit: tuple[Limit, ...] = ()
     rate: tuple[Rate, ...] = ()
     fair_by: str | None = None
@@ -38,6 +39,7 @@ class RunOptions(TypedDict, total=False):
     lease: clock.Duration
     keep: clock.Duration | None
     process: bool
+    logs: Literal["failed", "all"] | None
     limit: Limit | Sequence[Limit] | None
     rate: Rate | Sequence[Rate] | None
     fair_by: str | None
@@ -84,12 +86,19 @@ def _retry(value: object, what: str) -> Retry:
     return value
 
 
+def _logs(value: object, what: str) -> object:
+    if value not in (None, "failed", "all"):
+        raise ConfigError(f'{what} must be "failed", "all" or None, not {brief(value)}')
+    return value
+
+
 _CHECKS: dict[str, Callable[[object, str], object]] = {
     "retry": _retry,
     "timeout": _timeout,
     "lease": _lease,
     "keep": lambda value, what: math.inf if value is None else clock.seconds(value, what),
     "process": check_flag,
+    "logs": _logs,
     "limit": partial(check_rules, Limit),
     "rate": partial(check_rules, Rate),
     "fair_by": lambda value, what: None if value is None else check_name(value, what, ConfigError),

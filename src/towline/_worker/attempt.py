@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
 
+from towline._common import clock
 from towline._jobs.events import Event
 from towline._jobs.outcome import Ending, Outcome, Reason
 from towline._jobs.row import Claim
+from towline._store.contract import Clock
 from towline._worker.handlers import Handler
 from towline._worker.host import Host
+from towline._worker.kept_log import KeptLog
 
 _LOCK = threading.Lock()
 
@@ -28,6 +32,8 @@ class Control:
     phase: Literal["running", "committing", "ended"] = "running"
     #: The executor's way of stopping it by force, if it has one.
     interrupt: Callable[[], object] | None = None
+    #: What the handler has logged, if its task keeps that.
+    log: KeptLog | None = None
     _watchers: tuple[Callable[[], object], ...] = ()
 
     def start_commit(self) -> None:
@@ -71,9 +77,21 @@ class Attempt(msgspec.Struct, frozen=True, eq=False):
     #: Called as the handler is about to start, in its thread and context.
     on_start: Callable[[Attempt], None] | None = None
 
+    @property
+    def now(self) -> Clock:
+        """The store's clock without a request: its time at the claim, plus what has passed here since."""
+        started_at, began = self.claims[0].started_at, self.began
+        return self.host.store.clock or (lambda: started_at + clock.micros(time.monotonic() - began))
+
+    def keep_log(self) -> None:
+        """From now on, keep what is logged in the current context."""
+        self.control.log = KeptLog(self.claims[0], self.now, only_failures=self.handler.settings.logs == "failed")
+
     def outcomes(self, ending: Ending, **details: Any) -> tuple[Outcome, ...]:
         """The same outcome for each of its jobs."""
         retry = self.handler.settings.retry
+        if self.control.log:
+            details["log"] = self.control.log.text(ending)
         return tuple(Outcome(claim.id, claim.token, ending, retry=retry, **details) for claim in self.claims)
 
 

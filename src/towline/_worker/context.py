@@ -103,6 +103,10 @@ class _Context(ContextBase):
         facts = f"{self._attempt.host.installation} {claim.id} {claim.created_at} {claim.step}"
         return digest(facts.encode(), 16)
 
+    def now(self) -> datetime:
+        """The time by the store's clock, in UTC. It makes no request, and in a sandbox it is the fake time."""
+        return clock.to_datetime(self._attempt.now())
+
     def progress(self, done: float, total: float | None = None, note: str | None = None) -> None:
         """Report how far it has got. This never blocks: the latest report is stored a moment later."""
         report = Progress(

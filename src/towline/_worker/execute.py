@@ -22,6 +22,8 @@ def execute(attempt: Attempt) -> Steps[Result]:
     [claim], handler = attempt.claims, attempt.handler
     task = handler.task
     logs.current.set(claim)
+    if handler.settings.logs:
+        attempt.keep_log()
     # A handler that takes no context and has no middleware can open nothing, so it pays for neither.
     scope = Scope(attempt) if handler.needs_context else None
     ctx = scope and (AsyncContext if task._is_async else Context)(scope)
@@ -57,6 +59,8 @@ def execute(attempt: Attempt) -> Steps[Result]:
             yield from scope.begin(ctx, None)
     except BaseException as raised:
         error = raised
+    if outcome and attempt.control.log:
+        outcome.log = attempt.control.log.text(outcome.ending)
     if scope:
         returned = error is None
         commit, error = yield from scope.end_transaction(outcome, error)
@@ -70,4 +74,6 @@ def execute(attempt: Attempt) -> Steps[Result]:
     if error is not None:
         return failure(attempt, error, no_retry=no_retry)
     assert outcome
+    if scope and attempt.control.log:  # middleware may have logged since
+        outcome.log = attempt.control.log.text(outcome.ending)
     return Result((outcome,))

@@ -98,7 +98,7 @@ class Outbox:
                     announcer.ended("job.completed", attempt)
                 self._on_stored(Wake(commit.wake))
             for outcome in result.outcomes:
-                if outcome.ending is _COMPLETED and fused:
+                if outcome.ending is _COMPLETED and fused and not outcome.log:
                     activity.succeeded += 1
                     self.completions.append((attempt, outcome))
                     continue
@@ -213,7 +213,7 @@ def _one_batch(pending: list[PendingOutcome]) -> list[PendingOutcome]:
 
 def _size(outcome: Outcome) -> int:
     payload = outcome.step.args if outcome.step else outcome.error.traceback if outcome.error else outcome.output
-    return len(payload or "")
+    return len(payload or "") + len(outcome.log or "")
 
 
 def _fitting(sizes: list[int], max_bytes: int) -> int:

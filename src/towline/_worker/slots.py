@@ -12,7 +12,7 @@ from contextlib import suppress
 from towline._jobs.outcome import Reason
 from towline._jobs.row import Claim
 from towline._ops.reaping import runs_in_child
-from towline._worker import failures
+from towline._worker import failures, logs
 from towline._worker.attempt import Attempt, Control, Result
 from towline._worker.config import Config
 from towline._worker.executors.contract import Finish, HandlerExecutor
@@ -147,6 +147,8 @@ class Slots:
         reported = attempt in self.abandoned
         if result is None:
             self.abandoned.add(attempt)
+            if not reported and attempt.control.reason == "timeout" and not attempt.control.interrupt:
+                _log_stuck_thread(attempt.claims[0])  # only a thread has no way to be interrupted
         else:
             self.abandoned.discard(attempt)
             self._aborted.discard(attempt)
@@ -165,3 +167,13 @@ class Slots:
     def _end_rest(self) -> None:
         self._resting -= 1
         self._on_change()
+
+
+def _log_stuck_thread(claim: Claim) -> None:
+    logs.logger.warning(
+        "job %d (%s) is past its timeout, but a thread cannot be stopped: it runs on and keeps its slot. "
+        "Have the handler check ctx.signal, or give the task process=True so that it can be killed",
+        claim.id,
+        claim.task,
+        extra={"job_id": claim.id, "task": claim.task},
+    )

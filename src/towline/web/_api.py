@@ -141,6 +141,12 @@ async def history(store: Store, id: int) -> Response:
     return json({"events": await store.client.history(id)})
 
 
+@router.get("/api/jobs/{id}/logs", **described(_bodies.Logs, 404))
+async def logs(store: Store, id: int) -> Response:
+    """What its handlers logged, oldest first, if their tasks have the setting `logs`."""
+    return json(_bodies.Logs(await store.client.logs(id)))
+
+
 @router.get("/api/jobs/{id}/report", **described(Report, 404))
 async def report(store: Store, id: int) -> Response:
     """Its outcome, attempts, and seconds spent waiting and running."""

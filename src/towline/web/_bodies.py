@@ -11,6 +11,7 @@ from towline._jobs.job import Job
 from towline._jobs.states import State
 from towline._jobs.stats import OverrideInfo, ScheduleInfo, WorkerInfo
 from towline._jobs.wire import Event
+from towline._ops.job_logs import LogEntry
 
 
 class NewJob(Struct, forbid_unknown_fields=True):
@@ -127,6 +128,10 @@ class Overrides(Struct):
 class DeadJobs(Struct):
     jobs: list[Job]
     total: int
+
+
+class Logs(Struct):
+    logs: list[LogEntry]
 
 
 class History(Struct):

@@ -89,7 +89,8 @@ async def jobs(
 async def job(request: Request, store: Store, id: int) -> Response:
     detail = await store.read(dashboard.detail, job_id(id))
     moments = _charts.timeline(detail.history, detail.job.finished_at or detail.now)
-    return page(request, "job", detail=detail, job=detail.job, now=detail.now, moments=moments)
+    logs = await store.client.logs(id)
+    return page(request, "job", detail=detail, job=detail.job, now=detail.now, moments=moments, logs=logs)
 
 
 @router.get("/failures")

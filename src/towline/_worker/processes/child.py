@@ -93,7 +93,7 @@ class _Runner:
         self._control: Control | None = None
         threading.Thread(target=self._listen, name="towline-parent", daemon=True).start()
         self._registries = self._import()
-        defaults = {"limit": boot.limits, "rate": boot.rates, "fair_by": boot.fair_by}
+        defaults = {"limit": boot.limits, "rate": boot.rates, "fair_by": boot.fair_by, "logs": boot.logs}
         self._handlers = handlers.handlers(self._registries, defaults, ())
         _forward_logs(parent, boot.log_levels)
         self._progress = _Reports(parent)
@@ -107,7 +107,7 @@ class _Runner:
             self._parent.send(messages.Ready(set(self._handlers)))
             while isinstance(order := await self._orders.get(), messages.Run):
                 handler, self._control = self._handlers[order.claims[0].task], _Control(self._parent)
-                attempt = Attempt(order.claims, handler, self._host, self._control, time.monotonic())
+                attempt = Attempt(order.claims, handler, self._host, self._control, time.monotonic() - order.age)
                 (coroutines if handler.task._is_async else threads).start(attempt)
         finally:
             await self._host.close(_CLOSE_WITHIN)
@@ -206,7 +206,8 @@ class _Forwarder(logging.Handler):
                 return
             trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else record.exc_text
             fields = {**vars(record), "msg": record.getMessage(), "args": None, "exc_info": None, "exc_text": trace}
-            self._parent.send(messages.Logged({name: _plain(value) for name, value in fields.items()}))
+            plain, claim = {name: _plain(value) for name, value in fields.items()}, logs.current.get()
+            self._parent.send(messages.Logged(plain, (claim.id, claim.token) if claim else None))
         except Exception:
             self.handleError(record)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -142,6 +143,7 @@ class ProcessExecutor:
             limits=self.config.task_defaults.get("limit", ()),
             rates=self.config.task_defaults.get("rate", ()),
             fair_by=self.config.task_defaults.get("fair_by"),
+            logs=self.config.task_defaults.get("logs"),
         )
 
     def _start_waiting(self) -> None:
@@ -193,6 +195,8 @@ class _Supervisor:
         #: The result of an aborted attempt, whose slot stays taken until the child has gone.
         self._result: Result | None = None
         self._timer: asyncio.TimerHandle | None = None
+        #: By its claim's id and token, the context that gathers the attempt's log, if that is kept.
+        self._log_contexts: dict[tuple[int, int] | None, contextvars.Context] = {}
         boot = executor.boot()
         entry = "towline._worker.processes.child:main"
         self.process = Child(entry, messages.FromChild, self._receive, self._exited, executor.directory)
@@ -209,7 +213,10 @@ class _Supervisor:
         if (task := attempt.claims[0].task) not in self.tasks:
             return self._executor.could_not_start(self._release(), JobError("ConfigError", _not_found(task)))
         self._set_timer(None)
-        self.process.send(messages.Run(attempt.claims))
+        self.process.send(messages.Run(attempt.claims, time.monotonic() - attempt.began))
+        if attempt.handler.settings.logs:  # here too, so that the log survives a child that dies or is killed
+            context = self._log_contexts[attempt.claims[0].id, attempt.claims[0].token] = contextvars.copy_context()
+            context.run(attempt.keep_log)
         self._executor.on_running(attempt)
         if attempt.on_start:
             contextvars.copy_context().run(attempt.on_start, attempt)
@@ -246,6 +253,7 @@ class _Supervisor:
         attempt, self.attempt = self.attempt, None
         assert attempt
         attempt.control.interrupt = None
+        self._log_contexts.clear()
         self._become_idle()
         self._executor.child_freed()
         return attempt
@@ -262,7 +270,9 @@ class _Supervisor:
             case messages.Broken():
                 self.failure = message.error
             case messages.Logged():
-                logging.getLogger(message.record["name"]).handle(logging.makeLogRecord(message.record))
+                record = logging.makeLogRecord(message.record)
+                context = self._log_contexts.get(message.claim) or contextvars.copy_context()
+                context.run(logging.getLogger(record.name).handle, record)
             case messages.Happened():
                 deliver(host.listeners, message.event)
             case messages.Progressed() if attempt and not attempt.control.reason:

@@ -38,10 +38,13 @@ class Boot(_Message, kw_only=True):
     limits: tuple[Limit, ...]
     rates: tuple[Rate, ...]
     fair_by: str | None
+    logs: str | None
 
 
 class Run(_Message):
     claims: tuple[Claim, ...]
+    #: The seconds since they were claimed.
+    age: float
 
 
 class Abort(_Message):
@@ -75,6 +78,8 @@ class Spent(_Message):
 
 class Logged(_Message):
     record: dict[str, Any]
+    #: The id and token of the claim whose handler logged it, if one did.
+    claim: tuple[int, int] | None
 
 
 class Happened(_Message):
