@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -12,7 +13,9 @@ from typing import Any, Final
 import click
 
 from towline._common.errors import TowlineError
+from towline._common.imports import search_working_directory
 from towline._common.text import brief, printable, suggest
+from towline._db import passwords
 
 #: Each command is the attribute of its own name in its module. `--help` lists them under these headings.
 _GROUPS: Final = {
@@ -58,6 +61,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         ctx.call_on_close(partial(setattr, warnings, "formatwarning", warnings.formatwarning))
         warnings.formatwarning = partial(_format_warning, warnings.formatwarning)
+        if os.environ.get(passwords.VARIABLE):
+            search_working_directory()
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()  # here, click ends quietly on a closed pipe; at exit, Python would complain

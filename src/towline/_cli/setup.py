@@ -12,6 +12,7 @@ from towline._cli import options, output
 from towline._cli.config import SETTINGS, Settings
 from towline._client.client import Client
 from towline._common.text import suggest
+from towline._db import passwords
 from towline._manager.scaling import Range
 
 
@@ -53,7 +54,7 @@ def config(settings: Settings, as_json: bool) -> None:
         styled = ([output.text(cell, "dim" if row[-1] == "default" else "") for cell in row] for row in rows)
         output.show(output.table(("Setting", "Value", "From"), styled, whole=["Setting"]))
     # Other programs may use the prefix, so a stray variable is not an error.
-    known = {setting.variable for setting in SETTINGS.values()} | {"TOWLINE_CONFIG"}
+    known = {setting.variable for setting in SETTINGS.values()} | {"TOWLINE_CONFIG", passwords.VARIABLE}
     for name in sorted(os.environ.keys() - known):
         if name.startswith("TOWLINE_") and not name.startswith("TOWLINE_TEST_"):
             output.say(f"{name} is not a setting, and is ignored.{suggest(name, known)}", err=True)

@@ -11,6 +11,7 @@ from typing import Any, Final
 from urllib.parse import quote
 
 from towline._common.errors import ConfigError
+from towline._db import passwords
 from towline._db.address import Address, parse
 from towline._db.contract import AsyncPool, Pool, Work
 from towline._store import open_store
@@ -76,11 +77,13 @@ class Backend:
         await asyncio.to_thread(self.close)  # the notifier may block while it sends its last wake-up
 
 
-def backend_for(url: str | None, notify: str | bool | None, clock: Clock | None = None) -> Backend:
+def backend_for(
+    url: str | None, notify: str | bool | None, clock: Clock | None = None, *, password: str | None = None
+) -> Backend:
     url = url or os.environ.get("TOWLINE_URL")
     if not url:
         raise ConfigError("no store was named; pass a URL or set TOWLINE_URL, for example to sqlite:///jobs.db")
-    address = parse(url)
+    address = passwords.attach(parse(url), password)
     if address.kind != "sqlite" or address.database != ":memory:":
         return Backend(address, notify, clock)
     # Workers and child processes must share the database, so ":memory:" is a temporary file.

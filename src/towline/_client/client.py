@@ -12,6 +12,7 @@ from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filte
 from towline._client.core import Core, MetaSource, Run, Sleep
 from towline._common.clock import Duration
 from towline._common.defaults import MAX_PAYLOAD
+from towline._db import passwords
 from towline._db.contract import Op
 from towline._db.runner import adrive, drive
 from towline._jobs.events import Event, Listener
@@ -39,8 +40,10 @@ class _Client:
         listeners: Iterable[Listener] = (),
         meta: MetaSource | None = None,
         max_payload: int = MAX_PAYLOAD,
+        password: passwords.PasswordFunction | None = None,
     ) -> None:
-        self._core = Core(url, notify, listeners, meta, max_payload, is_async=self._is_async)
+        named = None if password is None else passwords.name_of(password)
+        self._core = Core(url, notify, listeners, meta, max_payload, is_async=self._is_async, password=named)
 
     def __repr__(self) -> str:
         return f"<{'AsyncClient' if self._is_async else 'Client'} {self._core}>"
@@ -51,7 +54,8 @@ class Client(_Client):
 
     `url` names the store, and defaults to `TOWLINE_URL`. `notify` is another server's URL for wake-ups, or False for
     polling alone. `listeners` are given each event that this client causes. What the function `meta` returns is added
-    to every job. `max_payload` limits arguments and outputs, in bytes.
+    to every job. `max_payload` limits arguments and outputs, in bytes. `password`, a function at the top level of a
+    module, is called for each new connection.
 
     Where a method takes `tx`, your own connection or session, it acts inside that transaction.
     """
@@ -211,6 +215,8 @@ class Client(_Client):
 
     def close(self) -> None:
         """Close its connections. Using it again reopens them."""
+        if self._core.awaited:
+            self._core.awaited.wait()
         if backend := self._core.detach():
             backend.close()
 
@@ -390,6 +396,8 @@ class AsyncClient(_Client):
 
     async def close(self) -> None:
         """Close its connections. Using it again reopens them."""
+        if self._core.awaited:
+            await self._core.awaited.async_wait()
         if backend := self._core.detach():
             await backend.aclose()
 

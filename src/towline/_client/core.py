@@ -31,7 +31,7 @@ from towline._common.errors import (
 )
 from towline._common.text import brief, check_count, check_queue
 from towline._db.contract import Op, Work
-from towline._jobs.events import Event, Listener, check_listeners, deliver
+from towline._jobs.events import Event, Listener, check_listeners, deliver, must_await
 from towline._jobs.job import Job, JobFailed
 from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, PENDING, RUNNING
@@ -47,6 +47,7 @@ from towline._tasks.call import BadArguments, BoundTask, Call, JobRef, check_cal
 from towline._tasks.step import Step
 
 if TYPE_CHECKING:
+    from towline._client.awaited import AwaitedListeners
     from towline._client.backend import Backend
 
 P = ParamSpec("P")
@@ -87,6 +88,7 @@ class Core:
         is_async: bool,
         backend: Backend | None = None,
         guard: Callable[[], object] | None = None,
+        password: str | None = None,
     ) -> None:
         if meta is not None and not callable(meta):
             raise ConfigError(
@@ -96,7 +98,10 @@ class Core:
             raise ConfigError(f"max_payload must be a number of bytes, not {max_payload!r}")
         self.url, self.notify, self.meta, self.max_payload, self.is_async = url, notify, meta, max_payload, is_async
         self.listeners = check_listeners(listeners)
+        #: The password function, as `module:name`.
+        self.password = password
         self._guard = guard
+        self.awaited: AwaitedListeners | None = None
         self._shared = backend
         self._own: Backend | None = None
 
@@ -115,7 +120,7 @@ class Core:
         if backend is None:
             from towline._client.backend import backend_for  # here, to keep `import towline` fast
 
-            backend = backend_for(self.url, self.notify)
+            backend = backend_for(self.url, self.notify, password=self.password)
             backend = self._own = self._own or backend  # another thread may have been quicker
         return backend
 
@@ -136,7 +141,16 @@ class Core:
     def with_settings(self, notify: str | bool | None, max_payload: int) -> Self:
         """A copy on the same store, which opens connections of its own."""
         other = copy(self)
-        Core.__init__(other, self.url, notify, self.listeners, self.meta, max_payload, is_async=self.is_async)
+        Core.__init__(
+            other,
+            self.url,
+            notify,
+            self.listeners,
+            self.meta,
+            max_payload,
+            is_async=self.is_async,
+            password=self.password,
+        )
         return other
 
     def __str__(self) -> str:
@@ -193,7 +207,16 @@ class Core:
 
     def _announce(self, jobs: LockedJobs, *, provisional: bool) -> None:
         for event in jobs.events():
-            deliver(self.listeners, replace(event, provisional=True) if provisional else event)
+            self._deliver(replace(event, provisional=True) if provisional else event)
+
+    def _deliver(self, event: Event) -> None:
+        for listener in self.listeners:
+            if must_await(listener):
+                from towline._client.awaited import AwaitedListeners  # here, since it needs asyncio
+
+                self.awaited = self.awaited or AwaitedListeners(on_callers_loop=self.is_async)
+                listener = partial(self.awaited.tell, listener)
+            deliver([listener], event)
 
     def _caller_tx(self, backend: Backend, tx: object) -> Any:
         if tx is None:
@@ -398,7 +421,7 @@ class Core:
     def pause(self, queue: str, paused: bool) -> Op[None]:
         yield from self.write(None, control.pause, check_queue(queue, "queue"), paused)
         event = Event(name="queue.paused" if paused else "queue.resumed", at=datetime.now(UTC), queue=queue)
-        deliver(self.listeners, event)
+        self._deliver(event)
 
 
 def output_of(row: Row, task: BoundTask | None) -> Any:

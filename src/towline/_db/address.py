@@ -48,6 +48,11 @@ class Address:
     user: str | None = None
     password: str | None = field(default=None, repr=False)
     options: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    password_function: str | None = None  # see `passwords.py`
+
+    @property
+    def has_password(self) -> bool:
+        return bool(self.password or dict(self.options).get("password"))
 
     def __str__(self) -> str:
         return hide_secrets(self.url)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -110,6 +111,10 @@ def check_listeners(listeners: Iterable[Listener]) -> tuple[Listener, ...]:
     if not isinstance(listeners, Iterable) or not all(map(callable, checked := tuple(listeners))):
         raise ConfigError("listeners must be a list of functions that each take an Event")
     return checked
+
+
+def must_await(listener: Listener) -> bool:
+    return inspect.iscoroutinefunction(listener) or inspect.iscoroutinefunction(type(listener).__call__)
 
 
 def deliver(listeners: Iterable[Listener], event: Event) -> None:

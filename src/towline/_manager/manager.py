@@ -23,6 +23,7 @@ from towline._client.client import AsyncClient
 from towline._client.core import Core
 from towline._common.defaults import MAX_PAYLOAD
 from towline._common.errors import ConfigError, StoreError
+from towline._common.imports import search_working_directory
 from towline._db.address import Address
 from towline._db.extras import require
 from towline._jobs.events import Listener
@@ -312,6 +313,8 @@ class Manager:
         self._changed.set()
 
     def _client(self, hello: messages.Hello) -> AsyncClient:
+        if hello.address.password_function:
+            search_working_directory()
         backend = self._backends.get(hello.address) or Backend(hello.address, hello.notify)
         self._backends[hello.address], client = backend, AsyncClient()
         client._core = Core(None, None, self._listeners, None, MAX_PAYLOAD, is_async=True, backend=backend)

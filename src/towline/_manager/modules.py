@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
 from towline._common.errors import ConfigError
+from towline._common.imports import search_working_directory
 from towline._tasks.registry import Registry
 from towline._worker.worker import Worker
 
@@ -20,8 +20,7 @@ def registries_in(module: ModuleType) -> list[Registry]:
 
 def find(targets: Sequence[str]) -> list[Registry] | Worker:
     """For each `MODULE`, its registries; for `MODULE:NAME`, that registry or worker."""
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
+    search_working_directory()
     found: list[object] = []
     for target in targets:
         path, _, name = target.partition(":")

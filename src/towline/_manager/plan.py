@@ -55,7 +55,9 @@ def _with_settings(core: Core, plan: Plan) -> Core:
     given = {key: value for key, value in plan.client.items() if key in plan.flagged or not core.names_a_store}
     notify, max_payload = given.get("notify", core.notify), given.get("max_payload", core.max_payload)
     if "url" in given:
-        return Core(given["url"], notify, core.listeners, core.meta, max_payload, is_async=core.is_async)
+        return Core(
+            given["url"], notify, core.listeners, core.meta, max_payload, is_async=core.is_async, password=core.password
+        )
     return core.with_settings(notify, max_payload) if given else core
 
 

@@ -28,7 +28,7 @@ def notifier_for(store: Address, notify: str | bool | None) -> Notifier:
         return Notifier()
     if notify is not None and notify is not True:
         try:
-            return ServerNotifier(store, _transport_at(notify, store.namespace))
+            return ServerNotifier(store, _transport_at(notify, store))
         except ConfigError as error:
             raise ConfigError(f"notify: {error}") from None
     if store.kind in _TRANSPORTS:
@@ -52,7 +52,8 @@ async def probe(notifier: Notifier, timeout: float) -> float | None:
         return None
 
 
-def _transport_at(url: object, namespace: str) -> Transport:
+def _transport_at(url: object, store: Address) -> Transport:
+    namespace = store.namespace
     scheme, separator, rest = url.strip().partition("://") if isinstance(url, str) else ("", "", "")
     family = scheme.lower().partition("+")[0]
     if not separator or family not in _SCHEMES:
@@ -62,6 +63,8 @@ def _transport_at(url: object, namespace: str) -> Transport:
     if "namespace=" in rest.partition("?")[2] and server.namespace != namespace:
         raise ConfigError("wake-ups use the store's namespace, so remove `namespace` from this URL")
     server = replace(server, url=f"{scheme.lower()}://{server.url.partition('://')[2]}", namespace=namespace)
+    if not (is_nats or server.has_password) and server.user and (server.kind, server.user) == (store.kind, store.user):
+        server = replace(server, password_function=store.password_function)  # such as a way round the store's pooler
     transport: Transport = pkgutil.resolve_name(_TRANSPORTS["nats" if is_nats else server.kind])(server)
     if importlib.util.find_spec(transport.library) is None:
         require(transport.library, transport.extra)  # to raise its error, which says what to install

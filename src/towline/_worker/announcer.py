@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import inspect
 import logging
 import time
-from collections import deque
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+from towline._client.awaited import Awaited, flush
 from towline._common import clock
 from towline._common.stored import read_meta
-from towline._jobs.events import Event, EventName, Listener, deliver
+from towline._jobs.events import Event, EventName, Listener, deliver, must_await
 from towline._ops.transactions import LockedJobs
 from towline._worker import logs
 from towline._worker.attempt import Attempt
 
 
 class Announcer:
-    def __init__(self, worker: str, listeners: Iterable[Listener]) -> None:
+    def __init__(self, worker: str, listeners: Sequence[Listener], of_client: Sequence[Listener]) -> None:
         self.worker = worker
-        self.listeners = [_Awaited(each) if inspect.iscoroutinefunction(each) else each for each in listeners]
+        self.listeners = list(map(_on_this_loop, listeners))
+        #: Those that hear what handlers do through `ctx.client`.
+        self.for_handlers = [*self.listeners, *(_on_this_loop(each) for each in of_client if each not in listeners)]
         self._all = (logs.log_event, *self.listeners)
         self.check_log_level()
 
@@ -54,9 +54,7 @@ class Announcer:
 
     async def flush(self) -> None:
         """Wait until the `async def` listeners have heard everything."""
-        await asyncio.sleep(0)
-        if running := [each.running for each in self.listeners if isinstance(each, _Awaited) and each.running]:
-            await asyncio.wait(running)
+        await flush(self.for_handlers)
 
     def _of_attempt(self, name: EventName, attempt: Attempt, duration: float | None, reason: str | None = None) -> None:
         for claim in attempt.claims:
@@ -79,28 +77,7 @@ class Announcer:
             )
 
 
-class _Awaited:
-    """An `async def` listener. It hears events in order, in a task of its own on the worker's loop."""
-
-    def __init__(self, listener: Any) -> None:
-        self.running: asyncio.Task[None] | None = None
-        self._listener, self._loop = listener, asyncio.get_running_loop()
-        self._context = contextvars.copy_context()
-        self._events: deque[Event] = deque()
-
-    def __call__(self, event: Event) -> None:
-        self._events.append(event)
-        with suppress(RuntimeError):  # the worker has stopped
-            self._loop.call_soon_threadsafe(self._start, context=self._context)
-
-    def _start(self) -> None:
-        if not self.running or self.running.done():
-            self.running = self._loop.create_task(self._deliver())
-
-    async def _deliver(self) -> None:
-        while self._events:
-            event = self._events.popleft()
-            try:
-                await self._listener(event)
-            except Exception:
-                logs.logger.exception("the listener %r failed on %s", self._listener, event.name)
+def _on_this_loop(listener: Listener) -> Listener:
+    if must_await(listener):
+        return Awaited(listener, asyncio.get_running_loop(), contextvars.copy_context())
+    return listener

@@ -72,7 +72,9 @@ class Engine:
             uses=features.used_by([handler.settings for handler in handlers.values()]),
         )
         of_frameworks = dict.fromkeys(listener for name, listener in ambient.listeners.items() if name in handlers)
-        announcer = self.announcer = Announcer(self.profile.id, [*config.listeners, *of_frameworks])
+        announcer = self.announcer = Announcer(
+            self.profile.id, [*config.listeners, *of_frameworks], config.client.listeners
+        )
         progress = ProgressReports()
         self.host = Host(
             backend=backend,
@@ -83,7 +85,7 @@ class Engine:
             report_spent=lambda *report: self.dispatcher.report_spent(*report),
             max_payload=config.client.max_payload,
             meta=config.client.meta,
-            listeners=[*announcer.listeners, *(x for x in config.client.listeners if x not in config.listeners)],
+            listeners=announcer.for_handlers,
             source=source,
         )
         self.dispatcher = Dispatcher(config, self.host, handlers, announcer, self.holder, self._beat, in_place)

@@ -11,6 +11,7 @@ from django.db import connections
 
 from towline._common.defaults import MAX_PAYLOAD
 from towline._common.errors import ConfigError
+from towline._db import passwords
 from towline._db.address import Address, parse, with_namespace
 from towline._store import open_store
 from towline.django._urls import url_for
@@ -59,7 +60,7 @@ def address(options: Mapping[str, Any] | None = None, *, find_socket: bool = Fal
             f"Towline cannot connect as DATABASES[{connection.alias!r}] does: {error}. "
             "To give its own connections other options than Django's, set TOWLINE['OPTIONS']"
         ) from None
-    return found
+    return passwords.attach(found)
 
 
 def under_test() -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from towline._common.errors import ConfigError, Contended, SchemaError, StoreError
-from towline._db import adapters, sockets
+from towline._db import adapters, passwords, sockets
 from towline._db.address import Address
 from towline._db.contract import Deadlock, DiskFull, Op, PoolSettings, Statement
 from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
@@ -56,7 +56,8 @@ class MysqlDriver(SqlDriver):
         negotiates = pymysql.VERSION >= (1, 2)
         if self._needs_tls and not negotiates:  # It would log in without TLS if the server had none.
             raise ConfigError(f"ssl_mode={self._ssl_mode} needs PyMySQL 1.2 or later: upgrade it")
-        arguments = self._arguments(settings)
+        address = passwords.current(self.address)
+        arguments = self._arguments(address, settings)
         context = self._ssl_context() if self._needs_tls else None
         try:
             raw = pymysql.connect(
@@ -72,14 +73,15 @@ class MysqlDriver(SqlDriver):
                 raw.ssl, raw.ctx = True, self._ssl_context()
             raw.connect()
         except Exception as error:
-            raise unreachable(self.address, error) from None  # Its traceback's frames hold the password.
+            raise unreachable(address, error) from None  # Its traceback's frames hold the password.
         raw._read_timeout = None  # Only the server's greeting needed it: `connect_timeout` does not cover that.
         sockets.tune(raw._sock.fileno(), sockets.KEEPALIVE)
         return Connection(self.address, adapters.native(raw), self.classify, settings.timeout, raw._sock.fileno())
 
     async def async_connect(self, settings: PoolSettings) -> AsyncConnection:
         asyncmy = require("asyncmy", "mysql")
-        arguments = self._arguments(settings)
+        address = await passwords.async_current(self.address, settings.timeout)
+        arguments = self._arguments(address, settings)
         raw = asyncmy.Connection(**arguments, ssl=None if self._ssl_mode == "DISABLED" else self._ssl_context())
         raw._request_authentication = partial(self._log_in, raw)
         try:
@@ -89,7 +91,7 @@ class MysqlDriver(SqlDriver):
             raw.close()
             if not isinstance(error, Exception):
                 raise
-            raise unreachable(self.address, error) from None
+            raise unreachable(address, error) from None
         finally:
             del raw._request_authentication
         fd = raw._transport.get_extra_info("socket").fileno()
@@ -118,15 +120,15 @@ class MysqlDriver(SqlDriver):
             yield Statement(f"SET SESSION innodb_lock_wait_timeout = {max(1, math.ceil(settings.lock_wait))}")
         yield from super().prepare(connection, settings)
 
-    def _arguments(self, settings: PoolSettings) -> dict[str, Any]:
-        host, port = self.address.hosts[0] if self.address.hosts else ("", None)
+    def _arguments(self, address: Address, settings: PoolSettings) -> dict[str, Any]:
+        host, port = address.hosts[0] if address.hosts else ("", None)
         return {
             "host": host or "localhost",
             "port": port or 3306,
             "unix_socket": self._options.get("unix_socket"),
-            "user": self.address.user,
-            "password": (self.address.password or "").encode(),  # The libraries would encode it as Latin-1.
-            "database": self.address.database,
+            "user": address.user,
+            "password": (address.password or "").encode(),  # The libraries would encode it as Latin-1.
+            "database": address.database,
             "charset": "utf8mb4",
             "autocommit": True,
             "connect_timeout": int(self._options.get("connect_timeout", 0)) or min(settings.timeout, 3600),

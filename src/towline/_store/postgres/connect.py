@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from towline._common.errors import Contended, SchemaError, StoreError
-from towline._db import adapters, sockets
+from towline._db import adapters, passwords, sockets
 from towline._db.address import Address
 from towline._db.contract import Deadlock, DiskFull, Mode, Op, PoolSettings, Statement
 from towline._db.driver import HANDLER_SETTINGS, SqlDriver
@@ -41,11 +41,12 @@ class PostgresDriver(SqlDriver):
 
     def connect(self, settings: PoolSettings) -> Connection:
         psycopg = require("psycopg", "postgres")
-        options = self._options | {"connect_timeout": str(math.ceil(self._connect_timeout(settings)))}
+        address = passwords.current(self.address)
+        options = self._options_for(address) | {"connect_timeout": str(math.ceil(self._connect_timeout(settings)))}
         try:
             raw = psycopg.connect(autocommit=True, **options)
         except psycopg.Error as error:
-            raise unreachable(self.address, error) from None  # Its traceback's frames hold the password.
+            raise unreachable(address, error) from None  # Its traceback's frames hold the password.
         return _Psycopg(self.address, raw, self.classify, settings.timeout)
 
     async def async_connect(self, settings: PoolSettings) -> AsyncConnection:
@@ -56,7 +57,8 @@ class PostgresDriver(SqlDriver):
         """A bare asyncpg connection, to the first host that will do."""
         asyncpg = require("asyncpg", "postgres")
         failure: Exception = StoreError("the URL names no host")
-        options = postgres_options.with_defaults(self._options)
+        address = await passwords.async_current(self.address, timeout)
+        options = postgres_options.with_defaults(self._options_for(address))
         for arguments in postgres_options.for_asyncpg(options):
             try:
                 loops = await asyncio.wait_for(_one_loop_per_address(arguments["host"]), timeout)
@@ -72,7 +74,7 @@ class PostgresDriver(SqlDriver):
                 else:
                     sockets.tune(_fileno(raw), options)
                     return raw
-        refusal = unreachable(self.address, failure)
+        refusal = unreachable(address, failure)
         if isinstance(failure, ssl.SSLCertVerificationError) and options.get("channel_binding") == "require":
             raise StoreError(
                 f"{refusal}; asyncpg has no channel binding, so channel_binding=require has it verify the server's "
@@ -99,6 +101,9 @@ class PostgresDriver(SqlDriver):
             connection.mode = Mode.BEHIND_POOLER
             if settings is not HANDLER_SETTINGS:
                 connection.leave_jit_alone()
+
+    def _options_for(self, address: Address) -> dict[str, str]:
+        return self._options | {"password": address.password or ""} if address.password_function else self._options
 
     def _connect_timeout(self, settings: PoolSettings) -> float:
         return int(self._options.get("connect_timeout", 0)) or min(settings.timeout, 3600)

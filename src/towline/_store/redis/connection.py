@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+from towline._db import passwords
+from towline._db.address import Address
 from towline._db.extras import require
 from towline._store.redis.url import Node, Target
 
@@ -27,6 +29,9 @@ def is_a(value: object, *names: str) -> bool:
 class BlockingConnection:
     sleep = staticmethod(time.sleep)
     raw: Any = None  # redis-py's connection, while it is open
+
+    def with_password(self, address: Address, timeout: float) -> Address:
+        return passwords.current(address)
 
     def open(self, target: Target, node: Node, options: dict[str, Any], connect_timeout: float, timeout: float) -> None:
         raw = _unopened("redis", target, node, options | {"socket_timeout": connect_timeout}, connect_timeout)
@@ -59,6 +64,9 @@ class BlockingConnection:
 class AsyncConnection:
     sleep = staticmethod(asyncio.sleep)
     raw: Any = None
+
+    async def with_password(self, address: Address, timeout: float) -> Address:
+        return await passwords.async_current(address, timeout)
 
     async def open(
         self, target: Target, node: Node, options: dict[str, Any], connect_timeout: float, timeout: float

@@ -29,15 +29,19 @@ class Discovery:
         """On a cluster any node will do, since it redirects us."""
         target, self._replicas = self._target, None
         connect_timeout = self._node_timeout if target.topology == "cluster" else self.timeout
-        nodes = self._nodes
+        nodes, options = self._nodes, target.options
+        if target.address.password_function:
+            options = options | {"password": (yield connection.with_password(target.address, self.timeout)).password}
         for tried, node in enumerate(nodes, 1):
             try:
                 if target.topology == "sentinel":
                     _, _, node = yield from self._ask(node, connection)
                     self._primary = node
-                yield connection.open(target, node, target.options, connect_timeout, self.timeout)
+                yield connection.open(target, node, options, connect_timeout, self.timeout)
                 return
             except Exception as error:
+                if target.address.password_function and options["password"] in str(error):
+                    error.args = (str(error).replace(options["password"], "***"),)  # a server without AUTH quotes it
                 self._nodes = nodes[tried:] + nodes[:tried]
                 if tried == len(nodes) or not is_a(error, *NETWORK_ERRORS):
                     raise

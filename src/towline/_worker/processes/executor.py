@@ -126,6 +126,8 @@ class ProcessExecutor:
         host = self.host
         places = [*self._places.values(), *filter(None, [self._meta])]
         homes = {task.__module__ for task in self._tasks if task._registry in self._places}
+        if password := host.backend.address.password_function:
+            homes.add(password.partition(":")[0])
         modules = sorted(filter(lookup.importable, homes | {place.module for place in places}))
         loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
         return messages.Boot(

@@ -1,0 +1,10 @@
+"""Where the command line finds the application's modules."""
+
+import os
+import sys
+
+
+def search_working_directory() -> None:
+    """As `python -m` does, and an installed script does not."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
