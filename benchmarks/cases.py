@@ -7,7 +7,7 @@ QUICK_DIVISORS = {
     **dict.fromkeys(("samples", "seconds"), 5),
     **dict.fromkeys(("jobs", "chunk", "partitions", "workers", "tenants", "queues"), 10),
     "minutes": 50,
-    "crowd": 100,
+    **dict.fromkeys(("crowd", "schedules"), 100),
 }
 
 
@@ -28,7 +28,7 @@ class Case:
     def shrunk(self):
         smaller = {}
         for key, divisor in QUICK_DIVISORS.items():
-            if (value := self.settings.get(key, 0)) > 1:
+            if (value := self.settings.get(key, 0)) > (10 if key == "schedules" else 1):
                 smaller[key] = value // divisor if value % divisor == 0 else value / divisor
         return replace(self, settings=self.settings | smaller)
 
@@ -162,6 +162,14 @@ for concurrency, count in LINK_JOBS.items():
         "towline+fair": jobs(count // 2, task="fair", tenants=1_000),
         "towline+limited-fair": jobs(count // 2, task="shared", tenants=1_000),
     }, module="tenant_tasks", jobs=count, concurrency=concurrency, link_ms=2, deadline=20)
+for key, (store, title) in SQL_STORES.items():
+    group("tenants", f"{key}-schedules-idle", f"An idle worker's schedules, {title}", "schedules.idle", store, {
+        "towline+10": {"schedules": 10},
+        "towline+100k": {"schedules": 100_000},
+    }, module="tenant_tasks", task="plain", concurrency=100, seconds=30, once=True)
+    group("tenants", f"{key}-schedules-tick", f"100,000 schedules due at once, and plain jobs' waits, {title}",
+          "schedules.tick", store, each("towline"),
+          module="tenant_tasks", task="plain", concurrency=100, schedules=100_000, once=True)
 
 for key, (store, title) in SQL_STORES.items():
     group("scale", f"{key}-crowd", f"Drain beside a million other jobs, {title}", "scale.crowded", store, {

@@ -107,6 +107,16 @@ for key, (_, store) in TENANT_STORES.items():
                ("towline+1-limited-task",), at_least=0.5),
     ]
 
+for key, (_, store) in SQL_STORES.items():
+    TARGETS += [
+        Target(f"{store}: idle CPU with 100,000 schedules, to ten", f"{key}-schedules-idle/towline+100k", "cpu_pct",
+               ("towline+10",), at_most=2),
+        Target(f"{store}: 100,000 schedules due at once, seconds", f"{key}-schedules-tick/towline", "total_s",
+               at_most=60),
+        Target(f"{store}: a plain job's longest wait meanwhile, ms", f"{key}-schedules-tick/towline", "longest_ms",
+               at_most=1_000),
+    ]
+
 for concurrency in LINK_JOBS:
     link, where = f"pg-link-{concurrency}", f"2 ms each way, concurrency {concurrency}"
     TARGETS += [

@@ -1,8 +1,10 @@
 """The tasks of the `tenants` suite. They have their own module so that no other case's worker pays for loading them."""
 
+import time
+
 import towline
 
-from .protocol import hit
+from .protocol import hit, say, settings
 
 #: More than any case has in flight, so that a limit is enforced but never holds a job back.
 ROOMY = 1_000
@@ -15,6 +17,9 @@ many_tasks = towline.Registry()
 rationed_tasks = towline.Registry()
 trickle_tasks = towline.Registry()
 digest_tasks = towline.Registry()
+
+
+_digested = set()
 
 
 async def _work(sent: float, tenant: int) -> int:
@@ -30,7 +35,7 @@ MANY = [many_tasks.task(name=f"many{index}", limit=towline.Limit(ROOMY))(_work) 
 rationed = rationed_tasks.task(name="rationed", rate=towline.Rate(1, seconds=30 * 86_400, per="tenant"))(_work)
 
 
-# The rest are not counted when they run.
+# The rest are not counted among the timed jobs.
 
 
 @trickle_tasks.task(rate=towline.Rate(20, seconds=1))
@@ -40,6 +45,11 @@ async def trickle(number: int) -> int:
 
 @digest_tasks.task
 async def digest(tenant: int) -> int:
+    if tenant in _digested:
+        say("extra", tenant)
+    _digested.add(tenant)
+    if len(_digested) == settings.schedules:
+        say("ticked", time.monotonic())
     return tenant
 
 

@@ -1,10 +1,9 @@
 """Readings of other processes and of the machine, from Linux's /proc."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
-
-TICKS = os.sysconf("SC_CLK_TCK")
 
 
 def field(path, name):
@@ -22,11 +21,12 @@ def peak_rss_mb(pid):
 
 
 def cpu_seconds(pids):
-    ticks = 0
+    """From each process's CPU clock, numbered as by clock_getcpuclockid. /proc counts only hundredths of a second."""
+    seconds = 0
     for pid in pids:
-        with suppress(FileNotFoundError, ProcessLookupError):
-            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
-    return ticks / TICKS
+        with suppress(OSError):  # it has exited
+            seconds += time.clock_gettime(~pid << 3 | 2)
+    return seconds
 
 
 def times_open(pid, path):

@@ -17,6 +17,8 @@ HEADINGS = {
     "p50_ms": "median, ms",
     "p99_ms": "p99, ms",
     "round_trip_ms": "round trip, ms",
+    "longest_ms": "longest, ms",
+    "cpu_pct": "CPU in all, % of a core",
     "worst_durations": "worst wait, in job durations",
     "workers_cpu_pct": "workers' CPU, % of a core",
     "store_cpu_pct": "server's CPU, % of a core",
