@@ -107,10 +107,24 @@ def test_the_command_line_and_the_manager_import_the_variables_function(account,
     env = {"TOWLINE_PASSWORD_FUNCTION": "vault:password", "TOWLINE_URL": account.url}
     script = Path(sys.executable).with_name("towline")  # unlike `python -m`, it does not import from the directory
     subprocess.run([script, "migrate"], env=os.environ | env, cwd=tmp_path, check=True)
-    arguments = "-P", "-m", "towline", "worker", "app", "--processes", "1", "--lease", "1h"
+    arguments = "-P", "-m", "towline", "worker", "app", "--processes", "1", "--lease", "1h", "--notify", account.url
     with Process(*arguments, env=env, cwd=tmp_path), towline.Client(account.url, password=rotating.password) as client:
         # The lease is long, so only the manager, on a connection of its own, can hand this job back.
         assert client.wait(client.enqueue(towline.call("crash")), timeout=60) == "recovered"
+        until(account.is_listened_to)
+
+
+@pytest.mark.stores("redis")
+def test_a_child_finds_a_function_in_the_main_script(account, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import towline\nfrom tests.stores import rotating\n"
+        "def password():\n    return rotating.password()\n"
+        "if __name__ == '__main__':\n"
+        "    with towline.Client(password=password) as client, towline.Worker(client, rotating.tasks):\n"
+        "        print('output', client.wait(client.enqueue(rotating.in_child.bind()), timeout=30))\n"
+    )
+    with Process(script, url=account.url) as process:
+        process.wait_for_log("output 1", 60)
 
 
 async def test_a_function_that_fails_is_named(store, url):
