@@ -7,6 +7,7 @@ import zoneinfo
 from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -341,6 +342,18 @@ def test_changes_commit_or_roll_back_with_the_callers_transaction(app, client, u
                 client.pause_schedule("typo", tx=tx)
             end()
             assert state() == expected
+
+
+@pytest.mark.stores("redis")
+def test_redis_refuses_a_callers_transaction(app, client, url):
+    client.schedule("s", app.digest.bind(), every=3600)
+    before = list(client.schedules())
+    with closing(connect(url)) as redis:
+        replace = partial(client.schedule, call=app.digest.bind(), every=60)
+        for act in (replace, client.unschedule, client.pause_schedule, client.resume_schedule, client.run_schedule):
+            with pytest.raises(towline.TransactionError, match="Redis"):
+                act("s", tx=redis.pipeline())
+    assert list(client.schedules()) == before and not list(client.jobs())
 
 
 @on_sql_servers

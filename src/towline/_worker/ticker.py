@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Final, TypeVar
 
 from towline._common import clock
-from towline._common.errors import Contended
+from towline._common.errors import Contended, StoreError
 from towline._db.contract import Unavailable
 from towline._ops.schedules import from_code, run_time
 from towline._store.contract import Item, Span
@@ -27,6 +27,7 @@ _LONGEST_PAUSE: Final = 30.0
 _LOCKED_RETRY: Final = 0.1
 #: However many wake-ups come, they cause at most one look in this many seconds.
 _BETWEEN_LOOKS: Final = 0.25
+_LONGEST_REST: Final = 0.025
 _BETWEEN_WARNINGS: Final = 60.0
 #: A batch that fails is tried again in this many pieces, and so on until the schedule to blame is alone.
 _PIECES: Final = 8
@@ -63,15 +64,15 @@ class Ticker:
 
     async def tick_from_code(self, started_at: int) -> float:
         """A chore."""
+        pause = _LONGEST_PAUSE
+        failure: Exception | None = None
         if not self._published:
-            for name in await self._connection.transact(from_code.publish, self._timetable):
-                logs.logger.warning(
-                    "the schedule %r in this code stands by, since one made at run time has that name; "
-                    "rename it, or unschedule the other",
-                    name,
-                )
-            self._published = True
-        pause, failure = _LONGEST_PAUSE, None
+            try:
+                await self._publish()
+            except (Contended, Unavailable):
+                raise
+            except StoreError as error:  # they can tick without it
+                failure = error
         groups = [self._timetable] if self._timetable and not self._draining() else []
         while groups:
             try:
@@ -101,6 +102,15 @@ class Ticker:
                     await self._changed.wait()
         return 0
 
+    async def _publish(self) -> None:
+        for name in await self._connection.transact(from_code.publish, self._timetable):
+            logs.logger.warning(
+                "the schedule %r in this code stands by, since one made at run time has that name; "
+                "rename it, or unschedule the other",
+                name,
+            )
+        self._published = True
+
     async def _tick_due(self) -> float:
         """Go once through the run-time schedules that are due. Returns the seconds until the next look."""
         if self._draining():
@@ -112,8 +122,8 @@ class Ticker:
             await self._tick_batch(span, taken)
             span = run_time.past(span, taken)
             pause = 0 if taken else pause
-            if span and self._connection.store.single_writer:  # leave the write lock to others for as long again
-                await asyncio.sleep(min(time.monotonic() - began, _LOCKED_RETRY))
+            if span and self._connection.store.single_writer:  # let others have the write lock
+                await asyncio.sleep(min((time.monotonic() - began) / 4, _LONGEST_REST))
         return pause
 
     async def _tick_batch(self, span: Span, taken: list[Item]) -> None:
@@ -123,7 +133,7 @@ class Ticker:
             if not (taken and self._may_be_one_schedule(error)):
                 raise
             if len(taken) == 1:
-                await self._connection.transact(run_time.put_off, taken[0])
+                await self._connection.transact(run_time.put_off, taken[0], briefly=isinstance(error, Contended))
                 self._warn([run_time.problem(taken[0], error)])
             else:
                 for piece in _pieces(taken):

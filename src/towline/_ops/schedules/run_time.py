@@ -139,10 +139,10 @@ def span_of(items: Sequence[Item]) -> Span:
     return Span(_LIST, items[0].sort_key, items[-1].sort_key + " ", len(items))
 
 
-def put_off(db: StoreTransaction, failed: Item) -> Op[None]:
+def put_off(db: StoreTransaction, failed: Item, *, briefly: bool) -> Op[None]:
     """Take a schedule that cannot tick out of the others' way for a while. It keeps its position."""
     found = yield from db.lock_items(span_of([failed]))
-    due_at = (yield from db.now()) + _RETRY_AFTER
+    due_at = (yield from db.now()) + (clock.SECOND if briefly else _RETRY_AFTER)
     yield from db.put_items([_item(each.name, due_at, each.value) for each in found if each.stamp == failed.stamp])
 
 
