@@ -288,7 +288,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def purge(self):
-        for group, keep in self.read(retention.overdue, dict.fromkeys(TASKS, model.KEEP * SECOND)):
+        for group, keep in self.read(retention.overdue, dict.fromkeys(TASKS, model.KEEP * SECOND), "")[0]:
             self.write(retention.purge, group, keep)
         left = {job.id for job in self.client.jobs()}
         kept = {job.id: self.model.must_keep(job) for job in self.model.jobs.values()}

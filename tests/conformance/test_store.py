@@ -1,6 +1,7 @@
 """The store contract, primitive by primitive, with no operation in between."""
 
 import dataclasses
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -349,6 +350,65 @@ def test_counts(bench):
     assert (bench.claims(2), bench.claims(3)) == ([(running[2], 1, "r", START + 3)], [])
 
 
+def test_the_most_urgent_of_many_due_jobs_can_be_promoted_first(bench):
+    ids = bench.insert([new("scheduled", delay=n, priority=each) for n, each in enumerate([0, 0, 5, -1, 7, 9])])
+    bench.time += 4
+    assert (bench.urgent_due(3, 100), bench.urgent_due(2, 4)) == ([ids[4], ids[2], ids[0]], [ids[2], ids[0]])
+    assert bench.urgent_due(5, 100) == []
+
+    bench.change(ids[0], state="cancelled")
+    bench.remove(ids[1])
+    assert bench.promote_due(9, [ids[5], ids[4], ids[1], ids[0]]) == (1, [])
+    assert [job for _, _, job in bench.peek(want())] == [ids[4]]
+
+
+def test_pages_of_lanes_and_of_finished_groups_leave_none_out(bench):
+    sizes = {"a": 1, "b": 150, ODD: 3, **{f"t{n}": 1 + n % 3 for n in range(30)}, "z": 25}
+    lanes = {(task, f"q{n}") for task, size in sizes.items() for n in range(size)}
+    rows = [new(task=task, queue=queue) for task, queue in lanes]
+    bench.insert(rows)
+    for state in ("completed", "cancelled"):
+        ids = bench.insert(rows)
+
+        def finish(db, ids=ids, state=state):
+            finished = [replace(row, state=state, finished_at=1, kept_from=1) for row in (yield from db.lock(ids))]
+            yield from db.update(["state", "finished_at", "kept_from"], finished)
+
+        bench.run(finish)
+
+    def walk(read):
+        found, start = read("", 20)
+        while start:
+            page, start = read(start, 20)
+            assert len(page) <= 60
+            found += page
+        return found
+
+    assert sorted(each[:2] for each in walk(bench.lane_heads_page)) == sorted(lanes)
+    groups = [(state, *lane) for state in ("cancelled", "completed") for lane in sorted(lanes)]
+    assert sorted(each[:3] for each in walk(bench.finished_groups)) == groups
+
+
+def test_claims_keep_their_order_across_many_lanes(bench):
+    chance, waiting = random.Random(7), {}
+    for turn in range(40):
+        rows = [
+            new(queue=f"q{chance.randrange(90)}", priority=chance.choice([0, 0, 3]), task=chance.choice("ttu"))
+            for _ in range(150 if turn % 20 == 0 else chance.randrange(1, 4))
+        ]
+        waiting |= {
+            job: (-row.priority, job) for job, row in zip(bench.insert(rows), rows, strict=True) if row.task == "t"
+        }
+        if waiting and turn % 3 == 0:
+            bench.remove(first := min(waiting.values())[1])
+            del waiting[first]
+        request = want(chance.randrange(1, 16))
+        expected = [job for _, job in sorted(waiting.values())[: request.limit]]
+        assert [key[2] for key in bench.peek(request)] == [claim.id for claim in bench.claim(request)] == expected
+        for job in expected:
+            del waiting[job]
+
+
 def test_lanes_lines_and_fronts(bench):
     lanes = [(task, queue) for task in ("a", "A", "a ", ODD, "é", "z") for queue in ("q", "Q", "r", "s", "t")]
     rows = [
@@ -400,7 +460,7 @@ def test_shelves(bench):
     for job, (state, at) in zip(ids, finished, strict=True):
         bench.change(job, state=state, finished_at=at, kept_from=at)
     group = FinishedGroup("completed", "t", "default", 10)
-    assert sorted(bench.finished_groups()) == [
+    assert sorted(bench.finished_groups("", 100)[0]) == [
         FinishedGroup("cancelled", "t", "default", 5),
         group,
         FinishedGroup("completed", "t", "q", 2),

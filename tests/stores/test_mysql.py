@@ -273,7 +273,7 @@ def test_reads_along_a_backlog_touch_few_rows_in_few_round_trips(url):
                 (lambda db: db.partition_heads("lined", "default", "", 100), 5),
                 (lambda db: db.next_due(), 1),
                 (lambda db: db.promote_due(10), 1),
-                (lambda db: db.finished_groups(), 1),
+                (lambda db: db.finished_groups("", 100), 2),
                 (lambda db: db.running_groups(), 1),
                 (lambda db: db.slots_in_use(["g"]), 1),
                 (lambda db: db.first_at_gates(["g"]), 1),

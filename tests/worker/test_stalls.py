@@ -120,7 +120,7 @@ def test_while_every_child_is_busy_other_tasks_go_on(client, tmp_path, monkeypat
         assert len({client.wait(job, timeout=30) for job in held}) == 1
 
 
-@on_sql_servers
+@pytest.mark.stores("postgres", "mariadb", "mysql", "redis")
 def test_when_the_server_takes_no_more_connections_it_shares_those_that_it_has(client, proxy):
     events = Events()
     full = Registry()

@@ -197,9 +197,9 @@ class Core:
         return result
 
     def _unblock(self, backend: Backend) -> Op[None]:
-        work = change_jobs(backend.store, blockers.apply_results)
         with suppress(StoreError):  # the caller's change is stored, and any worker can do the rest
-            for _ in range(_UNBLOCK_BATCHES):
+            for batch in range(_UNBLOCK_BATCHES):
+                work = change_jobs(backend.store, blockers.apply_results, batch == 0)
                 found, jobs = yield from self._run(backend, None, work, writes=True)
                 if not found:
                     return

@@ -16,13 +16,20 @@ from towline._jobs.states import BLOCKED, COMPLETED
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import Edge, StoreTransaction
 
-_BATCH: Final = 500
+BATCH: Final = 500
+_PICK_AMONG: Final = 25_000
 
 
-def apply_results(jobs: LockedJobs) -> Op[bool]:
-    """Apply one batch of blocker results. False if there were none, or only those of jobs that others have locked."""
+def apply_results(jobs: LockedJobs, by_priority: bool = False) -> Op[bool]:
+    """Apply one batch of blocker results. False if there were none, or only those of jobs that others have locked.
+
+    With `by_priority`, if there is more than a batch, it reads their jobs in order to take the most urgent.
+    """
     db, after = jobs.db, 0
-    while ids := (yield from db.with_blocker_results(after, _BATCH)):
+    while ids := (yield from db.with_blocker_results(after, BATCH)):
+        after = ids[-1]
+        if by_priority and len(ids) == BATCH:
+            ids, after, by_priority = (yield from _most_urgent(db)), 0, False
         rows = {row.id: row for row in (yield from jobs.lock(ids, skip=True))}
         busy = {row.id for row in (yield from db.read([job_id for job_id in ids if job_id not in rows]))}
         if len(busy) < len(ids):
@@ -31,8 +38,14 @@ def apply_results(jobs: LockedJobs) -> Op[bool]:
                     row.waiting -= result.met
                     reconsider(jobs, row, result.failed)
             return True
-        after = ids[-1]
     return False
+
+
+def _most_urgent(db: StoreTransaction) -> Op[list[int]]:
+    ids, ranked = (yield from db.with_blocker_results(0, _PICK_AMONG)), []
+    for start in range(0, len(ids), BATCH):
+        ranked += [(-row.priority, row.id) for row in (yield from db.read(ids[start : start + BATCH]))]
+    return [job_id for _, job_id in sorted(ranked)[:BATCH]]
 
 
 def reconsider(jobs: LockedJobs, row: Row, failed: int | None) -> None:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
 import msgspec
@@ -105,9 +105,9 @@ def for_jobs(heads: Iterable[Head]) -> list[Item]:
     return [ready(Pointer(key, sort_key(head))) for key, head in firsts.items()]
 
 
-def promote_due(db: StoreTransaction, limit: int) -> Op[int]:
+def promote_due(db: StoreTransaction, limit: int, ids: Sequence[int] = ()) -> Op[int]:
     """Plain jobs are promoted in one request, so on some stores the pointers follow in a transaction of their own."""
-    count, heads = yield from db.promote_due(limit)
+    count, heads = yield from db.promote_due(limit, ids)
     yield from db.put_items(for_jobs(heads))
     return count
 

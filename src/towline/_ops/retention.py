@@ -14,18 +14,25 @@ from towline._ops.transactions import LockedJobs
 from towline._store.contract import FinishedGroup, StoreTransaction
 
 BATCH: Final = 1000
+_GROUPS_IN_A_PAGE: Final = 200
 _DEFAULT_KEEP: Final = 7 * clock.DAY
 
 
-def overdue(db: StoreTransaction, keeps: Mapping[str, int]) -> Op[list[tuple[FinishedGroup, int]]]:
-    """The groups of finished jobs that have something to remove, each with its `keep`."""
-    groups = yield from db.finished_groups()
+def overdue(
+    db: StoreTransaction, keeps: Mapping[str, int], start: str
+) -> Op[tuple[list[tuple[FinishedGroup, int]], str]]:
+    """In a page of the groups of finished jobs, those that have something to remove, each with its `keep`.
+
+    Returns the next page's `start` too, or "" after the last.
+    """
+    groups, start = yield from db.finished_groups(start, _GROUPS_IN_A_PAGE)
     if not groups:
-        return []
+        return [], start
     published = yield from fleet.definitions(db, {group.task for group in groups} - keeps.keys())
     keeps = {**{name: task.keep for name, task in published.items()}, **keeps}
     now = yield from db.now()
-    return [(group, keep) for group in groups if group.oldest + (keep := keeps.get(group.task, _DEFAULT_KEEP)) <= now]
+    kept = [(group, keeps.get(group.task, _DEFAULT_KEEP)) for group in groups]
+    return [(group, keep) for group, keep in kept if group.oldest + keep <= now], start
 
 
 def purge(jobs: LockedJobs, group: FinishedGroup, keep: int) -> Op[FinishedGroup | None]:

@@ -270,10 +270,13 @@ class Jobs(Protocol):
 
     def next_due(self) -> Op[NextDue]: ...
 
-    def promote_due(self, limit: int) -> Op[tuple[int, list[Head]]]:
+    def urgent_due(self, limit: int, among: int) -> Op[list[int]]:
+        """Of the `among` longest due jobs, the first `limit` in running order. Nothing unless more are due."""
+
+    def promote_due(self, limit: int, ids: Sequence[int] = ()) -> Op[tuple[int, list[Head]]]:
         """Make scheduled and retrying jobs pending if they are due, longest due first, skipping locked ones.
 
-        Returns how many, and those of them that are in partitions.
+        With `ids`, only those. Returns how many, and those of them that are in partitions.
         """
 
 
@@ -339,6 +342,9 @@ class FlowControl(Protocol):
 
     def lane_heads(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
         """For each lane with pending jobs, the first by `part` and then by key."""
+
+    def lane_heads_page(self, start: str, limit: int) -> Op[tuple[list[Head], str]]:
+        """The same for about `limit` lanes of any task, and the next `start`: "" begins and ends the walk."""
 
     def partition_heads(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
         """For each `part` past `after` in that lane, ascending, its first pending job."""
@@ -407,7 +413,8 @@ class Reports(Protocol):
     def failures(self) -> Op[list[tuple[str, str, str, int, int]]]:
         """Dead and retrying jobs by state, task and error type: how many, and the newest id."""
 
-    def finished_groups(self) -> Op[list[FinishedGroup]]: ...
+    def finished_groups(self, start: str, limit: int) -> Op[tuple[list[FinishedGroup], str]]:
+        """A page of them, as in `lane_heads_page`."""
 
     def finished_before(self, group: FinishedGroup, until: int, limit: int) -> Op[list[int]]:
         """Ids in that group whose `kept_from` is `until` or earlier, oldest first."""

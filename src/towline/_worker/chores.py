@@ -21,6 +21,8 @@ from towline._worker.handlers import Handler
 
 _PROGRESS_EVERY: Final = 0.2
 _ACTIVITY_EVERY: Final = 5.0
+#: Finished jobs in thousands of queues are looked at a page at a time, so that it takes little from claims.
+_BETWEEN_PAGES: Final = 0.25
 #: A chore that has failed this many times in a row is logged, and then once in this many more.
 _REPORT_AFTER: Final = 3
 _REPORT_EVERY: Final = 60
@@ -100,10 +102,10 @@ class Chores:
 
     async def remove_old(self) -> float:
         connection = self._connection
-        for first, keep in await connection.transact(retention.overdue, self._keeps):
-            group, _ = await connection.change_jobs(retention.purge, first, keep)
-            while group:
-                group, _ = await connection.change_jobs(retention.purge, group, keep)
+        page = await self._purge_page("")
+        while page:
+            await asyncio.sleep(_BETWEEN_PAGES)
+            page = await self._purge_page(page)
         while await connection.transact(lambda db: db.expire(retention.BATCH)) == retention.BATCH:
             pass
         await connection.transact(fleet.forget)
@@ -115,6 +117,14 @@ class Chores:
             dropped, self._next_journal = await connection.transact(retention.sweep_journals, self._next_journal)
         shortest = min(self._keeps.values(), default=clock.DAY) / clock.SECOND
         return min(max(shortest / 4, 0.5), 60) * random.uniform(0.8, 1)
+
+    async def _purge_page(self, start: str) -> str:
+        overdue, start = await self._connection.transact(retention.overdue, self._keeps, start)
+        for first, keep in overdue:
+            group, _ = await self._connection.change_jobs(retention.purge, first, keep)
+            while group:
+                group, _ = await self._connection.change_jobs(retention.purge, group, keep)
+        return start
 
     async def store_progress(self) -> float:
         await self._progress.wait()

@@ -6,11 +6,13 @@ full of jobs that this worker cannot run, it reads its own lanes (a task in a qu
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from towline._db.contract import Op
 from towline._jobs.row import Claim
+from towline._ops.backlog import LANES_IN_A_PAGE, served_lanes
 from towline._store.contract import PAUSED, THROTTLED, ClaimRequest, Head, OrderKey, StoreTransaction
 from towline._worker.config import Timings
 from towline._worker.pacing import Throttle
@@ -22,10 +24,34 @@ _SLOW_CLAIM: Final = 0.1
 
 
 class Survey(NamedTuple):
-    #: The first job in each of this worker's lanes.
+    #: The first job in each of this worker's lanes. Among many, only in a page of them, unless `crowded`.
     heads: list[Head]
     #: Whether most jobs at the front of the shared index are ones that this worker cannot run.
     crowded: bool
+    next_page: str = ""
+
+
+class Lanes:
+    """How far each lane has got, kept in order so that the furthest behind are found without reading the rest."""
+
+    def __init__(self, heads: Sequence[Head]) -> None:
+        self._keys = {(head.task, head.queue): head.key for head in heads}
+        self._in_order = sorted((key, lane) for lane, key in self._keys.items())
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def first(self, count: int) -> list[tuple[str, str]]:
+        return [lane for _, lane in self._in_order[:count]]
+
+    def move(self, lane: tuple[str, str], key: OrderKey) -> None:
+        self.remove(lane)
+        self._keys[lane] = key
+        insort(self._in_order, (key, lane))
+
+    def remove(self, lane: tuple[str, str]) -> None:
+        if key := self._keys.pop(lane, None):
+            del self._in_order[bisect_left(self._in_order, (key, lane))]
 
 
 class ClaimCursor:
@@ -33,8 +59,10 @@ class ClaimCursor:
         self.tasks, self._queues = list(tasks), queues and list(queues)
         #: When to choose the index again.
         self.choose_at = 0.0
-        #: When reading by lane, how far each has got. None while reading the shared index.
-        self.lanes: dict[tuple[str, str], OrderKey] | None = None
+        #: None while reading the shared index.
+        self.lanes: Lanes | None = None
+        #: Where the next survey's page of lanes starts.
+        self.page = ""
         #: The last job taken at each priority.
         self._positions: dict[int, OrderKey] = {}
         self._rewind_every, self._rewind_at = timings.rewind_every, 0.0
@@ -44,7 +72,7 @@ class ClaimCursor:
     def request(self, limit: int, max_bytes: int, now: float) -> ClaimRequest:
         """Its `tasks` are empty if there is nowhere to look."""
         if self.lanes is not None:
-            lanes = sorted(self.lanes, key=self.lanes.__getitem__)[:_LANES_AT_ONCE]
+            lanes = self.lanes.first(_LANES_AT_ONCE)
             tasks = self.tasks if lanes else ()
             return ClaimRequest(limit, tasks, self._queues, lanes, sorted(self._positions.values()), max_bytes)
         if now > self._rewind_at:
@@ -57,9 +85,10 @@ class ClaimCursor:
             return False
         if self.lanes is not None:
             self._lanes_gave_jobs |= bool(claims)
-            self.lanes |= {(claim.task, claim.queue): _order(claim) for claim in claims}
+            for lane, last in {(claim.task, claim.queue): claim for claim in claims}.items():
+                self.lanes.move(lane, _order(last))
             for lane in () if full else request.lanes or ():
-                self.lanes.pop(lane, None)
+                self.lanes.remove(lane)
             if full and len(request.lanes or ()) == len(self.lanes) < _LANES_AT_ONCE:  # no lane was left behind
                 self._resume_after(claims)
             if not self.lanes and self._lanes_gave_jobs:  # more may have come in lanes that we took for empty
@@ -83,21 +112,29 @@ class ClaimCursor:
     def survey(self, db: StoreTransaction) -> Op[Survey]:
         if not self.tasks:
             return Survey([], False)
+        heads, next_page = yield from db.lane_heads_page(self.page, LANES_IN_A_PAGE)
+        ours, partial = (yield from self._ours(db, heads)), bool(self.page or next_page)
+        if len(ours) == len(heads) and not partial:
+            return Survey(ours, False)
+        sample = ClaimRequest(_SAMPLE, self.tasks, self._queues)
+        crowded = (yield from db.count_unclaimable(sample)) > _SAMPLE / 2
+        # With nothing to claim, few of our lanes are left, and any that hold only labelled jobs should be found now.
+        if partial and (crowded or not (yield from db.peek(sample._replace(limit=1)))):
+            ours, next_page = (yield from self._ours(db, (yield from served_lanes(db, self.tasks, self._queues)))), ""
+        return Survey(ours, crowded, next_page)
+
+    def _ours(self, db: StoreTransaction, heads: list[Head]) -> Op[list[Head]]:
         known, queues = set(self.tasks), self._queues
-        heads = yield from db.lane_heads(None)
         paused = (yield from db.records(PAUSED)) if heads else {}
         if heads and (throttled := (yield from db.records(THROTTLED))):
             now = yield from db.now()
             known -= {task for task, until in throttled.items() if int(until.value) > now}
-        ours = [h for h in heads if h.task in known and h.queue not in paused and (queues is None or h.queue in queues)]
-        if len(ours) == len(heads):
-            return Survey(ours, False)
-        return Survey(ours, (yield from db.count_unclaimable(ClaimRequest(_SAMPLE, self.tasks, queues))) > _SAMPLE / 2)
+        return [h for h in heads if h.task in known and h.queue not in paused and (queues is None or h.queue in queues)]
 
     def choose_index(self, survey: Survey, took: float, now: float) -> bool:
         """True if a claim might now find jobs that it would have missed before."""
         was_by_lane, crowded = self.lanes is not None, survey.crowded
-        self.lanes = {(head.task, head.queue): head.key for head in survey.heads if not head.part} if crowded else None
+        self.lanes = Lanes([head for head in survey.heads if not head.part]) if crowded else None
         self._lanes_gave_jobs = False
         if crowded:
             self._positions.clear()

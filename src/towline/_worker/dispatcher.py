@@ -19,7 +19,7 @@ from towline._db.contract import Op, Unavailable
 from towline._jobs.job_error import JobError
 from towline._jobs.row import Claim
 from towline._notify.contract import Wake
-from towline._ops import blockers, pointers, settle
+from towline._ops import settle
 from towline._ops.flow import corrections
 from towline._ops.flow.corrections import Correction
 from towline._ops.transactions import LockedJobs, transact
@@ -37,9 +37,9 @@ from towline._worker.outbox import Outbox
 from towline._worker.pacing import MOST_BYTES, NEVER, Kind, Pacing, Request
 from towline._worker.partitions import Partitions
 from towline._worker.process_state import WorkingDirectory
+from towline._worker.promotion import Promoter
 from towline._worker.slots import Slots
 
-_PROMOTE_BATCH: Final = 1000
 #: How soon to come back for due jobs that another transaction has locked.
 _LOCKED_RETRY: Final = 0.1
 #: The longest that an admission waits for the completions that it counts on.
@@ -78,6 +78,7 @@ class Dispatcher:
         self._other_tasks = ClaimCursor([name for name in plain if name not in self._in_child], config.queues, timings)
         self.partitions = Partitions(self.background, self._writer, timings)
         self.labeller = Labeller(self._flows, self.background, self._writer, timings)
+        self._promoter = Promoter(self.background, self._writer)
         self._waits_for_completions = not timings.one_at_a_time
         self.pacing = Pacing(
             config.concurrency,
@@ -396,12 +397,12 @@ class Dispatcher:
         next_in = NEVER if due.due_at is None else (due.due_at - due.now) / clock.SECOND
         if next_in <= 0:
             next_in = _LOCKED_RETRY
-            if await self._writer.transact(pointers.promote_due, _PROMOTE_BATCH):
+            if await self._promoter.promote_due():
                 next_in = 0
                 self.wake()
                 self.on_due()
         if due.has_blocker_results:
-            applied, jobs = await self._writer.change_jobs(blockers.apply_results)
+            applied, jobs = await self._promoter.unblock()
             self.stored(jobs)
             if applied:
                 self.wake()
@@ -418,6 +419,8 @@ class Dispatcher:
         # Jobs that were enqueued while their task had flow control are in partitions, where no plain claim looks.
         if await self.labeller.unlabel([head for head in survey.heads if head.part]):
             self.wake(thoroughly=True)
+        else:
+            cursor.page = survey.next_page
         self.pacing.succeeded(request)
 
     async def _reconcile(self, request: Request) -> None:

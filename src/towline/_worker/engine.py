@@ -18,6 +18,7 @@ from towline._common.text import plural, suggest
 from towline._db.contract import Unavailable
 from towline._jobs.job_error import JobError
 from towline._ops import features, fleet
+from towline._ops.backlog import LANES_IN_A_PAGE
 from towline._ops.schedules import from_code
 from towline._store.contract import PAUSED
 from towline._tasks.retry import backoff
@@ -272,7 +273,7 @@ class Engine:
 
     async def _log_unknown_tasks(self) -> None:
         """A burst that ends with nothing done is most often a misspelt task."""
-        heads = await self.dispatcher.background.transact(lambda db: db.lane_heads(None))
+        heads, _ = await self.dispatcher.background.transact(lambda db: db.lane_heads_page("", LANES_IN_A_PAGE))
         for task in sorted({head.task for head in heads if self._serves(head.queue)} - self.handlers.keys())[:5]:
             hint = suggest(task, self.handlers)
             logs.logger.info("jobs of the task %r are pending, but this worker does not know it.%s", task, hint)

@@ -115,7 +115,7 @@ def _after_the_crash(client):
         client.cancel(given_up)
 
 
-def _leave_marks(changes):
+def _leave_marks(changes, *_):
     """As a client does that dies just after it has finished a blocker."""
     yield from ()
     return False

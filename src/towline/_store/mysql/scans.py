@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, chain
 from typing import Any, Final
 
 from towline._db.contract import Op, Rows
@@ -95,16 +96,16 @@ class Scans(Batching):
         return (yield from self._union([self.sql(template, rows=rows, prefix=_equal(each)) for each in prefixes]))
 
     def _extend(self, rows: Sql, prefixes: list[Prefix], column: str, after: str, limit: int) -> Op[list[Prefix]]:
-        """Extend each prefix with each distinct value of the index's next column.
+        """Extend each prefix with each distinct value of the index's next column, and return the first `limit`.
 
         Only a constant can start an index range, so finding each next value takes a statement. Each statement leaves
         its value in a session variable for the next to start from, so that many fit in one request.
         """
-        found: list[Prefix] = []
+        found: dict[Prefix, list[Prefix]] = {prefix: [] for prefix in prefixes}
         last_values, depth = dict.fromkeys(prefixes, after), 2  # Only prefixes that may have more values stay in it.
-        while last_values and len(found) < limit:
+        while last_values:
             batch = list(last_values)[:_LOOKUPS_PER_REQUEST]
-            depth = min(depth * 2, max(_LOOKUPS_PER_REQUEST // len(batch), 2), limit - len(found))
+            depth = min(depth * 2, max(_LOOKUPS_PER_REQUEST // len(batch), 2), limit - len(found[batch[0]]))
             variables = [[f"@towline_{index}_{level}" for index in range(len(batch))] for level in range(depth)]
             starts = [literal(last_values[prefix]) for prefix in batch]
             for targets in variables:
@@ -117,12 +118,15 @@ class Scans(Batching):
             [row] = yield from self.fetch(f"SELECT {', '.join(name for names in variables for name in names)}")
             for index, prefix in enumerate(batch):
                 values = row[index :: len(batch)]
-                found += ((*prefix, (column, value)) for value in values if value is not None)
+                found[prefix] += ((*prefix, (column, value)) for value in values if value is not None)
                 if values[-1] is None:
                     del last_values[prefix]
                 else:
                     last_values[prefix] = values[-1]
-        return found[:limit]
+            for prefix, total in zip(found, accumulate(map(len, found.values())), strict=True):
+                if total >= limit:  # its next values could not be among the first `limit`
+                    last_values.pop(prefix, None)
+        return list(chain(*found.values()))[:limit]
 
     def _union(self, selects: Sequence[str]) -> Op[Rows]:
         rows: list[Sequence[Any]] = []

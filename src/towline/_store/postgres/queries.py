@@ -16,7 +16,7 @@ from towline._store.postgres.encoding import escape_json
 from towline._store.postgres.schema import PostgresMigrator
 from towline._store.sql.claims import COMPLETE, START, UNPAUSED
 from towline._store.sql.flow import HEAD
-from towline._store.sql.jobs import insert_clauses, insert_one
+from towline._store.sql.jobs import due_jobs, insert_clauses, insert_one
 from towline._store.sql.transaction import SqlTransaction
 
 # A queue's table is empty one minute and huge the next, so its statistics cannot be trusted. Every statement here
@@ -249,14 +249,14 @@ class Queries(PostgresMigrator, SqlTransaction):
         source = _claimable(request.lanes is not None, request.queues is not None, "-priority, run_at, id", "")
         return [tuple(row) for row in (yield from self.query(source, **_claimable_params(request)))]
 
-    def promote_due(self, limit: int) -> Op[tuple[int, list[Head]]]:
+    def promote_due(self, limit: int, ids: Sequence[int] = ()) -> Op[tuple[int, list[Head]]]:
         [(count, heads)] = yield from self.query(
             f"""WITH due AS (
-                    UPDATE {{jobs}} SET state = 'pending' WHERE id = ANY(ARRAY(
-                        SELECT id FROM {{timed}} AND run_at <= :now ORDER BY run_at LIMIT :limit {{skip}}))
+                    UPDATE {{jobs}} SET state = 'pending' WHERE id = ANY(ARRAY(SELECT id FROM {due_jobs(ids)}))
                     RETURNING {HEAD}
                 ) SELECT COUNT(*), (json_agg(json_build_array({HEAD})) FILTER (WHERE part <> ''))::text FROM due""",
             limit=limit,
+            ids=ids,
         )
         return count, json.decode(heads or "[]", type=list[Head])
 

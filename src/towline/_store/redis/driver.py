@@ -60,7 +60,9 @@ class _Pool(ConnectionPool):
 class _AsyncPool(AsyncConnectionPool):
     def __init__(self, target: Target, settings: PoolSettings, also_close: Any = None) -> None:
         async def connect() -> Any:
-            return AsyncSession(target, settings)
+            # At once, so that a worker can tell a refused connection from a request that failed, and use another.
+            await (session := AsyncSession(target, settings)).connect()
+            return session
 
         super().__init__(connect, int(min(settings.size, target.max_connections)), settings.timeout)
         self._also_close = also_close

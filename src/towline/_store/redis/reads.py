@@ -37,6 +37,7 @@ from towline._store.redis.rows import pack, unpack
 from towline._store.redis.scripts import Request, Script
 
 #: The most jobs that one script reads, so that no other client waits long for it.
+_DUE_PAGE: Final = 1000
 _BATCH: Final = 1000
 _STATES: Final = [state.value for state in State]
 _NO_MORE: Final = 2**63
@@ -155,6 +156,19 @@ class Reads:
         now, due_at, has_blocker_results = yield from self.query("next_due")
         return NextDue(int(now), None if due_at is None else int(due_at), bool(has_blocker_results))
 
+    def urgent_due(self, limit: int, among: int) -> Op[list[int]]:
+        """A page at a time, since nothing else runs while a script does."""
+        due: list[int] = []  # an id, its priority, and so on
+        start, least = "-", limit + 1
+        for _ in range(0, among, _DUE_PAGE):
+            last, found = yield from self.query("due", start=start, least=least, limit=min(among, _DUE_PAGE))
+            due += rows.numbers(found)
+            if not last:
+                break
+            start, least = f"({last.decode()}", 0
+        ranked = sorted(zip(due[::2], due[1::2], strict=True), key=lambda job: -job[1])
+        return [job_id for job_id, _ in ranked[:limit]]
+
     def peek(self, request: ClaimRequest) -> Op[list[OrderKey]]:
         return [head.key for head in (yield from self._heads("peek", claim=claim_body(request)))]
 
@@ -163,6 +177,10 @@ class Reads:
 
     def lane_heads(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
         return sorted((yield from self._heads("lane_heads", tasks=tasks)))
+
+    def lane_heads_page(self, start: str, limit: int) -> Op[tuple[list[Head], str]]:
+        firsts, start = yield from self._first_jobs("lane", start, limit)
+        return [Head.of(row) for row in firsts], start
 
     def partition_heads(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
         lane = pack(task, queue)
@@ -227,9 +245,9 @@ class Reads:
         running = unpack((yield from self.query("running", holder=str(holder))))
         return [(job_id, token, task, started_at) for job_id, task, _, _, token, started_at in running]
 
-    def finished_groups(self) -> Op[list[FinishedGroup]]:
-        oldest = yield from self._rows("finished_groups")
-        return [FinishedGroup(row.state, row.task, row.queue, row.kept_from or 0) for row in oldest]
+    def finished_groups(self, start: str, limit: int) -> Op[tuple[list[FinishedGroup], str]]:
+        oldest, start = yield from self._first_jobs("shelf", start, limit)
+        return [FinishedGroup(row.state, row.task, row.queue, row.kept_from or 0) for row in oldest], start
 
     def finished_before(self, group: FinishedGroup, until: int, limit: int) -> Op[list[int]]:
         index = {"state": group.state, "lane": pack(group.task, group.queue)}
@@ -244,6 +262,10 @@ class Reads:
 
     def _rows(self, name: str, **body: Any) -> Op[list[Row]]:
         return [each.row for each in rows.decode((yield from self.query(name, **body)))]
+
+    def _first_jobs(self, kind: str, start: str, limit: int) -> Op[tuple[list[Row], str]]:
+        cursor, found = yield from self.query("first_jobs", kind=kind, start=start or "0", limit=limit)
+        return [each.row for each in rows.decode(found)], "" if cursor == b"0" else cursor.decode()
 
     def _heads(self, name: str, **body: Any) -> Op[list[Head]]:
         return [Head.of(row) for row in (yield from self._rows(name, **body))]

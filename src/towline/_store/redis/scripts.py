@@ -16,8 +16,9 @@ _SHARED: Final = b"".join((_FOLDER / f"{name}.lua").read_bytes() for name in ("r
 
 
 class Script:
-    def __init__(self, name: str, flags: str = "") -> None:
-        self.text = f"#!lua flags={flags}\n".encode() + _SHARED + (_FOLDER / f"{name}.lua").read_bytes()
+    def __init__(self, name: str, flags: str = "", *, uses: Sequence[str] = ()) -> None:
+        own = b"".join((_FOLDER / f"{each}.lua").read_bytes() for each in (*uses, name))
+        self.text = f"#!lua flags={flags}\n".encode() + _SHARED + own
         self.sha = sha1(self.text, usedforsecurity=False).hexdigest()
 
 
@@ -25,12 +26,12 @@ class Script:
 INSERT: Final = Script("insert")
 ALLOCATE: Final = Script("allocate")
 ALLOCATE_FOR_STEP: Final = Script("allocate", "allow-oom")
-COMPLETE_AND_CLAIM: Final = Script("complete_and_claim", "allow-oom")
+COMPLETE_AND_CLAIM: Final = Script("complete_and_claim", "allow-oom", uses=["lanes"])
 PROMOTE_DUE: Final = Script("promote_due", "allow-oom")
 LOCK: Final = Script("lock", "allow-oom")
 COMMIT: Final = Script("commit", "allow-oom")
 MAINTENANCE: Final = Script("maintenance", "allow-oom")
-READS: Final = Script("reads", "no-writes")
+READS: Final = Script("reads", "no-writes", uses=["lanes"])
 
 
 class Request(NamedTuple):

@@ -88,8 +88,8 @@ class _Session:
         seconds = min(1 + 3 * (monotonic() - self._try_began), _LONGEST_RESERVATION)
         self._reserve_ms, self._try_began = round(1000 * seconds), monotonic()
 
-    def _deliver(self, request: Request) -> Steps[Any]:
-        """The reply of the server that holds the namespace, which may be an error."""
+    def _deliver(self, request: Request | None) -> Steps[Any]:
+        """The reply of the server that holds the namespace, which may be an error. With no request it only connects."""
         connection, deadline = self._connection, monotonic() + min(self._discovery.timeout, _RESEND_WITHIN)
         fails_over, redirected = self._target.topology in ("sentinel", "cluster"), False
         while True:
@@ -98,6 +98,8 @@ class _Session:
                 if not connected:
                     yield from self._discovery.connect(connection)
                     connected = True
+                if request is None:
+                    return None
                 reply = yield from (self._run_in_multi(request) if request.handler_commands else self._run(request))
                 if not is_a(reply, *_WRONG_SERVER):
                     return reply
@@ -208,6 +210,9 @@ class BlockingSession(_Session):
 
 class AsyncSession(_Session):
     _connection_class = AsyncConnection
+
+    async def connect(self) -> None:
+        await adrive(self._deliver(None))
 
     async def execute(self, request: Request) -> Any:
         return await adrive(self._perform(request))

@@ -199,9 +199,10 @@ class RedisTransaction(Reads):
         completed, *claimed = yield self.script_request(scripts.COMPLETE_AND_CLAIM, body)
         return layout.numbers(completed), layout.claims(*claimed)
 
-    def promote_due(self, limit: int) -> Op[tuple[int, list[Head]]]:
+    def promote_due(self, limit: int, ids: Sequence[int] = ()) -> Op[tuple[int, list[Head]]]:
         self.refuse_in_caller_tx()
-        [count], *heads = unpack((yield self.script_request(scripts.PROMOTE_DUE, {"limit": limit})).split(b"\n"))
+        body = {"ids": list(map(str, ids[:limit]))} if ids else {"limit": limit}
+        [count], *heads = unpack((yield self.script_request(scripts.PROMOTE_DUE, body)).split(b"\n"))
         return count, [Head._make((*head, PENDING)) for head in heads]
 
     def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:

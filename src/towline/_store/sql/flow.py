@@ -19,6 +19,10 @@ class FlowControl(Session):
         rows = yield from self.group_heads(Head._fields, "{lanes}", group, "part, {order}", within=within)
         return [Head(*row) for row in rows]
 
+    def lane_heads_page(self, start: str, limit: int) -> Op[tuple[list[Head], str]]:
+        rows, start = yield from self.lanes_page(Head._fields, "{lanes}", "part, {order}", start, limit)
+        return [Head(*row) for row in rows], start
+
     def partition_heads(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
         source = "{lanes} AND task = :task AND queue = :queue"
         rows = yield from self.group_heads(

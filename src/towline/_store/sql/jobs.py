@@ -111,15 +111,32 @@ class Jobs(Journals):
         rows = yield from self.query("SELECT entry FROM {history} WHERE job = :job ORDER BY seq", job=job_id)
         return [row[0] for row in rows]
 
-    def promote_due(self, limit: int) -> Op[tuple[int, list[Head]]]:
+    def urgent_due(self, limit: int, among: int) -> Op[list[int]]:
+        rows = yield from self.query(
+            """SELECT id FROM (
+                   SELECT priority, run_at, id FROM {timed} AND run_at <= :now ORDER BY run_at LIMIT :among
+               ) AS due ORDER BY priority DESC, run_at, id LIMIT :limit""",
+            limit=limit + 1,
+            among=among,
+        )
+        return [row[0] for row in rows[:limit]] if len(rows) > limit else []
+
+    def promote_due(self, limit: int, ids: Sequence[int] = ()) -> Op[tuple[int, list[Head]]]:
         rows = yield from self.write(
-            """SELECT task, queue, part, priority, run_at, id FROM {timed} AND run_at <= :now
-               ORDER BY run_at LIMIT :limit {skip}""",
-            limit=limit,
+            f"SELECT task, queue, part, priority, run_at, id FROM {due_jobs(ids)}", limit=limit, ids=ids or None
         )
         if rows:
             yield from self.update_jobs([row[-1] for row in rows], {}, "state = 'pending'")
         return len(rows), [Head._make((*row, "pending")) for row in rows if row[2]]
+
+
+def due_jobs(ids: Sequence[int]) -> str:
+    """What follows FROM, to lock the jobs that `promote_due` takes."""
+    if not ids:
+        return "{timed} AND run_at <= :now ORDER BY run_at LIMIT :limit {skip}"
+    # COALESCE keeps the planner from using an index on the state.
+    return """{jobs_by_id} WHERE id IN :ids AND COALESCE(state, '') IN ('scheduled', 'retrying') AND run_at <= :now
+              LIMIT :limit {skip}"""
 
 
 def insert_clauses(values: Mapping[str, str]) -> tuple[str, str]:

@@ -83,12 +83,15 @@ class Reports(Jobs):
         )
         return [tuple(row) for row in rows]
 
-    def finished_groups(self) -> Op[list[FinishedGroup]]:
-        columns = ("state", "task", "queue", "kept_from")
-        rows = yield from self.group_heads(
-            columns, "{rest}", ("task", "queue"), "{kept}", within=("state", (COMPLETED, CANCELLED))
-        )
-        return [FinishedGroup(*row) for row in rows]
+    def finished_groups(self, start: str, limit: int) -> Op[tuple[list[FinishedGroup], str]]:
+        columns, groups = ("state", "task", "queue", "kept_from"), []
+        state, _, start = start.partition(" ")
+        for each in (CANCELLED,) if state == CANCELLED else (COMPLETED, CANCELLED):
+            rows, start = yield from self.lanes_page(columns, f"{{rest}} AND state = '{each}'", "{kept}", start, limit)
+            groups += [FinishedGroup(*row) for row in rows]
+            if start:
+                return groups, f"{each} {start}"
+        return groups, ""
 
     def finished_before(self, group: FinishedGroup, until: int, limit: int) -> Op[list[int]]:
         rows = yield from self.query(

@@ -229,6 +229,23 @@ class Session:
         changes = ", ".join(f"{column} = excluded.{column}" for column in columns if column not in key)
         return f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}" if key else ""
 
+    def lanes_page(
+        self, select: Sequence[str], source: str, order: str, start: str, limit: int
+    ) -> Op[tuple[Rows, str]]:
+        """`group_heads` by task and queue, a page at a time. Returns the next page's `start` too, or "" at the end."""
+        task, _, queue = start.partition("\0")
+        rows: Rows = []
+        # Lanes may be emptied while they are read, so a page that is somewhat short need not be the last.
+        if start:
+            rest = f"{source} AND task = :task"
+            rows = yield from self.group_heads(select, rest, ("queue",), order, after=queue, limit=limit, task=task)
+        if len(rows) <= limit // 2:
+            more = yield from self.group_heads(select, source, ("task", "queue"), order, after=task, limit=limit)
+            rows = [*rows, *more]
+            if len(more) <= limit // 2:
+                return rows, ""
+        return rows, "\0".join(rows[-1][select.index(column)] for column in ("task", "queue"))
+
     def group_heads(
         self,
         select: Sequence[str],

@@ -34,7 +34,7 @@ end
 local done, tokens, outputs = request.done, request.tokens, request.outputs
 local members, lane_of, next_ids, next_args = {}, nil, {}, {}
 if request.claim then
-  members, lane_of = first_in_lanes(claimable_lanes(request.claim), request.claim.limit)
+  members, lane_of = first_claimable(request.claim, true)
   next_ids, next_args = within_size(ids_of(members), request.claim.max_bytes)
 end
 local done_rows, done_keys = fetch('job:', done)

@@ -4,22 +4,22 @@
 local earlier = earlier_answer()
 if earlier then return earlier end
 
-local members = range('timed', '-', '(' .. sortable(now()) .. '~', request.limit)
-local ids = ids_of(members)
+local members = request.ids and {} or range('timed', '-', '(' .. sortable(now()) .. '~', request.limit)
+local ids = request.ids or ids_of(members)
 local rows, keys = fetch('job:', ids)
 if reserved_by_another(keys) then return WAIT end
 
 local writes, answer = {}, {0}
 for i, id in ipairs(ids) do
-  if rows[i] then
-    local job = parse_row(rows[i])
+  local job = rows[i] and parse_row(rows[i])
+  if job and (job.state == 'scheduled' or job.state == 'retrying') and tonumber(job.run_at) <= tonumber(now()) then
     index_entries(leave, id, job)
     writes[#writes + 1] = keys[i]
     writes[#writes + 1] = '"pending' .. string.sub(rows[i], #job.state + 2)
     job.state = 'pending'
     index_entries(enter, id, job)
     if job.part ~= '' then answer[#answer + 1] = concat({job.lane, '"' .. job.part .. '"', job.priority, job.run_at, id}, ',') end
-  else -- it was evicted
+  elseif members[i] then -- it was evicted
     leave('timed', members[i])
   end
 end

@@ -126,24 +126,51 @@ function read.next_due()
   return {now(), first and (run_at(first) or now()) or false, call('EXISTS', PREFIX .. 'marked')}
 end
 
-function read.peek() return jobs_of((first_in_lanes(claimable_lanes(request.claim), request.claim.limit))) end
+-- For a page of due jobs: its last member, and each job's id and priority. Nothing if fewer than `least` are due.
+function read.due()
+  local stop = '(' .. sortable(now()) .. '~'
+  if call('ZLEXCOUNT', PREFIX .. 'timed', '-', stop) < request.least then return {false, ''} end
+  local members, found = range('timed', request.start, stop, request.limit), {}
+  local ids = ids_of(members)
+  for i, row in ipairs((fetch('job:', ids))) do
+    if row then found[#found + 1] = ids[i] .. ',' .. parse_row(row).priority end
+  end
+  return {members[request.limit] or false, concat(found, ',')}
+end
+
+function read.peek() return jobs_of((first_claimable(request.claim))) end
 
 function read.count_unclaimable()
-  local ours, count = set_of(claimable_lanes(request.claim)), 0
-  local members, lane_of = first_in_lanes(listed('lane'), request.claim.limit)
+  local wanted, ours, count = claim_filter(request.claim), {}, 0
+  local members, lane_of = first_anywhere(function() return true end, request.claim.limit)
   for _, member in ipairs(members) do
-    if not ours[lane_of[member]] then count = count + 1 end
+    local lane = lane_of[member]
+    if ours[lane] == nil then ours[lane] = wanted(lane) or false end
+    if not ours[lane] then count = count + 1 end
   end
   return count
 end
 
-function read.lane_heads()
-  local tasks, members = request.tasks and set_of(request.tasks), {}
-  for _, lane in ipairs(listed('lane')) do
-    local task = cjson.decode('[' .. lane .. ']')[1]
-    if not tasks or tasks[task] then append(members, range('lane:' .. lane, '-', '+', 1)) end
+-- The first job in each of these indexes of one kind.
+local function first_jobs(kind, names)
+  local ids = {}
+  for _, name in ipairs(names) do
+    local member = call('ZRANGE', PREFIX .. kind .. ':' .. name, 0, 0)[1]
+    ids[#ids + 1] = member and (id_of(member) or member)
   end
-  return jobs_of(members)
+  return jobs(ids)
+end
+
+function read.lane_heads()
+  local tasks = request.tasks and set_of(request.tasks)
+  local function wanted(lane) return not tasks or tasks[cjson.decode('[' .. lane .. ']')[1]] end
+  return first_jobs('lane', only(listed('lane'), wanted))
+end
+
+-- Where the next page starts, and the first job in each of a page of the indexes of one kind.
+function read.first_jobs()
+  local page = call('SSCAN', PREFIX .. 'indexes:' .. request.kind, request.start, 'COUNT', request.limit)
+  return {page[1], first_jobs(request.kind, page[2])}
 end
 
 function read.partition_heads()
@@ -210,12 +237,6 @@ function read.running()
     end
   end
   return claims
-end
-
-function read.finished_groups()
-  local ids = {}
-  for _, name in ipairs(listed('shelf')) do append(ids, call('ZRANGE', PREFIX .. 'shelf:' .. name, 0, 0)) end
-  return jobs(ids)
 end
 
 function read.finished_before()

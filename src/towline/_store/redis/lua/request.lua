@@ -53,7 +53,7 @@ local function refused_commands()
   local refused = {}
   for command, arguments in pairs({
     DEL = 1, EXISTS = 1, GET = 1, HDEL = 2, HMGET = 2, HSET = 3, HVALS = 1, INCRBY = 2, LTRIM = 3, MGET = 1, MSET = 2,
-    RPUSH = 2, SADD = 2, SET = 2, SREM = 2, TIME = 0, UNLINK = 1, ZADD = 3, ZREM = 2,
+    RPUSH = 2, SADD = 2, SET = 2, SREM = 2, TIME = 0, UNLINK = 1, ZADD = 3, ZRANGEBYLEX = 3, ZREM = 2,
   }) do
     if not may_run(command, arguments) then refused[#refused + 1] = command end
   end
@@ -71,9 +71,15 @@ local function check_server()
   end
 end
 
+-- The value of this key, which exists while lanes' heads are indexed: see `lanes.lua`. Every write needs to know, so it
+-- is read along with the receipt.
+local HEADS_SWEEP, heads_sweep = PREFIX .. 'heads:sweep', false
+
 -- A receipt holds the serial and the answer of a sender's latest write. If that write was this one, its answer.
 local function earlier_answer()
-  local serial, answer = match(call('GET', PREFIX .. 'receipt:' .. SENDER) or '', '^(%d+) (.*)')
+  local values = call('MGET', PREFIX .. 'receipt:' .. SENDER, HEADS_SWEEP)
+  local serial, answer = match(values[1] or '', '^(%d+) (.*)')
+  heads_sweep = values[2]
   if not serial then return check_server() end -- so a sender that writes often is rarely checked
   if tonumber(serial) > tonumber(SERIAL) then error({err = 'ERR this request was given up long ago'}) end
   return serial == SERIAL and answer

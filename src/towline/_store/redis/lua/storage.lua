@@ -75,19 +75,57 @@ end
 
 local function listed(kind) return call('SMEMBERS', PREFIX .. 'indexes:' .. kind) end
 
+local function range(name, from, to, limit) return call('ZRANGEBYLEX', PREFIX .. name, from, to, 'LIMIT', 0, limit) end
+
+local function add_to(lists, name, value)
+  local list = lists[name]
+  if list then list[#list + 1] = value else lists[name] = {value} end
+end
+
+-- Brings these lanes up to date in the index of heads, which `lanes.lua` explains. True if any was out of date.
+local function index_heads(lanes)
+  local changes = {}
+  for first = 1, #lanes, CHUNK do
+    local known = call('HMGET', PREFIX .. 'heads:by_lane', unpack(lanes, first, math.min(first + CHUNK - 1, #lanes)))
+    for i, old in ipairs(known) do
+      local lane = lanes[first + i - 1]
+      local new = range('lane:' .. lane, '-', '(\2', 1)[1] or false
+      if new ~= old then
+        if old then add_to(changes, 'ZREM', old .. '\1' .. lane) end
+        add_to(changes, new and 'HSET' or 'HDEL', lane)
+        if new then
+          add_to(changes, 'HSET', new)
+          add_to(changes, 'ZADD', '0')
+          add_to(changes, 'ZADD', new .. '\1' .. lane)
+        end
+      end
+    end
+  end
+  for command, key in pairs({ZREM = 'heads', ZADD = 'heads', HDEL = 'heads:by_lane', HSET = 'heads:by_lane'}) do
+    call_in_chunks(command, PREFIX .. key, changes[command] or {})
+  end
+  return next(changes) ~= nil
+end
+
 local function flush_indexes()
+  local emptied, filled, lanes = {}, {}, {}
   for index, members in pairs(leaving) do
     call_in_chunks('ZREM', PREFIX .. index, members)
     local kind, name = match(index, '^(%a+):?(.*)')
-    if not (UNLISTED[kind] or entering[index]) and call('EXISTS', PREFIX .. index) == 0 then
-      call('SREM', PREFIX .. 'indexes:' .. kind, name)
+    if not (UNLISTED[kind] or entering[index]) then
+      if call('EXISTS', PREFIX .. index) == 0 then add_to(emptied, kind, name) end
+      if kind == 'lane' then lanes[#lanes + 1] = name end
     end
   end
   for index, members in pairs(entering) do
     call_in_chunks('ZADD', PREFIX .. index, members)
     local kind, name = match(index, '^(%a+):?(.*)')
-    if not UNLISTED[kind] then call('SADD', PREFIX .. 'indexes:' .. kind, name) end
+    if not UNLISTED[kind] then add_to(filled, kind, name) end
+    if kind == 'lane' then lanes[#lanes + 1] = name end
   end
+  for kind, names in pairs(emptied) do call_in_chunks('SREM', PREFIX .. 'indexes:' .. kind, names) end
+  for kind, names in pairs(filled) do call_in_chunks('SADD', PREFIX .. 'indexes:' .. kind, names) end
+  if heads_sweep then index_heads(lanes) end
   entering, leaving = {}, {}
 end
 
@@ -115,49 +153,6 @@ local function index_entries(visit, id, job)
   end
   if job.place ~= NULL then visit('gate:' .. job.gate, sortable(job.place) .. tail) end
   if job.job_key ~= NULL then visit('named', redis.sha1hex(job.job_key) .. tail) end
-end
-
-local function range(name, from, to, limit) return call('ZRANGEBYLEX', PREFIX .. name, from, to, 'LIMIT', 0, limit) end
-
--- The lanes that a claim may take from.
-local function claimable_lanes(claim)
-  local lanes, paused = {}, set_of(call('SMEMBERS', PREFIX .. 'records:paused'))
-  local tasks, queues = set_of(claim.tasks or {}), claim.queues and set_of(claim.queues)
-  local throttled = {}
-  for _, task in ipairs(call('SMEMBERS', PREFIX .. 'records:throttled')) do
-    throttled[task] = tonumber(match(call('GET', PREFIX .. 'record:throttled:' .. task) or '', '\n(%d+)') or 0) > now() + 0
-  end
-  for _, lane in ipairs(claim.lanes or listed('lane')) do
-    local task, queue = unpack(cjson.decode('[' .. lane .. ']'))
-    if not (paused[queue] or throttled[task]) and (claim.lanes or tasks[task] and (not queues or queues[queue])) then
-      lanes[#lanes + 1] = lane
-    end
-  end
-  return lanes
-end
-
--- The first members with no partition, merged in order from these lanes, and the lane of each.
-local function first_in_lanes(lanes, limit)
-  local best, lane_of = {}, {}
-  if limit < 1 then return best, lane_of end
-  for _, lane in ipairs(lanes) do
-    local old, new = best, range('lane:' .. lane, '-', '(' .. (best[limit] or '\2'), limit)
-    for i = 1, #new do lane_of[new[i]] = lane end
-    if #old == 0 then
-      best = new
-    elseif #new > 0 then
-      local i, j = 1, 1
-      best = {}
-      for k = 1, math.min(limit, #old + #new) do
-        if new[j] and not (old[i] and old[i] < new[j]) then
-          best[k], j = new[j], j + 1
-        else
-          best[k], i = old[i], i + 1
-        end
-      end
-    end
-  end
-  return best, lane_of
 end
 
 -- An edge is the text `job,step,seq,blocker,"policy",owned,closed`, kept with its blocker. For each step that waits
