@@ -183,7 +183,8 @@ def _values(names: list[str], stored: Mapping[str, Record]) -> dict[str, str]:
 def _check_details(db: StoreTransaction, gates: list[Gate]) -> Op[None]:
     """Count the claims that are still running, and drop each reservation whose job has gone."""
     described = [(gate, gate.details) for gate in gates if gate.details]
-    ids = {job for _, each in described for job, *_ in (*each.claims, *filter(None, [each.reservation]))}
+    ids = {job for _, each in described for job, _ in each.claims}
+    ids.update(each.reservation.job for _, each in described if each.reservation)
     rows = (yield from db.read(ids)) if ids else []
     running = {(row.id, row.token) for row in rows if row.state == RUNNING}
     pending = {row.id for row in rows if row.state == PENDING}
