@@ -193,6 +193,8 @@ class Flow:
     def gates(self, part: str) -> list[str]:
         """One for each of `rules`."""
         _, _, limits, rates = part.split(".")
+        if len(self.rules) == 1:
+            return [f"{self.locks[0]}.{limits or rates}"]
         words = (limits.split("-") if self.limits else []) + (rates.split("-") if self.rates else [])
         return [f"{name}.{value}" for name, value in zip(self.rules, words, strict=True)]
 

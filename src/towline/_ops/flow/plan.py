@@ -28,6 +28,7 @@ _LONGEST_POLL: Final = 5 * clock.SECOND
 _MOST_WOKEN: Final = 100
 _PRIORITIES_REMEMBERED: Final = 4
 _ANY_PRIORITY: Final = -101
+_DEEPEST: Final = 4
 
 
 class Wait(NamedTuple):
@@ -96,6 +97,11 @@ def remember(done: Plan, memory: Memory, slots: int) -> bool:
     idle = [each for each in done.idle if each.key.task not in memory.closed]
     served = {each.key: None for _, each in done.starts if each.jobs}
     memory.idle, memory.likely = len(idle), [*(each.key for each in idle), *survey.unread, *served]
+    if starters := {each for _, each in done.starts}:
+        free = [
+            len(each.jobs) for each in starters if not (each in done.waits or each.flow.fair_by or each.flow.ordered)
+        ]
+        memory.depth = min(max(sum(free) // len(starters), 1), _DEEPEST)
     filled, stretch = len(done.starts) == slots, memory.stretch
     short = done.unseen and not (filled or done.passed_over)
     memory.stretch = min(stretch * 4, MOST) if short else max(stretch // 2, 1)

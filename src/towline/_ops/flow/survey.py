@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
 from typing import Final, NamedTuple
@@ -55,6 +56,8 @@ class Memory:
     #: How many of the partitions last read are at the front and could not run, and how many lists had any.
     idle: int = 0
     lists: int = 0
+    #: How many jobs each partition can be expected to give. A few from each cost less than one from each of more.
+    depth: int = 1
     #: Multiplies how much is read, while the usual amount leaves slots empty.
     stretch: int = 1
     #: The time given to the last partition that was deferred.
@@ -98,8 +101,9 @@ class Survey:
 
 def survey(db: StoreTransaction, request: Request, memory: Memory) -> Op[Survey]:
     flows, plain = request.flows, request.plain
-    size = min(max(plain.limit + memory.idle, _FEWEST) * memory.stretch, plain.limit + MOST)
-    spans = _spans(flows, memory, size)
+    size = min(max(-(-plain.limit // memory.depth) + memory.idle, _FEWEST) * memory.stretch, plain.limit + MOST)
+    # Twice what is needed shows what the next admission will want.
+    spans = _spans(flows, memory, 2 * size if db.combines else size + 1)
     others = [timers.FIRST, *(Span(pointers.deferred_list(gate), "", "~", 1) for gate in request.freed)]
     likely = [key for key in memory.likely if key.task in flows][:size] if db.combines else []
     whole_task_gates = {gate: flows[task] for task in memory.closed if task in flows for gate in _shared(flows[task])}
@@ -151,19 +155,25 @@ def _shared(flow: Flow) -> list[str]:
 
 def _spans(flows: Mapping[str, Flow], memory: Memory, size: int) -> list[tuple[str, Span]]:
     """Each with its task. A list that is in order of tenants is cut at each one that has just had its turn."""
-    # Twice what is needed, so that the rest shows what the next admission will want.
-    limit = min(max(4 * size // (memory.lists or len(flows) or 1), 2), 2 * size)
+    limit = min(max(2 * size // (memory.lists or len(flows) or 1), 2), size)
     spans = []
     for task, flow in flows.items():
-        turns = memory.turns.get(flow.locks[0], {}) if flow.fair_by else {}
+        if not (turns := flow.fair_by and memory.turns.get(flow.locks[0])):
+            spans += _whole_lists(task, flow.signatures, limit)
+            continue
         cuts = ["", *sorted(pointers.after_tenant(*turn) for turn in turns.items()), "~"]
         for signature in flow.signatures:
             name = pointers.ready_list(task, signature)
             for start, stop in pairwise(cuts):
                 # Until the turns come round, the start of the list matters only if a higher priority is there.
-                glance = turns and not start and name not in memory.wrapping
+                glance = not start and name not in memory.wrapping
                 spans.append((task, Span(name, start, stop, 1 if glance else limit)))
     return spans
+
+
+@lru_cache(maxsize=4096)
+def _whole_lists(task: str, signatures: tuple[str, ...], limit: int) -> list[tuple[str, Span]]:
+    return [(task, Span(pointers.ready_list(task, signature), "", "~", limit)) for signature in signatures]
 
 
 class _Front:
@@ -237,7 +247,7 @@ def _details(
 ) -> Op[tuple[dict[Key, tuple[list[Head], bool]], Reading]]:
     """These partitions' first jobs, whether those are all, and their gates. They share the slots `among` so many."""
     flows, slots, stretch = request.flows, request.plain.limit, memory.stretch
-    share = min(max(3 * slots * stretch // (among or len(keys) or 1), 1), slots * stretch, slots + MOST)
+    share = min(max(3 * slots * stretch // (2 * (among or len(keys) or 1)), 1), slots * stretch, slots + MOST)
     # One more than can start shows where the partition then stands.
     depths = {
         task: min([share, *(limit.count * stretch for limit in flows[task].limits)]) + 1

@@ -34,15 +34,14 @@ def _table(name: str, columns: Sequence[str]) -> str:
 
 
 def _params(name: str, columns: Sequence[str], rows: Rows) -> dict[str, Any]:
-    arrays = by_columns(columns, rows) if rows else {f"each_{column}": [] for column in columns}
-    return {f"{name}_{key}": values for key, values in arrays.items()}
+    return {f"{name}_{key}": values for key, values in by_columns(columns, rows).items()}
 
 
 # The function takes the locks and then looks at the gates afresh, which this statement's own snapshot could not.
 # `|| ''` keeps the planner on the primary key.
 _ADMIT: Final = f"""WITH checked AS MATERIALIZED (
-        SELECT {{qualifier}}{{prefix}}lock_gates(:locks::text[], :gates::text[], :slots::bigint[],
-            :seen_each_kind::text[], :seen_each_name::text[], :seen_each_body::text[]) AS ok
+        SELECT {{qualifier}}{{prefix}}lock_gates(:locks::text[], :each_gate::text::text[], :each_most::text::bigint[],
+            :seen_each_kind::text::text[], :seen_each_name::text::text[], :seen_each_body::text[]) AS ok
     ), locked AS MATERIALIZED (
         SELECT u.id, u.gate AS new_gate, u.place AS new_place FROM {_table("start", _STARTS)}, LATERAL (
             SELECT FROM {{jobs}} WHERE id = u.id AND state || '' = 'pending' AND task = u.task AND queue = u.queue
@@ -90,11 +89,10 @@ class PostgresTransaction(Queries):
         rows = yield from self.query(
             _ADMIT,
             locks=list(admission.locks),
-            gates=list(admission.slots),
-            slots=list(admission.slots.values()),
             count=len(admission.starts),
             at=admission.now,
             **admission.claimant._asdict(),
+            **by_columns(("gate", "most"), list(admission.slots.items())),
             **_params("seen", _PUTS[:3], admission.unchanged),
             **_params("start", _STARTS, [(*job[:6], gate, place) for job, gate, place in admission.starts]),
             **_params("record", _PUTS, admission.puts),

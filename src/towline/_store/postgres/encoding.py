@@ -9,7 +9,7 @@ from typing import Any, Final
 #: SQL_ASCII keeps whatever bytes it is given.
 WIDE_ENCODINGS: Final = ("UTF8", "SQL_ASCII")
 #: The parameters that hold JSON. An exception's name is among them, so that recording a failure cannot fail.
-_JSON: Final = frozenset(
+JSON_PARAMETERS: Final = frozenset(
     {"args", "output", "result", "meta", "error", "error_type", "fallback", "extra", "entry", "body"}
 )
 
@@ -29,4 +29,7 @@ def escape_json(params: dict[str, Any], encoding: str) -> dict[str, Any]:
             return list(map(escape, value))
         return value and re.sub(r"[^\x00-\x7f]", escape_character, value)
 
-    return {name: escape(value) if name.rpartition("each_")[2] in _JSON else value for name, value in params.items()}
+    return {
+        name: escape(value) if name.rpartition("each_")[2] in JSON_PARAMETERS else value
+        for name, value in params.items()
+    }

@@ -12,7 +12,7 @@ from msgspec import json, to_builtins
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
 from towline._store.contract import Claimant, ClaimRequest, Completion, Head, OrderKey, StateCount
-from towline._store.postgres.encoding import escape_json
+from towline._store.postgres.encoding import JSON_PARAMETERS, escape_json
 from towline._store.postgres.schema import PostgresMigrator
 from towline._store.sql.claims import COMPLETE, START, UNPAUSED
 from towline._store.sql.flow import HEAD
@@ -39,7 +39,8 @@ _TEXTS: Final = frozenset(
     """state task queue part worker origin gate key_hash zone error_type job_key meta error fallback args output
        extra policy entry kind name body list sort_key tag low high""".split()  # noqa: SIM905
 )
-# Drivers are slow over each element of an array, so these go as one text. They are JSON, which escapes the separator.
+# Drivers are slow over each element of an array, so most go as one text. These large ones need no quoting, since they
+# are JSON, which escapes the separator.
 _JOINED: Final = ("args", "result")
 _SEPARATOR: Final = "\x1e"
 _SEQUENCE: Final = "(SELECT pg_get_serial_sequence(:table, 'id')::regclass)"
@@ -66,7 +67,7 @@ def _type(column: str) -> str:
 def _array(column: str) -> str:
     if column in _JOINED:
         return f"string_to_array(:each_{column}, chr({ord(_SEPARATOR)}))"
-    return f":each_{column}::{_type(column)}[]"
+    return f":each_{column}{'' if column in JSON_PARAMETERS else '::text'}::{_type(column)}[]"
 
 
 def unnest(columns: Collection[str]) -> str:
@@ -75,14 +76,24 @@ def unnest(columns: Collection[str]) -> str:
 
 
 def _arrays(columns: Mapping[str, Sequence[Any]]) -> dict[str, str | list[Any]]:
-    return {
-        f"each_{name}": _SEPARATOR.join(values) if name in _JOINED else list(values) for name, values in columns.items()
-    }
+    return {f"each_{name}": _array_parameter(name, values) for name, values in columns.items()}
+
+
+def _array_parameter(column: str, values: Sequence[Any]) -> str | list[Any]:
+    if column in _JOINED:
+        return _SEPARATOR.join(values)
+    if column in JSON_PARAMETERS:  # `escape_json` may have to change each
+        return list(values)
+    listed = json.encode(values).decode()[1:-1]
+    if "\\" in listed:  # only where nothing is escaped do JSON and PostgreSQL write a list alike
+        quoted = (value and value.replace("\\", "\\\\").replace('"', '\\"') for value in values)
+        listed = ",".join("NULL" if value is None else f'"{value}"' for value in quoted)
+    return f"{{{listed}}}"
 
 
 def by_columns(columns: Sequence[str], rows: Rows) -> dict[str, str | list[Any]]:
     """The parameters of `unnest`, for these rows."""
-    return _arrays(dict(zip(columns, zip(*rows, strict=True), strict=True)))
+    return _arrays(dict(zip(columns, zip(*rows, strict=True) if rows else [()] * len(columns), strict=True)))
 
 
 @lru_cache
@@ -229,7 +240,7 @@ class Queries(PostgresMigrator, SqlTransaction):
         if done:
             # One more row, the last, lists the jobs that were left undone.
             undone = {int(job_id) for job_id in rows[-1][1].split()}
-            completed = set(params["each_id"]) - undone if undone else params["each_id"]
+            completed = [each.job_id for each in done if each.job_id not in undone]
             rows = rows[:-1]
             if watched and completed:
                 self.begun = True

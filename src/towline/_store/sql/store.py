@@ -198,11 +198,7 @@ class Session:
 
     def for_each(self, template: str, columns: Sequence[str], rows: Rows, /, **params: Any) -> Op[Rows]:
         """Run a SELECT for each of these rows, whose values it calls `u.column`. The results come in that order."""
-        found: list[Sequence[Any]] = []
-        template = template.replace(" u.", " :")
-        for row in rows:
-            found += yield self.store.statement(template, dict(zip(columns, row, strict=True), **params))
-        return found
+        raise NotImplementedError
 
     def write(self, template: str, /, **params: Any) -> Op[Rows]:
         """A query inside the transaction, which it begins if need be."""

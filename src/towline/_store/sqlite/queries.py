@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 from msgspec import to_builtins
 
 from towline._common.stored import write
-from towline._db.contract import Mode, Op, Statement
+from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import NewRow
 from towline._store.sql.jobs import insert_clauses, insert_one
 from towline._store.sql.transaction import SqlTransaction
 
 # Well within the 32,766 parameters that a statement may have.
 _ROWS_PER_INSERT = 250
+# Few sizes, so that each is prepared only once.
+_LOOKUPS_PER_STATEMENT = (32, 4, 1)
 
 
 class SqliteTransaction(SqlTransaction):
@@ -80,6 +84,16 @@ class SqliteTransaction(SqlTransaction):
         last = (yield from self.query("SELECT last_insert_rowid()"))[0][0]
         return range(last - count + 1, last + 1)
 
+    def for_each(self, template: str, columns: Sequence[str], rows: Rows, /, **params: Any) -> Op[Rows]:
+        """Each statement takes and frees a read lock, which costs more than a lookup does. So many share one."""
+        found: list[Sequence[Any]] = []
+        while rows:
+            size = next(size for size in _LOOKUPS_PER_STATEMENT if size <= len(rows))
+            union, names = _union(template, tuple(columns), size)
+            found += yield self.store.statement(union, dict(zip(names, chain(*rows[:size]), strict=True), **params))
+            rows = rows[size:]
+        return found
+
     def update_each(
         self, ids: Sequence[int], varying: Mapping[str, Sequence[Any]], assignments: list[str], same: dict[str, Any]
     ) -> Op[None]:
@@ -93,3 +107,11 @@ class SqliteTransaction(SqlTransaction):
             each=write(dict(zip(ids, values, strict=True))),
             **same,
         )
+
+
+@lru_cache
+def _union(template: str, columns: tuple[str, ...], size: int) -> tuple[str, list[str]]:
+    """So many copies of a `for_each` template, and the names of their parameters, row by row."""
+    copies = (re.sub(r" u\.(\w+)", rf" :\1_{row}", template) for row in range(size))
+    names = [f"{column}_{row}" for row in range(size) for column in columns]
+    return " UNION ALL ".join(f"SELECT * FROM ({copy})" for copy in copies), names
