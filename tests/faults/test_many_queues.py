@@ -29,7 +29,7 @@ def spread(call, queues):
     return [call.using(queue=f"q{n}") for n in range(queues)]
 
 
-def test_claims_and_the_reads_beside_them_cost_no_more_among_more_queues(metered, store):  # noqa: F811
+def test_claims_and_the_reads_beside_them_cost_no_more_among_more_queues(metered):  # noqa: F811
     url, work = metered
 
     def cost(queues):
@@ -41,8 +41,6 @@ def test_claims_and_the_reads_beside_them_cost_no_more_among_more_queues(metered
                 return db.complete_and_claim([], cursor.request(OTHERS, 2**20, 0), Claimant(1, 1, "w"))
 
             client.enqueue_many(spread(plain.bind(), queues))
-            if store == "redis":
-                client._read(claim)  # the first indexes the lanes
             before = work(namespace, False)
             assert not client._read(cursor.survey).crowded
             assert client._read(backlog, {"plain": known["plain"].definition}, None, (), 20) == 20

@@ -14,6 +14,10 @@ import towline
 call = towline.call("t", {})
 towline.Client().enqueue_many([call.using(queue="q99", priority=5), call.using(queue="new", priority=4)])
 """
+ENQUEUE_IN_MANY = """
+import towline
+towline.Client().enqueue_many(towline.call("t", {}).using(queue=f"q{n}", priority=n) for n in range(100))
+"""
 RUN_SOME_AND_ADD_MORE = """
 import towline
 tasks, client = towline.Registry(), towline.Client()
@@ -45,6 +49,12 @@ def test_behind_a_backlog_the_releases_urgent_jobs_are_soon_found(release, url, 
     run(release, url, ENQUEUE)
     bench.time += 500_000
     assert claim(bench, 3) == [bench.ids[-1] + 1, bench.ids[-1] + 2, bench.ids[1]]
+
+
+def test_a_claim_indexes_the_lanes_that_the_release_has_made(release, url):
+    with Bench(url) as bench:
+        run(release, url, ENQUEUE_IN_MANY)
+        assert claim(bench, 2) + claim(bench, 98) == list(range(100, 0, -1))
 
 
 def test_with_no_sweep_every_job_that_the_release_leaves_is_claimed_once(release, url, bench):

@@ -7,8 +7,6 @@
 -- Version 1 changes lanes and not their heads, so a head is only a hint of where to look. Jobs are always taken from
 -- the lanes themselves, a claim that the heads cannot fill reads every lane, and claims sweep the lanes for wrong heads.
 
-local FEW_LANES = 32
-
 -- A function that tells whether a claim may take from a lane.
 local function claim_filter(claim)
   local paused, throttled = set_of(call('SMEMBERS', PREFIX .. 'records:paused')), {}
@@ -63,24 +61,18 @@ end
 -- Starts the index of heads, or checks two lanes in it for each millisecond since that was last done.
 local function sweep_heads()
   local cursor, at = match(heads_sweep or '', '^(%d+) (%d+)$')
-  if cursor then
-    local count = math.min(math.floor(math.abs(now() - at) / 500), 1000)
-    if count < 100 then return end
-    local page = call('SSCAN', PREFIX .. 'indexes:lane', cursor, 'COUNT', count)
-    cursor = page[1]
-    index_heads(page[2])
-  else
-    call('UNLINK', PREFIX .. 'heads', PREFIX .. 'heads:by_lane')
-    index_heads(listed('lane'))
-  end
-  heads_sweep = (cursor or '0') .. ' ' .. now()
-  call('SET', HEADS_SWEEP, heads_sweep)
+  if not cursor then return start_heads() end
+  local count = math.min(math.floor(math.abs(now() - at) / 500), 1000)
+  if count < 100 then return end
+  local page = call('SSCAN', PREFIX .. 'indexes:lane', cursor, 'COUNT', count)
+  index_heads(page[2])
+  call('SET', HEADS_SWEEP, page[1] .. ' ' .. now())
 end
 
 -- Like `merge`, over all the lanes that are wanted. Only a script that `writes` can mend the index of heads.
 local function first_anywhere(wanted, limit, writes)
-  local some = call('SRANDMEMBER', PREFIX .. 'indexes:lane', FEW_LANES + 1)
-  if #some <= FEW_LANES then
+  local some = not (heads_sweep and many_lanes()) and call('SRANDMEMBER', PREFIX .. 'indexes:lane', FEW_LANES + 1)
+  if some and #some <= FEW_LANES then
     if heads_sweep then call('UNLINK', HEADS_SWEEP, PREFIX .. 'heads', PREFIX .. 'heads:by_lane') end
     heads_sweep = false
     return merge(only(some, wanted), limit)

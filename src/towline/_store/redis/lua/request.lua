@@ -53,7 +53,8 @@ local function refused_commands()
   local refused = {}
   for command, arguments in pairs({
     DEL = 1, EXISTS = 1, GET = 1, HDEL = 2, HMGET = 2, HSET = 3, HVALS = 1, INCRBY = 2, LTRIM = 3, MGET = 1, MSET = 2,
-    RPUSH = 2, SADD = 2, SET = 2, SREM = 2, TIME = 0, UNLINK = 1, ZADD = 3, ZRANGEBYLEX = 3, ZREM = 2,
+    RPUSH = 2, SADD = 2, SCARD = 1, SET = 2, SMEMBERS = 1, SREM = 2, TIME = 0, UNLINK = 1, ZADD = 3,
+    ZRANGEBYLEX = 3, ZREM = 2,
   }) do
     if not may_run(command, arguments) then refused[#refused + 1] = command end
   end

@@ -107,6 +107,17 @@ local function index_heads(lanes)
   return next(changes) ~= nil
 end
 
+local FEW_LANES = 32
+
+local function many_lanes() return call('SCARD', PREFIX .. 'indexes:lane') > FEW_LANES end
+
+local function start_heads()
+  call('UNLINK', PREFIX .. 'heads', PREFIX .. 'heads:by_lane')
+  index_heads(listed('lane'))
+  heads_sweep = '0 ' .. now()
+  call('SET', HEADS_SWEEP, heads_sweep)
+end
+
 local function flush_indexes()
   local emptied, filled, lanes = {}, {}, {}
   for index, members in pairs(leaving) do
@@ -125,7 +136,11 @@ local function flush_indexes()
   end
   for kind, names in pairs(emptied) do call_in_chunks('SREM', PREFIX .. 'indexes:' .. kind, names) end
   for kind, names in pairs(filled) do call_in_chunks('SADD', PREFIX .. 'indexes:' .. kind, names) end
-  if heads_sweep then index_heads(lanes) end
+  if heads_sweep then
+    index_heads(lanes)
+  elseif filled.lane and #filled.lane > 1 and many_lanes() then -- or else the next claim starts it
+    start_heads()
+  end
   entering, leaving = {}, {}
 end
 
