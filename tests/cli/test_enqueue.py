@@ -16,6 +16,16 @@ def test_options_and_keys(cli, box):
     assert cli.json("enqueue", "add", "--key", "k") == {"id": job.id, "created": False}
 
 
+def test_an_expiry_is_a_duration_or_a_time(cli, box):
+    for expires in ("1m", "2020-01-01T00:00Z", "1h"):
+        cli("enqueue", "add", '{"a": 1}', "--expires", expires)
+    cli("enqueue", "--file", "-", input='{"task": "add", "args": {"a": 1}, "expires": "1m"}')
+    box.advance(60)
+    box.drain()
+    assert [job.state for job in box.enqueued()] == ["cancelled", "cancelled", "completed", "cancelled"]
+    assert "above zero" in cli("enqueue", "add", "--expires", "0", status=2).stderr
+
+
 @pytest.mark.parametrize("args", ["{a: 1}", "[1]", '{"a": NaN}', '{"a": 1, "a": 2}', "[" * 100_000])
 def test_bad_arguments(cli, box, args):
     cli.error("enqueue", "add", args)

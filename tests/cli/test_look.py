@@ -19,7 +19,7 @@ from towline.testing import Sandbox
 
 def test_filters(cli, box):
     [dead] = kill(box)
-    slow = box.client.enqueue(add.bind(12345), queue="slow", key="k").id
+    slow = box.client.enqueue(add.bind(12345), queue="slow", key="k", meta={"a": "b"}).id
     for flags, expected in {
         "": [slow, dead],
         "--state dead": [dead],
@@ -29,12 +29,18 @@ def test_filters(cli, box):
         "--key k": [slow],
         "--error-type ValueError": [dead],
         "--contains 2345": [slow],
+        '--args {"a":12345}': [slow],
+        '--args {"a":2345}': [],
+        '--meta {"a":"b"}': [slow],
+        "--origin fail": [dead],
         "--since 1h": [slow, dead],
         "--since 2999-01-01T00:00Z": [],
         "--limit 1": [slow],
         "--limit 1 --all": [slow, dead],
     }.items():
         assert [job["id"] for job in cli.json("jobs", *flags.split())] == expected, flags
+    assert cli.json("cancel", "--args", '{"a": 12345}', "--dry-run")["ids"] == [slow]
+    assert "at least one member" in cli("cancel", "--args", "{}", status=2).stderr
     assert "--all shows more" in cli("jobs", "--limit", 1).stderr
     assert "zone" in cli("jobs", "--since", "2030-01-01", status=2).stderr
     assert "Did you mean 'dead'?" in cli("jobs", "--state", "deaf", status=2).stderr

@@ -159,7 +159,9 @@ def test_a_long_loop_keeps_a_bounded_history_and_the_worker_keeps_nothing(box):
     assert (box.client.report(job).steps, box.client.report(job).attempts) == (131, 131)
     assert len(box.enqueued()) == 1
     gc.collect()
-    assert sum(type(each).__name__ == "Attempt" and each.claim.task == "count_down" for each in gc.get_objects()) < 3
+    assert (
+        sum(type(each).__name__ == "Attempt" and each.claims[0].task == "count_down" for each in gc.get_objects()) < 3
+    )
 
 
 @on_sql

@@ -24,9 +24,11 @@ from towline import Limit, Rate
 from towline._common.clock import SECOND
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome, Verdict
+from towline._jobs.policy import Policy
 from towline._ops import blockers, pointers, reaping, retention, settle, timers
 from towline._ops.flow import admission, labels, survey
 from towline._store.contract import Claimant, ClaimRequest, Completion
+from towline._tasks.settings import Settings
 from towline.testing import Sandbox
 
 pytestmark = pytest.mark.long
@@ -44,6 +46,7 @@ TASKS = {
 FLOWS = {name: flow for name, task in TASKS.items() if (flow := task._flow({}))}
 ORDERED_GATES = [TASKS["ordered"].bind(n)._step.gate for n in (0, 1)]
 RETRY = towline.Retry(model.MAX_ATTEMPTS, model.BACKOFF, 1, jitter=0, max_crashes=model.MAX_CRASHES)
+POLICY = Policy.of(Settings(retry=RETRY))
 ERROR = JobError("Boom", "as planned")
 
 picks = st.integers(0, 30)
@@ -64,7 +67,8 @@ steps = st.builds(
     fallback=st.none() | bare,
 )
 entries = st.tuples(steps, st.none() | keys, st.booleans())
-reports = st.lists(st.tuples(picks, st.sampled_from(Ending), steps, st.booleans()), min_size=2, max_size=5)
+endings = st.sampled_from([each for each in Ending if each is not Ending.EXPIRED])  # none of these jobs expires
+reports = st.lists(st.tuples(picks, endings, steps, st.booleans()), min_size=2, max_size=5)
 
 
 def make(spec, by_name=False):
@@ -202,7 +206,7 @@ class Machine(RuleBasedStateMachine):
         claim, good = self.claims.pop(index % len(self.claims))
         then, job = self.resolve(then), self.model.jobs.get(claim.id)
         step = make(then)._step if ending is Ending.CONTINUED else None
-        outcome = Outcome(claim.id, claim.token, ending, "7", step, ERROR, RETRY, 3 * SECOND)
+        outcome = Outcome(claim.id, claim.token, ending, "7", step, ERROR, POLICY, 3 * SECOND)
         if ending is Ending.COMPLETED and fused:
             done = [Completion(claim.id, claim.token, "7")]
             completed, _ = self.read(lambda db: db.complete_and_claim(done, None, Claimant(0, 1, "w"), watched=True))

@@ -39,7 +39,7 @@ def bench(url):
 
 
 def head(row):
-    return Head(*(getattr(row, name) for name in Head._fields))
+    return Head(*(getattr(row, name) for name in Head._fields[:-1]))
 
 
 def want(limit=100, tasks=("t",), queues=None, **more):

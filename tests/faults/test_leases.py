@@ -22,9 +22,9 @@ pytestmark = pytest.mark.long
 LEASE = 0.6
 
 
-def reap(client, **settings):
+def reap(client):
     """Reap as a worker would that has no reason to spare anyone, and count the jobs."""
-    tasks = dict.fromkeys(["hold", "limited", "slow"], Settings(lease=1, **settings))
+    tasks = dict.fromkeys(["hold", "limited", "slow"], Settings(lease=1))
     return client._do(client._core.write(None, reaping.reap, 0, clock.DAY, tasks))
 
 
@@ -115,13 +115,13 @@ def test_a_worker_never_reaps_what_it_still_runs(client, release):
     ids=["plain", "give_up_on", "a child's start-up"],
 )
 def test_a_job_a_lease_past_its_timeout_is_failed_under_a_live_heartbeat(client, release, settings, start_up, state):
-    store, (registry, slow) = StoreClock(client), slow_tasks(release, lease=30, timeout=100)
+    store, (registry, slow) = StoreClock(client), slow_tasks(release, lease=30, timeout=100, **settings)
     with Worker(client, registry, heartbeat_interval=0.02):
         job = reach(client, client.enqueue(slow), "running")
         for seconds, reaped in ((129 + start_up, 0), (2, 1)):
             store.advance(seconds)
             store.await_beat()
-            assert reap(client, **settings) == reaped
+            assert reap(client) == reaped
         release.set()
     assert (client.get(job).state, client.get(job).error.type) == (state, "TimeoutError")
 

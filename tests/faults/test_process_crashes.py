@@ -13,6 +13,7 @@ from tests.support import workers
 from tests.support.waiting import until
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome
+from towline._jobs.policy import Policy
 from towline._ops import reaping
 from towline._store.contract import Claimant, ClaimRequest
 
@@ -59,7 +60,7 @@ def test_a_child_that_dies_takes_no_other_job_with_it(client, gates):
 def _crash(changes, task):
     yield from changes.db.promote_due(10)
     _, (claim,) = yield from changes.db.complete_and_claim([], ClaimRequest(1, [task], None), Claimant(1, 1, "lost"))
-    lost = Outcome(claim.id, 1, Ending.CRASHED, error=JobError("WorkerLost", ""), retry=towline.Retry(delay=0))
+    lost = Outcome(claim.id, 1, Ending.CRASHED, error=JobError("WorkerLost", ""), policy=Policy(delay=0))
     yield from reaping.take_back(changes, [lost])
 
 

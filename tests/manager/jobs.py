@@ -88,6 +88,10 @@ def poison() -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+mourn = tasks.task(lambda job_id: None, name="mourn")
+poison_once = tasks.task(poison._fn, name="poison_once", at_most_once=True, on_dead=mourn)
+
+
 @tasks.task(process=True)
 def facts(ctx: towline.Context) -> list[int]:
     logging.getLogger("shop").info("hello from %s", "a child", extra={"order": 7})

@@ -38,8 +38,19 @@ async def test_a_resend_gives_the_same_job_even_after_it_has_finished(http, clie
     assert (await send("b"))["created"]
 
 
+async def test_a_job_can_be_given_an_expiry(local, visit):
+    http = visit(create_app(local, unprotected=True))
+    for expires in ("2020-01-01T00:00:00Z", 3600):
+        await http.post("/api/jobs", json={"task": "echo", "args": {"value": 1}, "expires": expires})
+    await asyncio.to_thread(shop.run, local)
+    assert [job.state for job in local.jobs()] == ["completed", "cancelled"]
+
+
 async def test_filters_and_paging(http, client):
-    ids = [client.enqueue(shop.echo.bind(f"n{n % 2}"), queue=f"q{n % 2}", key=f"k{n}").id for n in range(5)]
+    ids = [
+        client.enqueue(shop.echo.bind(f"n{n % 2}"), queue=f"q{n % 2}", key=f"k{n}", meta={"n": str(n)}).id
+        for n in range(5)
+    ]
     client.cancel(ids[0])
 
     async def listed(**params):
@@ -53,6 +64,8 @@ async def test_filters_and_paging(http, client):
 
     assert await listed(limit=2) == await listed(state=["pending", "cancelled"], task="echo") == ids
     assert await listed(queue="q1") == await listed(contains="n1", limit=1) == ids[1::2]
+    assert await listed(args='{"value": "n1"}', origin="echo", limit=1) == ids[1::2]
+    assert await listed(meta='{"n": "3"}') == ids[3:4]
     assert await listed(state="cancelled") == await listed(key="k0") == ids[:1]
     assert await listed(since="2999-01-01T00:00:00Z") == await listed(error_type="Nope") == []
 
@@ -169,12 +182,13 @@ async def test_bad_input_is_explained_and_stores_nothing(local, visit):
         (b'{"task": "t", "priority": 101}', 422, "priority"),
         (b'{"task": "t", "run_at": "2030-01-01T00:00:00"}', 422, "time zone"),
         (b'{"task": "t", "run_at": "tomorrow"}', 422, "run_at must be a time with its zone"),
+        (b'{"task": "t", "expires": "5m"}', 422, "expires must be a number of seconds, or a time"),
         (b'{"task": "t", "delay": "5m"}', 422, "delay must be a number of seconds, such as 300"),
         (b'{"task": "t", "key": "k", "key_until": "1h"}', 422, "key_until must be a number of seconds"),
     ]:
         response = await http.post("/api/jobs", content=body)
         assert response.status_code == status and hint in response.json()["error"], response.text
-    for query in ("state=gone", "limit=0", "cursor=x", "since=2030-01-01T00:00:00", "task=%00"):
+    for query in ("state=gone", "limit=0", "cursor=x", "since=2030-01-01T00:00:00", "task=%00", "args=[1]", "meta={"):
         response = await http.get(f"/api/jobs?{query}")
         assert response.status_code == 422 and query.partition("=")[0] in response.json()["error"]
     assert (await http.get("/api/jobs/1?wait=nan")).status_code == 422

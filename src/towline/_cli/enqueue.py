@@ -20,6 +20,14 @@ from towline._tasks.call import Call, CallOptions, JobRef, call
 
 _FIELDS: Final = ("task", "args", *sorted(CallOptions.__optional_keys__))
 _TIMED_OUT: Final = 3
+_EXPIRY: Final = options.Value("when", values.expiry)
+#: For the fields of a record that may be written as they are in a flag.
+_READERS: Final[Mapping[str, values.Reader]] = {
+    "delay": values.duration,
+    "run_at": values.moment,
+    "expires": values.expiry,
+    "priority": values.whole(-100, 100),
+}
 
 
 @click.command()
@@ -27,6 +35,7 @@ _TIMED_OUT: Final = 3
 @click.argument("args", metavar="[JSON]", required=False)
 @click.option("--file", "path", metavar="FILE", help="A job for each of its JSON Lines or array items; - is stdin.")
 @click.option("--delay", type=options.DURATION, help="Not before this long from now: 90, 15m, 2h.")
+@click.option("--expires", type=_EXPIRY, help="Start no attempt this long after it is due, or after this time.")
 @click.option("--queue", metavar="NAME", help="The queue.  [default: default]")
 @click.option("--priority", type=click.IntRange(-100, 100), metavar="N", help="Higher runs first.")
 @click.option("--key", help="If an unfinished job of this task has the key, print its id instead.")
@@ -118,7 +127,7 @@ def _described(record: dict[str, Any], shared: Mapping[str, Any]) -> Call[Any]:
     own = {name: value for name, value in record.items() if value is not None and name not in ("task", "args")}
     if own.get("delay") == "forever":
         own["delay"] = math.inf
-    for name, read in (("delay", values.duration), ("run_at", values.moment), ("priority", values.whole(-100, 100))):
+    for name, read in _READERS.items():
         if isinstance(own.get(name), str | float if name == "priority" else str):
             try:
                 own[name] = read(own[name])

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import click
 
-from towline._cli import options, values
+from towline._cli import documents, options, values
 from towline._common.text import suggest
 from towline._jobs.states import State
 
@@ -28,6 +28,14 @@ def _filled(value: object) -> object:
     return value
 
 
+def _object(value: object) -> object:
+    found = documents.value(str(value), """'{"name": "value"}'""")
+    if not (isinstance(found, dict) and found):  # an empty one would match every job
+        raise ValueError('must be a JSON object with at least one member, such as {"name": "value"}')
+    return found
+
+
+_OBJECT: Final = options.Value("json", _object)
 _NAME: Final = options.Value("name", _filled)
 _TEXT: Final = options.Value("text", _filled)
 _FILTERS: Final[dict[str, dict[str, Any]]] = {
@@ -38,6 +46,9 @@ _FILTERS: Final[dict[str, dict[str, Any]]] = {
     "error_type": {"type": _NAME, "help": "Whose last error is of this class, such as TimeoutError."},
     "since": {"type": options.Value("when", values.instant), "help": "Created since: 15m, 2d or 2030-01-31T09:00Z."},
     "contains": {"type": _TEXT, "help": "With this text in their arguments or meta."},
+    "args": {"type": _OBJECT, "help": """With these arguments, now or at first: '{"order_id": 7}'."""},
+    "meta": {"type": _OBJECT, "help": """With these values in their meta: '{"tenant": "acme"}'."""},
+    "origin": {"type": _NAME, "help": "Enqueued as this task, whatever their current step."},
 }
 
 

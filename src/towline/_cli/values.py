@@ -77,6 +77,16 @@ def instant(value: object) -> datetime:
         raise ValueError("must be an age, such as 15m or 2d, or a time with its zone: 2030-01-31T09:00Z") from None
 
 
+def expiry(value: object) -> float | datetime:
+    """A duration or a moment."""
+    try:
+        return interval(value) if _quantity(value, _SECONDS) is not None else moment(value)
+    except ValueError:
+        raise ValueError(
+            "must be a duration above zero, such as 15m, or a time with its zone: 2030-01-31T09:00Z"
+        ) from None
+
+
 def size(least: int) -> Reader:
     def read(value: object) -> int:
         count = _quantity(value, _BYTES)

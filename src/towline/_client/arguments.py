@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeAlias
 
 from towline._common import clock
 from towline._common.errors import InvalidJob, JobNotFound
 from towline._common.text import brief, check_name, check_text
+from towline._jobs.contents import Contents
 from towline._jobs.states import State
 from towline._store.contract import Filter
 from towline._tasks import codec, graph
-from towline._tasks.call import KEY_CHARACTERS, BoundTask, Call, HasId, job_id
+from towline._tasks.call import KEY_CHARACTERS, BadArguments, BoundTask, Call, HasId, check_meta, job_id
 from towline._tasks.step import Step
 from towline._tasks.task import Task
 
@@ -62,6 +63,24 @@ def job_filter(
         None if key is None else check_text(key, "key", KEY_CHARACTERS),
         None if error_type is None else check_name(getattr(error_type, "__name__", error_type), "error_type"),
         None if since is None else clock.instant(since, "since"),
+    )
+
+
+def job_contents(
+    contains: str | None = None,
+    args: Mapping[str, object] | None = None,
+    meta: Mapping[str, str] | None = None,
+    origin: TaskLike | None = None,
+) -> Contents:
+    if contains is not None and not isinstance(contains, str):
+        raise BadArguments("contains must be a string")
+    if args is not None and not (isinstance(args, Mapping) and all(isinstance(name, str) for name in args)):
+        raise BadArguments(f"args must be a dict keyed by parameter name, not {brief(args)}")
+    return Contents(
+        contains,
+        None if args is None else codec.plain(codec.encode(args, "args")),
+        None if meta is None else check_meta(meta),
+        None if origin is None else task_names(origin),
     )
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from datetime import datetime, tzinfo
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 from towline._client import schedules
-from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_filter
+from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_contents, job_filter
 from towline._client.core import Core, MetaSource, Run, Sleep
 from towline._common.clock import Duration
 from towline._common.defaults import MAX_PAYLOAD
@@ -88,10 +88,14 @@ class Client(_Client):
         error_type: str | type[BaseException] | None = None,
         since: datetime | None = None,
         contains: str | None = None,
+        args: Mapping[str, object] | None = None,
+        meta: Mapping[str, str] | None = None,
+        origin: TaskLike | None = None,
         limit: int | None = None,
     ) -> Iterator[Job]:
         """The jobs that match every filter given, newest first."""
-        return self._each(self._core.jobs(job_filter(state, task, queue, key, error_type, since), contains, limit))
+        match = job_filter(state, task, queue, key, error_type, since)
+        return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin), limit))
 
     def blockers(self, job: JobLike) -> Iterator[Job]:
         """The blockers of the job's current step, in the order given."""
@@ -276,10 +280,14 @@ class AsyncClient(_Client):
         error_type: str | type[BaseException] | None = None,
         since: datetime | None = None,
         contains: str | None = None,
+        args: Mapping[str, object] | None = None,
+        meta: Mapping[str, str] | None = None,
+        origin: TaskLike | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[Job]:
         """The jobs that match every filter given, newest first."""
-        return self._each(self._core.jobs(job_filter(state, task, queue, key, error_type, since), contains, limit))
+        match = job_filter(state, task, queue, key, error_type, since)
+        return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin), limit))
 
     def blockers(self, job: JobLike) -> AsyncIterator[Job]:
         """The blockers of the job's current step, in the order given."""

@@ -31,6 +31,7 @@ from towline._common.errors import (
 )
 from towline._common.text import brief, check_count, check_queue
 from towline._db.contract import Op, Work
+from towline._jobs.contents import Contents
 from towline._jobs.events import Event, Listener, check_listeners, deliver, must_await
 from towline._jobs.job import Job, JobFailed
 from towline._jobs.row import Row
@@ -279,17 +280,15 @@ class Core:
             raise TransactionError("a lock lasts until its transaction ends, so get(lock=True) needs tx=")
         return (yield from self.read(tx, views.get, job_id(job), lock))
 
-    def jobs(self, match: Filter, contains: str | None, limit: int | None) -> Pager:
+    def jobs(self, match: Filter, contents: Contents, limit: int | None) -> Pager:
         left = math.inf if limit is None else check_count(limit, "limit", 0, BadArguments)
-        if contains is not None and not isinstance(contains, str):
-            raise BadArguments("contains must be a string")
 
         def fetch(cursor: int | None) -> Op[views.Page]:
             nonlocal left
             if not left or match.states == []:
                 return views.Page([], None)
-            size = views.PAGE if contains else int(min(views.PAGE, left))
-            jobs, cursor = yield from self.read(None, views.page, match, contains, size, cursor)
+            size = views.PAGE if any(contents) else int(min(views.PAGE, left))
+            jobs, cursor = yield from self.read(None, views.page, match, contents, size, cursor)
             jobs = jobs[: int(min(left, len(jobs)))]
             left -= len(jobs)
             return views.Page(jobs, cursor if left else None)

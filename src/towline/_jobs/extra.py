@@ -10,7 +10,12 @@ from typing import Final
 
 import msgspec
 
+from towline._common import clock
 from towline._common.stored import write
+from towline._jobs.row import Row
+from towline._jobs.states import BLOCKED, FINISHED
+
+FIRST_ARGS_BYTES: Final = 1024
 
 
 class Extra(msgspec.Struct, omit_defaults=True):
@@ -31,9 +36,38 @@ _decode: Final = msgspec.json.Decoder(Extra).decode
 def read(stored: str | None, step: int) -> Extra:
     """As it applies to a job that is at this step."""
     found = _decode(stored) if stored else Extra(step=step)
-    return found if found.step == step else Extra(first_args=found.first_args, step=step)
+    return found if found.step == step else Extra(found.first_args, step)
 
 
 def text(extra: Extra) -> str | None:
     """What to store."""
     return None if extra == Extra(step=extra.step) else write(extra)
+
+
+def deadline(stored: str | None, step: int, run_at: int, state: str) -> int | None:
+    """When an unfinished job expires, if it does. A duration does not count until the job is unblocked."""
+    if not stored or state in FINISHED:
+        return None
+    found = read(stored, step)
+    if found.expires_after is None or state == BLOCKED:
+        return found.expires_at
+    return run_at + found.expires_after if run_at < clock.FOREVER else None
+
+
+def deadline_of(row: Row) -> int | None:
+    return deadline(row.extra, row.step, row.run_at, row.state)
+
+
+def first_args(args: str) -> str | None:
+    """What a chain keeps of its first step's arguments: as many as fit, the smallest first."""
+    if len(args) * 4 <= FIRST_ARGS_BYTES:
+        return None if args == "{}" else args
+    try:
+        values = msgspec.json.decode(args, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError):  # another producer wrote it
+        return None
+    kept, size = {}, 1
+    for length, name in sorted((len(msgspec.json.encode(name)) + len(raw) + 2, name) for name, raw in values.items()):
+        if (size := size + length) <= FIRST_ARGS_BYTES:
+            kept[name] = values[name]
+    return write(kept) if kept else None

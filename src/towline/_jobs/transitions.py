@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from towline._common import clock
 from towline._common.stored import digest, read_meta, write
+from towline._jobs import extra
 from towline._jobs.events import Entry, EventName
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome
@@ -26,7 +27,6 @@ from towline._jobs.states import (
     SCHEDULED,
     TRANSITIONS,
 )
-from towline._tasks.retry import Retry, backoff
 from towline._tasks.step import Step
 
 # These events can be worked out from the row, so a job that succeeds first time has no stored history.
@@ -53,8 +53,11 @@ class Transitions:
             row.output = output
             row.error = row.error_type = None
 
-    def advance(self, row: Row, step: Step, error: JobError | None = None) -> None:
-        """Continue with the next step: the handler's, or after `error`, the fallback."""
+    def advance(self, row: Row, step: Step, error: JobError | None = None, first_args: str | None = None) -> None:
+        """Continue with the next step: the handler's, or after `error`, the fallback.
+
+        `first_args` are the arguments of the step that ends, if that is the first.
+        """
         with self._transition(row, "job.fell_back" if error else "job.continued", error):
             row.origin = row.origin or row.task
             row.step += 1
@@ -69,10 +72,21 @@ class Transitions:
             if step.meta:
                 row.meta = write(read_meta(row.meta) | step.meta)
             self.wait(row, step.run_at or self.now + step.delay)
+            _set_expiry(row, step.expires_at, step.expires_after)
+            if first_args and (kept := extra.first_args(first_args)):
+                row.extra = extra.text(replace(extra.read(row.extra, row.step), first_args=kept))
 
     def cancel(self, row: Row, error: JobError | None = None) -> None:
         with self._transition(row, "job.cancelled", error):
             self._finish(row, CANCELLED)
+
+    def expire(self, row: Row) -> None:
+        """Cancel a job that is past its deadline. If a worker has just claimed it, that was not an attempt."""
+        deadline = clock.to_datetime(extra.deadline_of(row) or self.now).isoformat(timespec="seconds")
+        if row.state == RUNNING:
+            row.state, row.holder, row.worker, row.attempt = PENDING, None, None, row.attempt - 1
+            row.started_at = row.started_at if row.runs else None
+        self.cancel(row, JobError("Expired", f"it expired at {deadline}, before an attempt could start"))
 
     def die(self, row: Row, error: JobError) -> None:
         with self._transition(row, "job.dead", error):
@@ -83,6 +97,7 @@ class Transitions:
             row.args, row.part, row.gate, row.place = step.args, step.part, step.gate, None
             row.fallback = write(_storable(step.fallback)) if step.fallback else None
             self.wait(row, step.run_at or self.now + step.delay)
+            _set_expiry(row, step.expires_at, step.expires_after)
 
     def unblock(self, row: Row) -> None:
         with self._transition(row, "job.unblocked"):
@@ -94,6 +109,7 @@ class Transitions:
         with self._transition(row, "job.retried"):
             if row.state in FINISHED:
                 row.part = ""  # it left its partition when it finished, so a worker must work that out again
+                _set_expiry(row, None, None)  # or retrying an expired job would only cancel it again
             row.attempt = row.failures = row.crashes = 0
             row.output = row.finished_at = row.kept_from = row.token = None
             self.wait(row, self.now + delay)
@@ -115,6 +131,8 @@ class Transitions:
                 self.cancel(row, outcome.error)
             case Ending.RELEASED:
                 self._release(row)
+            case Ending.EXPIRED:
+                self.expire(row)
             case Ending.RESCHEDULED:
                 with self._transition(row, "job.rescheduled"):
                     self.wait(row, outcome.run_at or self.now + outcome.delay)
@@ -124,6 +142,8 @@ class Transitions:
 
     def wait(self, row: Row, run_at: int, delayed: str = SCHEDULED) -> None:
         """Put a row in whichever waiting state its blockers and its time call for."""
+        if row.extra and not row.waiting and row.run_at <= self.now and (deadline := extra.deadline_of(row)):
+            _set_expiry(row, deadline, None)  # it has been due, so its expiry must not move with `run_at`
         row.run_at = min(run_at, clock.FOREVER)
         row.state = BLOCKED if row.waiting else delayed if run_at > self.now else PENDING
         if row.gate and row.place != KEEPS_PLACE:
@@ -138,7 +158,7 @@ class Transitions:
         with self._transition(row, "job.reaped" if crashed else "job.failed", outcome.error):
             # A first crash is most likely not the job's fault, so it keeps its place in the queue.
             if count := row.crashes - 1 if crashed else row.failures:
-                self.wait(row, self.now + clock.micros(backoff(outcome.retry or Retry(), count)), RETRYING)
+                self.wait(row, self.now + outcome.policy.backoff(count), RETRYING)
             else:
                 self.wait(row, min(row.run_at, self.now))
         return None
@@ -187,6 +207,11 @@ def fallback(row: Row) -> Step | None:
     return None if row.fallback is None else msgspec.json.decode(row.fallback, type=Step)
 
 
+def _set_expiry(row: Row, at: int | None, after: int | None) -> None:
+    if row.extra or at or after:
+        row.extra = extra.text(replace(extra.read(row.extra, row.step), expires_at=at, expires_after=after))
+
+
 def _storable(step: Step) -> Step:
     """A fallback without its `aliases`, which are no part of the stored format."""
     blockers = tuple(each if isinstance(each, int) else _storable(each) for each in step.blockers)
@@ -215,6 +240,8 @@ def new_row(step: Step, meta: dict[str, str] | None, now: int = 0, watched: bool
         row.gate, row.place = step.gate, None if step.blockers else run_at
     if watched:
         row.watched = 1
+    if step.expires_at or step.expires_after:
+        row.extra = write(extra.Extra(expires_at=step.expires_at, expires_after=step.expires_after))
     return row
 
 

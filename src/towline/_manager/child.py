@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
@@ -87,7 +87,7 @@ class _Managed:
             queues=None if config.queues is None else list(config.queues),
             shutdown_timeout=self._shutdown_timeout,
             tasks={name: handler.definition for name, handler in engine.handlers.items()},
-            retries={name: asdict(it.settings.retry) | {"give_up_on": ()} for name, it in engine.handlers.items()},
+            policies=engine.profile.policies,
         )
         with self._reporting:
             self._parent.send(hello)

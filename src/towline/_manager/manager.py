@@ -269,11 +269,10 @@ class Manager:
         """Take back a dead worker's jobs now, so that they need not wait for their leases to end."""
         client, deadline = self._client(hello), time.monotonic() + _RELEASE_TIMEOUT
         error = JobError("WorkerLost", f"its {death}")
-        retries = {name: Retry(**it) for name, it in hello.retries.items()}
         while time.monotonic() < deadline:
             with suppress(StoreError, TimeoutError):
                 async with asyncio.timeout(2):
-                    write = client._core.write(None, reaping.release_worker, hello.holder, error, retries)
+                    write = client._core.write(None, reaping.release_worker, hello.holder, error, hello.policies)
                     released, locked = await client._do(write)
                 self._burst_over &= not released
                 if not locked:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import msgspec
 
 from towline._db.address import Address
+from towline._jobs.policy import Policy
 from towline._manager.plan import Plan
 from towline._ops.fleet import Definition
 
@@ -34,7 +35,7 @@ class Hello(_Message, kw_only=True):
     queues: list[str] | None
     shutdown_timeout: float
     tasks: dict[str, Definition]
-    retries: dict[str, dict[str, Any]]  # the keywords of each task's `Retry`
+    policies: dict[str, Policy]
 
 
 class Status(_Message):

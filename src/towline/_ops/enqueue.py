@@ -13,18 +13,19 @@ from typing import Final, cast
 
 from towline._common.errors import InvalidJob, JobNotFound
 from towline._common.stored import read_meta
-from towline._db.contract import Op
+from towline._db.contract import Mode, Op
 from towline._jobs import transitions
 from towline._jobs.job_error import JobError
-from towline._jobs.row import UNTIL_STARTED, NewRow, Row
+from towline._jobs.row import UNREAD, UNTIL_STARTED, NewRow, Row
 from towline._jobs.states import COMPLETED, FINISHED, PENDING
-from towline._ops import blockers, fleet, pointers
+from towline._ops import blockers, expiry_list, fleet, pointers
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import Edge, Head, Item, NotifyingTransaction
 from towline._tasks import graph
 from towline._tasks.step import Step
 
 _PART: Final = attrgetter("part")
+_EXTRA: Final = attrgetter("extra")
 
 Meta = dict[str, str] | None
 #: A job's id, and whether it is new.
@@ -38,6 +39,10 @@ def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: 
         yield from _prepare(jobs, steps)
         return (yield from _add(jobs, steps, meta))
     rows = yield from _rows(jobs, steps, meta)
+    if any(map(_EXTRA, rows)):  # the list of expiries needs their ids, so the insert cannot stand alone
+        if jobs.db.mode is not Mode.CALLER_TX:
+            yield from jobs.db.begin()
+        return (yield from _add(jobs, steps, meta))
     if any(map(_PART, rows)) and (items := _pointers(jobs, rows)):
         ids = cast("list[int]", (yield from jobs.db.insert_with_items(rows, items)))
     elif inline_notify and len(rows) == 1:
@@ -60,9 +65,13 @@ def check_continuation(jobs: LockedJobs, row: Row, step: Step) -> Op[None]:
         raise InvalidJob(f"job {row.id} would wait on itself through the blockers of {step.task}; remove that blocker")
 
 
-def advance(jobs: LockedJobs, row: Row, step: Step, error: JobError | None = None) -> Op[None]:
-    """Continue a job with a step that has passed `check_continuation`."""
-    jobs.advance(row, step, error)
+def advance(
+    jobs: LockedJobs, row: Row, step: Step, error: JobError | None = None, first_args: str | None = None
+) -> Op[None]:
+    """Continue a job with a step that has passed `check_continuation`. Give its `first_args` to save reading them."""
+    if row.step == 1 and first_args is None:
+        first_args = (yield from jobs.db.read([row.id], payloads=True))[0].args if row.args == UNREAD else row.args
+    jobs.advance(row, step, error, first_args)
     if step.blockers:
         yield from _block(jobs, [(row, step)], read_meta(row.meta))
 
@@ -120,7 +129,13 @@ def _add(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, *, watched: bool =
     rows = yield from _rows(jobs, steps, meta, watched)
     yield from _choose_key_hashes(jobs, steps, rows)
     refs = yield from _insert(jobs, steps, rows)
-    yield from jobs.db.put_items(_pointers(jobs, [row for row, (_, new) in zip(rows, refs, strict=True) if new]))
+    pending = _pointers(jobs, [row for row, (_, new) in zip(rows, refs, strict=True) if new])
+    expiring = [
+        (job_id, 1)
+        for step, (job_id, new) in zip(steps, refs, strict=True)
+        if new and (step.expires_at or step.expires_after)
+    ]
+    yield from jobs.db.put_items([*pending, *expiry_list.items(expiring)])
     # Blockers are inserted after their dependant, and only if it is new: a duplicate must not enqueue them again.
     blocked = {ref[0]: step for step, ref in zip(steps, refs, strict=True) if step.blockers and ref[1]}
     if blocked:

@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 
 from towline._common.text import first_few
 from towline._db.contract import Op
-from towline._ops import fleet
+from towline._ops import expiry_list, fleet
 from towline._ops.flow import overrides
 from towline._ops.schedules import from_code, run_time
 from towline._store.contract import StoreTransaction
@@ -20,9 +20,13 @@ from towline._tasks.settings import Settings
 _IN_TASKS: Final[dict[str, Callable[[Settings], object]]] = {
     "several rules": lambda task: task.limit[1:] or task.rate[1:],
     "costs": lambda task: any(rate.cost for rate in task.rate),
+    "at_most_once": lambda task: task.at_most_once,
+    "on_dead": lambda task: task.on_dead,
+    "only_on": lambda task: task.retry.only_on is not None,
 }
 _IN_STORE: Final[dict[str, Callable[[StoreTransaction], Op[object]]]] = {
     "overrides": overrides.current,
+    "expires": expiry_list.first,
     run_time.FEATURE: run_time.exist,
     "paused schedules": from_code.any_paused,
 }

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from towline._common import clock
 from towline._common.stored import write
 from towline._db.contract import Op
+from towline._jobs.policy import Policy
 from towline._jobs.stats import WorkerInfo
 from towline._ops import timers
 from towline._store.contract import StoreTransaction
@@ -49,6 +50,8 @@ class Profile(msgspec.Struct, kw_only=True):
     #: What it supports, and what its tasks use. See `_ops/features.py`.
     features: tuple[str, ...] = ()
     uses: tuple[str, ...] = ()
+    #: For whoever recovers its jobs. A worker of version 1 publishes none.
+    policies: dict[str, Policy] = {}
     started_at: int = 0
 
 
@@ -141,17 +144,21 @@ def _reconsider_deferred(
         yield from timers.reset(db, changed)
 
 
-def leave(db: StoreTransaction, holder: int, tasks: Mapping[str, Definition]) -> Op[None]:
+def leave(
+    db: StoreTransaction, holder: int, tasks: Mapping[str, Definition], *, keep_profile: bool = False
+) -> Op[None]:
     if ruled := [name for name, task in tasks.items() if task.limit or task.rate]:
         yield from _reconsider_deferred(db, tasks, (yield from definitions(db, ruled)))
     yield from db.drop("beat", [str(holder)])
-    yield from db.drop("worker", [str(holder)])
+    if not keep_profile:
+        yield from db.drop("worker", [str(holder)])
 
 
 def forget(db: StoreTransaction) -> Op[None]:
-    """Drop the profiles of workers whose last heartbeat has expired."""
+    """Drop the profiles of workers whose last heartbeat has expired, once their jobs have been recovered."""
     names = (yield from db.records("worker")).keys()
-    if gone := names - (yield from db.records("beat", names)).keys():
+    silent = names - (yield from db.records("beat", names)).keys()
+    if silent and (gone := silent - {str(each.holder) for each in (yield from db.running_groups())}):
         yield from db.drop("worker", gone)
 
 

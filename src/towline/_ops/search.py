@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from towline._common import clock
 from towline._db.contract import Op
 from towline._jobs import transitions
+from towline._jobs.contents import Contents
 from towline._jobs.job import Job
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, DEAD, RETRYING, State
@@ -26,7 +27,7 @@ class Found(NamedTuple):
     cut_short: bool  # the search stopped before it had a page full, and there is more to look at
 
 
-def search(db: StoreTransaction, match: Filter, contains: str | None, size: int, before: int | None) -> Op[Found]:
+def search(db: StoreTransaction, match: Filter, contents: Contents, size: int, before: int | None) -> Op[Found]:
     """A page of jobs. Filters that no index serves are applied here, to at most `SCAN_JOBS` jobs."""
     tests: list[Callable[[Job], bool]] = []
     indexed = match._replace(key=None, since=None)
@@ -38,11 +39,11 @@ def search(db: StoreTransaction, match: Filter, contains: str | None, size: int,
     if match.error_type and not set(match.states or State) <= {DEAD, RETRYING, CANCELLED}:
         indexed = indexed._replace(error_type=None)
         tests.append(lambda job: job.error is not None and job.error.type == match.error_type)
-    stride = views.PAGE if tests or contains else size + 1
+    stride = views.PAGE if tests or any(contents) else size + 1
     jobs: list[Job] = []
     cursor, deadline = before, time.monotonic() + _SCAN_SECONDS
     for _ in range(SCAN_JOBS // views.PAGE):
-        page, cursor = yield from views.page(db, indexed, contains, stride, cursor)
+        page, cursor = yield from views.page(db, indexed, contents, stride, cursor)
         jobs += (job for job in page if all(test(job) for test in tests))
         if since and page and all(job.created_at < since for job in page):
             cursor = None

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Final
 
 import msgspec
+from msgspec.structs import replace
 
 from towline._common.errors import Aborted, InvalidJob, JobNotFound
+from towline._common.stored import read_meta, write
 from towline._db.contract import Op
 from towline._jobs import transitions
 from towline._jobs.events import Entry
@@ -15,11 +18,14 @@ from towline._jobs.outcome import Ending, Outcome, Reason, Verdict
 from towline._jobs.row import Claim, Row
 from towline._jobs.states import CANCELLED, RUNNING
 from towline._ops import job_logs
-from towline._ops.enqueue import advance, check_continuation
+from towline._ops.enqueue import advance, check_continuation, enqueue
 from towline._ops.flow import corrections
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import Claimant, Completion, StoreTransaction
 from towline._tasks.step import Step
+
+#: In the `meta` of a job that `on_dead` made. The jobs that it enqueues inherit that, so none of them can start a loop.
+_DEAD_JOB: Final = "towline.dead_job"
 
 
 def settle(jobs: LockedJobs, outcomes: Sequence[Outcome]) -> Op[list[Verdict]]:
@@ -66,7 +72,7 @@ def apply(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
         except (InvalidJob, JobNotFound) as refusal:
             fatal = JobError(type(refusal).__name__, str(refusal))
         else:
-            return (yield from advance(jobs, row, outcome.step))
+            return (yield from advance(jobs, row, outcome.step, None, outcome.first_args))
     if fatal is None:
         return
     if fallback := transitions.fallback(row):
@@ -77,6 +83,8 @@ def apply(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
         else:
             return (yield from advance(jobs, row, fallback, fatal))
     jobs.die(row, fatal)
+    if (on_dead := outcome.policy.on_dead) and _DEAD_JOB not in (meta := read_meta(row.meta)):
+        yield from enqueue(jobs, [replace(on_dead, args=write({"job_id": row.id}))], meta | {_DEAD_JOB: str(row.id)})
 
 
 def hold(jobs: LockedJobs, claim: Claim) -> Op[Row]:
@@ -102,7 +110,7 @@ def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
         yield from job_logs.put(jobs.db, row, outcome.log)
     if outcome.step:
         yield from check_continuation(jobs, row, outcome.step)
-        yield from advance(jobs, row, outcome.step)
+        yield from advance(jobs, row, outcome.step, None, outcome.first_args)
     else:
         jobs.end_attempt(row, outcome)
     return False

@@ -14,12 +14,13 @@ from msgspec.structs import astuple
 from towline._common.errors import Contended
 from towline._common.stored import read_meta, write
 from towline._db.contract import Deadlock, Mode, Op, Work
+from towline._jobs import extra
 from towline._jobs.events import Entry, Event
 from towline._jobs.row import COLUMNS, KEEPS_PLACE, NewRow, Row
 from towline._jobs.states import COMPLETED, FINISHED, PENDING, RUNNING, WAITING
 from towline._jobs.transitions import Transitions
 from towline._notify.contract import Wake
-from towline._ops import pointers, timers
+from towline._ops import expiry_list, pointers, timers
 from towline._store.contract import Head, Store, StoreTransaction
 
 P = ParamSpec("P")
@@ -82,6 +83,7 @@ class LockedJobs(Transitions):
         failed: list[int] = []
         arrived: list[Head] = []
         gates_left: list[str] = []
+        expiring: list[tuple[int, int]] = []
         for job_id, row in self.rows.items():
             before, after = self._saved[job_id], astuple(row)
             if before == after:
@@ -92,12 +94,16 @@ class LockedJobs(Transitions):
                 arrived.append(Head.of(row))
             if before[_PLACE] == KEEPS_PLACE != row.place and before[_STATE] != RUNNING:
                 gates_left.append(before[_GATE])
+            if row.extra and (deadline := extra.deadline_of(row)):
+                old = Row(*before)
+                if (old.step, extra.deadline_of(old)) != (row.step, deadline):
+                    expiring.append((row.id, row.step))
             if row.watched and row.state in FINISHED and before[_STATE] not in FINISHED:
                 (completed if row.state == COMPLETED else failed).append(job_id)
         for columns, rows in batches.items():
             yield from self.db.update(columns, rows)
-        if arrived:
-            yield from self.db.put_items(pointers.for_jobs(arrived))
+        if arrived or expiring:
+            yield from self.db.put_items([*pointers.for_jobs(arrived), *expiry_list.items(expiring)])
         if gates_left:
             yield from self._wake_those_behind(gates_left)
         if self.history:

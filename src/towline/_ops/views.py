@@ -17,6 +17,7 @@ from towline._common.errors import JobNotFound
 from towline._common.stored import read_meta, write
 from towline._db.contract import Op
 from towline._jobs import transitions
+from towline._jobs.contents import Contents
 from towline._jobs.events import Entry, Event
 from towline._jobs.job import Job, Progress, Report, snapshot
 from towline._jobs.job_error import read_error
@@ -87,23 +88,20 @@ class Page(NamedTuple):
     cursor: int | None  # where the next page starts, if there may be one
 
 
-def page(db: StoreTransaction, match: Filter, contains: str | None, size: int, before: int | None) -> Op[Page]:
-    """Reads up to `size` jobs, and keeps those that contain the text."""
-    rows, cursor = yield from _page_rows(db, match, size, before)
-    if contains:
-        stored = write(contains)[1:-1]  # quotes and the like are escaped in JSON
-        rows = [row for row in rows if any(text in f"{row.args}\n{row.meta or ''}" for text in (contains, stored))]
-    return Page((yield from snapshots(db, rows)), cursor)
+def page(db: StoreTransaction, match: Filter, contents: Contents, size: int, before: int | None) -> Op[Page]:
+    """Looks at up to `size` jobs, and keeps those that have these contents."""
+    found = yield from db.page(match, before, size, payloads=False)
+    wanted = {row.id: row.id for row in found if contents.may_match(row)}
+    rows, cursor = yield from _read_within_bytes(db, wanted, size)
+    if cursor is None and len(found) == size:
+        cursor = found[-1].id
+    return Page((yield from snapshots(db, list(filter(contents.matches, rows)))), cursor)
 
 
 def unfinished(db: StoreTransaction, before: int | None) -> Op[list[Row]]:
-    rows, cursor = yield from _page_rows(db, Filter(states=sorted(UNFINISHED)), PAGE, before)
+    found = yield from db.page(Filter(states=sorted(UNFINISHED)), before, PAGE, payloads=False)
+    rows, cursor = yield from _read_within_bytes(db, {row.id: row.id for row in found}, PAGE)
     return rows if rows or cursor is None else (yield from unfinished(db, cursor))
-
-
-def _page_rows(db: StoreTransaction, match: Filter, size: int, before: int | None) -> Op[tuple[list[Row], int | None]]:
-    found = yield from db.page(match, before, size, payloads=False)
-    return (yield from _read_within_bytes(db, {row.id: row.id for row in found}, size))
 
 
 def _read_within_bytes(db: StoreTransaction, cursors: dict[int, int], size: int) -> Op[tuple[list[Row], int | None]]:

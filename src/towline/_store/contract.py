@@ -24,6 +24,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from towline._db.address import Address
 from towline._db.contract import Driver, Mode, Op, PoolSettings
+from towline._jobs import extra
 from towline._jobs.row import Claim, NewRow, Row
 
 #: Jobs run in the order of these: minus the priority, `run_at`, the id.
@@ -77,10 +78,13 @@ class Head(NamedTuple):
     run_at: int
     id: int
     state: str
+    #: When it expires. Only `first_in_partitions` and `first_at_gates` need say.
+    deadline: int | None = None
 
     @classmethod
     def of(cls, row: Row) -> Head:
-        return cls(row.task, row.queue, row.part, row.priority, row.run_at, row.id, row.state)
+        deadline = extra.deadline_of(row) if row.extra else None
+        return cls(row.task, row.queue, row.part, row.priority, row.run_at, row.id, row.state, deadline)
 
     @property
     def key(self) -> OrderKey:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import (
     TYPE_CHECKING,
@@ -68,6 +68,7 @@ class CallOptions(TypedDict, total=False):
     key_until: Literal["finished", "started"] | clock.Duration | None
     replace: bool | None
     meta: Mapping[str, str] | None
+    expires: clock.Duration | datetime | None
 
 
 class Call(Generic[R_co]):
@@ -114,7 +115,8 @@ class Call(Generic[R_co]):
         It runs no sooner than `delay` or `run_at`, in `queue`, and before jobs of a lower `priority` (-100 to 100).
         While a job of this task holds `key`, enqueueing gives that job instead: until it has "finished" or "started",
         or for a duration, as `key_until` says. With `replace`, that job takes the new arguments and time if it has not
-        started. `meta` is a few strings that travel with the job.
+        started. `meta` is a few strings that travel with the job. No attempt starts once it `expires`: at an instant,
+        or a duration after it is first due.
         """
         if not options:
             return self
@@ -269,6 +271,8 @@ def _with_options(step: Step, options: Mapping[str, Any]) -> Step:
                 changes[name] = _key_until(value)
             case "replace":
                 changes[name] = text.check_flag(value, "replace", InvalidJob)
+            case "expires":
+                changes["expires_at"], changes["expires_after"] = _expires(value)
             case "meta":
                 added = check_meta(value)
                 changes[name] = (check_meta(step.meta | added) if step.meta else added) or None
@@ -280,6 +284,15 @@ def _with_options(step: Step, options: Mapping[str, Any]) -> Step:
     if step.replace and step.key_until != "started":
         raise InvalidJob('replace holds the key until the job starts; leave key_until out, or make it "started"')
     return step
+
+
+def _expires(value: object) -> tuple[int | None, int | None]:
+    if isinstance(value, datetime):
+        return clock.instant(value, "expires"), None
+    if isinstance(value, bool) or not isinstance(value, int | float | timedelta):
+        raise InvalidJob(f"expires must be a number of seconds, a timedelta or a datetime, not {brief(value)}")
+    after = max(clock.micros(clock.seconds(value, "expires", zero=False, error=InvalidJob)), 1)
+    return None, after if after < clock.FOREVER else None
 
 
 def _key_until(value: object) -> str | int:
@@ -297,6 +310,10 @@ def _describe(step: Step) -> str:
         words.append("delay=inf" if step.delay >= clock.FOREVER else f"delay={step.delay / clock.SECOND:g}")
     if step.run_at is not None:
         words.append(f"run_at={clock.to_datetime(step.run_at).isoformat()}")
+    if step.expires_at is not None:
+        words.append(f"expires={clock.to_datetime(step.expires_at).isoformat()}")
+    if step.expires_after is not None:
+        words.append(f"expires={step.expires_after / clock.SECOND:g}")
     usual = Step("", "")
     for name in ("queue", "priority", "key", "key_until", "replace", "meta", "on_failure"):
         if (value := getattr(step, name)) != getattr(usual, name):

@@ -80,8 +80,8 @@ class Registry:
     def task(self) -> TaskDecorator:
         """Make a function a task: `@tasks.task`, or `@tasks.task(name=..., aliases=[...], **options)`.
 
-        `aliases` keep jobs running that were stored under older names. `queue` and `priority` are fixed as each step is
-        stored. `retry`, `timeout`, `lease`, `keep`, `process`, `limit`, `rate` and `fair_by` are read by the worker.
+        `aliases` keep jobs running that were stored under older names. `queue`, `priority` and `expires` are fixed as
+        each step is stored. The other options, such as `retry`, `timeout` and `limit`, are read by the worker.
         """
         return cast(TaskDecorator, self._define)
 

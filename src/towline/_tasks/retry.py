@@ -18,7 +18,8 @@ class Retry:
 
     The wait after failure n is `min(delay * multiplier**(n-1), max_delay)`, give or take `jitter` of itself. So a
     `delay` over five minutes needs a higher `max_delay` too. The step dies at its `max_attempts`th failure (never, if
-    that is None), once it has been lost with its worker `max_crashes` times, or on an exception in `give_up_on`.
+    that is None), once it has been lost with its worker `max_crashes` times, on an exception in `give_up_on`, or, if
+    `only_on` is given, on one that is not in it.
     """
 
     max_attempts: int | None = 20
@@ -28,6 +29,7 @@ class Retry:
     jitter: float = 0.1
     max_crashes: int = 5
     give_up_on: tuple[type[BaseException], ...] = ()
+    only_on: tuple[type[BaseException], ...] | None = None
 
     def __post_init__(self) -> None:
         if self.max_attempts is not None:
@@ -42,10 +44,16 @@ class Retry:
             raise ConfigError(f"Retry's multiplier must be 1 or more, not {self.multiplier!r}")
         if not (isinstance(self.jitter, int | float) and 0 <= self.jitter <= 1):
             raise ConfigError(f"Retry's jitter must be from 0 to 1, not {self.jitter!r}")
-        kinds = tuple(self.give_up_on) if isinstance(self.give_up_on, tuple | list | set) else (self.give_up_on,)
-        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
-            raise ConfigError(f"Retry's give_up_on takes exception classes, not {self.give_up_on!r}")
-        object.__setattr__(self, "give_up_on", kinds)
+        object.__setattr__(self, "give_up_on", _classes(self.give_up_on, "give_up_on"))
+        if self.only_on is not None:
+            object.__setattr__(self, "only_on", _classes(self.only_on, "only_on"))
+
+
+def _classes(given: object, name: str) -> tuple[type[BaseException], ...]:
+    kinds = tuple(given) if isinstance(given, tuple | list | set) else (given,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise ConfigError(f"Retry's {name} takes exception classes, not {given!r}")
+    return kinds
 
 
 def backoff(retry: Retry, failures: int) -> float:

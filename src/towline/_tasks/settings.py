@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
 from towline._common import clock
 from towline._common.defaults import LEASE
@@ -14,6 +14,7 @@ from towline._common.errors import ConfigError, TowlineError
 from towline._common.text import brief, check_flag, check_name, check_queue, suggest
 from towline._tasks.flow import Limit, Rate, check_rules
 from towline._tasks.retry import Retry
+from towline._tasks.step import Step
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,15 @@ class Settings:
     limit: tuple[Limit, ...] = ()
     rate: tuple[Rate, ...] = ()
     fair_by: str | None = None
+    at_most_once: bool = False
+    on_dead: Step | None = None  # with no arguments yet
+
+
+@runtime_checkable
+class AnyTask(Protocol):
+    """A `Task`, as the option `on_dead` needs it."""
+
+    def _as_on_dead(self, what: str) -> Step: ...
 
 
 class RunOptions(TypedDict, total=False):
@@ -43,11 +53,14 @@ class RunOptions(TypedDict, total=False):
     limit: Limit | Sequence[Limit] | None
     rate: Rate | Sequence[Rate] | None
     fair_by: str | None
+    at_most_once: bool
+    on_dead: AnyTask | None
 
 
 class TaskOptions(RunOptions, total=False):
     queue: str
     priority: int
+    expires: clock.Duration | None
 
 
 def check_options(options: Mapping[str, object], where: str, *, also: Iterable[str] = ()) -> dict[str, Any]:
@@ -68,7 +81,7 @@ def check_priority(value: object, what: str, error: type[TowlineError] = ConfigE
     return int(value)
 
 
-def _timeout(value: object, what: str) -> float | None:
+def _time_limit(value: object, what: str) -> float | None:
     seconds = math.inf if value is None else clock.seconds(value, what, zero=False)
     return None if seconds == math.inf else seconds
 
@@ -92,9 +105,15 @@ def _logs(value: object, what: str) -> object:
     return value
 
 
+def _on_dead(value: object, what: str) -> Step | None:
+    if not (value is None or isinstance(value, AnyTask)):
+        raise ConfigError(f"{what} must be a task that takes job_id, not {brief(value)}")
+    return None if value is None else value._as_on_dead(what)
+
+
 _CHECKS: dict[str, Callable[[object, str], object]] = {
     "retry": _retry,
-    "timeout": _timeout,
+    "timeout": _time_limit,
     "lease": _lease,
     "keep": lambda value, what: math.inf if value is None else clock.seconds(value, what),
     "process": check_flag,
@@ -102,6 +121,9 @@ _CHECKS: dict[str, Callable[[object, str], object]] = {
     "limit": partial(check_rules, Limit),
     "rate": partial(check_rules, Rate),
     "fair_by": lambda value, what: None if value is None else check_name(value, what, ConfigError),
+    "at_most_once": check_flag,
+    "on_dead": _on_dead,
+    "expires": _time_limit,
     "queue": lambda value, what: check_queue(value, what, ConfigError),
     "priority": check_priority,
 }

@@ -29,5 +29,7 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     fallback: Step | None = None
     tick: int | None = None  # the scheduled instant, when a schedule made it
     zone: str | None = None
+    expires_at: int | None = None
+    expires_after: int | None = None  # counts from when it is first due; it has at most one of the two
     #: For a step with a key, its task's older names. None if it was called by name. `transitions` never stores this.
     aliases: tuple[str, ...] | None = None

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cached_property, update_wrapper
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, ParamSpec, TypeVar, get_args, get_origin
 
+from towline._common import clock
 from towline._common.errors import ConfigError, InvalidJob, LossyValueWarning, warn
 from towline._common.text import no_attribute, suggest
 from towline._tasks import codec, decoding, hints, round_trip, wrappers
@@ -64,6 +65,8 @@ class Task(Generic[P, R_co]):
         self._run_options = dict(options)
         self._queue: str = self._run_options.pop("queue", "default")
         self._priority: int = self._run_options.pop("priority", 0)
+        expires = self._run_options.pop("expires", None)
+        self._expires_after = None if expires is None else max(clock.micros(expires), 1)
         self._output_warned = False
 
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
@@ -101,9 +104,12 @@ class Task(Generic[P, R_co]):
         parameters, flow = self._parameters, self._own_flow
         values = parameters.collect(args, kwargs)
         text = parameters.encode(self._partition_defaults | values if self._partition_defaults else values)
-        if flow is None:
+        if flow is None and self._expires_after is None:
             return Call(Step(self._name, text, self._queue, self._priority), self)
-        return Call(Step(self._name, text, self._queue, self._priority, *flow.partition_for(text)), self)
+        part, gate = flow.partition_for(text) if flow else ("", None)
+        return Call(
+            Step(self._name, text, self._queue, self._priority, part, gate, expires_after=self._expires_after), self
+        )
 
     if not TYPE_CHECKING:  # or a type checker would accept any name
 
@@ -115,6 +121,14 @@ class Task(Generic[P, R_co]):
 
     def __reduce__(self) -> str:
         return self.__qualname__  # pickled and copied by reference, as a function is
+
+    def _as_on_dead(self, what: str) -> Step:
+        """It has no partition, which may depend on the id, so it is labelled like a call by name."""
+        try:
+            self._parameters.collect((), {"job_id": 0})
+        except InvalidJob as error:
+            raise ConfigError(f"{what} must be a task that takes one argument, job_id; {error}") from None
+        return Step(self._name, "", self._queue, self._priority, expires_after=self._expires_after)
 
     def _decode_args(self, text: str) -> dict[str, Any]:
         return self._parameters.decode(text)

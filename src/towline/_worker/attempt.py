@@ -30,6 +30,8 @@ class Control:
     reason: Reason | None = None
     #: "committing" is from when the handler's own transaction starts to store the outcome.
     phase: Literal["running", "committing", "ended"] = "running"
+    #: Whether the handler may have been called.
+    called = False
     #: The executor's way of stopping it by force, if it has one.
     interrupt: Callable[[], object] | None = None
     #: What the handler has logged, if its task keeps that.
@@ -89,10 +91,10 @@ class Attempt(msgspec.Struct, frozen=True, eq=False):
 
     def outcomes(self, ending: Ending, **details: Any) -> tuple[Outcome, ...]:
         """The same outcome for each of its jobs."""
-        retry = self.handler.settings.retry
         if self.control.log:
             details["log"] = self.control.log.text(ending)
-        return tuple(Outcome(claim.id, claim.token, ending, retry=retry, **details) for claim in self.claims)
+        details |= {"policy": self.handler.policy, "called": self.control.called}
+        return tuple(Outcome(claim.id, claim.token, ending, **details) for claim in self.claims)
 
 
 class Commit(msgspec.Struct):

@@ -12,7 +12,7 @@ from towline._common import clock
 from towline._common.errors import Contended, StoreError
 from towline._jobs.job import Progress
 from towline._jobs.row import Claim
-from towline._ops import activity, fleet, reaping, retention, views
+from towline._ops import activity, expiry, fleet, reaping, retention, views
 from towline._ops.flow import labels
 from towline._worker import logs
 from towline._worker.connection import Connection
@@ -21,6 +21,7 @@ from towline._worker.handlers import Handler
 
 _PROGRESS_EVERY: Final = 0.2
 _ACTIVITY_EVERY: Final = 5.0
+_EXPIRIES_EVERY: Final = 15.0
 #: Finished jobs in thousands of queues are looked at a page at a time, so that it takes little from claims.
 _BETWEEN_PAGES: Final = 0.25
 #: A chore that has failed this many times in a row is logged, and then once in this many more.
@@ -125,6 +126,13 @@ class Chores:
             while group:
                 group, _ = await self._connection.change_jobs(retention.purge, group, keep)
         return start
+
+    async def cancel_expired(self) -> float:
+        more = True
+        while more:
+            more, jobs = await self._connection.change_jobs(expiry.sweep)
+            self._dispatcher.stored(jobs)
+        return _EXPIRIES_EVERY * random.uniform(0.8, 1)
 
     async def store_progress(self) -> float:
         await self._progress.wait()

@@ -76,7 +76,7 @@ class Dispatcher:
         self._all_tasks = self._cursor = ClaimCursor(plain, config.queues, timings)
         #: For while every child process is busy.
         self._other_tasks = ClaimCursor([name for name in plain if name not in self._in_child], config.queues, timings)
-        self.partitions = Partitions(self.background, self._writer, timings)
+        self.partitions = Partitions(self.background, self._writer, timings, self.stored)
         self.labeller = Labeller(self._flows, self.background, self._writer, timings)
         self._promoter = Promoter(self.background, self._writer)
         self._waits_for_completions = not timings.one_at_a_time
@@ -372,6 +372,7 @@ class Dispatcher:
             self.outbox.release((claim.id, claim.token) for claim in claims)
         elif claims:
             self.jobs_started += len(claims)
+            claims = self.outbox.without_expired(claims)
             activity = self.outbox.activity
             activity.started += len(claims)
             activity.waited += max(sum([c.started_at - max(c.run_at, c.created_at) for c in claims]), 0)

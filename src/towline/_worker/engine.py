@@ -68,6 +68,7 @@ class Engine:
             tasks={name: fleet.Terms.of(handler.settings) for name, handler in handlers.items()},
             queues=None if config.queues is None else sorted(config.queues),
             schedules=from_code.versions(timetable),
+            policies={name: handler.policy for name, handler in handlers.items()},
             signatures={name: handler.flow.signature for name, handler in handlers.items() if handler.flow},
             features=features.SUPPORTED,
             uses=features.used_by([handler.settings for handler in handlers.values()]),
@@ -157,6 +158,7 @@ class Engine:
 
     async def run_what_is_due(self, now: int) -> None:
         """For a clock that stands still at `now`: do each thing once, in order, in place of `serve`."""
+        await self.chores.cancel_expired()
         await self.ticker.tick(now)
         self.dispatcher.start()
         while await self._run_until_idle() and await self.ticker.tick(now):  # ticks may wait for the last job
@@ -322,6 +324,7 @@ class Engine:
             repeat("storing progress", chores.store_progress),
             repeat("storing its activity", chores.store_activity),
             repeat("removing old jobs", chores.remove_old, 0.5),
+            repeat("cancelling expired jobs", chores.cancel_expired, 1),
             repeat("checking its claims", self._reconcile, heartbeat.interval),
             *([repeat("recovering lost jobs", self._reap)] if self.config.reap else []),
         ]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from types import CoroutineType
 
 from towline._client import arguments
-from towline._common.errors import InvalidJob, JobNotFound
+from towline._common.errors import Aborted, InvalidJob, JobNotFound
 from towline._db.runner import Steps
+from towline._jobs import extra
 from towline._jobs.outcome import Ending, Outcome
 from towline._worker import logs
 from towline._worker.attempt import Attempt, Result
@@ -19,7 +20,7 @@ _COMPLETED = Ending.COMPLETED
 
 def execute(attempt: Attempt) -> Steps[Result]:
     """Never raises, whatever the handler does. `drive` runs it for a `def` handler, and `adrive` for the others."""
-    [claim], handler = attempt.claims, attempt.handler
+    [claim], handler, control = attempt.claims, attempt.handler, attempt.control
     task = handler.task
     logs.current.set(claim)
     if handler.settings.logs:
@@ -41,6 +42,11 @@ def execute(attempt: Attempt) -> Steps[Result]:
         if handler.flow and handler.flow.has_costs:
             handler.flow.costs(claim.args)  # it raises for a job that its rate could never allow
         no_retry = False
+        # In this order, so that whoever aborts the attempt and then finds `called` false can rely on that.
+        control.called = True
+        if control.reason:
+            control.called = False
+            raise Aborted(control.reason)
         value = yield task._call(ctx, kwargs)
         no_retry = True
         if type(value) is CoroutineType:
@@ -54,19 +60,20 @@ def execute(attempt: Attempt) -> Steps[Result]:
         if isinstance(stored, str):
             outcome = Outcome(claim.id, claim.token, _COMPLETED, stored)
         else:
-            outcome = Outcome(claim.id, claim.token, Ending.CONTINUED, step=stored)
+            first_args = (extra.first_args(claim.args) or "{}") if claim.step == 1 else None
+            [outcome] = attempt.outcomes(Ending.CONTINUED, step=stored, first_args=first_args)
         if scope and handler.on_complete and not scope.transaction:
             yield from scope.begin(ctx, None)
     except BaseException as raised:
         error = raised
-    if outcome and attempt.control.log:
-        outcome.log = attempt.control.log.text(outcome.ending)
+    if outcome and control.log:
+        outcome.log = control.log.text(outcome.ending)
     if scope:
         returned = error is None
         commit, error = yield from scope.end_transaction(outcome, error)
         no_retry = no_retry or (returned and isinstance(error, InvalidJob | JobNotFound))  # a refused continuation
         error = yield from scope.exit_middleware(error)
-    attempt.control.phase = "ended"
+    control.phase = "ended"
     if commit:
         if error is not None:
             logs.logger.error("job %d had committed when its clean-up failed", claim.id, exc_info=error)
@@ -74,6 +81,6 @@ def execute(attempt: Attempt) -> Steps[Result]:
     if error is not None:
         return failure(attempt, error, no_retry=no_retry)
     assert outcome
-    if scope and attempt.control.log:  # middleware may have logged since
-        outcome.log = attempt.control.log.text(outcome.ending)
+    if scope and control.log:  # middleware may have logged since
+        outcome.log = control.log.text(outcome.ending)
     return Result((outcome,))

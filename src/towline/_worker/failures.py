@@ -9,8 +9,9 @@ from typing import Final
 
 from towline._common import clock
 from towline._common.errors import Aborted, Cancel, ConfigError, InvalidJob, Reschedule, Throttled, TransactionError
-from towline._jobs.job_error import describe
-from towline._jobs.outcome import Ending, Reason, class_name, class_names, timeout_details
+from towline._jobs.job_error import JobError, describe
+from towline._jobs.outcome import Ending, Reason, timeout_details
+from towline._jobs.policy import class_name, class_names
 from towline._ops.flow import corrections
 from towline._worker.attempt import Attempt, Result
 
@@ -40,11 +41,14 @@ def failure(attempt: Attempt, error: BaseException, *, no_retry: bool = False) -
             return failure(attempt, refusal.with_traceback(first.__traceback__), no_retry=True)
         outcomes = attempt.outcomes(Ending.RESCHEDULED, delay=delay, run_at=run_at, closes=closes)
         return Result(outcomes, exception=first, aborted=reason)
-    errors.append(error)
-    raised = class_names(*map(type, errors))
     # An abstract class matches exceptions that do not inherit from it.
-    give_up_on = attempt.handler.settings.retry.give_up_on
-    raised |= {class_name(kind) for kind in give_up_on for each in errors if isinstance(each, kind)}
+    retry = attempt.handler.settings.retry
+    listed = (*retry.give_up_on, *(retry.only_on or ()))
+    raised = frozenset(
+        class_names(type(each), type(error))
+        | {class_name(kind) for kind in listed if isinstance(each, kind) or isinstance(error, kind)}
+        for each in errors
+    )
     outcomes = attempt.outcomes(Ending.FATAL if no_retry else Ending.FAILED, error=describe(error), raised=raised)
     return Result(outcomes, exception=error, aborted=reason)
 
@@ -54,10 +58,14 @@ def aborted(attempt: Attempt, reason: Reason, late: Result | None) -> Result:
     if reason in _SELF_INFLICTED:
         return _disowned(attempt, reason, aborted=reason)
     if reason != "timeout":
+        rescheduled = late and any(outcome.ending is Ending.RESCHEDULED for outcome in late.outcomes)
+        if attempt.handler.policy.at_most_once and attempt.control.called and not rescheduled:
+            why = JobError("Aborted", f"the attempt was aborted ({reason}), and its task runs at most once")
+            return Result(attempt.outcomes(Ending.FATAL, error=why), aborted=reason)
         return Result(attempt.outcomes(Ending.RELEASED), aborted=reason)
     error, raised = timeout_details(attempt.handler.settings.timeout or 0)
     for outcome in late.outcomes if late else ():
-        if outcome.error and class_name(Aborted) not in outcome.raised:
+        if outcome.error and not any(class_name(Aborted) in names for names in outcome.raised):
             error = replace(error, traceback=outcome.error.traceback)  # it shows where the handler was stuck
     return Result(attempt.outcomes(Ending.FAILED, error=error, raised=raised), exception=TimeoutError(error.message))
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from towline._common.errors import ConfigError
+from towline._jobs.policy import Policy
 from towline._ops.fleet import Definition
 from towline._tasks.flow import Flow, Limit, Rate
 from towline._tasks.middleware import Hook, Middleware, hooks
@@ -27,6 +28,10 @@ class Handler:
     on_complete: Sequence[Hook]
     #: Whether the task or any hook takes `ctx`.
     needs_context: bool
+    policy: Policy = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "policy", Policy.of(self.settings))
 
     @property
     def definition(self) -> Definition:

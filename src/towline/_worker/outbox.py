@@ -15,8 +15,11 @@ from typing import Final, TypeAlias
 
 from towline._common.errors import Contended
 from towline._db.contract import DiskFull
+from towline._jobs import extra
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome, Verdict
+from towline._jobs.row import Claim
+from towline._jobs.states import RUNNING
 from towline._notify.contract import Wake
 from towline._ops import settle
 from towline._ops.activity import Activity
@@ -114,6 +117,17 @@ class Outbox:
         """Hand back these claims, each an id and a token, which were never started."""
         self.batch += (PendingOutcome(Outcome(job_id, token, Ending.RELEASED)) for job_id, token in claims)
 
+    def without_expired(self, claims: list[Claim]) -> list[Claim]:
+        """Those that may start. The jobs of the others are cancelled."""
+        expired = {
+            claim.id: PendingOutcome(Outcome(claim.id, claim.token, Ending.EXPIRED))
+            for claim in claims
+            if claim.extra and (deadline := extra.deadline(claim.extra, claim.step, claim.run_at, RUNNING))
+            if deadline <= claim.started_at
+        }
+        self.batch += expired.values()
+        return [claim for claim in claims if claim.id not in expired] if expired else claims
+
     def take_completions(self, most: int, max_bytes: int) -> Completions:
         """For a claim to carry. Whatever becomes of that, pass them to `completed` afterwards."""
         count = _fitting([len(outcome.output or "") for _, outcome in self.completions[:most]], max_bytes)
@@ -197,8 +211,7 @@ class Outbox:
             each.failures = each.failures + 1 if len(pending) == 1 and not isinstance(error, DiskFull) else 1
             if each.failures > _MOST_FAILURES and each.attempt:
                 why = JobError("StoreError", f"the store would not take this attempt's outcome: {error}"[:2000])
-                retry = each.attempt.handler.settings.retry
-                each.outcome = Outcome(each.outcome.job_id, each.outcome.token, Ending.FAILED, error=why, retry=retry)
+                [each.outcome] = each.attempt.outcomes(Ending.FAILED, error=why)
             self.slow.append(each)
 
     def _postpone(self, pending: PendingOutcome) -> None:

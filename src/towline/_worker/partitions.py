@@ -11,11 +11,12 @@ from typing import Final
 from towline._common import clock
 from towline._common.errors import Contended
 from towline._jobs.row import Claim
-from towline._ops import timers
+from towline._ops import expiry, timers
 from towline._ops.flow import admission, corrections
 from towline._ops.flow.corrections import Correction
 from towline._ops.flow.plan import Plan, remember
 from towline._ops.flow.survey import Memory, Request
+from towline._ops.transactions import LockedJobs
 from towline._store.contract import Claimant, ClaimRequest
 from towline._tasks.flow import Flow, Limit
 from towline._worker.config import Timings
@@ -27,10 +28,12 @@ _LOCK_FIRST_FOR: Final = 1.0
 
 
 class Partitions:
-    def __init__(self, reader: Connection, writer: Connection, timings: Timings) -> None:
+    def __init__(
+        self, reader: Connection, writer: Connection, timings: Timings, on_stored: Callable[[LockedJobs], None]
+    ) -> None:
         #: What handlers have said that their jobs really cost, still to be stored. Any thread may add to it.
         self.corrections: deque[Correction] = deque()
-        self._reader, self._writer = reader, writer
+        self._reader, self._writer, self._on_stored = reader, writer, on_stored
         self._memory = Memory()
         #: For each job that was admitted here, its gates at which other partitions could be deferred for a slot.
         self._running: dict[int, list[str]] = {}
@@ -81,12 +84,16 @@ class Partitions:
             request = request._replace(freed=())
             chosen = await self._reader.transact(admission.prepare, request, self._memory, claimant.token)
         claims: list[Claim] = []
+        cancelled: Collection[int] = ()
+        if chosen.expired:
+            cancelled, jobs = await self._writer.change_jobs(expiry.cancel, chosen.expired)
+            self._on_stored(jobs)
         if chosen.changed:
             await landed()
             chosen, claims = await self._carry_out(chosen, request._replace(ending=(), freed=()), claimant)
         for head, partition in chosen.starts:
             self._running[head.id] = [g.name for g in partition.gates if g.rule.per and isinstance(g.rule, Limit)]
-        return claims, self._admitted(chosen, plain.limit)
+        return claims, self._admitted(chosen, plain.limit, bool(cancelled))
 
     async def _carry_out(self, chosen: Plan, request: Request, claimant: Claimant) -> tuple[Plan, list[Claim]]:
         if time.monotonic() >= self._lock_first_until:
@@ -101,12 +108,12 @@ class Partitions:
             raise Contended("another worker was admitting the same jobs")
         return chosen, claims
 
-    def _admitted(self, done: Plan, slots: int) -> Admitted:
+    def _admitted(self, done: Plan, slots: int, cancelled: bool) -> Admitted:
         survey, started = done.survey, len(done.starts)
         next_at = min(done.next_at, clock.FOREVER if survey.timer_at is None else survey.timer_at)
         next_in = NEVER if next_at >= clock.FOREVER else max(next_at - survey.reading.now, 0) / clock.SECOND
         self._has_timers |= done.deferred
-        if remember(done, self._memory, slots) or (not next_in and survey.timer_at is not None):
+        if remember(done, self._memory, slots) or cancelled or (not next_in and survey.timer_at is not None):
             return Admitted(started, "now", has_strays=survey.has_strays)
         again = done.passed_over or self._freed
         return Admitted(started, "soon" if again else None, next_in, survey.has_strays)

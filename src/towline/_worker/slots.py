@@ -72,7 +72,11 @@ class Slots:
             self.running[attempt] = None
             settings = handler.settings
             try:
-                if (settings.process or claim.crashes) and self.processes and runs_in_child(settings, claim.crashes):
+                if (
+                    (settings.process or claim.crashes)
+                    and self.processes
+                    and runs_in_child(handler.policy, claim.crashes)
+                ):
                     self.processes.start(attempt)
                 else:
                     self._start_here(attempt)

@@ -73,7 +73,7 @@ class Worker:
             ]
             if not queues:
                 raise ConfigError("queues is empty, so the worker could run nothing; leave it out to serve all queues")
-        if misplaced := task_defaults.keys() & {"queue", "priority"}:
+        if misplaced := task_defaults.keys() & {"queue", "priority", "expires"}:
             raise ConfigError(
                 f"a job's {misplaced.pop()} is fixed as it is enqueued; set it on the task or the registry"
             )

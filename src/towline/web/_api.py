@@ -11,7 +11,7 @@ import msgspec
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from pydantic import AwareDatetime
 
-from towline._client.arguments import job_filter
+from towline._client.arguments import job_contents, job_filter
 from towline._common.errors import InvalidJob, TowlineError
 from towline._common.text import brief, suggest
 from towline._db.extras import require
@@ -31,11 +31,25 @@ router = APIRouter(generate_unique_id_function=lambda route: route.name)
 
 _HEALTH_TIMEOUT: Final = 3
 _IDEMPOTENCY_WINDOW: Final = 86_400
-_LISTING: Final = ("state", "task", "queue", "key", "error_type", "since", "contains", "limit", "cursor")
+_LISTING: Final = (
+    "state",
+    "task",
+    "queue",
+    "key",
+    "error_type",
+    "since",
+    "contains",
+    "args",
+    "meta",
+    "origin",
+    "limit",
+    "cursor",
+)
 _RETRIABLE: Final = [state for state in State if state in TRANSITIONS["job.retried"].sources]
 #: What to say of the fields where the decoder's own words would not tell what is expected.
 _EXPECTED: Final = {
     "delay": 'a number of seconds, such as 300 for five minutes, or "forever"',
+    "expires": 'a number of seconds, or a time with its zone, such as "2030-01-31T09:00:00Z"',
     "key_until": 'a number of seconds, "finished" or "started"',
     "run_at": 'a time with its zone, such as "2030-01-31T09:00:00Z"',
 }
@@ -112,13 +126,17 @@ async def jobs(
     error_type: str | None = None,
     since: AwareDatetime | None = None,
     contains: str | None = None,
+    args: Annotated[str | None, Query(description='A JSON object, such as {"order_id": 7}.')] = None,
+    meta: Annotated[str | None, Query(description="A JSON object of strings.")] = None,
+    origin: str | None = None,
     limit: Limit = 50,
     cursor: Annotated[int | None, Query(gt=0, lt=2**63)] = None,
 ) -> Response:
     """Jobs, newest first. Pass `cursor` back until it is null: a page of a search may be short, or empty."""
     check_parameters(request, _LISTING)
     match = job_filter(state, task, queue, key, error_type, since)
-    found, cursor, _ = await store.read(search.search, match, contains or None, limit, cursor)
+    contents = job_contents(contains, _object(args, "args"), _object(meta, "meta"), origin)
+    found, cursor, _ = await store.read(search.search, match, contents, limit, cursor)
     return json(_bodies.Jobs(found, cursor))
 
 
@@ -252,6 +270,13 @@ async def read_body(request: Request, shape: type[T]) -> T:
 def check_size(store: WebStore, value: object, name: str) -> None:
     if (size := len(msgspec.json.encode(value))) > store.max_payload:
         raise HTTPException(413, f"{name} takes {size:,} bytes; the limit is {store.max_payload:,}")
+
+
+def _object(text: str | None, name: str) -> dict[str, Any] | None:
+    try:
+        return None if text is None else msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise HTTPException(422, f'{name} must be a JSON object, such as {{"name": "value"}}') from None
 
 
 async def _state(store: WebStore, id: int) -> str:

@@ -27,6 +27,7 @@ class NewJob(Struct, forbid_unknown_fields=True):
     key_until: Literal["finished", "started"] | float | None = None
     replace: bool | None = None
     meta: dict[str, str] | None = None
+    expires: float | datetime | None = None
 
 
 class Completion(Struct, forbid_unknown_fields=True):
@@ -42,6 +43,7 @@ class NewSchedule(Struct, forbid_unknown_fields=True):
     queue: str | None = None
     priority: int | None = None
     meta: dict[str, str] | None = None
+    expires: float | None = None
     cron: str | None = None
     every: float | None = None
     tz: str = "UTC"

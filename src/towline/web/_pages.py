@@ -7,7 +7,7 @@ from typing import Annotated, Final, Literal, NamedTuple
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from towline._client.arguments import job_filter
+from towline._client.arguments import job_contents, job_filter
 from towline._client.schedules import part_of_name
 from towline._common.errors import InvalidJob
 from towline._common.text import first_few, plural
@@ -68,7 +68,7 @@ async def jobs(
     state = [each for each in state or () if each]
     start = _instant(since) if since else None
     match = job_filter(state or None, task or None, queue or None, key or None, error_type or None, start)
-    found = await store.read(search.search, match, contains or None, _JOBS_SHOWN, cursor)
+    found = await store.read(search.search, match, job_contents(contains), _JOBS_SHOWN, cursor)
     holders = await store.read(search.key_holders, key, task) if key and found.cut_short else []
     filters = {"task": task, "queue": queue, "key": key, "error_type": error_type, "since": since, "contains": contains}
     return page(

@@ -52,7 +52,7 @@ async def put_schedule(request: Request, store: Store, name: str) -> Response:
     """Make a schedule, or replace the one with this name."""
     options = msgspec.structs.asdict(await read_body(request, _bodies.NewSchedule))
     check_size(store, options["args"], "args")
-    of_call = {key: options.pop(key) for key in ("queue", "priority", "meta")}
+    of_call = {key: options.pop(key) for key in ("queue", "priority", "meta", "expires")}
     with bad_request():
         await store.client.schedule(name, call(options.pop("task"), options.pop("args"), **of_call), **options)
     return await _schedule(store, name)

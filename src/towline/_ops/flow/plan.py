@@ -67,6 +67,8 @@ class Plan:
     #: The partitions that cannot run but stay in the ready list, and whether any others are deferred.
     idle: list[Partition] = field(default_factory=list)
     deferred: bool = False
+    #: The jobs that were passed over because they have expired, and that are to be cancelled.
+    expired: list[int] = field(default_factory=list)
 
 
 def plan(survey: Survey, memory: Memory, slots: int, token: int, locked: Collection[int] = ()) -> Plan:
@@ -115,6 +117,10 @@ def _choose(result: Plan, memory: Memory, slots: int, token: int, locked: Collec
     floor = max(unread.values(), default=_ANY_PRIORITY)  # below it, a job that was not read may come first
     stopped: set[Partition] = set()
     for place, head, each in _in_order(survey, memory, waits):
+        if head.deadline and head.deadline <= now:
+            result.expired.append(head.id)
+            result.next_at = now + POLL  # in case it is locked
+            continue
         if each in stopped:
             continue
         costs = memory.costs.get((head.id, head.run_at)) if each.flow.has_costs else [1] * len(each.gates)

@@ -11,6 +11,7 @@ import msgspec
 
 from towline._common.errors import TransactionError
 from towline._db.contract import Mode, Op
+from towline._jobs import extra
 from towline._jobs.row import Row
 from towline._jobs.states import DEAD, PENDING, RETRYING, State
 from towline._store.contract import (
@@ -193,14 +194,13 @@ class Reads:
         return self._in_lanes([(task, queue, f"[{part}\1", f"({part}\2", n) for task, queue, part, n in partitions])
 
     def _in_lanes(self, ranges: list[tuple[str, str, str, str, int]]) -> Op[list[Head]]:
-        """A lane's index has all of a head in each of its members, so no row is read."""
-        found = (
-            (yield from self.query("in_lanes", ranges=[(pack(*each[:2]), *each[2:]) for each in ranges]))
-            if ranges
-            else []
-        )
+        """A lane's index has all else of a head in each of its members, so only the rows that expire are read."""
+        if not ranges:
+            return []
+        found, expiring = yield from self.query("in_lanes", ranges=[(pack(*each[:2]), *each[2:]) for each in ranges])
+        deadlines = {str(each.row.id): extra.deadline_of(each.row) for each in rows.decode(expiring)}
         return [
-            Head(task, queue, part, 500 - int(urgency), int(run_at), int(job_id), PENDING)
+            Head(task, queue, part, 500 - int(urgency), int(run_at), int(job_id), PENDING, deadlines.get(job_id))
             for (task, queue, *_), members in zip(ranges, found, strict=True)
             for part, urgency, run_at, job_id in _LANE_MEMBER.findall(members.decode())
         ]

@@ -203,7 +203,7 @@ class RedisTransaction(Reads):
         self.refuse_in_caller_tx()
         body = {"ids": list(map(str, ids[:limit]))} if ids else {"limit": limit}
         [count], *heads = unpack((yield self.script_request(scripts.PROMOTE_DUE, body)).split(b"\n"))
-        return count, [Head._make((*head, PENDING)) for head in heads]
+        return count, [Head._make((*head, PENDING, None)) for head in heads]
 
     def lock(self, ids: Collection[int], *, skip: bool = False, payloads: bool = False) -> Op[list[Row]]:
         yield from self.begin()
@@ -292,7 +292,8 @@ class RedisTransaction(Reads):
 
     def put_items(self, items: Sequence[Item]) -> Op[None]:
         if items:
-            yield from self.begin()
+            if not self._begun:  # it reads nothing, so a caller's MULTI can take it
+                yield from self.begin()
             self._actions += (("put_item", item_text(item)) for item in items)
 
     def drop_items(self, items: Sequence[Item]) -> Op[None]:

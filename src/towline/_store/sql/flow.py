@@ -3,41 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Final
+from typing import Any, Final
 
 from towline._db.contract import Op
+from towline._jobs import extra
 from towline._store.contract import Head
 from towline._store.sql.store import Session
 
-HEAD: Final = ", ".join(Head._fields)
-_IN_LANE: Final = f"SELECT {HEAD} FROM {{lanes}} AND task = u.task AND queue = u.queue"
+_COLUMNS: Final = Head._fields[:-1]
+HEAD: Final = ", ".join(_COLUMNS)
+_IN_LANE: Final = f"SELECT {HEAD}, step, extra FROM {{lanes}} AND task = u.task AND queue = u.queue"
 
 
 class FlowControl(Session):
     def lane_heads(self, tasks: Sequence[str] | None) -> Op[list[Head]]:
         group, within = (("task", "queue"), None) if tasks is None else (("queue",), ("task", tasks))
-        rows = yield from self.group_heads(Head._fields, "{lanes}", group, "part, {order}", within=within)
+        rows = yield from self.group_heads(_COLUMNS, "{lanes}", group, "part, {order}", within=within)
         return [Head(*row) for row in rows]
 
     def lane_heads_page(self, start: str, limit: int) -> Op[tuple[list[Head], str]]:
-        rows, start = yield from self.lanes_page(Head._fields, "{lanes}", "part, {order}", start, limit)
+        rows, start = yield from self.lanes_page(_COLUMNS, "{lanes}", "part, {order}", start, limit)
         return [Head(*row) for row in rows], start
 
     def partition_heads(self, task: str, queue: str, after: str, limit: int) -> Op[list[Head]]:
         source = "{lanes} AND task = :task AND queue = :queue"
         rows = yield from self.group_heads(
-            Head._fields, source, ("part",), "{order}", after=after, limit=limit, task=task, queue=queue
+            _COLUMNS, source, ("part",), "{order}", after=after, limit=limit, task=task, queue=queue
         )
         return [Head(*row) for row in rows]
 
     def next_partitions(self, afters: Sequence[tuple[str, str, str]]) -> Op[list[Head]]:
         template = f"{_IN_LANE} AND part > u.part ORDER BY part, {{order}} LIMIT 1"
-        return [Head(*row) for row in (yield from self.for_each(template, ("task", "queue", "part"), afters))]
+        return [_head(row) for row in (yield from self.for_each(template, ("task", "queue", "part"), afters))]
 
     def first_in_partitions(self, partitions: Sequence[tuple[str, str, str, int]]) -> Op[list[Head]]:
         template = f"{_IN_LANE} AND part = u.part ORDER BY {{order}} LIMIT u.depth"
         rows = yield from self.for_each(template, ("task", "queue", "part", "depth"), partitions)
-        return [Head(*row) for row in rows]
+        return [_head(row) for row in rows]
 
     def slots_in_use(self, gates: Collection[str], ending: Collection[int] = ()) -> Op[dict[str, int]]:
         if not gates:
@@ -51,6 +53,13 @@ class FlowControl(Session):
         return {row[0]: row[1] for row in rows}
 
     def first_at_gates(self, gates: Collection[str]) -> Op[dict[str, Head]]:
-        template = f"SELECT gate, {HEAD} FROM {{gates}} AND gate = u.gate ORDER BY place, id LIMIT 1"
+        template = f"SELECT gate, {HEAD}, step, extra FROM {{gates}} AND gate = u.gate ORDER BY place, id LIMIT 1"
         rows = yield from self.for_each(template, ("gate",), [(gate,) for gate in gates])
-        return {row[0]: Head(*row[1:]) for row in rows}
+        return {row[0]: _head(row[1:]) for row in rows}
+
+
+def _head(row: Sequence[Any]) -> Head:
+    task, queue, part, priority, run_at, job_id, state, step, stored = row
+    return Head(
+        task, queue, part, priority, run_at, job_id, state, stored and extra.deadline(stored, step, run_at, state)
+    )

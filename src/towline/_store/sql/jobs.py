@@ -127,7 +127,7 @@ class Jobs(Journals):
         )
         if rows:
             yield from self.update_jobs([row[-1] for row in rows], {}, "state = 'pending'")
-        return len(rows), [Head._make((*row, "pending")) for row in rows if row[2]]
+        return len(rows), [Head._make((*row, "pending", None)) for row in rows if row[2]]
 
 
 def due_jobs(ids: Sequence[int]) -> str:

@@ -22,6 +22,7 @@ from towline._common.stored import write
 from towline._jobs.events import Event
 from towline._jobs.job import Progress
 from towline._jobs.job_error import describe
+from towline._jobs.policy import Policy
 from towline._jobs.row import Claim
 from towline._tasks.registry import Registry
 from towline._worker import handlers, logs, process_state
@@ -169,8 +170,8 @@ class _Runner:
                 stream.flush()
         with suppress(OSError):
             os.chdir(self._directory)  # for the next job, if this one has changed it
-        # Exceptions and retry policies hold the application's classes, which cannot be sent.
-        outcomes = tuple(msgspec.structs.replace(outcome, retry=None) for outcome in result.outcomes)
+        # The exception is one of the application's objects, which cannot be sent, and the worker has the policy.
+        outcomes = tuple(msgspec.structs.replace(outcome, policy=Policy()) for outcome in result.outcomes)
         self._parent.send(messages.Ended(Result(outcomes, result.commit, aborted=attempt.control.reason)))
 
 

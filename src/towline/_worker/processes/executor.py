@@ -215,6 +215,7 @@ class _Supervisor:
         if (task := attempt.claims[0].task) not in self.tasks:
             return self._executor.could_not_start(self._release(), JobError("ConfigError", _not_found(task)))
         self._set_timer(None)
+        attempt.control.called = True  # unless the child reports otherwise
         self.process.send(messages.Run(attempt.claims, time.monotonic() - attempt.began))
         if attempt.handler.settings.logs:  # here too, so that the log survives a child that dies or is killed
             context = self._log_contexts[attempt.claims[0].id, attempt.claims[0].token] = contextvars.copy_context()
@@ -284,8 +285,9 @@ class _Supervisor:
             case messages.Committing() if attempt:
                 attempt.control.start_commit()
             case messages.Ended() if attempt:
-                retry = attempt.handler.settings.retry  # the child does not know the worker's own defaults
-                outcomes = tuple(replace(outcome, retry=retry) for outcome in message.result.outcomes)
+                policy = attempt.handler.policy  # the child does not know the worker's own defaults
+                outcomes = tuple(replace(outcome, policy=policy) for outcome in message.result.outcomes)
+                attempt.control.called = all(outcome.called for outcome in outcomes)
                 result = replace(message.result, outcomes=outcomes)
                 if self._stopping:
                     self._result = result

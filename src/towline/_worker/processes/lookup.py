@@ -15,7 +15,7 @@ from typing import Any, Final
 import msgspec
 
 from towline._client.client import AsyncClient, Client
-from towline._jobs.outcome import MAIN_IN_CHILD
+from towline._jobs.policy import MAIN_IN_CHILD
 from towline._tasks.registry import Registry
 from towline._tasks.task import Task
 

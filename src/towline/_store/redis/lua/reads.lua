@@ -182,10 +182,19 @@ function read.partition_heads()
   return jobs_of(members)
 end
 
+-- The members in each range, and the jobs among them that may expire.
 function read.in_lanes()
-  local found = {}
-  for i, each in ipairs(request.ranges) do found[i] = concat(range('lane:' .. each[1], unpack(each, 2)), '\n') end
-  return found
+  local found, members, expiring = {}, {}, {}
+  local any_extras = call('EXISTS', EXTRAS) == 1
+  for i, each in ipairs(request.ranges) do
+    local some = range('lane:' .. each[1], unpack(each, 2))
+    found[i] = concat(some, '\n')
+    if any_extras then append(members, some) end
+  end
+  for i, extra in ipairs(extras(ids_of(members))) do
+    if extra and string.find(extra, '"expires_', 1, true) then expiring[#expiring + 1] = members[i] end
+  end
+  return {found, jobs_of(expiring)}
 end
 
 function read.items()
