@@ -485,6 +485,7 @@ def test_deleting_jobs_leaves_no_keys_of_theirs(url):
         towline.Worker(client, tasks).run(burst=True)
         client.enqueue_many([limited.bind(), double.bind(1).using(delay=60), total.bind().after(double.bind(2))])
         client.delete(client.jobs())
+        towline.Worker(client, tasks).run(burst=True)  # it drops the pointer to the limited job's partition
         keys = raw.scan_iter(f"{{{client._core.backend.address.namespace}}}*", count=1000)
         assert {key.decode().split(":")[1] for key in keys} <= {
             "last_id",
