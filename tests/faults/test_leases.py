@@ -115,8 +115,10 @@ def test_a_worker_never_reaps_what_it_still_runs(client, release):
     ids=["plain", "give_up_on", "a child's start-up"],
 )
 def test_a_job_a_lease_past_its_timeout_is_failed_under_a_live_heartbeat(client, release, settings, start_up, state):
-    store, (registry, slow) = StoreClock(client), slow_tasks(release, lease=30, timeout=100, **settings)
-    with Worker(client, registry, heartbeat_interval=0.02):
+    store, (registry, slow) = StoreClock(client), slow_tasks(release)
+    if start_up:  # a child has to import its task
+        registry, slow = lease_jobs.tasks, lease_jobs.stuck.bind()
+    with Worker(client, registry, heartbeat_interval=0.02, lease=30, timeout=100, shutdown_timeout=0, **settings):
         job = reach(client, client.enqueue(slow), "running")
         for seconds, reaped in ((129 + start_up, 0), (2, 1)):
             store.advance(seconds)
