@@ -273,7 +273,7 @@ def test_settings_resolve_from_task_to_registry_to_worker_to_library():
     assert task._settings({"timeout": 9, "lease": 9, "keep": math.inf}) == Settings(lease=60, keep=math.inf)
     assert task._flow({"limit": Limit(2)}) is None
     assert task.bind() == towline.call("send", queue="mail", priority=2)
-    assert ship._settings({}) == Settings(Retry(), None, 30, 7 * 86_400, False, (), (), None)
+    assert ship._settings({}) == Settings(Retry(), None, 30, 7 * 86_400, False, limit=(), rate=(), fair_by=None)
 
 
 @pytest.mark.parametrize(
