@@ -81,12 +81,12 @@ class Gate:
         if (excess := self.used + cost - self.count) > 0:
             return min(rates.frees_at(self.rule, self.starts, excess), self.count_until)
         kept = self.details and self.details.reservation
-        if not kept or kept.cost > self.count or (job and not kept.holds_back(job)):
+        if not kept or kept.cost > self.count or not job or not kept.holds_back(job):  # an urgent job may pass it
             return 0
         if (excess := self.used + kept.cost - self.count) > 0:
             return min(rates.frees_at(self.rule, self.starts, excess), self.count_until, kept.until)
         # Its own job can go now, but that may be for another worker to find.
-        return min(now + _SOON, kept.until) if job and excess + cost > 0 else 0
+        return min(now + _SOON, kept.until) if excess + cost > 0 else 0
 
     def room_at(self, at: int) -> int:
         """How much will be free by then, as far as time alone frees it."""
