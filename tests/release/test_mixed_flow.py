@@ -128,4 +128,14 @@ def test_doctor_and_the_dashboard_name_a_worker_that_lacks_a_feature_in_use(old,
         with App("today", "several limits", tmp_path).worker(client):
             assert "several rules" in examine("--url", url)["features"]
             assert "ignore overrides, several rules: released." in asyncio.run(overview(url))
+
+        tasks = towline.Registry()
+
+        @tasks.task(logs="all")
+        def refused() -> None:
+            raise towline.Throttled(3600)
+
+        with towline.Worker(client, tasks):
+            client.enqueue(refused.bind())
+            until(lambda: "Throttled, logs" in examine("--url", url)["features"])
     assert "features" not in examine("--url", url)

@@ -51,6 +51,7 @@ OUTPUTS = {
 }
 HELD = {"dead": "dead", "behind the dead": "blocked", "paused": "pending", "approval": "scheduled"}
 RELEASED = {"dead": "revived", "behind the dead": "healed", "paused": "sent", "approval": "yes", "over the rate": 2}
+SINCE_VERSION_2 = {"logged", "at most once", "overridden", "too costly", "within the cost", "expires"}
 
 
 @pytest.fixture
@@ -136,7 +137,29 @@ def check_finishing(stored):
         client.resume("mail")
         client.complete(ids["approval"], "yes")
         assert outputs(client, RELEASED) == RELEASED
-        assert {client.get(job).state for job in ids.values()} == {"completed", "cancelled"}
+        states = {client.get(job).state for name, job in ids.items() if name not in SINCE_VERSION_2}
+        assert states == {"completed", "cancelled"}
+
+
+@pytest.mark.parametrize("version", dumps.VERSIONS[1:])
+def test_what_version_2_added_still_holds(stored):
+    def reach(name, state):
+        until(lambda: client.get(ids[name]).state == state, 60, what=f"{name} to be {state}")
+
+    with story.client_at(stored, LATER) as client, story.worker(client, "upgraded"):
+        ids = story.named(client)
+        for name, state in {"within the cost": "completed", "expires": "cancelled", "at most once": "dead"}.items():
+            reach(name, state)
+        assert until(lambda: list(client.jobs(task=app.mourn)))[0].args == {"job_id": ids["at most once"]}
+        [digest] = until(lambda: list(client.jobs(task=app.digest, state="completed")))
+        assert (digest.args, digest.output) == ({"tenant": "acme"}, "2025-01-03T06:00:00+09:00")
+        assert [job.id for job in client.jobs(origin=app.relay, args={"text": "onward"})] == [ids["chain"]]
+        assert [client.get(ids[name]).attempt for name in ("overridden", "too costly")] == [0, 0]
+    with story.client_at(stored, LATER + timedelta(days=40)) as client, story.worker(client, "upgraded"):
+        reach("too costly", "completed")
+        assert client.get(ids["overridden"]).attempt == 0
+        client.override("plan", None, value="globex")
+        reach("overridden", "completed")
 
 
 PLAY = """
@@ -186,13 +209,17 @@ def test_redis_is_laid_out_as_in_the_newest_fixture(url):
 def layout(dump):
     """Its commands, without what differs from run to run."""
     [holder] = re.findall(r'records:beat", "(\d+)"', dump)
-    commands = []
+    dump, commands = re.sub(r"expiry [0-9a-f]{24}", "expiry NAME", dump), []
     for name, key, *values in map(json.loads, dump.replace(holder, "HOLDER").splitlines()):
         text = re.sub(r"Traceback \(most.*?(Fatal|Error): ", "", " ".join(values))  # its wording is Python's
         if ":job:" in key:
             text = re.sub(r"\A(.*,)\d+\n", r"\1TOKEN\n", text).rstrip("0123456789")  # and its revision
         elif ":record:" in key:
             text = re.sub(r"\A(\d+),\w+\n", r"\1,STAMP\n", text)
-        if not re.search(r":records?:lock", key):
+            text = re.sub(r'("claims":\[\[\d+),\d+', r"\1,TOKEN", text)
+        elif ":item:" in key:
+            text = re.sub(r"\x01\d+\x01(?=[^\x01]*\Z)", ",STAMP,", text)
+        # Pointers and timers have random names, and depend on how far a worker had got. Workers replace them.
+        if not re.search(r":records?:lock|:item:(partition|timer|reset) |:list:(ready|deferred|timers)|:items$", key):
             commands.append(f"{name} {key} {text}")
     return commands

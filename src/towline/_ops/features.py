@@ -12,13 +12,14 @@ from typing import Final, NamedTuple
 from towline._common.text import first_few
 from towline._db.contract import Op
 from towline._ops import expiry_list, fleet
-from towline._ops.flow import overrides
+from towline._ops.flow import corrections, overrides
 from towline._ops.schedules import from_code, run_time
 from towline._store.contract import StoreTransaction
 from towline._tasks.settings import Settings
 
 _IN_TASKS: Final[dict[str, Callable[[Settings], object]]] = {
     "several rules": lambda task: task.limit[1:] or task.rate[1:],
+    "logs": lambda task: task.logs,
     "costs": lambda task: any(rate.cost for rate in task.rate),
     "at_most_once": lambda task: task.at_most_once,
     "on_dead": lambda task: task.on_dead,
@@ -26,6 +27,7 @@ _IN_TASKS: Final[dict[str, Callable[[Settings], object]]] = {
 }
 _IN_STORE: Final[dict[str, Callable[[StoreTransaction], Op[object]]]] = {
     "overrides": overrides.current,
+    "Throttled": corrections.any_closed,
     "expires": expiry_list.first,
     run_time.FEATURE: run_time.exist,
     "paused schedules": from_code.any_paused,

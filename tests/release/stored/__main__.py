@@ -24,7 +24,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replace", action="store_true", help="overwrite those of a version that is not released yet")
     replace = parser.parse_args().replace
-    logging.disable()
+    logging.getLogger().addHandler(logging.NullHandler())  # quiet, but a job can still keep its log
     with tempfile.TemporaryDirectory() as directory:
         taken = {"sqlite": take(f"sqlite:///{directory}/jobs.db")}
     _, reading, version = taken["sqlite"]

@@ -1,5 +1,6 @@
 """The application whose jobs the stored fixtures hold. Tasks may be added; those that are here never change."""
 
+import logging
 import threading
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -94,3 +95,33 @@ def report(ctx: Context) -> str:
 
 
 tasks.cron("30 2 * * *", report.bind(), tz="Europe/Berlin", missed="all")
+
+
+# From schema version 2.
+
+
+@tasks.task(
+    limit=[Limit(5, group="models"), Limit(1, per="tenant", group="plan")],
+    rate=Rate(1000, timedelta(days=30), cost="tokens"),
+    logs="all",
+)
+def summarise(tenant: str, tokens: int) -> int:
+    logging.getLogger("app").warning("%s used %d tokens", tenant, tokens)
+    return tokens
+
+
+@tasks.task
+def mourn(job_id: int) -> int:
+    return job_id
+
+
+@tasks.task(at_most_once=True, on_dead=mourn)
+def wire(ctx: Context) -> None:
+    if outage.is_set():
+        ctx.progress(1, 2)
+        threading.Event().wait()  # until its worker is killed
+
+
+@tasks.task
+def digest(ctx: Context, tenant: str) -> str:
+    return ctx.tick.isoformat()

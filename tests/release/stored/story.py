@@ -29,9 +29,9 @@ def client_at(url, instant):
     return client
 
 
-def worker(client, name, **options):
+def worker(client, name, concurrency=1, **options):
     brisk = {"poll_interval": 0.05, "heartbeat_interval": 0.2, "reap_interval": 0.2}
-    return towline.Worker(client, app.tasks, id=name, concurrency=1, **brisk, **options)
+    return towline.Worker(client, app.tasks, id=name, concurrency=concurrency, **brisk, **options)
 
 
 def named(client):
@@ -50,7 +50,10 @@ def play(url):
         running = _add(client, "running", app.export.bind("acme"))
         with Process("-m", __name__, url=url):
             until(lambda: client.get(running).progress, timeout=90)
+            once = _add(client, "at most once", app.wire.bind())
+            until(lambda: client.get(once).progress, timeout=90)
         _after_the_crash(client)
+        _steer(client)
 
 
 def _add(client, name, call, **options):
@@ -73,6 +76,7 @@ def _before_the_crash(client):
     _add(client, "paused", app.echo.bind("sent"), queue="mail")
     _add(client, "scheduled", app.echo.bind("later"), delay=7200, priority=-5)
     _add(client, "approval", app.echo.bind("never"), delay=math.inf)
+    _add(client, "logged", app.summarise.bind("acme", 600))
     client.cancel(_add(client, "cancelled", app.echo.bind("unwanted")))
     app.outage.set()
     try:
@@ -94,7 +98,7 @@ def _settled(client):
 def _crash():
     app.outage.set()
     with client_at(None, TAKEN) as client:
-        worker(client, "lost").run()
+        worker(client, "lost", concurrency=2).run()
 
 
 def _after_the_crash(client):
@@ -115,6 +119,17 @@ def _after_the_crash(client):
         client.cancel(given_up)
 
 
+def _steer(client):
+    client.override("plan", 0, value="globex")
+    _add(client, "overridden", app.summarise.bind("globex", 1))
+    _add(client, "too costly", app.summarise.bind("acme", 401))
+    _add(client, "within the cost", app.summarise.bind("initech", 399), priority=1)
+    _add(client, "expires", app.echo.bind("stale"), queue="mail", expires=3600)
+    for tenant in ("acme", "globex"):
+        client.schedule(f"digest/{tenant}", app.digest.bind(tenant), cron="0 6 * * *", tz="Asia/Tokyo")
+    client.pause_schedule("digest/globex")
+
+
 def _leave_marks(changes, *_):
     """As a client does that dies just after it has finished a blocker."""
     yield from ()
@@ -127,6 +142,9 @@ def reading(client):
     for job in list(client.jobs())[::-1]:
         found.append({"job": job, "report": client.report(job), "blockers": [each.id for each in client.blockers(job)]})
         found += ({"event": event} for event in client.history(job))
+        found += ({"log": entry} for entry in client.logs(job))
+    found += ({"override": each} for each in client.overrides())
+    found += ({"schedule": each} for each in client.schedules(prefix="digest/"))
     return msgspec.json.decode(without_paths(msgspec.json.encode(found).decode()))
 
 

@@ -67,3 +67,8 @@ def close(db: StoreTransaction, kind: str, names: Collection[str], now: int, unt
     if until > now:
         until = max(until, *(int(each or 0) for each in (yield from db.lock_records(kind, names)).values()))
         yield from db.put(kind, dict.fromkeys(names, str(until)), until - now)
+
+
+def any_closed(db: StoreTransaction) -> Op[bool]:
+    now, *kinds = yield from db.together(db.now(), db.records(gates.CLOSED), db.records(THROTTLED))
+    return any(int(record.value or 0) > now for records in kinds for record in records.values())
