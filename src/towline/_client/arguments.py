@@ -90,7 +90,8 @@ def result(value: object, max_payload: int, what: str, task: BoundTask | None = 
         return "null"
     if not isinstance(value, Call):
         output = task._encode_output(value, what) if task else codec.encode(value, what)
-        codec.check_size(output, max_payload, what)
+        if len(output) * 4 > max_payload:  # a character is at most four bytes
+            codec.check_size(output, max_payload, what)
         return output
     if value._step.key is not None:
         raise InvalidJob(f"the continuation {value.task} cannot have a key; a job keeps the one it was enqueued with")

@@ -265,7 +265,7 @@ class Core:
         if not isinstance(calls, Iterable):
             raise BadArguments("enqueue_many takes an iterable of calls; for one call, use enqueue")
         calls = [call if type(call) is Call else check_call(call, "what is enqueued") for call in calls]
-        refs = (yield from self._add([call._step for call in calls], tx)) if calls else []
+        refs = (yield from self._add([call._built or call._step for call in calls], tx)) if calls else []
         return [JobRef(ref[0], ref[1], call._task) for ref, call in zip(refs, calls, strict=True)]
 
     def _add(self, steps: list[Step], tx: object) -> Op[list[Ref]]:

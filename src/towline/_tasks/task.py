@@ -85,6 +85,7 @@ class Task(Generic[P, R_co]):
         self._handler = wrappers.PlainWrapper(fn, name, self._takes_context) if wrapped else fn
         context = parameters.pop(0).name if self._takes_context else None
         self._parameters = Parameters(name, parameters, context, self._scope, strict)
+        self._decode_args = self._parameters.decode
 
         self._own_flow = self._flow({})
         # These arguments decide a job's partition, so they are stored even when they were left to their defaults.
@@ -130,9 +131,6 @@ class Task(Generic[P, R_co]):
             raise ConfigError(f"{what} must be a task that takes one argument, job_id; {error}") from None
         return Step(self._name, "", self._queue, self._priority, expires_after=self._expires_after)
 
-    def _decode_args(self, text: str) -> dict[str, Any]:
-        return self._parameters.decode(text)
-
     def _call(self, ctx: object, kwargs: Mapping[str, Any]) -> Any:
         """The function's value, or its coroutine."""
         if names := self._parameters.positional_only:
@@ -143,9 +141,11 @@ class Task(Generic[P, R_co]):
 
     def _encode_output(self, value: object, what: str) -> str:
         """The JSON to store. An output that would change on its way only warns, since its effects have happened."""
-        with suppress(Exception):  # a bad string or annotation is met again below, and explained
+        try:
             if codec.fits((value,), self._output_decoder.shape, 0):
                 return codec.dumps(value).decode()
+        except Exception:  # a bad string or annotation is met again below, and explained
+            pass
         text = codec.encode(value, what)
         try:
             text, change = round_trip.read_back(value, text, self._output_decoder, "output")

@@ -11,6 +11,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Final
 
 from towline._common import clock
@@ -44,6 +45,9 @@ from towline._worker.slots import Slots
 _LOCKED_RETRY: Final = 0.1
 #: The longest that an admission waits for the completions that it counts on.
 _COMPLETIONS_WITHIN: Final = 0.5
+
+_STARTED: Final = attrgetter("started_at")
+_DUE: Final = attrgetter("run_at", "created_at")
 
 
 class Dispatcher:
@@ -285,7 +289,7 @@ class Dispatcher:
         claims: list[Claim] = []
         if sent or (wanted and wanted.tasks):
             completions = [Completion(each.job_id, each.token, each.output or "null") for _, each in sent]
-            watched = any(attempt.claims[0].watched for attempt, _ in sent)
+            watched = bool([attempt for attempt, _ in sent if attempt.claims[0].watched])
             try:
                 ids, claims = await self._complete_and_claim(completions, wanted, watched)
             except BaseException as error:
@@ -375,7 +379,7 @@ class Dispatcher:
             claims = self.outbox.without_expired(claims)
             activity = self.outbox.activity
             activity.started += len(claims)
-            activity.waited += max(sum([c.started_at - max(c.run_at, c.created_at) for c in claims]), 0)
+            activity.waited += max(sum(map(_STARTED, claims)) - sum(map(max, map(_DUE, claims))), 0)
             self.slots.start(claims, self.announcer.started if self.announcer.verbose else None)
             if not self.slots.free:
                 self.on_full()

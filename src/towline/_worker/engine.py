@@ -102,6 +102,7 @@ class Engine:
         self._services: list[asyncio.Task[None]] = []
         self._joined = self.waited_for_store = False
         self._opening: asyncio.Timeout | None = None
+        self._stop_asked = asyncio.Event()
         #: When the drain ends, on the monotonic clock.
         self._deadline = math.inf
         for registry in config.registries:
@@ -149,7 +150,7 @@ class Engine:
         self._start_services()
         self.dispatcher.start()
         try:
-            await (self._run_burst() if burst else self._until(lambda: self.host.draining))
+            await (self._run_burst() if burst else self._stop_asked.wait())
             await self._drain()
         except asyncio.CancelledError:  # whoever embeds us is in a hurry
             self.stop(hurry=True)
@@ -169,6 +170,7 @@ class Engine:
     def stop(self, *, hurry: bool = False) -> None:
         if not self.host.draining:
             self.host.draining = True
+            self._stop_asked.set()
             if self.slots.processes:
                 self.slots.processes.drain()
             if self._opening:  # nothing runs yet, so there is nothing to wait for

@@ -203,7 +203,7 @@ class Pacing:
             self._claim_next = False
             if request := self._next_claim(now, free, completions):
                 return request
-        for kind, due_at in self._due.items():
+        for kind, due_at in self._due.items() if min(self._due.values()) <= now else ():
             if due_at <= now and self._can_send(kind, now, free):
                 # Completions may hold the very slots under a limit that an admission would look for.
                 if kind == "admit" and (request := self._next_claim(now, 0, completions)):
@@ -216,6 +216,8 @@ class Pacing:
     def wake_at(self, now: float) -> float:
         """When to ask again, unless something happens before then."""
         times = [*self._due.values(), *self._head_starts.values(), *self._retry_at.values()]
+        if (first := min(times)) > now:
+            return first
         if any(self._due[kind] <= now for kind in _READS):
             times += (each.sent_at + self._timings.head_start for each in self._in_flight if each.kind in _READS)
         return min((at for at in times if at > now), default=NEVER)
@@ -362,7 +364,7 @@ class Pacing:
             return None
         rows = self._half if self._backlog and self._half else MOST_ROWS
         slots = min(free, rows) if self._may_have_work else 0
-        if claims := sum(each.kind == "claim" for each in self._in_flight):
+        if claims := self._in_flight and [each.kind for each in self._in_flight].count("claim"):
             if claims > 1 or not self._backlog or slots != self._half or not slots:
                 return None
         elif not (slots or completions):

@@ -102,19 +102,21 @@ class Slots:
 
     def collect(self) -> list[tuple[Attempt, Result]]:
         """The results that have come in. Each attempt has exactly one."""
-        self._collecting, collected = False, []
+        self._collecting, collected, running = False, [], self.running
         while self._results:
             attempt, result = self._results.popleft()
-            if attempt not in self.running:
+            if attempt not in running:
                 continue
-            if timer := self.running[attempt]:
+            if timer := running[attempt]:
                 timer.cancel()
             if result is None or attempt.control.reason or result.aborted:
-                result = self._collect_aborted(attempt, result)
-            else:
+                if (result := self._collect_aborted(attempt, result)) is None:
+                    continue
+            elif self._config.next_job_delay:
                 self._free_slot(attempt)
-            if result:
-                collected.append((attempt, result))
+            else:
+                del running[attempt]
+            collected.append((attempt, result))
         return collected
 
     async def close(self) -> None:

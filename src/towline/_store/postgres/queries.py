@@ -240,7 +240,7 @@ class Queries(PostgresMigrator, SqlTransaction):
         if done:
             # One more row, the last, lists the jobs that were left undone.
             undone = {int(job_id) for job_id in rows[-1][1].split()}
-            completed = [each.job_id for each in done if each.job_id not in undone]
+            completed = {each.job_id for each in done} - undone
             rows = rows[:-1]
             if watched and completed:
                 self.begun = True

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
+from itertools import accumulate, starmap
 from operator import itemgetter
 from typing import Any, Final
 
@@ -37,6 +39,7 @@ _EXPRESSIONS: Final = {
 _SELECTED: Final = list(dict.fromkeys(["priority", "run_at", "id", *CLAIM_COLUMNS]))
 _TO_CLAIM: Final = ", ".join([*(_EXPRESSIONS.get(name, name) for name in _SELECTED), "{args_size}"])
 _IN_ORDER: Final = itemgetter(*map(_SELECTED.index, CLAIM_COLUMNS))
+_SIZE: Final = itemgetter(-1)
 
 
 class Claims(Blockers, Jobs):
@@ -48,9 +51,7 @@ class Claims(Blockers, Jobs):
         if request is None or not (self.begun or (yield from self.peek(request._replace(limit=1)))):
             return completed, []
         yield from self.begin()
-        claims = yield from self._lock_claimable(request)
-        for claim in claims:
-            claim.token, claim.started_at = claimant.token, claims[0].started_at
+        claims = yield from self._lock_claimable(request, claimant.token)
         if claims:
             yield from self.send(
                 f"UPDATE {{jobs_by_id}} SET {START}, started_at = :at WHERE id IN :ids",
@@ -60,14 +61,16 @@ class Claims(Blockers, Jobs):
             )
         return completed, claims
 
-    def _lock_claimable(self, request: ClaimRequest) -> Op[list[Claim]]:
-        claims, total = [], 0
-        for row in (yield from self.select_claimable(request, _TO_CLAIM, "{skip}")):
-            claims.append(Claim(*_IN_ORDER(row)))
-            total += row[-1]
-            if total >= request.max_bytes:
-                break
-        if large := {claim.id: claim for claim in claims if not claim.args}:
+    def _lock_claimable(self, request: ClaimRequest, token: int) -> Op[list[Claim]]:
+        rows = yield from self.select_claimable(request, _TO_CLAIM, "{skip}")
+        totals = list(accumulate(map(_SIZE, rows)))
+        claims = list(starmap(Claim, map(_IN_ORDER, rows[: bisect_left(totals, request.max_bytes) + 1])))
+        started_at, large = claims[0].started_at if claims else 0, {}
+        for claim in claims:
+            claim.token, claim.started_at = token, started_at
+            if not claim.args:
+                large[claim.id] = claim
+        if large:
             for job_id, args in (
                 yield from self.query("SELECT id, args FROM {jobs_by_id} WHERE id IN :ids", ids=large)
             ):
