@@ -108,7 +108,7 @@ class World:
         try:
             await connections[0].check_schema()
             self.connection = connections[0]
-            self.workers = [Partitions(each, each, TIMINGS) for each in connections]
+            self.workers = [Partitions(each, each, TIMINGS, lambda jobs: None) for each in connections]
             self.labeller = Labeller(self.flows, self.connection, self.connection, TIMINGS)
             acts = [self.enqueue, self.race, self.race, self.end, self.end, self.advance, self.override, self.rest]
             await self.enqueue()
