@@ -1,4 +1,7 @@
-"""Towline: a job queue that lives in your application's own database."""
+"""Towline: a job queue that lives in your application's own database.
+
+PYTEST_DONT_REWRITE: we ship a pytest plugin, so pytest would otherwise warn if this package was imported before it.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -73,13 +73,50 @@ def tables(file):
 
 @pytest.mark.stores("sqlite", "postgres", "mariadb", "mysql")
 def test_a_project(request, store, tmp_path):
-    cases(database(request, store, tmp_path))
+    assert "BackendTests" in cases(database(request, store, tmp_path))  # on Django 5.2, through the backport
     assert "towline_jobs" not in tables(tmp_path / "real.db")
 
 
 @pytest.mark.stores("postgres")
 def test_a_project_on_django_6(request, store, tmp_path, django6_python):
     assert "BackendTests" in cases(database(request, store, tmp_path), python=django6_python)
+
+
+def test_without_the_backport_only_the_backend_is_refused():
+    script = """
+import django, sys
+sys.modules["django_tasks"] = None
+django.setup()
+from django.core.management import call_command
+call_command("check")
+print("checked")
+from towline.django import Backend
+"""
+    databases = {"default": {"ENGINE": SQLITE, "NAME": ":memory:"}}
+    output = run("-c", script, databases=databases, status=1, INSTALLED_APPS=["towline.django"], TOWLINE={})
+    assert "checked" in output and 'pip install "django-tasks>=0.12"' in output
+
+
+@pytest.mark.stores("sqlite", "postgres")
+def test_eager_mode_outside_tests(request, store, tmp_path):
+    output = run("eagerly.py", databases={"default": database(request, store, tmp_path)}, TOWLINE={"EAGER": True})
+    assert "(write) dead" in output and "all as expected" in output
+
+
+def test_middleware_reaches_a_child_process(tmp_path):
+    script = """
+import django
+django.setup()
+from django.core.management import call_command
+from shop import jobs
+from towline.django import client
+call_command("migrate", verbosity=0)
+job = client.enqueue(jobs.tenant_in_child.bind(), meta={"tenant": "acme"})
+call_command("towline", "worker", "--burst")
+print("the child saw", client.wait(job, timeout=0))
+"""
+    databases = {"default": {"ENGINE": SQLITE, "NAME": str(tmp_path / "site.db")}}
+    assert "the child saw acme" in run("-c", script, databases=databases, TOWLINE={"MIDDLEWARE": ["shop.hooks.tenant"]})
 
 
 def test_a_database_in_memory_on_django_6(django6_python):

@@ -26,7 +26,9 @@ PACKAGE = Path(towline.__file__).parent
 #: Special methods that are part of how an object is used.
 PROTOCOLS = {"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__", "__getitem__", "__iter__", "__len__"}
 #: Django finds these by name. Nobody imports them.
-DJANGO_HOOKS = ("towline.django.apps", "towline.django.management", "towline.django.migrations")
+DJANGO_HOOKS = tuple(
+    f"towline.django.{name}" for name in ("admin", "apps", "management", "migrations", "models", "urls")
+)
 
 WIDENED = "    (the line above still holds, and one below widens it)"
 

@@ -130,6 +130,28 @@ def test_pip_installs_it_too(repository, use, tmp_path):
     assert use(interpreter, "nothing")[0] == 0
 
 
+PYTEST_PROJECT = """
+import sys
+
+
+def test_the_plugin_has_loaded_nothing_of_the_package(request):
+    assert request.config.pluginmanager.has_plugin("towline") and "towline" not in sys.modules
+
+
+def test_the_fixture_is_there(towline_sandbox):
+    assert towline_sandbox.enqueued() == []
+"""
+
+
+def test_pytest_finds_the_plugin(wheel, tmp_path):
+    interpreter = environment(tmp_path / "environment", OLDEST, wheel, "pytest")
+    (tmp_path / "test_it.py").write_text(PYTEST_PROJECT)
+    options = {"cwd": tmp_path, "env": {}}
+    run(interpreter, "-m", "pytest", "test_it.py", **options)
+    imported_first = "import pytest, towline; raise SystemExit(pytest.main(['-Werror', '-kfixture', 'test_it.py']))"
+    run(interpreter, "-Werror", "-c", imported_first, **options)
+
+
 def advice(status, output):
     """The arguments of the command that a failure recommends."""
     assert status == 1

@@ -169,6 +169,25 @@ def prometheus():
     assert REGISTRY.get_sample_value("towline_job_events_total", labels) == 1
 
 
+def sentry():
+    from towline.sentry import TowlineIntegration
+
+    # isort: split
+    import sentry_sdk
+
+    events = []
+
+    class Collect(sentry_sdk.transport.Transport):
+        def capture_envelope(self, envelope):
+            events.append(envelope.get_event())
+
+    sentry_sdk.init(transport=Collect(), integrations=[TowlineIntegration()])
+    with towline.Client() as client:
+        client.enqueue(towline.call("greet", {"nom": "Sentry"}))
+        towline.Worker(client, tasks).run(burst=True)
+    assert [event["tags"]["towline.task"] for event in events if event] == ["greet"]
+
+
 def reload():
     with towline.Client() as client, background("worker", "uses", "--reload") as worker:
 

@@ -2,6 +2,8 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from sqlalchemy import create_engine
+from sqlalchemy.orm import Session
 
 import towline
 from towline.testing import Sandbox
@@ -89,6 +91,56 @@ def test_captured_clients_point_at_it_and_then_back(client, url):
 def _namespace(box):
     address = box._backend.address
     return f"{'&' if '?' in address.url else '?'}namespace={address.namespace}"
+
+
+@tasks.task
+def relay(request: int) -> None:
+    application.enqueue(fulfil.bind(request))
+
+
+application = towline.Client()
+
+
+def test_eager_runs_each_due_job_as_it_is_enqueued(url):
+    with Sandbox(tasks, url=url, capture=[application], eager=True) as box:
+        later = application.enqueue(reject.bind(1), delay=60)
+        application.enqueue(relay.bind(2))
+        assert [job.state for job in box.enqueued()] == ["scheduled", "completed", "completed"]
+        application.complete(later, fulfil.bind(1), expect=reject)
+        assert application.wait(later, timeout=0) == "fulfilled"
+
+
+def test_eager_raises_a_handlers_exception_from_the_enqueue():
+    with Sandbox(tasks, eager=True) as box:
+        with pytest.raises(ConnectionError, match="down"):
+            box.client.enqueue(flaky.bind())
+        box.client.enqueue(fulfil.bind(1))
+        assert [job.state for job in box.enqueued()] == ["retrying", "completed"]
+    with pytest.raises(towline.ConfigError, match="eager"):
+        Sandbox(eager="no")
+
+
+async def test_eager_on_a_loop_with_either_client():
+    with Sandbox(tasks, eager=True) as box:
+        job = await box.async_client.enqueue(which_loop.bind())
+        assert box.client.wait(job, timeout=0) == id(asyncio.get_running_loop())
+        assert box.client.wait(box.client.enqueue(fulfil.bind(0)), timeout=0) == "fulfilled"
+        await asyncio.gather(*(box.async_client.enqueue(fulfil.bind(n)) for n in range(5)))
+        assert [job.state for job in box.enqueued(fulfil)] == ["completed"] * 6
+
+
+def test_eager_waits_for_the_callers_commit(tmp_path):
+    engine = create_engine(url := f"sqlite:///{tmp_path / 'shop.db'}")
+    with Sandbox(tasks, url=url, eager=True) as box, Session(engine) as session:
+        box.client.enqueue(reject.bind(1), tx=session)
+        session.rollback()
+        box.client.enqueue(fulfil.bind(1), tx=session)
+        session.commit()
+        assert [job.output for job in box.enqueued()] == ["fulfilled"]
+        with pytest.raises(ConnectionError, match="down"), Session(engine) as other, other.begin():
+            box.client.enqueue(flaky.bind(), tx=other)
+        assert box.enqueued(flaky)[0].state == "retrying"
+    engine.dispose()
 
 
 def test_it_works_only_inside_its_block():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from urllib.parse import quote
 from towline._common.errors import ConfigError
 from towline._db import passwords
 from towline._db.address import Address, parse
-from towline._db.contract import AsyncPool, Pool, Work
+from towline._db.contract import AsyncPool, Op, Pool, Work
 from towline._store import open_store
 from towline._store.contract import Clock, Schema, Store
 from towline._store.notifiers import notifier_for
@@ -30,6 +31,8 @@ class Backend:
         self.store = open_store(address, clock)
         self.notifier = notifier_for(address, notify)
         self.schema_checked = False
+        #: In eager mode, what runs the due jobs after a write. It takes the caller's `tx` and whether it may await.
+        self.eager: Callable[[Any, bool], Op[None]] | None = None
 
     @property
     def schema(self) -> Schema | None:

@@ -14,7 +14,7 @@ from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, ParamSpec, Self, TypeAlias, TypeVar
 
 from towline._client import arguments
 from towline._client.arguments import JobLike, Jobs, States, TaskLike
@@ -78,6 +78,9 @@ class Sleep(NamedTuple):
 class Core:
     """`backend` is a worker's, to use and not to close. `guard` may raise to refuse a write outside a `tx`."""
 
+    #: The store of the pytest fixture's sandbox, which every client uses in place of its own.
+    redirect_all: ClassVar[Backend | None] = None
+
     def __init__(
         self,
         url: str | None,
@@ -109,7 +112,7 @@ class Core:
     @property
     def backend(self) -> Backend:
         """An operation reads this once, since another thread may close the client meanwhile."""
-        return self._shared or self.own_backend()
+        return self._shared or self.redirect_all or self.own_backend()
 
     @property
     def names_a_store(self) -> bool:
@@ -195,6 +198,8 @@ class Core:
             backend.notifier.send(wake)
         elif wake and not caller_tx.after_commit(lambda: backend.notifier.send(wake)):
             backend.notifier.send(wake | Wake.EARLY)
+        if backend.eager and (wake or jobs.added):
+            yield from backend.eager(caller_tx, self.is_async)
         return result
 
     def _unblock(self, backend: Backend) -> Op[None]:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 from towline._client.client import Client
 from towline._jobs.events import Listener
-from towline._tasks.middleware import Hook
+from towline._tasks.middleware import Hook, Middleware
 
 #: Hooks that go around each attempt, outside its registry's middleware: for `async def` tasks, and for the others.
 around: Final[dict[bool, list[Hook]]] = {True: [], False: []}
+#: Middleware for every task, outside its registry's own.
+middleware: Final[list[Middleware[Any]]] = []
+#: Listeners for every worker.
+observers: Final[list[Listener]] = []
 #: By a task's name, a listener for every worker that has that task. It hears all of the worker's events.
 listeners: Final[dict[str, Listener]] = {}
 #: Modules that a child process imports before any of the application's.

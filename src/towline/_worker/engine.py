@@ -75,7 +75,7 @@ class Engine:
         )
         of_frameworks = dict.fromkeys(listener for name, listener in ambient.listeners.items() if name in handlers)
         announcer = self.announcer = Announcer(
-            self.profile.id, [*config.listeners, *of_frameworks], config.client.listeners
+            self.profile.id, [*config.listeners, *of_frameworks, *ambient.observers], config.client.listeners
         )
         progress = ProgressReports()
         self.host = Host(
@@ -157,12 +157,13 @@ class Engine:
             await self._drain()
             raise
 
-    async def run_what_is_due(self, now: int) -> None:
+    async def run_what_is_due(self, now: int, *, schedules: bool = True) -> None:
         """For a clock that stands still at `now`: do each thing once, in order, in place of `serve`."""
         await self.chores.cancel_expired()
-        await self.ticker.tick(now)
+        if schedules:
+            await self.ticker.tick(now)
         self.dispatcher.start()
-        while await self._run_until_idle() and await self.ticker.tick(now):  # ticks may wait for the last job
+        while await self._run_until_idle() and schedules and await self.ticker.tick(now):  # a tick may wait for a job
             pass
         await self._until(lambda: not (self.dispatcher.holding and self.dispatcher.pacing.connected))
         await self.chores.remove_old()

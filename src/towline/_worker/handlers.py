@@ -44,10 +44,10 @@ def handlers(
     """By every name that a job may have, aliases included."""
     table: dict[str, Handler] = {}
     for registry in registries:
-        _check_required(registry, required)
-        around, on_prepare, on_complete = (
-            hooks(registry._middleware, name) for name in ("handler", "prepare", "complete")
-        )
+        outermost = [each for each in ambient.middleware if not any(each is own for own in registry._middleware)]
+        middleware = [*outermost, *registry._middleware]
+        _check_required(registry, middleware, required)
+        around, on_prepare, on_complete = (hooks(middleware, name) for name in ("handler", "prepare", "complete"))
         for task in registry._tasks:
             if not task._is_async and (
                 hook := next((h for h in (*around, *on_prepare, *on_complete) if h.is_async), None)
@@ -83,8 +83,10 @@ def _where(task: Task[..., Any]) -> str:
     return f"{task.__module__}.{task.__qualname__}"
 
 
-def _check_required(registry: Registry, required: Sequence[Middleware[Any]]) -> None:
-    rest = iter(registry._middleware)
+def _check_required(
+    registry: Registry, middleware: Sequence[Middleware[Any]], required: Sequence[Middleware[Any]]
+) -> None:
+    rest = iter(middleware)
     if not all(any(each is wanted for each in rest) for wanted in required):
         raise ConfigError(
             f"the registry {registry.name or '(unnamed)'} must list this worker's required middleware, the same "

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Backend", "TestCase", "async_client", "atomic", "client"]
 
-# Imported on demand: production must not load django.test, and django.tasks needs Django 6.
+# Imported on demand: production must not load django.test, and django.tasks needs Django 6 or its backport.
 _HOMES = {
     "Backend": "_tasks",
     "TestCase": "_testing",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Final
 
 from asgiref.sync import sync_to_async
@@ -13,9 +14,13 @@ from towline._tasks.middleware import Hook, Middleware
 
 #: A token for each `async def` job that is running. They all share the connections of Django's one sync thread.
 _async_jobs: Final[set[object]] = set()
+#: True while a sandbox or eager mode runs jobs on its caller's connection, which may have a cursor open.
+borrowed: Final = ContextVar("towline_borrowed", default=False)
 
 
 def _close_old_connections(async_job: object = None) -> None:
+    if borrowed.get():
+        return
     # Another async job may be part way through a cursor, so a shared connection is closed only if it is broken.
     shared = async_job is not None and bool(_async_jobs - {async_job})
     for connection in db.connections.all(initialized_only=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Final, TypeVar
 
@@ -40,12 +41,14 @@ class DjangoBackend(Backend):
 
 class _Core(Core):
     _database: object = None
+    #: Each new backend's `eager`.
+    eager: Callable[[Any, bool], Op[None]] | None = None
 
     def configure(self) -> None:
         given = _settings.read()
-        listeners = [_imported(each) for each in given["LISTENERS"]]
+        listeners = [imported(each) for each in given["LISTENERS"]]
         self.disconnect()
-        checked = Core(None, given["NOTIFY"], listeners, _imported(given["META"]), given["MAX_PAYLOAD"], is_async=False)
+        checked = Core(None, given["NOTIFY"], listeners, imported(given["META"]), given["MAX_PAYLOAD"], is_async=False)
         self.notify, self.listeners = checked.notify, checked.listeners
         self.meta, self.max_payload = checked.meta, checked.max_payload
 
@@ -67,7 +70,7 @@ class _Core(Core):
             # A connection for wake-ups would keep the test database from being dropped.
             notify = False if _settings.under_test() and self.notify is None else self.notify
             backend = self._own = DjangoBackend(_settings.address(), notify)
-            self._database = database
+            self._database, backend.eager = database, self.eager
         return backend
 
     def pool(self, backend: Backend, *, writes: bool) -> Pool:
@@ -86,7 +89,7 @@ class _Core(Core):
         backend.schema = yield Run(self.pool(backend, writes=False).run, work)
 
 
-def _imported(value: Any) -> Any:
+def imported(value: Any) -> Any:
     return import_string(value) if isinstance(value, str) else value
 
 

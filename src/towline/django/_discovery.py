@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 import django
@@ -19,9 +21,7 @@ def registries() -> list[Registry]:
     """Those in each app's jobs.py and tasks.py and in TOWLINE["MODULES"], and the one that serves django.tasks."""
     modules = _modules()
     found = [registry for module in modules for registry in registries_in(module)]
-    if django.VERSION >= (6, 0):
-        found += _django_tasks(modules)
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys([*found, *_django_tasks(modules)]))
 
 
 def _modules() -> list[ModuleType]:
@@ -35,12 +35,13 @@ def _modules() -> list[ModuleType]:
 
 
 def _django_tasks(modules: list[ModuleType]) -> list[Registry]:
-    from towline.django import _tasks
-
-    aliases = [
-        alias for alias, each in settings.TASKS.items() if issubclass(import_string(each["BACKEND"]), _tasks.Backend)
-    ]
-    if not aliases:
+    if not (django.VERSION >= (6, 0) or find_spec("django_tasks")):  # TASKS could mean anything
+        return []
+    backends = {alias: import_string(each["BACKEND"]) for alias, each in getattr(settings, "TASKS", {}).items()}
+    # If one of them is ours, that has imported the module. If not, the backport may be too old for it to load.
+    _tasks = sys.modules.get("towline.django._tasks")
+    aliases = [alias for alias, backend in backends.items() if _tasks and issubclass(backend, _tasks.Backend)]
+    if not (_tasks and aliases):
         return []
     if urls := getattr(settings, "ROOT_URLCONF", None):
         import_module(urls)  # for the tasks that are defined beside views

@@ -25,6 +25,8 @@ _DEFAULTS: Final[Mapping[str, Any]] = {
     "META": None,
     "MAX_PAYLOAD": MAX_PAYLOAD,
     "MODULES": (),
+    "MIDDLEWARE": (),
+    "EAGER": False,
 }
 
 
@@ -37,6 +39,8 @@ def read() -> dict[str, Any]:
             raise ConfigError(f"TOWLINE has no key {name!r}; its keys are {', '.join(_DEFAULTS)}")
         if _DEFAULTS[name] == () and not isinstance(value, list | tuple):
             raise ConfigError(f"TOWLINE[{name!r}] must be a list")
+        if _DEFAULTS[name] is False and not isinstance(value, bool):
+            raise ConfigError(f"TOWLINE[{name!r}] must be True or False")
     return {**_DEFAULTS, **given}
 
 

@@ -11,10 +11,12 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Final
 
-import django
 from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.utils import timezone
+from django.utils.module_loading import import_string
 
-from towline._common.errors import ConfigError, InvalidJob, JobNotFound
+from towline._common.errors import InvalidJob, JobNotFound
 from towline._jobs.events import Event
 from towline._jobs.job import Job
 from towline._jobs.job_error import JobError
@@ -23,19 +25,16 @@ from towline._tasks.retry import Retry
 from towline._tasks.task import Task
 from towline._worker import ambient
 from towline._worker.context import AsyncContext, Context
+from towline.django._backport import (
+    BaseTaskBackend,
+    TaskResultDoesNotExist,
+    base,
+    normalize_json,
+    signals,
+    task_backends,
+)
 from towline.django._cleanup import async_cleanup
 from towline.django._client import client
-
-if django.VERSION < (6, 0):
-    raise ConfigError(f"towline.django.Backend serves django.tasks, which needs Django 6; this is {django.__version__}")
-
-from django.conf import settings
-from django.tasks import base, signals, task_backends
-from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.exceptions import TaskResultDoesNotExist
-from django.utils import timezone
-from django.utils.json import normalize_json
-from django.utils.module_loading import import_string
 
 _Status: Final = base.TaskResultStatus
 _STATUSES: Final = {

@@ -1,39 +1,17 @@
-"""A sandbox inside a Django test's own transaction.
-
-That transaction belongs to the test's thread. So the worker's loop runs in another one, and sends both `def` handlers
-and its own operations back through `sync_to_async`, the way that Django's async ORM does.
-"""
+"""Django's TestCase, with a sandbox."""
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
 from datetime import datetime
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
-from asgiref.sync import async_to_sync, sync_to_async
-from django import db, test
-from django.db import connections, transaction
+from django import test
 
-from towline._client.backend import Backend
-from towline._common.errors import ConfigError, Reschedule, TransactionError
-from towline._db.contract import AsyncPool, Work
-from towline._db.runner import drive
-from towline._jobs.job_error import describe
-from towline._jobs.outcome import Ending
-from towline._store.contract import Store
 from towline._tasks.registry import Registry
-from towline._worker import logs
-from towline._worker.attempt import Attempt, Result
-from towline._worker.execute import execute
-from towline._worker.executors.contract import Finish, HandlerExecutor
-from towline.django import _discovery, _settings
-from towline.django._client import DjangoBackend, async_client, client
-from towline.django._connections import DjangoPool, atomic
+from towline.django import _discovery
+from towline.django._sandbox import DjangoSandbox
 from towline.testing import Sandbox
-
-T = TypeVar("T")
 
 
 class TestCase(test.TestCase):  # type: ignore[misc]
@@ -44,102 +22,10 @@ class TestCase(test.TestCase):  # type: ignore[misc]
     towline_registries: ClassVar[Sequence[Registry] | None] = None
     #: Where its clock starts. By default, now.
     towline_now: ClassVar[datetime | None] = None
+    #: Whether each job runs as it is enqueued. By default, TOWLINE["EAGER"] says.
+    towline_eager: ClassVar[bool | None] = None
 
     def _callSetUp(self) -> None:  # not setUp, which subclasses replace without calling it
         registries = _discovery.registries() if self.towline_registries is None else self.towline_registries
-        self.towline = self.enterContext(_Sandbox(*registries, capture=[client], now=self.towline_now))
+        self.towline = self.enterContext(DjangoSandbox(*registries, now=self.towline_now, eager=self.towline_eager))
         super()._callSetUp()
-
-
-class _Sandbox(Sandbox):
-    _source = staticmethod(atomic)  # a connection of the worker's could not see into the test's transaction
-
-    def drain(self, *, raise_errors: bool = True) -> None:
-        with suppress(RuntimeError):
-            asyncio.get_running_loop()
-            raise ConfigError("drain() blocks, and this test is async; use `await self.towline.adrain()`")
-        async_to_sync(self.adrain)(raise_errors=raise_errors)
-
-    def _open_backend(self, exits: ExitStack) -> Backend:
-        self.client, self.async_client = client, async_client
-        return _Backend(_settings.address(), False, lambda: self._now)
-
-    def _install(self, exits: ExitStack) -> None:
-        """Django's migration has created the tables already."""
-
-    def _executor(self, finish: Finish) -> HandlerExecutor:
-        return _TestThread(finish)
-
-
-class _Backend(DjangoBackend):
-    """The worker and each `ctx.client` use the test's connection, since no other can see into its transaction."""
-
-    def twin(self) -> Backend:
-        return _Backend(self.address, False, self.store.clock)
-
-    @property
-    def pool(self) -> DjangoPool:
-        return DjangoPool(self.store, atomic=True)
-
-    @property
-    def async_pool(self) -> AsyncPool:
-        return _AsyncPool(self.pool)
-
-    def dedicated(self, size: int, timeout: float, lock_wait: float) -> tuple[Store, AsyncPool]:
-        return self.store, self.async_pool
-
-
-class _AsyncPool:
-    def __init__(self, pool: DjangoPool) -> None:
-        self._pool = pool
-
-    async def run(self, work: Work[T]) -> T:
-        result: T = await sync_to_async(self._pool.run)(work)
-        return result
-
-    async def close(self) -> None:
-        """It has no connection of its own to close."""
-
-
-class _TestThread:
-    """The executor that runs `def` handlers on the test's own thread."""
-
-    def __init__(self, finish: Finish) -> None:
-        self._finish = finish
-        self._running: set[asyncio.Task[None]] = set()
-
-    def start(self, attempt: Attempt) -> None:
-        self._running.add(task := asyncio.create_task(self._run(attempt)))
-        task.add_done_callback(self._running.discard)
-
-    async def close(self) -> None:
-        """It has no thread of its own to stop."""
-
-    async def _run(self, attempt: Attempt) -> None:
-        self._finish(attempt, await sync_to_async(_run_here)(attempt))
-
-
-def _run_here(attempt: Attempt) -> Result:
-    connection = connections[_settings.alias()]
-    earlier, kept = len(connection.run_on_commit), False
-    # The savepoint keeps a handler's failed statement from spoiling the rest of the test.
-    with suppress(db.DatabaseError):
-        with transaction.atomic(using=connection.alias):
-            result = drive(execute(attempt))
-            usable = not connection.needs_rollback
-        kept = usable
-    if not kept and isinstance(result.exception, Reschedule | None):
-        error = TransactionError(
-            "the handler caught a database error, which inside a TestCase undoes its earlier writes, although a worker "
-            "would keep them: put the statement that may fail in `transaction.atomic()`, or use a TransactionTestCase"
-        )
-        result = Result(attempt.outcomes(Ending.FATAL, error=describe(error)), exception=error)
-    if connection.vendor == "postgresql":  # ctx.begin() sets this timeout, and the test's transaction outlives it
-        with connection.cursor() as cursor:
-            cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
-    while len(connection.run_on_commit) > earlier:  # outside a test, these would have run by now
-        try:
-            connection.run_on_commit.pop(earlier)[1]()
-        except Exception:
-            logs.logger.exception("An on_commit callback failed after its step had committed")
-    return result

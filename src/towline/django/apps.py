@@ -10,9 +10,10 @@ from django.core.signals import setting_changed
 from django.db.models.signals import post_migrate
 
 from towline._common.errors import ConfigError
+from towline._tasks.middleware import Middleware, check_middleware
 from towline._worker import ambient
-from towline.django import _cleanup, _schema, _settings
-from towline.django._client import client, core
+from towline.django import _cleanup, _mounting, _schema, _settings
+from towline.django._client import client, core, imported
 
 _PRELOAD = "towline.django._registries"
 
@@ -25,7 +26,7 @@ class TowlineConfig(AppConfig):  # type: ignore[misc]
     verbose_name = "Towline"
 
     def ready(self) -> None:
-        core.configure()
+        _configure()
         ambient.client = lambda: client
         for hook in _cleanup.HOOKS:
             if hook not in ambient.around[hook.is_async]:
@@ -33,8 +34,22 @@ class TowlineConfig(AppConfig):  # type: ignore[misc]
         if _PRELOAD not in ambient.preload:
             ambient.preload.append(_PRELOAD)
         checks.register(_check)
+        checks.register(_mounting.check, checks.Tags.urls)
         setting_changed.connect(_reconfigure)
         post_migrate.connect(_schema.after_migrate)
+
+
+def _configure() -> None:
+    given = _settings.read()
+    found = [imported(each) for each in given["MIDDLEWARE"]]
+    made = [each() if isinstance(each, type) and issubclass(each, Middleware) else each for each in found]
+    ambient.middleware[:] = check_middleware(made, "TOWLINE['MIDDLEWARE']")
+    core.eager = None
+    if given["EAGER"]:
+        from towline.django._eager import run_due_jobs  # here, since it loads the whole worker
+
+        core.eager = run_due_jobs
+    core.configure()
 
 
 def _check(**_: Any) -> list[Any]:
@@ -47,4 +62,4 @@ def _check(**_: Any) -> list[Any]:
 
 def _reconfigure(setting: str, **_: Any) -> None:
     if setting == "TOWLINE":
-        core.configure()
+        _configure()

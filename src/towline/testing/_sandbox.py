@@ -6,17 +6,21 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Final, Self
+from typing import Any, Final, Self, cast
 
 from towline._client.arguments import TaskLike, task_names
 from towline._client.backend import Backend, backend_for
 from towline._client.client import AsyncClient, Client
+from towline._client.core import Run
 from towline._common import clock
 from towline._common.errors import Cancel, ConfigError
+from towline._common.text import check_flag
 from towline._db.address import with_namespace
+from towline._db.contract import Op, Work
 from towline._jobs.events import Event
 from towline._jobs.job import Job
 from towline._ops import fleet
@@ -33,15 +37,30 @@ from towline._worker.worker import Worker
 _TIMINGS: Final = Timings(one_at_a_time=True, promote_every=0, longest_throttle=0, longest_overlap_wait=0)
 
 
+def on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def performed(action: Callable[[], object]) -> Run:
+    """The request that has a client call `action`, and await its result if the client is an async one."""
+    return Run(lambda _: action(), cast(Work[None], None))
+
+
 class Sandbox:
     """Runs the tasks of `registries` on a private SQLite store, or in a private namespace at `url`.
 
     The clients in `capture` point at it until the `with` block ends. The clock starts at `now` and moves only by
-    `advance`. Jobs run one at a time and retries have no jitter, so a test goes the same way every time.
+    `advance`. Jobs run one at a time and retries have no jitter, so a test goes the same way every time. With
+    `eager`, each enqueue is followed by a drain.
     """
 
     #: What `ctx.begin()` opens when it is given no source. By default, a connection of the worker's.
     _source: Callable[[], Any] | None = None
+    _ticks_schedules = True
 
     def __init__(
         self,
@@ -49,6 +68,7 @@ class Sandbox:
         url: str | None = None,
         capture: Iterable[Client | AsyncClient] = (),
         now: datetime | None = None,
+        eager: bool = False,
     ) -> None:
         # Outside the block they must not fall back on TOWLINE_URL, which may name a real store.
         self.client = Client("sqlite:///:memory:", notify=False)
@@ -58,6 +78,9 @@ class Sandbox:
             raise ConfigError("capture takes a list of Client and AsyncClient objects")
         self._clients = [self.client, self.async_client, *captured]
         self._url = url
+        self._eager = check_flag(eager, "eager")
+        #: How many drains are in progress. An eager write meanwhile only tells them that there is more to do.
+        self._drains, self._more_to_do = 0, False
         self._now = time.time_ns() // 1000 if now is None else clock.instant(now, "now")
         self._raised: list[BaseException] = []
         self._engine: Engine | None = None
@@ -85,27 +108,20 @@ class Sandbox:
 
         The first exception from a handler is stored as usual, then ends the drain and is raised here.
         """
-        with suppress(RuntimeError):
-            asyncio.get_running_loop()
+        if on_a_loop():
             raise ConfigError("drain() blocks, and this thread has an event loop; use `await box.adrain()`")
         asyncio.run(self.adrain(raise_errors=raise_errors))
 
     async def adrain(self, *, raise_errors: bool = True) -> None:
         """`drain` on the caller's loop."""
-        self._raise_errors = raise_errors
-        backend = self._check_open().twin()
-        engine = self._engine = Engine(
-            self._config, backend, self._handlers(), in_place=self._executor, source=self._source
-        )
+        self._raise_errors, self._more_to_do = raise_errors, True
+        self._drains += 1
         try:
-            await engine.open()
-            await engine.run_what_is_due(self._now)
+            while self._more_to_do:
+                self._more_to_do = False
+                await self._run_worker()
         finally:
-            self._engine = None
-            await engine.close()
-        if self._raised:
-            raised, self._raised = self._raised, []
-            raise raised[0]
+            self._drains -= 1
 
     def enqueued(self, task: TaskLike | None = None) -> list[Job]:
         """The jobs that were enqueued as `task`, or all jobs, in any state, oldest first."""
@@ -127,11 +143,48 @@ class Sandbox:
             timetable = handlers.schedules(self._config.registries)
             self.client._do(self.client._core.write(None, lambda jobs: from_code.publish(jobs.db, timetable)))
             self.client._do(self.client._core.write(None, from_code.tick, timetable, self._now))
+            backend.eager = self._after_write
+            exits.callback(setattr, backend, "eager", None)
             self._exits = exits.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._exits.close()
+
+    async def _run_worker(self) -> None:
+        backend = self._check_open().twin()
+        engine = self._engine = Engine(
+            self._config, backend, self._handlers(), in_place=self._executor, source=self._source
+        )
+        try:
+            await engine.open()
+            await engine.run_what_is_due(self._now, schedules=self._ticks_schedules)
+        finally:
+            self._engine = None
+            await engine.close()
+        if self._raised:
+            raised, self._raised = self._raised, []
+            raise raised[0]
+
+    def _after_write(self, caller_tx: Any, is_async: bool) -> Op[None]:
+        if not self._eager:
+            return
+        if caller_tx:  # no worker can see the job before that commits
+            caller_tx.after_commit(self._drain_anywhere)
+        elif self._drains:
+            self._more_to_do = True
+        else:
+            yield performed(self.adrain if is_async else self._drain_anywhere)
+
+    def _drain_anywhere(self) -> None:
+        """For code that cannot await, which may yet have been called on an event loop."""
+        if self._drains:
+            self._more_to_do = True
+        elif on_a_loop():
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(self.drain).result()
+        else:
+            self.drain()
 
     def _open_backend(self, exits: ExitStack) -> Backend:
         url = with_namespace(self._url, f"sandbox_{secrets.token_hex(6)}") if self._url else "sqlite:///:memory:"

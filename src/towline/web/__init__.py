@@ -35,5 +35,7 @@ def create_app(
     require("jinja2", "web")
     from towline.web._access import Rules
     from towline.web._app import build
+    from towline.web._store import WebStore
 
-    return build(client, Rules(token, authorize, unprotected, read_only, hosts))
+    rules = Rules(token, authorize, unprotected, read_only, hosts)
+    return build(WebStore(client), rules)

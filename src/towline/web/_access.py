@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from towline._common.defaults import LOCAL_HOSTS
 from towline._common.errors import ConfigError
-from towline.web._render import here, link, local_path, refusal, wants_json
+from towline.web._render import here, link, local_path, refusal, visitor_of, wants_json
 
 Authorize: TypeAlias = Callable[[Request], bool | Response | Awaitable[bool | Response]]
 
@@ -130,6 +130,9 @@ class Guard:
 
     async def _refuse(self, request: Request) -> Response | None:
         rules, path, changes = self.rules, local_path(request), request.method not in ("GET", "HEAD", "OPTIONS")
+        if visitor := visitor_of(request):
+            refused = changes and visitor.lacks
+            return refusal(request, 403, f"to change anything, you need the permission {refused}") if refused else None
         # Without this, a site whose name is made to resolve to this machine would count as the same origin.
         probe = path == "/health" and not rules.unprotected  # a load balancer asks by address
         if not (probe or rules.hosts & {"*", _host_name(request.headers.get("host", ""))}):

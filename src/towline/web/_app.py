@@ -8,7 +8,6 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from towline._client.client import AsyncClient, Client
 from towline._common import errors
 from towline._jobs.job import JobFinished, WrongStep
 from towline.web import _actions, _api, _openapi, _pages, _steering
@@ -31,8 +30,7 @@ _STATUSES: Final = {
 }
 
 
-def build(client: Client | AsyncClient, rules: Rules) -> FastAPI:
-    store = WebStore(client)
+def build(store: WebStore, rules: Rules) -> FastAPI:
     # FastAPI's own documentation pages load scripts from elsewhere.
     app = FastAPI(title="Towline", openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.store, app.state.rules = store, rules

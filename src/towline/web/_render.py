@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from http import HTTPStatus
 from importlib.resources import files
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 from urllib.parse import quote, unquote, urlencode
 
 import jinja2
@@ -22,6 +22,23 @@ from towline.web import _formatting
 
 NOTICE_COOKIE: Final = "towline_notice"
 ASSETS: Final = {"app.css": "text/css", "app.js": "text/javascript", "icon.svg": "image/svg+xml"}
+#: The key of a request's `Visitor` in its scope.
+VISITOR: Final = "towline.visitor"
+
+
+class Visitor(NamedTuple):
+    """Someone whom a framework has let in, by its own sign-in and its own defence against forged requests."""
+
+    #: The permission that they would need to change anything, unless they have it.
+    lacks: str | None
+    #: Gives the hidden fields that the framework wants in every form.
+    form_fields: Callable[[], Mapping[str, str]]
+    #: The address of the framework's admin, to link back to.
+    admin: str | None
+
+
+def visitor_of(request: Request) -> Visitor | None:
+    return request.scope.get(VISITOR)
 
 
 def local_path(request: Request) -> str:
@@ -43,7 +60,11 @@ def link(request: Request, path: str, /, **query: object) -> str:
 
 
 def wants_json(request: Request) -> bool:
-    return local_path(request).startswith(("/api/", "/health", "/metrics", "/openapi.json"))
+    return is_for_programs(local_path(request))
+
+
+def is_for_programs(path: str) -> bool:
+    return path.startswith(("/api/", "/health", "/metrics", "/openapi.json"))
 
 
 def json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -53,13 +74,15 @@ def json(value: object, status: int = 200, headers: Mapping[str, str] | None = N
 def page(request: Request, template: str, status: int = 200, /, **context: object) -> Response:
     # A page that refreshes itself must not use up the notice that another tab is about to show.
     notice = "" if "x-towline-live" in request.headers else unquote(request.cookies.get(NOTICE_COOKIE, ""))
-    rules = request.app.state.rules
+    rules, visitor = request.app.state.rules, visitor_of(request)
     html = _templates.get_template(f"{template}.html").render(
         link=partial(link, request),
         here=here(request),
         section=local_path(request).strip("/").partition("/")[0],
         notice=notice,
-        can_act=not rules.read_only,
+        can_act=not (rules.read_only or (visitor and visitor.lacks)),
+        form_fields=_hidden(visitor.form_fields() if visitor else {}),
+        admin=visitor and visitor.admin,
         signed_in=rules.signed_in(request),
         **context,
     )
@@ -67,6 +90,10 @@ def page(request: Request, template: str, status: int = 200, /, **context: objec
     if notice:
         response.delete_cookie(NOTICE_COOKIE, link(request, "") or "/")
     return response
+
+
+def _hidden(fields: Mapping[str, str]) -> Markup:
+    return Markup().join(Markup('<input type="hidden" name="{}" value="{}">').format(*each) for each in fields.items())
 
 
 def refusal(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -6,6 +6,8 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from functools import partial
 from typing import Annotated, Final, Generic, NamedTuple, TypeVar
 
 import anyio.to_thread
@@ -55,6 +57,10 @@ class WebStore:
         """The state is checked under the job's lock, so one that has just been retried is spared."""
         return await self.client._do(self.client._core.delete([id], False, None, states=[DEAD]))
 
+    def in_background(self, work: Callable[[], Awaitable[T]]) -> asyncio.Future[T] | Future[T]:
+        """Start work that may outlast the request."""
+        return _unheeded(asyncio.ensure_future(work()))
+
     def changed(self) -> None:
         """Count again soon, since whoever changed a job will look for the effect."""
         self.stats.expire()
@@ -74,7 +80,7 @@ class SharedCount(Generic[T]):
         self._value: T | None = None
         self._began = self._due = -math.inf
         self._absent = 0  # how many ids the last count did not cover: deleted jobs, or those in other states
-        self._task: asyncio.Task[T] | None = None
+        self._task: asyncio.Future[T] | Future[T] | None = None
 
     def expire(self) -> None:
         self._due = -math.inf
@@ -96,10 +102,9 @@ class SharedCount(Generic[T]):
             return Counted(await self._count(newest), 0)
         task = self._task
         if time.monotonic() >= self._due and (task is None or task.done()):
-            task = self._task = asyncio.create_task(self._count(newest))
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())  # raised below, if it matters
+            task = self._task = self._store.in_background(partial(self._count, newest))
         if task and time.monotonic() - self._began > _RECENT:
-            await asyncio.wait([task], timeout=timeout)
+            await asyncio.wait([_unheeded(asyncio.wrap_future(task))], timeout=timeout)
             if task.done():
                 task.result()
         return None if self._value is None else Counted(self._value, time.monotonic() - self._began)
@@ -111,6 +116,12 @@ class SharedCount(Generic[T]):
         self._value, self._began, self._absent = value, began, max(newest - self._size(value), 0)
         self._due = ended + min(max(_REST, 10 * (ended - began)), _RECENT / 2)
         return value
+
+
+def _unheeded(future: asyncio.Future[T]) -> asyncio.Future[T]:
+    """Keep asyncio from logging its error, which is raised to whoever needs the result."""
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return future
 
 
 async def _store(request: Request) -> WebStore:

@@ -10,9 +10,10 @@ INSTALLED_APPS = ["towline.django", "shop"]
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DATABASES = json.loads(os.environ["DATABASES"])
 TOWLINE = {"LISTENERS": ["shop.hooks.listener"], "META": "shop.hooks.meta"}
-if django.VERSION >= (6, 0):
-    TASKS = {
-        "default": {"BACKEND": "towline.django.Backend", "QUEUES": ["default", "mail"]},
-        "other": {"BACKEND": "django.tasks.backends.dummy.DummyBackend"},
-    }
+if django.VERSION < (6, 0):
+    INSTALLED_APPS += ["django_tasks"]
+TASKS = {
+    "default": {"BACKEND": "towline.django.Backend", "QUEUES": ["default", "mail"]},
+    "other": {"BACKEND": f"django{'.' if django.VERSION >= (6, 0) else '_'}tasks.backends.dummy.DummyBackend"},
+}
 globals().update(json.loads(os.environ.get("SETTINGS", "{}")))

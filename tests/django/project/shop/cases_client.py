@@ -9,14 +9,13 @@ from io import StringIO
 from unittest import skipIf
 from unittest.mock import patch
 
-import django
 from django.conf import settings
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 from django.test import TransactionTestCase
 
 import towline
-from shop import hooks, jobs
+from shop import hooks, jobs, tasks
 from shop.models import Note
 from towline.django import async_client, client
 from towline.testing import Sandbox
@@ -153,10 +152,7 @@ class WorkerTests(TransactionTestCase):
         good, marked = client.enqueue_many([jobs.write.bind("good"), jobs.write.bind("marked", "mark")])
         children = client.enqueue_many([jobs.in_child.bind("c1"), jobs.in_child.bind("c2")])
         charge = client.enqueue(jobs.charge.bind())
-        if django.VERSION >= (6, 0):
-            from shop.tasks import elsewhere, note
-
-            results = [note.enqueue("async"), elsewhere.using(backend="default").enqueue()]
+        results = [tasks.note.enqueue("async"), tasks.elsewhere.using(backend="default").enqueue()]
 
         self.work("--concurrency", "1")
 
@@ -165,11 +161,10 @@ class WorkerTests(TransactionTestCase):
         self.assertIn("marked for rollback", client.get(marked).error.message)
         first, second = (client.wait(job, timeout=0) for job in children)
         self.assertEqual(second, (first[0], True))  # the same child, without the first job's connection
-        self.assertEqual({note.text for note in Note.objects.all()} - {"async"}, {"good", "c1", "c2"})
-        if django.VERSION >= (6, 0):
-            for result in results:
-                result.refresh()
-            self.assertEqual([result.return_value for result in results], ["async", "here"])
+        self.assertEqual({note.text for note in Note.objects.all()}, {"async", "good", "c1", "c2"})
+        for result in results:
+            result.refresh()
+        self.assertEqual([result.return_value for result in results], ["async", "here"])
 
     def run_here(self, call):
         job = client.enqueue(call)

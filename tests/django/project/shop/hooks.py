@@ -1,4 +1,7 @@
+import towline
+
 events = []
+wrapped = []
 
 
 def listener(event):
@@ -9,6 +12,21 @@ def listener(event):
 
 def meta():
     return {"site": "shop"}
+
+
+class Tenant(towline.Middleware):
+    def handler(self, ctx):
+        wrapped.append(("tenant", ctx.task))
+        yield ctx.meta.get("tenant")
+
+
+tenant = Tenant()
+
+
+class Audit(towline.Middleware):
+    def complete(self, ctx, tx):
+        yield
+        wrapped.append(("audit", tx.in_atomic_block))
 
 
 class NoJobs:

@@ -7,6 +7,7 @@ from django.db import IntegrityError, connection, transaction
 from django.utils.functional import SimpleLazyObject
 
 import towline
+from shop import hooks
 from shop.models import Note
 from towline.django import async_client, atomic, client
 
@@ -60,6 +61,11 @@ def in_child(ctx: towline.Context, text: str) -> tuple[int, bool]:
     ctx.begin(atomic)
     Note.objects.create(text=text)
     return os.getpid(), fresh
+
+
+@tasks.task(process=True)
+def tenant_in_child(ctx: towline.Context) -> str:
+    return ctx.get(hooks.tenant)
 
 
 @tasks.task
