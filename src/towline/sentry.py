@@ -58,6 +58,7 @@ def _is_enabled() -> bool:
 def _job_scope(job_id: int | None, task: str | None, queue: str | None, **details: object) -> Iterator[None]:
     with sentry_sdk.isolation_scope() as scope:
         scope.clear_breadcrumbs()
+        sentry_sdk.get_current_scope().clear_breadcrumbs()  # version 2 of the SDK keeps some there
         scope.set_tags({"towline.job_id": str(job_id), "towline.task": task, "towline.queue": queue})
         scope.set_context("job", {"id": job_id, "task": task, "queue": queue, **details})
         scope.add_event_processor(partial(_name_after, task))

@@ -24,7 +24,7 @@ def python(*arguments, entry):
     return Process(*arguments, env=env, cwd=SITE)
 
 
-@pytest.mark.stores("sqlite", "postgres")
+@pytest.mark.stores("postgres")  # the browser's tests are on SQLite
 def test_the_cases(request, store, tmp_path):
     with python("-m", "django", "test", "--noinput", "site_cases", entry=database(request, store, tmp_path)) as tests:
         assert tests.wait(150) == 0

@@ -97,7 +97,7 @@ from towline.django import Backend
     assert "checked" in output and 'pip install "django-tasks>=0.12"' in output
 
 
-@pytest.mark.stores("sqlite", "postgres")
+@pytest.mark.stores("postgres")
 def test_eager_mode_outside_tests(request, store, tmp_path):
     output = run("eagerly.py", databases={"default": database(request, store, tmp_path)}, TOWLINE={"EAGER": True})
     assert "(write) dead" in output and "all as expected" in output

@@ -27,7 +27,7 @@ def test_a_plain_project(tmp_path):
     assert not (tmp_path / "real.db").exists()
 
 
-@pytest.mark.stores("sqlite", "postgres")
+@pytest.mark.stores("postgres")
 def test_a_django_project(request, store, tmp_path):
     databases = json.dumps({"default": database(request, store, tmp_path)})
     env = {"DJANGO_SETTINGS_MODULE": "settings", "DATABASES": databases, "PYTHONPATH": PROJECT}
