@@ -44,6 +44,7 @@ nav:
       - Overview: index.md
       - Tutorial: tutorial.md
       - Coming from Celery: celery.md
+      - Rewriting tasks: rewriting.md
       - Compared with others: comparison.md
   - Write jobs:
       - Tasks: tasks.md

@@ -101,6 +101,8 @@ def _members(cls):
         yield _function("__init__", cls.__init__)
     members = {}
     for owner in filter(_is_ours, reversed(cls.__mro__)):
+        if owner.__name__ == "Brokerless":  # its members are Celery's
+            continue
         members |= {name: name for name in _assigned(owner)}
         for name, value in vars(owner).items():
             if inspect.isfunction(value):

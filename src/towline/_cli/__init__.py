@@ -30,7 +30,13 @@ _GROUPS: Final = {
     },
     "Act": {"retry": "bulk", "cancel": "bulk", "delete": "bulk", "complete": "act", "pause": "act", "resume": "act"},
     "Steer": {"schedule": "schedules", "override": "overrides"},
-    "Set up and check": {"migrate": "setup", "config": "setup", "check": "check", "doctor": "doctor"},
+    "Set up and check": {
+        "migrate": "setup",
+        "config": "setup",
+        "check": "check",
+        "doctor": "doctor",
+        "celery": "celery",
+    },
 }
 _MODULES: Final = {name: f"{__name__}.{module}" for group in _GROUPS.values() for name, module in group.items()}
 

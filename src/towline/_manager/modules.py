@@ -9,13 +9,14 @@ from types import ModuleType
 
 from towline._common.errors import ConfigError
 from towline._common.imports import search_working_directory
-from towline._tasks.registry import Registry
+from towline._tasks.registry import Application, Registry
 from towline._worker.worker import Worker
 
 
 def registries_in(module: ModuleType) -> list[Registry]:
     # Not isinstance, which would make Django's lazy objects load themselves.
-    return [value for value in vars(module).values() if issubclass(type(value), Registry)]
+    found = [value for value in vars(module).values() if issubclass(type(value), Registry | Application)]
+    return [each.registry if isinstance(each, Application) else each for each in found]
 
 
 def find(targets: Sequence[str]) -> list[Registry] | Worker:
@@ -35,9 +36,10 @@ def find(targets: Sequence[str]) -> list[Registry] | Worker:
             hint = f", as in {dotted}" if dotted != path else ""
             raise ConfigError(f"there is no module {path}; name it as Python would import it from here{hint}") from None
         if name:
-            found.append(getattr(module, name, None))
+            named = getattr(module, name, None)
+            found.append(named.registry if isinstance(named, Application) else named)
             if not isinstance(found[-1], Registry | Worker):
-                raise ConfigError(f"{target} is not a Registry or a Worker")
+                raise ConfigError(f"{target} is not a Registry or a Worker{_celery_hint(named)}")
         elif registries := registries_in(module):
             found += registries
         else:
@@ -47,3 +49,8 @@ def find(targets: Sequence[str]) -> list[Registry] | Worker:
     if any(isinstance(each, Worker) for each in found):
         raise ConfigError("a Worker brings its own registries, so name it alone")
     return list(dict.fromkeys(each for each in found if isinstance(each, Registry)))
+
+
+def _celery_hint(named: object) -> str:
+    is_celerys = any(kind.__module__ == "celery.app.base" for kind in type(named).__mro__)
+    return "; import its Celery class from towline.celery" if is_celerys else ""

@@ -38,14 +38,18 @@ class Plan(msgspec.Struct, kw_only=True):
 def assemble(plan: Plan, client: Client | None = None) -> Worker:
     """Import the application, and settle which tasks, queues and store its worker has. `towline check` asks too."""
     found = modules.find(plan.targets)
+    app = None if isinstance(found, Worker) else next((it._application for it in found if it._application), None)
+    client = client or (app._store_client() if app and "url" not in plan.flagged else None)
     client = client or (ambient.client() if ambient.client and "url" not in plan.flagged else None)
     if isinstance(found, Worker):  # it is changed in place, since the application may hold it in order to stop it
         worker, given = found, Worker(Client(), *found._config.registries, **plan.worker)._config
         changes = {name: getattr(given, name) for name in plan.worker.keys() - given.task_defaults.keys()}
         changes["task_defaults"] = {**worker._config.task_defaults, **given.task_defaults}
     else:
-        worker = Worker(client or Client(), *found, listeners=client._core.listeners if client else (), **plan.worker)
-        changes = {}
+        options = app._worker_defaults() | plan.worker if app else plan.worker
+        worker = Worker(client or Client(), *found, listeners=client._core.listeners if client else (), **options)
+        # Its concurrency is a number of child processes.
+        changes = {"max_children": max(worker._config.max_children, worker._config.concurrency)} if app else {}
     worker._config = replace(worker._config, client=_with_settings(worker._config.client, plan), **changes)
     return worker
 

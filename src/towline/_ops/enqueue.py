@@ -38,21 +38,27 @@ def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: 
         yield from jobs.db.begin()
         yield from _prepare(jobs, steps)
         return (yield from _add(jobs, steps, meta))
-    rows = yield from _rows(jobs, steps, meta)
+    rows = yield from new_rows(jobs, steps, meta)
     if any(map(_EXTRA, rows)):  # the list of expiries needs their ids, so the insert cannot stand alone
         if jobs.db.mode is not Mode.CALLER_TX:
             yield from jobs.db.begin()
         return (yield from _add(jobs, steps, meta))
+    ids = cast("list[int]", (yield from insert(jobs, rows, inline_notify)))  # only a key can make an insert give None
+    return [(job_id, True) for job_id in ids]
+
+
+def insert(jobs: LockedJobs, rows: Sequence[NewRow], inline_notify: str | None = None) -> Op[list[int | None]]:
+    """Store rows that have no blockers or expiry. The id is None for one whose `key_hash` is taken."""
     if any(map(_PART, rows)) and (items := _pointers(jobs, rows)):
-        ids = cast("list[int]", (yield from jobs.db.insert_with_items(rows, items)))
+        ids = yield from jobs.db.insert_with_items(rows, items)
     elif inline_notify and len(rows) == 1:
         db = cast("NotifyingTransaction", jobs.db)
         job_id, jobs.notified = yield from db.insert_and_notify(rows[0], inline_notify)
         ids = [job_id]
     else:
-        ids = cast("list[int]", (yield from jobs.db.insert(rows)))  # only a key can make an insert give None
-    jobs.added += zip(ids, rows, strict=True)
-    return [(job_id, True) for job_id in ids]
+        ids = (yield from jobs.db.insert(rows)) if rows else []
+    jobs.added += [(job_id, row) for job_id, row in zip(ids, rows, strict=True) if job_id]
+    return ids
 
 
 def check_continuation(jobs: LockedJobs, row: Row, step: Step) -> Op[None]:
@@ -120,13 +126,13 @@ def _prepare(jobs: LockedJobs, steps: Sequence[Step]) -> Op[list[int]]:
     return ids
 
 
-def _rows(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, watched: bool = False) -> Op[list[NewRow]]:
+def new_rows(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, watched: bool = False) -> Op[list[NewRow]]:
     now = (yield from jobs.clock()) if any(map(transitions.needs_clock, steps)) else 0
     return [transitions.new_row(step, meta, now, watched) for step in steps]
 
 
 def _add(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, *, watched: bool = False) -> Op[list[Ref]]:
-    rows = yield from _rows(jobs, steps, meta, watched)
+    rows = yield from new_rows(jobs, steps, meta, watched)
     yield from _choose_key_hashes(jobs, steps, rows)
     refs = yield from _insert(jobs, steps, rows)
     pending = _pointers(jobs, [row for row, (_, new) in zip(rows, refs, strict=True) if new])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final
 
 import msgspec
@@ -84,7 +84,8 @@ def apply(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
             return (yield from advance(jobs, row, fallback, fatal))
     jobs.die(row, fatal)
     if (on_dead := outcome.policy.on_dead) and _DEAD_JOB not in (meta := read_meta(row.meta)):
-        yield from enqueue(jobs, [replace(on_dead, args=write({"job_id": row.id}))], meta | {_DEAD_JOB: str(row.id)})
+        step = replace(on_dead, args=write({"job_id": row.id}), queue=on_dead.queue or row.queue)
+        yield from enqueue(jobs, [step], meta | {_DEAD_JOB: str(row.id)})
 
 
 def hold(jobs: LockedJobs, claim: Claim) -> Op[Row]:
@@ -113,6 +114,17 @@ def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
         yield from advance(jobs, row, outcome.step, None, outcome.first_args)
     else:
         jobs.end_attempt(row, outcome)
+    return False
+
+
+def commit_own_end(
+    jobs: LockedJobs, claim: Claim, end: Callable[[LockedJobs, Row], Op[None]], log: str | None
+) -> Op[bool]:
+    """`commit_step`, for a handler that says by `end` what becomes of its job."""
+    row = yield from hold(jobs, claim)
+    if log:
+        yield from job_logs.put(jobs.db, row, log)
+    yield from end(jobs, row)
     return False
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import tzinfo
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, Unpack, cast
 
 from towline._common import clock
@@ -44,6 +44,22 @@ class Resource(Generic[T_co]):
         return f"<Resource {self._name}>"
 
 
+class Application:
+    """Another framework's application, which a command line can name in place of a registry."""
+
+    @cached_property
+    def registry(self) -> Registry:
+        raise NotImplementedError
+
+    def _store_client(self) -> Any:
+        """The `Client` that its worker uses, unless a flag names another store."""
+        raise NotImplementedError
+
+    def _worker_defaults(self) -> dict[str, Any]:
+        """Keywords of `Worker`, which the command line's settings outrank."""
+        return {}
+
+
 class Registry:
     """One slice of an application: its tasks, with their resources and schedules.
 
@@ -51,6 +67,9 @@ class Registry:
     `strict`, an argument that would change on its way is an `InvalidJob` rather than a `LossyValueWarning`. Any other
     keyword is an option of `@tasks.task`, and the default for them all.
     """
+
+    #: The one whose tasks these are, if any.
+    _application: Application | None = None
 
     def __init__(
         self,

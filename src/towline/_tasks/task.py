@@ -47,6 +47,16 @@ class Task(Generic[P, R_co]):
     __name__: str
     __qualname__: str
 
+    # For the tasks of other frameworks, in a child process.
+    #: Gives a job's own timeout, from its stored arguments.
+    _timeout_for: Callable[[str], float | None] | None = None
+    #: Called in the worker with a job's queue and stored arguments, as the job is handed to the child.
+    _on_handover: Callable[[str, str], None] | None = None
+    #: Whether it must be able to receive signals.
+    _needs_main_thread = False
+    #: Asked after each attempt whether the process is to be replaced.
+    _ends_child: Callable[[], bool] | None = None
+
     def __init__(
         self,
         fn: Callable[..., Any],

@@ -85,6 +85,11 @@ class Attempt(msgspec.Struct, frozen=True, eq=False):
         started_at, began = self.claims[0].started_at, self.began
         return self.host.store.clock or (lambda: started_at + clock.micros(time.monotonic() - began))
 
+    @property
+    def timeout(self) -> float | None:
+        of_job = self.handler.task._timeout_for
+        return (of_job and of_job(self.claims[0].args)) or self.handler.settings.timeout
+
     def keep_log(self) -> None:
         """From now on, keep what is logged in the current context."""
         self.control.log = KeptLog(self.claims[0], self.now, only_failures=self.handler.settings.logs == "failed")
@@ -104,6 +109,7 @@ class Commit(msgspec.Struct):
     events: list[Event] | None
     #: The `Wake` flags to send.
     wake: int
+    failed: bool = False
 
 
 class Result(msgspec.Struct):

@@ -73,6 +73,11 @@ def execute(attempt: Attempt) -> Steps[Result]:
         commit, error = yield from scope.end_transaction(outcome, error)
         no_retry = no_retry or (returned and isinstance(error, InvalidJob | JobNotFound))  # a refused continuation
         error = yield from scope.exit_middleware(error)
+        if scope.end and not commit and returned == (error is None):  # or what it prepared for is no longer so
+            try:
+                commit, error = scope.commit_end(error), None
+            except Exception as raised:
+                error = raised
     control.phase = "ended"
     if commit:
         if error is not None:

@@ -63,7 +63,7 @@ def aborted(attempt: Attempt, reason: Reason, late: Result | None) -> Result:
             why = JobError("Aborted", f"the attempt was aborted ({reason}), and its task runs at most once")
             return Result(attempt.outcomes(Ending.FATAL, error=why), aborted=reason)
         return Result(attempt.outcomes(Ending.RELEASED), aborted=reason)
-    error, raised = timeout_details(attempt.handler.settings.timeout or 0)
+    error, raised = timeout_details(attempt.timeout or 0)
     for outcome in late.outcomes if late else ():
         if outcome.error and not any(class_name(Aborted) in names for names in outcome.raised):
             error = replace(error, traceback=outcome.error.traceback)  # it shows where the handler was stuck

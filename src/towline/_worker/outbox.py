@@ -94,7 +94,8 @@ class Outbox:
             if result.aborted:
                 announcer.ended("job.aborted", attempt, reason=result.aborted)
             if commit := result.commit:
-                activity.succeeded += 1
+                activity.succeeded += not commit.failed
+                activity.failed += commit.failed
                 for event in commit.events or ():
                     announcer.emit(event)
                 if commit.events is None and announcer.verbose:

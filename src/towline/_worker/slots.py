@@ -130,7 +130,7 @@ class Slots:
 
     def _time(self, attempt: Attempt) -> None:
         """The timeout counts from here, so it leaves out the time that a child process takes to start."""
-        if timeout := attempt.handler.settings.timeout:
+        if timeout := attempt.timeout:
             self._set_timer(attempt, timeout, self.abort, attempt, "timeout")
 
     def _set_timer(self, attempt: Attempt, seconds: float, action: Callable[..., None], *args: object) -> None:

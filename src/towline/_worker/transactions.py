@@ -6,17 +6,19 @@ ours, all of it rolls back. Each method yields the result of every call that an 
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
-from towline._common.errors import Aborted, TransactionError
-from towline._db.contract import Work
+from towline._common.errors import Aborted, Contended, TransactionError
+from towline._db.contract import Op, Unavailable, Work
 from towline._db.runner import Steps
-from towline._jobs.outcome import Outcome
+from towline._jobs.outcome import Ending, Outcome
+from towline._jobs.row import Row
 from towline._notify.contract import Wake
 from towline._ops import settle
-from towline._ops.transactions import change_jobs
+from towline._ops.transactions import LockedJobs, change_jobs
 from towline._tasks.middleware import Hook
 from towline._worker.attempt import Attempt, Commit
 
@@ -24,6 +26,7 @@ Source = Callable[[], Any]
 
 #: An `async def` handler that catches `Aborted` and goes on is cancelled after this many seconds.
 _CANCEL_AFTER: Final = 1.0
+_RETRY_END_EVERY: Final = 0.2
 
 
 class _Entered(NamedTuple):
@@ -50,6 +53,9 @@ class Scope:
         #: What each middleware's hook yielded, by the middleware's id.
         self.values: dict[int, Any] = {}
         self.transaction: _Transaction | None = None
+        #: A `def` handler sets this just before it returns or raises, to make its job's transition itself and so commit
+        #: other jobs and records with it.
+        self.end: Callable[[LockedJobs, Row], Op[None]] | None = None
         self._is_async = attempt.handler.task._is_async
         self._middleware: list[_Entered] = []
 
@@ -111,6 +117,8 @@ class Scope:
             error = TransactionError("the handler returned inside ctx.prepare(); use it in a `with` block")
         store, [claim] = self.attempt.host.store, self.attempt.claims
         work = change_jobs(store, settle.commit_step, claim, outcome) if outcome else None
+        if outcome and self.end:
+            work = change_jobs(store, settle.commit_own_end, claim, self.end, outcome.log)
         committed, error = yield from self._close(error, work)
         if not committed:
             return None, error
@@ -118,6 +126,22 @@ class Scope:
         if plain:
             return Commit(None, Wake.WORK if jobs.has_blocker_results else Wake.NONE), error
         return Commit(list(jobs.events()), jobs.wake_up()), error
+
+    def commit_end(self, error: BaseException | None) -> Commit:
+        """Run `end` in a transaction of its own, for as long as the store is down. Raises if the job is not ours."""
+        attempt, [claim], log = self.attempt, self.attempt.claims, self.attempt.control.log
+        assert self.end
+        text = log.text(Ending.FAILED if error else Ending.COMPLETED) if log else None
+        work = change_jobs(attempt.host.store, settle.commit_own_end, claim, self.end, text)
+        attempt.control.start_commit()
+        while True:
+            self.check_abort()
+            try:
+                _, jobs = attempt.host.backend.pool.run(work)
+            except (Unavailable, Contended):
+                time.sleep(_RETRY_END_EVERY)
+            else:
+                return Commit(list(jobs.events()), jobs.wake_up(), failed=error is not None)
 
     def _send_begin(self, transaction: _Transaction, connection: object) -> Steps[None]:
         driver, control = self.attempt.host.store.driver, self.attempt.control

@@ -31,7 +31,19 @@ def _modules() -> list[ModuleType]:
         for name in ("jobs", "tasks")
         if module_has_submodule(app.module, name)
     ]
-    return [import_module(name) for name in (*names, *_settings.read()["MODULES"])]
+    return [import_module(name) for name in (*names, *_celery_modules(), *_settings.read()["MODULES"])]
+
+
+def _celery_modules() -> list[str]:
+    """A Celery application is kept beside the settings, in one of the packages that hold them."""
+    parts = (getattr(settings, "SETTINGS_MODULE", None) or "").split(".")
+    packages = [".".join(parts[:end]) for end in range(1, len(parts))]
+    return [
+        f"{package}.{name}"
+        for package in packages
+        for name in ("celery", "celery_app")
+        if module_has_submodule(import_module(package), name)
+    ]
 
 
 def _django_tasks(modules: list[ModuleType]) -> list[Registry]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import importlib
 import logging
 import os
@@ -19,6 +20,7 @@ import msgspec
 
 from towline._client.backend import Backend
 from towline._common.stored import write
+from towline._db.runner import drive
 from towline._jobs.events import Event
 from towline._jobs.job import Progress
 from towline._jobs.job_error import describe
@@ -27,6 +29,7 @@ from towline._jobs.row import Claim
 from towline._tasks.registry import Registry
 from towline._worker import handlers, logs, process_state
 from towline._worker.attempt import Attempt, Control, Result
+from towline._worker.execute import execute
 from towline._worker.executors.coroutines import CoroutineExecutor
 from towline._worker.executors.threads import ThreadExecutor
 from towline._worker.host import Host
@@ -46,7 +49,7 @@ def main(parent: Parent) -> None:
         boot = parent.receive(messages.Boot) or sys.exit(1)
         try:
             runner = _Runner(parent, boot)
-            runner.loop.run_until_complete(runner.serve())
+            runner.run()
         except BaseException as error:
             parent.send(messages.Broken(describe(error)))
             sys.exit(1)
@@ -92,6 +95,7 @@ class _Runner:
         self.loop = asyncio.new_event_loop()
         self._orders: asyncio.Queue[messages.Run | messages.Quit] = asyncio.Queue()
         self._control: Control | None = None
+        self._in_main_thread: Attempt | None = None
         threading.Thread(target=self._listen, name="towline-parent", daemon=True).start()
         self._registries = self._import()
         defaults = {"limit": boot.limits, "rate": boot.rates, "fair_by": boot.fair_by, "logs": boot.logs}
@@ -100,7 +104,19 @@ class _Runner:
         self._progress = _Reports(parent)
         self._host = self._make_host()
 
-    async def serve(self) -> None:
+    def run(self) -> None:
+        """The loop stands still while a task that needs the main thread has it."""
+        serving = self.loop.create_task(self._serve())
+        serving.add_done_callback(lambda _: self.loop.stop())
+        while not serving.done():
+            self.loop.run_forever()
+            if attempt := self._in_main_thread:
+                result = contextvars.copy_context().run(drive, execute(attempt))
+                self._in_main_thread = None
+                self._finish(attempt, result)
+        serving.result()
+
+    async def _serve(self) -> None:
         coroutines, threads = CoroutineExecutor(self._finish), ThreadExecutor(self._finish)
         try:
             await self._host.resources.open(self._registries)
@@ -109,7 +125,11 @@ class _Runner:
             while isinstance(order := await self._orders.get(), messages.Run):
                 handler, self._control = self._handlers[order.claims[0].task], _Control(self._parent)
                 attempt = Attempt(order.claims, handler, self._host, self._control, time.monotonic() - order.age)
-                (coroutines if handler.task._is_async else threads).start(attempt)
+                if handler.task._needs_main_thread:
+                    self._in_main_thread = attempt
+                    self.loop.stop()
+                else:
+                    (coroutines if handler.task._is_async else threads).start(attempt)
         finally:
             await self._host.close(_CLOSE_WITHIN)
             await self._host.backend.aclose()
@@ -152,6 +172,8 @@ class _Runner:
                 self.loop.call_soon_threadsafe(self._obey, order)
             if isinstance(order, messages.Drain) and hasattr(self, "_host"):
                 self._host.draining = True  # even while an async handler blocks the loop
+            elif isinstance(order, messages.Abort) and (attempt := self._in_main_thread):
+                attempt.control.abort(order.reason)
         os._exit(1)
 
     def _obey(self, order: messages.ToChild) -> None:
@@ -172,7 +194,8 @@ class _Runner:
             os.chdir(self._directory)  # for the next job, if this one has changed it
         # The exception is one of the application's objects, which cannot be sent, and the worker has the policy.
         outcomes = tuple(msgspec.structs.replace(outcome, policy=Policy()) for outcome in result.outcomes)
-        self._parent.send(messages.Ended(Result(outcomes, result.commit, aborted=attempt.control.reason)))
+        last = bool((ends_child := attempt.handler.task._ends_child) and ends_child())
+        self._parent.send(messages.Ended(Result(outcomes, result.commit, aborted=attempt.control.reason), last))
 
 
 def _fetch(place: lookup.Place) -> Any:

@@ -57,6 +57,8 @@ class ProcessExecutor:
         #: Children start here, wherever a job has since moved the worker.
         self.directory = process_state.current_directory()
         self.config = config
+        #: Another framework's application expects its whole pool to start with the worker, and to stay.
+        self.is_fixed = any(registry._application for registry in config.registries)
         self._tasks = {handler.task: handler.settings.process for handler in handlers.values()}
         for task, process in self._tasks.items():
             if process and task._registry not in self._places:
@@ -70,8 +72,11 @@ class ProcessExecutor:
     async def open(self) -> None:
         """Where only a child can tell whether it will find a task, ask one now."""
         if doubtful := [task.name for task, process in self._tasks.items() if process and not lookup.is_plain(task)]:
-            child = _Supervisor(self)
-            await child.started.wait()
+            children = [
+                _Supervisor(self) for _ in range(min(self.config.concurrency, self.room) if self.is_fixed else 1)
+            ]
+            for child in children:
+                await child.started.wait()
             if child.failure:
                 trace = child.failure.traceback or ""
                 raise ConfigError(f"a child process for process=True tasks cannot start: {child.failure}\n{trace}")
@@ -216,6 +221,8 @@ class _Supervisor:
             return self._executor.could_not_start(self._release(), JobError("ConfigError", _not_found(task)))
         self._set_timer(None)
         attempt.control.called = True  # unless the child reports otherwise
+        if on_handover := attempt.handler.task._on_handover:
+            on_handover(attempt.claims[0].queue, attempt.claims[0].args)
         self.process.send(messages.Run(attempt.claims, time.monotonic() - attempt.began))
         if attempt.handler.settings.logs:  # here too, so that the log survives a child that dies or is killed
             context = self._log_contexts[attempt.claims[0].id, attempt.claims[0].token] = contextvars.copy_context()
@@ -250,7 +257,7 @@ class _Supervisor:
     def _become_idle(self) -> None:
         if not self._stopping:
             self._executor.idle.append(self)
-            self._set_timer(_IDLE_FOR, self.quit)
+            self._set_timer(None if self._executor.is_fixed else _IDLE_FOR, self.quit)
 
     def _release(self) -> Attempt:
         attempt, self.attempt = self.attempt, None
@@ -294,6 +301,8 @@ class _Supervisor:
                     self.process.kill()
                 else:
                     self._executor.finish(self._release(), result)
+                    if message.last:
+                        self.quit()
 
     def _exited(self, status: int) -> None:
         self._kill_after(0)

@@ -16,7 +16,7 @@ import msgspec
 
 from towline._client.client import AsyncClient, Client
 from towline._jobs.policy import MAIN_IN_CHILD
-from towline._tasks.registry import Registry
+from towline._tasks.registry import Application, Registry
 from towline._tasks.task import Task
 
 MAIN: Final = "__main__"
@@ -99,6 +99,8 @@ def _held_by(value: Any) -> Iterator[tuple[tuple[str | int, ...], object]]:
     kind = type(value)  # not isinstance, which would wake lazy proxies
     if kind is Task:
         yield ("_registry",), value._registry
+    elif issubclass(kind, Application):
+        yield ("registry",), vars(value).get("registry")
     elif kind is Client or kind is AsyncClient:
         yield ("_core", "meta"), value._core.meta
     elif kind.__module__ == "towline._worker.worker" and kind.__name__ == "Worker":

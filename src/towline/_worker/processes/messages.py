@@ -92,6 +92,8 @@ class Committing(_Message):
 
 class Ended(_Message):
     result: Result
+    #: Whether the child is to take no more.
+    last: bool = False
 
 
 ToChild: TypeAlias = Run | Abort | Drain | Quit

@@ -1,0 +1,89 @@
+"""A Django project whose Celery application has had its import changed."""
+
+import textwrap
+
+from tests.support.needs import need_module
+from tests.support.processes import Process
+
+FILES = {
+    "manage.py": """
+        import os, sys
+        from django.core.management import execute_from_command_line
+        os.environ["DJANGO_SETTINGS_MODULE"] = "site_config.settings"
+        execute_from_command_line(sys.argv)
+    """,
+    "site_config/__init__.py": "from .celery import app",
+    "site_config/settings.py": """
+        SECRET_KEY = "test"
+        INSTALLED_APPS = ["django.contrib.contenttypes", "django_celery_beat", "towline.django", "orders"]
+        DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.db"}}
+        CELERY_TASK_DEFAULT_QUEUE = "orders"
+        CELERY_WORKER_CONCURRENCY = 1
+    """,
+    "site_config/celery.py": """
+        import os
+        from towline.celery import Celery
+        os.environ.setdefault("DJANGO_SETTINGS_MODULE", "site_config.settings")
+        app = Celery("site")
+        app.config_from_object("django.conf:settings", namespace="CELERY")
+        app.autodiscover_tasks()
+    """,
+    "orders/__init__.py": "",
+    "orders/tasks.py": """
+        from celery import shared_task
+        from django.contrib.contenttypes.models import ContentType
+        import towline.celery, towline.django
+
+        @shared_task
+        def confirm(name):
+            towline.celery.context().begin(towline.django.atomic)
+            ContentType.objects.create(app_label="confirmed", model=name)
+    """,
+    "story.py": """
+        import contextlib
+        from django.core.management import CommandError, call_command
+        from django.contrib.contenttypes.models import ContentType
+        from django.db import transaction
+        from django_celery_beat.models import *
+        from orders.tasks import confirm
+        from towline.django import client
+
+        call_command("migrate", verbosity=0)
+        with contextlib.suppress(ZeroDivisionError), transaction.atomic():
+            confirm.delay("rolled back")
+            confirm.delay_on_commit("rolled back too")
+            1 / 0
+        assert not list(client.jobs())
+        with transaction.atomic():
+            result = confirm.delay("kept")
+        assert [job.queue for job in client.jobs()] == ["orders"]
+
+        row = {"task": confirm.name, "args": '["tick"]'}
+        nightly = CrontabSchedule.objects.create(minute="30", hour="2", day_of_month="1", timezone="Europe/Paris")
+        hourly = IntervalSchedule.objects.create(every=1, period="hours")
+        PeriodicTask.objects.create(name="monthly", crontab=nightly, **row)
+        PeriodicTask.objects.create(name="off", interval=hourly, enabled=False, **row)
+        PeriodicTask.objects.create(name="once", interval=hourly, one_off=True, **row)
+        for _ in range(2):
+            with contextlib.suppress(CommandError):
+                call_command("towline", "celery", "import-beat")
+                raise AssertionError("a row was not imported, so it should have failed")
+        found = [(each.name, each.timing, each.tz, each.paused) for each in client.schedules()]
+        assert found == [("monthly", "30 2 1 * *", "Europe/Paris", False), ("off", "every 3600 s", "UTC", True)], found
+        client.run_schedule("monthly")
+
+        call_command("towline", "worker", "--burst", "--queue", "orders")
+        assert result.successful()
+        assert sorted(each.model for each in ContentType.objects.filter(app_label="confirmed")) == ["kept", "tick"]
+    """,
+}
+
+
+def test_atomic_the_worker_and_import_beat(tmp_path):
+    need_module("django_celery_beat")
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(textwrap.dedent(text))
+    with Process("manage.py", "shell", "-v", "0", "-c", "import story", cwd=tmp_path) as process:
+        assert process.wait(90) == 0
+        assert "once: NOT imported" in process.output
