@@ -110,8 +110,8 @@ class Chores:
         while await connection.transact(lambda db: db.expire(retention.BATCH)) == retention.BATCH:
             pass
         await connection.transact(fleet.forget)
-        dropped = labels.BATCH
-        while dropped > labels.BATCH // 2:
+        dropped = labels.PAGE
+        while dropped > labels.PAGE // 2:
             dropped, self._next_pointer = await connection.transact(labels.drop_unused_pointers, self._next_pointer)
         dropped = retention.BATCH
         while dropped > retention.BATCH // 2:

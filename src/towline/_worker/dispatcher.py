@@ -213,7 +213,7 @@ class Dispatcher:
             outbox.add(results)
             if self.directory:
                 self.directory.check(self.slots.running)
-            if self._flows and any(attempt.handler.flow for attempt, _ in results):
+            if self._flows and any(attempt.handler.settings.limit for attempt, _ in results):
                 self.partitions.ended(attempt.claims[0].id for attempt, result in results if result.commit)
                 pacing.wake("limit_freed", now)
         free = self._free_slots(now) - outbox.slots_held

@@ -23,9 +23,12 @@ _LOCKED_RETRY: Final = 0.25
 #: this many batches.
 _ADMIT_EVERY: Final = 32
 _LANES_IN_A_PAGE: Final = 10
-_PAGES_FOR_A_WAKE: Final = 4
+_PAGES_FOR_A_WAKE: Final = 10
 #: Having found a partition with no pointer, it expects more for this many seconds.
 _ALERT_FOR: Final = 60.0
+#: The share of its time that it then gives to the walk. Otherwise the whole fleet gives so many times less.
+_ALERT_SHARE: Final = 0.2
+_IDLE_SLOWDOWN: Final = 20
 
 
 class Labeller:
@@ -41,7 +44,7 @@ class Labeller:
         self._lap: list[Key] = []
         self._laps = self._pages_owed = 0
         self._alert_until = 0.0
-        self._walks = Throttle(timings.longest_throttle, share=0.05)
+        self._walks = Throttle(timings.longest_throttle, share=_ALERT_SHARE)
 
     def wake(self, *, hurry: bool) -> None:
         """With `hurry`, someone is waiting for the walk's first lap."""
@@ -98,13 +101,11 @@ class Labeller:
             if after:
                 break
         now = time.monotonic()
-        expecting = now < self._alert_until or not self._laps
+        alert = now < self._alert_until
         self._laps += not self._lap
         self._pages_owed -= 1
         if not found:
-            self._walks.spend(
-                (now - began) * (0.25 if now < self._alert_until else 1 if expecting else 5 * self.peers), now
-            )
-        if not self._lap or not (expecting or self._pages_owed > 0):
+            self._walks.spend((now - began) * (1 if alert else _IDLE_SLOWDOWN * self.peers), now)
+        if not self._lap or not (alert or not self._laps or self._pages_owed > 0):
             return found, NEVER
         return found, 0 if found or urgent else max(self._walks.ready_at - now, 0.001)

@@ -84,6 +84,9 @@ class Throttle:
         self._share, self._longest = share, longest
         self.ready_at = 0.0
 
+    def forgive(self) -> None:
+        self.ready_at = 0.0
+
     def spend(self, seconds: float, now: float) -> None:
         start = max(self.ready_at, now - 0.03 / self._share)
         self.ready_at = min(start + seconds / self._share, now + self._longest)
@@ -249,7 +252,9 @@ class Pacing:
         self._claim_next = result.started < request.slots  # or admissions in a row could keep plain jobs waiting
         filled = result.started == request.slots and result.again == "now"
         self._admission_slots = max(4 * result.started if filled else result.started, 1)
-        if not result.started:
+        if result.started:
+            self._admissions.forgive()
+        else:
             self._admissions.spend(now - request.sent_at, now)
         if result.has_strays:
             self._may_label = True

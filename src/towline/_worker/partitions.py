@@ -92,7 +92,8 @@ class Partitions:
             await landed()
             chosen, claims = await self._carry_out(chosen, request._replace(ending=(), freed=()), claimant)
         for head, partition in chosen.starts:
-            self._running[head.id] = [g.name for g in partition.gates if g.rule.per and isinstance(g.rule, Limit)]
+            if partition.flow.limits:
+                self._running[head.id] = [g.name for g in partition.gates if g.rule.per and isinstance(g.rule, Limit)]
         return claims, self._admitted(chosen, plain.limit, bool(cancelled))
 
     async def _carry_out(self, chosen: Plan, request: Request, claimant: Claimant) -> tuple[Plan, list[Claim]]:

@@ -23,7 +23,8 @@ from towline._tasks.flow import Flow
 
 BATCH: Final = 1000
 _BATCH_BYTES: Final = 8 * 2**20
-PAGE: Final = 250
+#: Of a walk. It is short, since the worker's loop does nothing else while it reads one.
+PAGE: Final = 100
 _FOREIGN_LANES_AT_ONCE: Final = 10
 
 
@@ -117,9 +118,9 @@ def drop_unused_pointers(db: StoreTransaction, start: str) -> Op[tuple[int, str]
 
     Returns how many that was, and where the next page starts.
     """
-    [items] = yield from db.items([pointers.to_any(start, BATCH)])
+    [items] = yield from db.items([pointers.to_any(start, PAGE)])
     keys = [pointers.read(item).key for item in items]
     in_use = {head[:3] for head in (yield from db.first_in_partitions([(*key, 1) for key in set(keys)]))}
     unused = [item for item, key in zip(items, keys, strict=True) if key not in in_use]
     yield from db.drop_items(unused)
-    return len(unused), items[-1].name + " " if len(items) == BATCH else ""
+    return len(unused), items[-1].name + " " if len(items) == PAGE else ""
