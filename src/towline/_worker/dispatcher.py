@@ -365,6 +365,7 @@ class Dispatcher:
     async def _correct(self, request: Request) -> None:
         await self.partitions.store_corrections()
         self.pacing.succeeded(request)
+        self.pacing.wake("limit_freed", time.monotonic())  # a start may have cost less than was taken for it
 
     def _new_claimant(self) -> Claimant:
         # Random, since a failover can rewind a counter. A job is in a batch only once, so the batch can share it.
