@@ -131,7 +131,7 @@ def test_a_key_is_taken_until_it_is_cleared_or_its_job_is_deleted(bench):
     assert sorted(row.id for row in bench.by_key(["a", "b"])) == again
 
 
-def test_a_unit_sees_its_own_writes_and_a_rollback_undoes_them(bench):
+def test_a_transaction_sees_its_own_writes_and_a_rollback_undoes_them(bench):
     [old] = bench.insert([new(key_hash="old")])
     before, added = bench.row(old), []
 
@@ -171,7 +171,7 @@ def test_an_update_writes_each_rows_own_values_and_only_the_columns_named(bench)
     assert [row.extra for row in rows] == [row.error for row in rows]
 
 
-def test_an_exchange_leaves_rows_exactly_as_the_journal_would(bench):
+def test_complete_and_claim_leaves_rows_exactly_as_the_transitions_would(bench):
     ids = bench.insert([new(meta=ODD, tick=5, zone="UTC", key_hash="k", job_key="k"), new(args='{"a":1}', extra=ODD)])
     bench.change(ids[0], failures=2, crashes=1, attempt=3, step=4, error="{}", error_type="E", token=7, started_at=1)
     rows, journal = [bench.row(job) for job in ids], Transitions()
@@ -195,7 +195,7 @@ def test_an_exchange_leaves_rows_exactly_as_the_journal_would(bench):
     assert (bench.history(ids[0]), bench.running_groups(), bench.slots_in_use(["g"]).get("g", 0)) == ([], [], 0)
 
 
-def test_an_exchange_completes_only_claims_that_still_hold(bench):
+def test_complete_and_claim_completes_only_claims_that_still_hold(bench):
     ours, stolen, deleted, repeated, waiting = bench.insert([new() for _ in range(5)])
     bench.claim(want(4))
     bench.change(stolen, token=1)
@@ -210,7 +210,7 @@ def test_an_exchange_completes_only_claims_that_still_hold(bench):
 
 
 @pytest.mark.parametrize("warned", [True, False])
-def test_an_exchange_never_completes_a_blocker_without_marking_its_dependants(bench, warned):
+def test_complete_and_claim_never_completes_a_blocker_without_telling_its_dependants(bench, warned):
     blocker, parent = bench.insert([new(watched=1), new("blocked")])
     bench.tie(Edge(parent, 1, 0, blocker, "wait", 1, 0))
     bench.claim(want())
@@ -409,7 +409,7 @@ def test_claims_keep_their_order_across_many_lanes(bench):
             del waiting[job]
 
 
-def test_lanes_lines_and_fronts(bench):
+def test_the_heads_of_lanes_and_partitions(bench):
     lanes = [(task, queue) for task in ("a", "A", "a ", ODD, "é", "z") for queue in ("q", "Q", "r", "s", "t")]
     rows = [
         new(task=task, queue=queue, part=part, priority=priority)
@@ -447,7 +447,7 @@ def test_gates(bench):
     assert (bench.slots_in_use(["g"]), bench.first_at_gates(["g"])["g"].id) == ({"g": 1}, ids[1])
 
 
-def test_shelves(bench):
+def test_finished_groups(bench):
     ids = bench.insert([new(), new(), new(), new(), new(), new(queue="q")])
     finished = [
         ("completed", 30),
@@ -497,7 +497,7 @@ def test_edges(bench):
     assert bench.dependants([b]) == edges[:1]
 
 
-def test_marks_count_each_edge_once(bench):
+def test_blocker_results_count_each_edge_once(bench):
     a, b, waits, runs, cancels = bench.insert([new(watched=1), new(watched=1), *[new("blocked")] * 3])
     policies = {waits: "wait", runs: "run", cancels: "cancel"}
     bench.tie(*(Edge(job, 1, seq, each, policies[job], 0, 0) for job in policies for seq, each in enumerate([a, b])))
@@ -543,7 +543,7 @@ def test_records_expire_unless_they_are_put_again(bench):
 
 
 @pytest.mark.parametrize("what", ["record", "job"])
-def test_units_that_lock_one_thing_lose_no_update(bench, what):
+def test_transactions_that_lock_one_thing_lose_no_update(bench, what):
     [job] = bench.insert([new()])
 
     def count(db):
