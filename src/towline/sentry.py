@@ -46,7 +46,7 @@ class TowlineIntegration(Integration):
         """Sentry calls this."""
         for hooks in ambient.around.values():
             hooks.insert(0, Hook(Middleware(), _attempt, is_async=False))
-        ambient.observers.append(_report_the_rest)
+        ambient.listeners.append(_report_the_rest)
         add_global_event_processor(_drop_log_line)
 
 

@@ -1,4 +1,4 @@
-"""Listing jobs a page at a time, at a cost that a filter with no index cannot raise."""
+"""Listing jobs for the web, at a cost that a filter with no index cannot raise. A client uses `views.page`."""
 
 from __future__ import annotations
 

@@ -10,9 +10,9 @@ and writes; `commit` then applies all of it or none. A store may take real locks
   is atomic by itself.
 - Every time is read from the store's clock, in microseconds since the epoch.
 
-Three words recur. A *lane* is one task in one queue. A *partition* is the jobs of a lane that share a limit, a rate or
-an ordering, and the column `part` names it; it is "" for plain jobs, which any worker may claim at once. A *gate* is
-one concurrency limit or ordering, at which each job has a `place`.
+Three words recur. A *lane* is one task in one queue. A *partition* is the jobs of a lane that share their gates and
+their tenant, and the column `part` names it; it is "" for plain jobs, which any worker may claim at once. A *gate* is
+what one limit or rate counts. The column `gate` names that of a job's first limit, at which the job has a `place`.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ SCHEMA_RECORDS = ("version", "oldest_reader", "installation")
 
 
 class Completion(NamedTuple):
-    """A plain completion."""
+    """A plain completion: an output to store, with no next step and no log."""
 
     job_id: int
     token: int
@@ -212,7 +212,7 @@ class FinishedGroup(NamedTuple):
 
 
 class Filter(NamedTuple):
-    """None matches everything."""
+    """The filters that a store applies; `_jobs/contents.py` has the others. None matches everything."""
 
     states: Sequence[str] | None = None
     tasks: Sequence[str] | None = None
@@ -370,7 +370,7 @@ class FlowControl(Protocol):
 
 
 class Lists(Protocol):
-    """Sorted lists, for whatever must be found by its order without reading the rest: see `_ops/pointers.py`."""
+    """Sorted lists, for what must be found by its order without reading the rest: pointers, timers, schedules."""
 
     def items(self, spans: Sequence[Span], tags: Collection[str] | None = None) -> Op[list[list[Item]]]:
         """Those of each span, in order. With `tags`, only items that have one of them count."""

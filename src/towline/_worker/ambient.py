@@ -14,9 +14,9 @@ around: Final[dict[bool, list[Hook]]] = {True: [], False: []}
 #: Middleware for every task, outside its registry's own.
 middleware: Final[list[Middleware[Any]]] = []
 #: Listeners for every worker.
-observers: Final[list[Listener]] = []
+listeners: Final[list[Listener]] = []
 #: By a task's name, a listener for every worker that has that task. It hears all of the worker's events.
-listeners: Final[dict[str, Listener]] = {}
+task_listeners: Final[dict[str, Listener]] = {}
 #: Modules that a child process imports before any of the application's.
 preload: Final[list[str]] = []
 #: Gives the framework's client, for commands that were named no store.

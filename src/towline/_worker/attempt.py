@@ -69,7 +69,7 @@ class Control:
 
 
 class Attempt(msgspec.Struct, frozen=True, eq=False):
-    #: The jobs that this one call of the handler is for.
+    #: The job that this call of the handler is for. There is always exactly one.
     claims: tuple[Claim, ...]
     handler: Handler
     host: Host
@@ -95,7 +95,7 @@ class Attempt(msgspec.Struct, frozen=True, eq=False):
         self.control.log = KeptLog(self.claims[0], self.now, only_failures=self.handler.settings.logs == "failed")
 
     def outcomes(self, ending: Ending, **details: Any) -> tuple[Outcome, ...]:
-        """The same outcome for each of its jobs."""
+        """The outcome for each of `claims`, with what all outcomes carry: the log and the task's policy."""
         if self.control.log:
             details["log"] = self.control.log.text(ending)
         details |= {"policy": self.handler.policy, "called": self.control.called}

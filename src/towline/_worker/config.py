@@ -37,8 +37,9 @@ class Timings:
     #: Send one request at a time, so that the order of jobs does not depend on the machine's speed.
     one_at_a_time: bool = False
     #: How often to look for jobs that no wake-up announced: while wake-ups arrive, and while they do not.
+    #: A worker's `poll_interval` takes the place of both.
     poll_when_listening: float = 5.0
-    poll_when_deaf: float = 0.25
+    poll_when_not_listening: float = 0.25
     #: Without the store, a task under a limit is aborted after one lease, and any other after this many.
     leases_without_store: float = 10
     #: How long an aborted child process has to roll back and tidy up before it is killed.

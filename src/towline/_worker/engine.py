@@ -73,9 +73,9 @@ class Engine:
             features=features.SUPPORTED,
             uses=features.used_by([handler.settings for handler in handlers.values()]),
         )
-        of_frameworks = dict.fromkeys(listener for name, listener in ambient.listeners.items() if name in handlers)
+        of_frameworks = dict.fromkeys(listener for name, listener in ambient.task_listeners.items() if name in handlers)
         announcer = self.announcer = Announcer(
-            self.profile.id, [*config.listeners, *of_frameworks, *ambient.observers], config.client.listeners
+            self.profile.id, [*config.listeners, *of_frameworks, *ambient.listeners], config.client.listeners
         )
         progress = ProgressReports()
         self.host = Host(
@@ -247,7 +247,7 @@ class Engine:
         """It ends when, twice in a row, nothing that it can run is pending, or running on any worker."""
         quiet_at = None
         while await self._run_until_idle():
-            if await self._jobs_are_throttled() or await self._others_are_running():
+            if await self._jobs_are_held_up() or await self._others_are_running():
                 quiet_at = None
                 await asyncio.sleep(_BURST_POLL)
             elif quiet_at == self.dispatcher.jobs_started:
@@ -256,9 +256,9 @@ class Engine:
             else:
                 quiet_at = self.dispatcher.jobs_started
 
-    async def _jobs_are_throttled(self) -> bool:
+    async def _jobs_are_held_up(self) -> bool:
         """Timers are the whole store's, and may outlast their jobs, so it also looks for a job of its own."""
-        if not self.dispatcher.pacing.throttled:
+        if not self.dispatcher.pacing.jobs_held_up:
             return False
         tasks = list(self.profile.signatures or ())
         try:

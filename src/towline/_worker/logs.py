@@ -1,4 +1,4 @@
-"""Logging: events as log lines, and a job's id and task on whatever its handler logs."""
+"""Logging: events as log lines, and a job's id and task on whatever its handler logs. `kept_log.py` keeps logs."""
 
 from __future__ import annotations
 

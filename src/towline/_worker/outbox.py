@@ -60,6 +60,7 @@ class Outbox:
         self._completing: dict[int, Completions] = {}
         self._storing: set[PendingOutcome] = set()
         self._avoid_locks_until = 0.0
+        #: The jobs whose handlers raised `Throttled`, until that is stored.
         self._throttling: set[int] = set()
 
     @property
@@ -89,7 +90,8 @@ class Outbox:
         return {outcome.job_id: flow for a, outcome in completions if (flow := a.handler.flow) and flow.limits}
 
     def add(self, results: Iterable[tuple[Attempt, Result]]) -> None:
-        activity, announcer, fused = self.activity, self._announcer, time.monotonic() >= self._avoid_locks_until
+        activity, announcer = self.activity, self._announcer
+        claims_may_carry = time.monotonic() >= self._avoid_locks_until
         for attempt, result in results:
             if result.aborted:
                 announcer.ended("job.aborted", attempt, reason=result.aborted)
@@ -102,7 +104,7 @@ class Outbox:
                     announcer.ended("job.completed", attempt)
                 self._on_stored(Wake(commit.wake))
             for outcome in result.outcomes:
-                if outcome.ending is _COMPLETED and fused and not outcome.log:
+                if outcome.ending is _COMPLETED and claims_may_carry and not outcome.log:
                     activity.succeeded += 1
                     self.completions.append((attempt, outcome))
                     continue

@@ -13,7 +13,8 @@ and `wake_at` when to ask again. Each kind of request runs beside the others, so
     reconcile     compares the claims that the worker holds with those that the store says it holds
     reconnect     checks that the store works again, after any request has failed
 
-Nothing is flushed on a timer: while one claim is on its way, the next batch forms by itself.
+Nothing is flushed on a timer: while one claim is on its way, the next batch forms by itself. Nor does this
+poll: `wakeups.py` does, and calls `wake` through the dispatcher.
 """
 
 from __future__ import annotations
@@ -160,7 +161,7 @@ class Pacing:
         return not (due or self._in_flight or self.unsure_of_claims or self._due["choose_index"] == 0)
 
     @property
-    def throttled(self) -> bool:
+    def jobs_held_up(self) -> bool:
         """Whether some job is waiting for a limit or a rate that will let it start in the end."""
         return self._admitted.next_in < NEVER
 

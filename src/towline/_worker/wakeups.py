@@ -50,7 +50,7 @@ class Wakeups:
     async def poll(self) -> None:
         timings = self._config.timings
         while True:
-            usual = timings.poll_when_listening if self.listening else timings.poll_when_deaf
+            usual = timings.poll_when_listening if self.listening else timings.poll_when_not_listening
             self._listening_changed.clear()
             try:
                 async with asyncio.timeout((self._config.poll_interval or usual) * random.uniform(0.8, 1)):

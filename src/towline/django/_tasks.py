@@ -104,7 +104,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             options = {"retry": Retry(max_attempts=1), **{name.lower(): each for name, each in self.options.items()}}
             ours = registry.task(name=task.module_path, **options)(_handler(task.func))
             _known.setdefault(task.module_path, (task, ours))
-            ambient.listeners[task.module_path] = _on_event
+            ambient.task_listeners[task.module_path] = _on_event
         return _known[task.module_path][1]
 
 

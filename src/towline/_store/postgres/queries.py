@@ -342,7 +342,7 @@ def _claimable_params(request: ClaimRequest) -> dict[str, Any]:
 
 
 @lru_cache
-def _complete_and_claim(completes: bool, watched: bool, in_step: bool, source: str | None) -> str:
+def _complete_and_claim(completes: bool, watched: bool, in_handler_tx: bool, source: str | None) -> str:
     parts, results = [], []
     if source:
         # A value's size is in its header, so the arguments of the jobs that do not fit are never read.
@@ -361,6 +361,6 @@ def _complete_and_claim(completes: bool, watched: bool, in_step: bool, source: s
                 {"" if watched else "AND job.watched = 0"} RETURNING job.id)"""
         )
         undone = f"array_to_string(ARRAY(SELECT unnest({_array('id')}) EXCEPT SELECT id FROM completed), ' ')"
-        rest = [_COMMIT_WITHIN if in_step else "NULL", *["NULL"] * (len(CLAIM_COLUMNS) - 3)]
+        rest = [_COMMIT_WITHIN if in_handler_tx else "NULL", *["NULL"] * (len(CLAIM_COLUMNS) - 3)]
         results.append(f"SELECT NULL, {undone}, {', '.join(rest)}")
     return f"WITH {', '.join(parts)} {' UNION ALL '.join(results)}"

@@ -314,6 +314,7 @@ def read_item(text: bytes) -> Item:
 
 
 def _matches(row: Row, match: Filter) -> bool:
+    """All but the key, which the script has matched."""
     return (
         (not match.states or row.state in match.states)
         and (match.tasks is None or row.task in match.tasks)

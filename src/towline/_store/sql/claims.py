@@ -26,6 +26,7 @@ COMPLETE: Final = """state = 'completed', finished_at = :now, kept_from = :now,
     holder = NULL, gate = NULL, place = NULL, error = NULL, error_type = NULL"""
 START: Final = """state = 'running', attempt = failures + crashes + 1,
     token = :token, holder = :holder, worker = :worker"""
+#: Neither is its queue paused, nor its task held back by a handler's `Throttled`.
 UNPAUSED: Final = f"""queue NOT IN (SELECT name FROM {{records}} WHERE kind = '{PAUSED}')
     AND task NOT IN (SELECT name FROM {{records}} WHERE kind = '{THROTTLED}' AND CAST(body AS {{integer}}) > :now)"""
 
