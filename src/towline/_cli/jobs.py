@@ -92,7 +92,8 @@ def show(client: Client, job_id: int, as_json: bool) -> None:
         return output.print_json(wire.fields(job) | more | {"logs": logs})
     now = client._read(views.now)
     title = text(f"Job {job.id}  {job.task}  ", "bold") + output.state(job.state) + "\n" + text(why, "not bold")
-    parts: list[RenderableType] = [title, output.table(["name", ""], _facts(job, report), whole=["name"], header=False)]
+    facts = _facts(job, report, client._read(views.expiry, job_id), now)
+    parts: list[RenderableType] = [title, output.table(["name", ""], facts, whole=["name"], header=False)]
     if blockers := list(islice(client.blockers(job_id), _BLOCKERS_SHOWN + 1)):
         cut = f" (the first {_BLOCKERS_SHOWN}; --json lists all)" if len(blockers) > _BLOCKERS_SHOWN else ""
         parts += text(f"Blockers{cut}", "bold"), _listing(blockers[:_BLOCKERS_SHOWN], now)
@@ -105,7 +106,8 @@ def show(client: Client, job_id: int, as_json: bool) -> None:
     output.show(*parts)
 
 
-def _facts(job: Job, report: Report) -> Iterator[tuple[Cell, Cell]]:
+def _facts(job: Job, report: Report, expiry: views.Expiry, now: datetime) -> Iterator[tuple[Cell, Cell]]:
+    expires = expiry.at and f"{stamp(expiry.at)} ({relative(expiry.at, now)})"
     facts = {
         "Arguments": clip(compact(job.args), _CHARACTERS_SHOWN),
         "Output": job.state == State.COMPLETED and clip(compact(job.output), _CHARACTERS_SHOWN),
@@ -113,6 +115,7 @@ def _facts(job: Job, report: Report) -> Iterator[tuple[Cell, Cell]]:
         "Progress": job.progress and _progress(job.progress),
         "Step": job.step > 1 and f"{job.step}, of a job enqueued as {job.origin}",
         "Queue": job.queue + (f", priority {job.priority}" if job.priority else ""),
+        "Expires": expires or (expiry.after and f"{lasting(expiry.after)} after it is due"),
         "Key": job.key,
         "Meta": job.meta and compact(job.meta),
         "Worker": job.worker,

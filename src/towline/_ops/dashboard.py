@@ -101,6 +101,7 @@ class Detail:
     why: str
     history: list[Event]
     report: Report
+    expiry: views.Expiry
     blockers: Side
     dependants: Side
     crowded: bool  # too many jobs wait on it to list
@@ -119,6 +120,7 @@ def detail(db: StoreTransaction, job_id: int) -> Op[Detail]:
         (yield from explain.why(db, job_id)),
         (yield from views.history(db, job_id)),
         (yield from views.report(db, job_id)),
+        views.Expiry.of(row),
         _side(blockers, max(row.blockers, len(edges))),
         _side(dependants, len(dependants)),
         crowded,

@@ -16,7 +16,7 @@ from towline._common import clock
 from towline._common.errors import JobNotFound
 from towline._common.stored import read_meta, write
 from towline._db.contract import Op
-from towline._jobs import transitions
+from towline._jobs import extra, transitions
 from towline._jobs.contents import Contents
 from towline._jobs.events import Entry, Event
 from towline._jobs.job import Job, Progress, Report, snapshot
@@ -166,6 +166,27 @@ def report(db: StoreTransaction, job_id: int) -> Op[Report]:
         running=ran / clock.SECOND,
         error=read_error(job.error),
     )
+
+
+class Expiry(NamedTuple):
+    """When an unfinished job expires. One at most is set."""
+
+    at: datetime | None = None
+    #: Seconds from when it is first due, while that time is not known.
+    after: float | None = None
+
+    @classmethod
+    def of(cls, job: Row) -> Expiry:
+        if job.state not in UNFINISHED or not job.extra:
+            return cls()
+        if deadline := extra.deadline_of(job):
+            return cls(clock.maybe_datetime(deadline))
+        after = extra.read(job.extra, job.step).expires_after
+        return cls(after=after / clock.SECOND if after and after < clock.FOREVER else None)
+
+
+def expiry(db: StoreTransaction, job_id: int) -> Op[Expiry]:
+    return Expiry.of((yield from row(db, job_id, payloads=False)))
 
 
 def now(db: StoreTransaction) -> Op[datetime]:
