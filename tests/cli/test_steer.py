@@ -1,5 +1,6 @@
 """The commands for schedules and overrides."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -63,3 +64,15 @@ def test_overrides(box, cli):
     for mistake in ([], [1, "--remove"], [1, "--until", "2020-01-01T00:00Z"], ["--remove", "--for", "1h"]):
         cli("override", "exports", *mistake, status=2)
     assert [each.count for each in box.client.overrides()] == [0]
+
+
+def test_show_says_when_a_job_expires(box, cli):
+    first = box.client.enqueue(export.bind("a"), delay=3600, expires=3600)
+    second = box.client.enqueue(export.bind("a").after(first), expires=30)
+    assert re.search(r"Expires .*\(in 2", cli("show", str(first.id)).stdout)
+    assert re.search("Expires +30.* after it is due", cli("show", str(second.id)).stdout)
+
+
+@pytest.mark.parametrize(("zone", "hint"), [("utc", "Did you mean 'UTC'"), ("+02:00", "such as")])
+def test_a_zone_that_is_not_a_name_gets_a_hint(box, cli, zone, hint):
+    assert hint in cli.error("schedule", "set", "a", "export", "--cron", "@daily", "--tz", zone)

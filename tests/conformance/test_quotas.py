@@ -1,5 +1,6 @@
 """Several rules at once, costs, `Throttled` and overrides."""
 
+import asyncio
 import warnings
 from datetime import timedelta
 
@@ -8,9 +9,12 @@ import pytest
 import towline
 from tests.conformance import quota_jobs
 from tests.conformance.gym import Gym
+from tests.conformance.watching import operate
 from tests.support.steps import on_sql_servers, transaction
 from tests.support.waiting import until
 from towline import ConfigError, Limit, Rate, Throttled
+from towline._common import clock
+from towline._ops import pointers, timers
 from towline.testing import Sandbox
 
 one_store = pytest.mark.stores("sqlite")
@@ -24,6 +28,13 @@ def tasks():
 
 def states(box, task=None):
     return [job.state for job in box.enqueued(task)]
+
+
+def settle(box):
+    """Drain until no timer is about to fire."""
+    for _ in range(3):
+        box.drain()
+        box.advance(10)
 
 
 def test_no_rate_is_spent_unless_all_allow(url, tasks):
@@ -74,7 +85,8 @@ def test_a_stream_of_small_jobs_does_not_starve_a_large_one(url, tasks, rules):
 
 @one_store
 @pytest.mark.parametrize(
-    ("cost", "reason"), [(101, "more than all of its rate"), (-1, "from 0 up"), ("9", "from 0 up")]
+    ("cost", "reason"),
+    [(101, "more than all of its rate"), (-1, "from 0 up"), ("9", "from 0 up, not '9'; pass an int")],
 )
 def test_a_job_that_could_never_fit_dies_and_spends_nothing(url, tasks, cost, reason):
     ran = []
@@ -162,6 +174,7 @@ def test_throttled_names_a_rate_and_holds_only_that_value(url, tasks):
         (lambda ctx: ctx.spent(TOKENS, float("nan")), "from 0 up"),
         (Throttled(1, rate="other"), "is not a rate of the task work"),
         (Throttled(float("inf")), "finite delay"),
+        (Throttled(None), "needs a delay"),
     ],
 )
 def test_a_handlers_mistake_is_named(url, tasks, act, message):
@@ -230,6 +243,51 @@ def test_a_job_larger_than_an_override_waits_and_lets_smaller_ones_by(url, tasks
         assert states(box) == ["completed"] * 6
 
 
+def test_jobs_that_are_larger_than_different_overrides_each_start_when_their_own_ends(url, tasks):
+    rates = [Rate(100, 60, group=name, cost=name) for name in ("read", "written")]
+    work = tasks.task(name="work", rate=rates)(lambda read, written: None)
+    with Sandbox(tasks, url=url) as box:
+        box.client.override("read", 10)
+        box.client.override("written", 10)
+        box.client.enqueue_many([work.bind(50, 1), work.bind(1, 50)])
+        settle(box)
+        box.client.override("written", None)
+        settle(box)
+        assert states(box) == ["pending", "completed"]
+
+
+@one_store
+def test_removing_an_override_that_has_come_to_fit_several_rules_frees_its_jobs(client, tasks):
+    rules = {"limit": Limit(1, per="tenant", group="vendor"), "rate": Rate(1, per="tenant", group="vendor")}
+    work = tasks.task(name="work", **rules)(lambda tenant: None)
+    client.override("vendor", 0)
+    job = client.enqueue(work.bind(1))
+    towline.Worker(client, tasks).run(burst=True)
+    assert client.get(job).state == "pending"
+    client.override("vendor", None)
+    towline.Worker(client, tasks).run(burst=True)
+    assert client.get(job).state == "completed"
+
+
+def test_a_reset_that_is_seen_late_still_wakes_what_an_admission_under_way_defers(url, tasks):
+    with Sandbox(tasks, url=url) as box:
+
+        def run(op):
+            return asyncio.run(operate(box.async_client, op))
+
+        def fire():
+            return run(lambda db: timers.fire(db, (), 8))
+
+        run(lambda db: timers.reset(db, ["gate."]))
+        box.advance(5)
+        assert fire() == 0
+        pointer = pointers.Pointer(pointers.Key("work", "default", "rules..1."), "500")
+        late = [pointers.deferred(pointer, "gate.1", first=False), timers.timer("gate.1", clock.FOREVER)]
+        run(lambda db: db.put_items(late))
+        box.advance(1)
+        assert fire() == 1
+
+
 def test_an_override_that_is_set_before_any_worker_outlasts_deploys_and_a_burst_does_not_wait_for_a_pause(client):
     client.override("exports", 0)
     job = client.enqueue(towline.call("export"))
@@ -270,11 +328,13 @@ def test_redis_refuses_an_override_in_a_transaction(client, url):
 @one_store
 async def test_an_override_that_cannot_mean_what_it_says(url, tasks):
     tasks.task(name="both", limit=Limit(1, group="vendor"), rate=Rate(1, group="vendor"))(lambda: None)
+    tasks.task(name="pair", limit=Limit(1, group="a"), rate=Rate(1, group="b"))(lambda: None)
     tasks.task(name="post", limit=Limit(1, ordered=True))(lambda: None)
     with Sandbox(tasks, url=url) as box:
         for arguments, options, message in [
             (("both", 2), {}, "fits several rules"),
             (("vendor", 2), {}, "fits several rules"),
+            (("pair", 2), {}, "name one of those groups"),
             (("post", 2), {}, "is ordered"),
             (("post", 1), {"value": 5}, "has no `per`"),
             (("post", -1), {}, "from 0 up"),

@@ -531,6 +531,13 @@ def test_records(bench):
     assert (bench.lock_record("kind", ODD), bench.lock_record("kind", "new")) == ("4", "")
 
 
+def test_some_records(bench):
+    bench.put("kind", {str(n): "value" for n in range(300)})
+    bench.put("other", {"a": "1"})
+    assert [len(bench.some_records("kind", limit)) for limit in (1, 200, 301)] == [1, 200, 300]
+    assert (bench.some_records("other", 5), bench.some_records("none", 5)) == (bench.records("other"), {})
+
+
 def test_records_expire_unless_they_are_put_again(bench):
     second = 1_000_000
     bench.put("kind", dict.fromkeys("abcde", ""), 60 * second)

@@ -1,6 +1,7 @@
 """Schedules and overrides, through the API and the dashboard."""
 
 import re
+from datetime import UTC, datetime
 
 import pytest
 
@@ -76,3 +77,21 @@ async def test_overrides(local, http):
         assert (await http.put("/api/overrides/vendor", json=wrong)).status_code == 422
     await http.put("/api/overrides/vendor", json={"count": None, "value": "<acme>"})
     assert not local.overrides()
+
+
+async def test_the_limits_page_shows_only_so_many_overrides(local, http, monkeypatch):
+    monkeypatch.setattr(_pages, "_OVERRIDES_SHOWN", 2)
+    for tenant in range(3):
+        assert "are shown" not in await read(http, "/limits")
+        local.override("vendor", 0, value=tenant)
+    page = await read(http, "/limits")
+    assert "Only 2 are shown" in page and page.count("when removed") == 2
+
+
+async def test_a_jobs_page_says_when_it_expires(local, http):
+    first = local.enqueue(towline.call("echo"), expires=datetime(2090, 1, 2, tzinfo=UTC))
+    second = local.enqueue(towline.call("echo").after(first), expires=30)
+    assert re.search("Expires .*2090-01-02 00:00:00 UTC", await read(http, f"/jobs/{first.id}"))
+    assert re.search("Expires 30.* after it is due", await read(http, f"/jobs/{second.id}"))
+    local.cancel(first)
+    assert "Expires" not in await read(http, f"/jobs/{first.id}")

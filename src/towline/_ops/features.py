@@ -26,7 +26,7 @@ _IN_TASKS: Final[dict[str, Callable[[Settings], object]]] = {
     "only_on": lambda task: task.retry.only_on is not None,
 }
 _IN_STORE: Final[dict[str, Callable[[StoreTransaction], Op[object]]]] = {
-    "overrides": overrides.current,
+    "overrides": overrides.exist,
     "Throttled": corrections.any_closed,
     "expires": expiry_list.first,
     run_time.FEATURE: run_time.exist,

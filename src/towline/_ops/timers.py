@@ -22,6 +22,7 @@ from towline._store.contract import Item, Span, StoreTransaction
 _LIST: Final = "timers"
 _AT_ONCE: Final = 500
 #: An admission that was under way may defer a partition just after a reset, so each is repeated this much later.
+#: The first is stored as due at 0, and the repeat with its time.
 _REPEAT_AFTER: Final = clock.SECOND
 
 #: Finds the earliest timer.
@@ -65,9 +66,14 @@ def hasten(db: StoreTransaction, gates: Collection[str]) -> Op[None]:
 def fire(db: StoreTransaction, freed: Collection[str], most: int) -> Op[int]:
     """Wake up to `most` partitions at each gate whose timer is due, and two at each in `freed`. Returns how many."""
     yield from db.lock_records("lock", [_LIST])
-    [due] = yield from db.items([Span(_LIST, "", _sort_key((yield from db.now()) + 1), _AT_ONCE)])
-    put: list[Item] = []
-    if resets := [item for item in due if _read(item).reset_from]:
+    now = yield from db.now()
+    [due] = yield from db.items([Span(_LIST, "", _sort_key(now + 1), _AT_ONCE)])
+    resets = [item for item in due if _read(item).reset_from]
+    # After a slow commit a reset and its repeat are due together. The repeat is of use only if it comes later.
+    firsts = {_read(item).gate for item in resets if not due_at(item)}
+    early = {item.name: _read(item) for item in resets if due_at(item) and _read(item).gate in firsts}
+    put = [_item(name, now + _REPEAT_AFTER, each) for name, each in early.items()]
+    if resets := [item for item in resets if item.name not in early]:
         size = max(_AT_ONCE // len(resets), 2)
         spans = [Span(None, each.reset_from or "", _name(each.gate) + "~", size) for each in map(_read, resets)]
         for item, page in zip(resets, (yield from db.items(spans)), strict=True):

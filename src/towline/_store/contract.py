@@ -458,6 +458,9 @@ class StoreTransaction(Jobs, Claims, Blockers, FlowControl, Lists, Journals, Rep
     def records(self, kind: str, names: Collection[str] | None = None) -> Op[dict[str, Record]]:
         """Small named texts: workers, schedules, rates, pauses, progress. Expired ones may linger."""
 
+    def some_records(self, kind: str, limit: int) -> Op[dict[str, Record]]:
+        """Any `limit` of them, or all if there are fewer, without reading the rest."""
+
     def lock_record(self, kind: str, name: str) -> Op[str]:
         """Its value, or "" if it is new. Transactions that lock one record take effect one after the other."""
 

@@ -215,8 +215,9 @@ class Flow:
         for rate in self.rates:
             cost = values.get(rate.cost) if rate.cost else 1
             if isinstance(cost, bool) or not isinstance(cost, int | float) or cost < 0:
+                fix = "; pass an int or a float, since a Decimal is stored as text" if isinstance(cost, str) else ""
                 raise Fatal(
-                    f"{rate.cost} is its cost under a rate, so it must be a number from 0 up, not {brief(cost)}"
+                    f"{rate.cost} is its cost under a rate, so it must be a number from 0 up, not {brief(cost)}{fix}"
                 )
             if cost > rate.count:
                 raise Fatal(f"it costs {cost} {rate.cost}, more than all of its rate of {rate}; split the job")

@@ -274,5 +274,8 @@ def _zone(tz: object) -> tuple[str, tzinfo]:
         return name, zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         known = zoneinfo.available_timezones()
-        hint = suggest(name, known) if known else " This system has no zone data: pip install tzdata."
+        spelled = {each.lower(): each for each in known}.get(name.lower(), name)
+        hint = suggest(spelled, known) or ' Give its name, such as "Europe/Berlin".'
+        if not known:
+            hint = " This system has no zone data: pip install tzdata."
         raise ConfigError(f"there is no time zone {brief(name)}.{hint}") from None

@@ -82,6 +82,8 @@ def clear_frames(exception: BaseException | None) -> None:
 
 
 def _closes(attempt: Attempt, throttled: Throttled, delay: int) -> tuple[str, tuple[str, ...]]:
+    if throttled.delay is None:  # as zero, it would call the vendor again at once, for ever
+        raise InvalidJob("Throttled needs a delay, not None; choose one for when the vendor does not say how long")
     if delay >= clock.FOREVER:
         raise InvalidJob(
             "Throttled needs a finite delay; to stop a rate until further notice, override its count with 0"

@@ -14,6 +14,7 @@ from towline._common.text import first_few, plural
 from towline._jobs.states import DEAD, PENDING, RETRYING
 from towline._jobs.stats import Counts
 from towline._ops import activity, dashboard, diagnose, features, search, views
+from towline._ops.flow import overrides
 from towline._ops.schedules import listing
 from towline._tasks.call import job_id
 from towline.web import _charts
@@ -127,12 +128,13 @@ async def schedules(request: Request, store: Store, prefix: str = "", cursor: st
 
 @router.get("/limits")
 async def limits(request: Request, store: Store) -> Response:
+    overridden, more = await store.read(overrides.some, _OVERRIDES_SHOWN)
     return page(
         request,
         "limits",
         throttles=await store.read(dashboard.throttles),
-        overrides=await store.client.overrides(),
-        shown=_OVERRIDES_SHOWN,
+        overrides=overridden,
+        more=more,
         stats=await store.stats.latest(),
         now=await store.read(views.now),
     )

@@ -32,7 +32,7 @@ _CLAIMED: Final = attrgetter(*CLAIM_COLUMNS)
 
 
 def prepare(db: StoreTransaction, request: Request, memory: Memory, token: int) -> Op[Plan]:
-    """It only reads."""
+    """Make a plan. It only reads, and takes no lock."""
     return plan((yield from survey(db, request, memory)), memory, request.plain.limit, token)
 
 
@@ -48,7 +48,7 @@ def carry_out(jobs: LockedJobs, chosen: Plan, claimant: Claimant) -> Op[list[Cla
 def under_locks(
     jobs: LockedJobs, locks: Iterable[str], request: Request, memory: Memory, claimant: Claimant
 ) -> Op[tuple[Plan, list[Claim] | None]]:
-    """Both at once, holding these locks and passing over jobs that others hold."""
+    """`prepare` and `carry_out` in one, holding these locks and passing over jobs that others have locked."""
     yield from jobs.db.lock_records("lock", set(locks))
     found = yield from survey(jobs.db, request, memory)
     ids = {head.id for each in found.partitions for head in (*each.jobs, each.first) if head and head.state == PENDING}

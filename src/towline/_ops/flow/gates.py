@@ -28,6 +28,7 @@ _DETAILS: Final = "gate"
 WHEN_FREED: Final = -1
 #: How long past its time a reservation waits for its job.
 _GRACE: Final = 5 * clock.SECOND
+#: How soon a job that is held back only by a reservation looks again.
 _SOON: Final = clock.SECOND // 4
 _KEEP_CLAIMS: Final = 90 * clock.DAY
 
@@ -70,7 +71,7 @@ class Gate:
         self.starts: rates.Starts = []
 
     def opens_at(self, job: Head | None, cost: int, now: int) -> int:
-        """Zero if that job may pass now. With no job, whether any could."""
+        """When that job may pass, or with no job, when any could: an instant, `WHEN_FREED`, or zero for now."""
         if self.closed_until > now:
             return self.closed_until
         if cost > self.count or not self.count:
@@ -172,7 +173,7 @@ def read(db: StoreTransaction, flows: Mapping[str, Flow], ending: Collection[int
 
 
 def _has_details(gate: Gate) -> bool:
-    """Only a rule with a group can be in a list."""
+    """Only a rate with costs has reservations. Only a limit with a group can be a task's second, and list claims."""
     return bool(gate.rule.cost if isinstance(gate.rule, Rate) else gate.rule.group)
 
 

@@ -50,10 +50,14 @@ def put(jobs: LockedJobs, name: str, count: int | None, value: object, until: in
     db, now = jobs.db, (yield from jobs.clock())
     tasks = yield from fleet.definitions(db)
     suffix, known_as = "" if value is None else word(value), [name]
-    if found := _find_rule(fleet.flows(tasks), name, count, value):
-        flow, stored_as, rule = found
+    fitting = _rules_called(fleet.flows(tasks), name)
+    if count is not None:  # removing is always allowed, since it may have been set under other rules
+        _check(name, [rule for _, rule in fitting.values()], count, value)
+    if len(fitting) == 1:
+        [(flow, rule)] = fitting.values()
         name, *_ = known_as = flow.override_names(rule)
-        yield from timers.reset(db, [f"{stored_as}.{suffix}"])
+    if fitting:
+        yield from timers.reset(db, [f"{stored_as}.{suffix}" for stored_as in fitting])
     elif tasks and count is not None:
         rules = {
             each for flow in fleet.flows(tasks).values() for r in flow.rules.values() for each in (r.group, flow.task)
@@ -69,7 +73,20 @@ def put(jobs: LockedJobs, name: str, count: int | None, value: object, until: in
 
 
 def current(db: StoreTransaction) -> Op[list[OverrideInfo]]:
-    records, now = yield from db.together(db.records(KIND), db.now())
+    return _listed(*(yield from db.together(db.records(KIND), db.now())))
+
+
+def some(db: StoreTransaction, limit: int = 200) -> Op[tuple[list[OverrideInfo], bool]]:
+    """Up to `limit` of those in force, and whether there may be more. There can be one for each tenant."""
+    records, now = yield from db.together(db.some_records(KIND, limit + 1), db.now())
+    return _listed(records, now)[:limit], len(records) > limit
+
+
+def exist(db: StoreTransaction) -> Op[bool]:
+    return any((yield from some(db)))
+
+
+def _listed(records: Mapping[str, Record], now: int) -> list[OverrideInfo]:
     found = [each for each in map(_read, records.values()) if each.until is None or each.until > now]
     found.sort(key=lambda each: (each.name, each.value is not None, write(each.value)))
     return [
@@ -78,25 +95,26 @@ def current(db: StoreTransaction) -> Op[list[OverrideInfo]]:
     ]
 
 
-def _find_rule(flows: Mapping[str, Flow], name: str, count: int | None, value: object) -> tuple[Flow, str, Rule] | None:
-    """The rule that a name means, with its task's flow control and its name in the store."""
-    fitting = {
-        stored_as: (flow, stored_as, rule)
+def _rules_called(flows: Mapping[str, Flow], name: str) -> dict[str, tuple[Flow, Rule]]:
+    """The rules that a name could mean, by their names in the store, each with its task's flow control."""
+    return {
+        stored_as: (flow, rule)
         for task, flow in flows.items()
         for stored_as, rule in flow.rules.items()
         if name in (task, rule.group)
     }
-    if len(fitting) > 1:
-        if count is None:  # it may have been set before there were several
-            return None
-        rules = "; ".join(str(rule) for *_, rule in fitting.values())
-        raise ConfigError(f"{name!r} fits several rules ({rules}); give each a group of its own, and name that")
-    for *_, rule in fitting.values() if count is not None else ():
-        if isinstance(rule, Limit) and rule.ordered and (count or 0) > 1:
+
+
+def _check(name: str, rules: Sequence[Rule], count: int, value: object) -> None:
+    if len(rules) > 1:
+        distinct = len({rule.group for rule in rules} - {None, name}) == len(rules)
+        fix = "name one of those groups" if distinct else "give each a group of its own, and name that"
+        raise ConfigError(f"{name!r} fits several rules ({'; '.join(map(str, rules))}); {fix}")
+    for rule in rules:
+        if isinstance(rule, Limit) and rule.ordered and count > 1:
             raise ConfigError(f"the limit {name!r} is ordered, so its count can only be 1, or 0 to pause it")
         if value is not None and not rule.per:
             raise ConfigError(f"{name!r} ({rule}) has no `per`, so it has one count for all jobs; leave out value=")
-    return next(iter(fitting.values()), None)
 
 
 @lru_cache(maxsize=4096)

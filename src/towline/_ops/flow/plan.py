@@ -18,16 +18,18 @@ from towline._ops.pointers import Pointer
 from towline._store.contract import Head, Item, OrderKey
 from towline._tasks.flow import tenant_of
 
-#: So few partitions that cannot run are cheaper to read again than to defer, unless they must wait this long.
+#: Up to `_FEW` partitions that cannot run are cheaper to read again than to defer, unless they must wait for `_LONG`.
 _FEW: Final = 16
 _LONG: Final = 2 * clock.SECOND
-#: What has no set time, such as another worker's freeing a slot, is looked for this soon, and then ever less often.
+#: A wait with no known end, as for another worker to free a slot, is checked this soon, and then ever less often.
 POLL: Final = clock.SECOND // 4
 _LONGEST_POLL: Final = 5 * clock.SECOND
 #: The most partitions that a timer wakes at first. At an ordered gate it always does: any may have the first job.
 _MOST_WOKEN: Final = 100
 _PRIORITIES_REMEMBERED: Final = 4
+#: Lower than any job's priority.
 _ANY_PRIORITY: Final = -101
+#: The cap on `Memory.depth`.
 _DEEPEST: Final = 4
 
 
@@ -86,7 +88,7 @@ def plan(survey: Survey, memory: Memory, slots: int, token: int, locked: Collect
 
 
 def remember(done: Plan, memory: Memory, slots: int) -> bool:
-    """Once a plan has been carried out. True if another admission should follow at once."""
+    """Update `memory` from a plan that has been carried out. True if another admission should follow at once."""
     survey = done.survey
     for head, each in done.starts:
         if each.flow.fair_by:
@@ -125,11 +127,11 @@ def _choose(result: Plan, memory: Memory, slots: int, token: int, locked: Collec
             continue
         costs = memory.costs.get((head.id, head.run_at)) if each.flow.has_costs else [1] * len(each.gates)
         if costs is None or head.id in locked:
-            waits.setdefault(each, Wait(_own_gate(each, ""), WHEN_FREED))
+            _pass_over(waits, each, "", WHEN_FREED)
         elif closed := _last_to_open(each, head, costs, now):
             at, gate, cost = closed
             if cost > gate.count > 0:  # it is larger than an override, which those behind it may not be
-                waits.setdefault(each, Wait(_own_gate(each, gate.name), at))
+                _pass_over(waits, each, gate.name, at)
                 continue
             stopped.add(each)
             reserved, room = _reserve(each, head, costs, gate, at), gate.room_at(at + POLL) // max(cost, 1)
@@ -157,6 +159,13 @@ def _choose(result: Plan, memory: Memory, slots: int, token: int, locked: Collec
                 waits.pop(each, None)
         if any(gate.changed for gate in each.gates):
             result.changed.add(each)
+
+
+def _pass_over(waits: dict[Partition, Wait], each: Partition, gate: str, until: int) -> None:
+    """Note a wait that is one job's own. A partition has one timer, so it is polled if its jobs' reasons differ."""
+    wait = Wait(_own_gate(each, gate), until)
+    if waits.setdefault(each, wait) != wait:
+        waits[each] = Wait(_own_gate(each, ""), WHEN_FREED)
 
 
 def _last_to_open(each: Partition, head: Head, costs: list[int], now: int) -> tuple[int, Gate, int] | None:
@@ -255,7 +264,7 @@ def _repoint(result: Plan, memory: Memory) -> None:
                 if wait:
                     result.idle.append(each)
                 # A producer's pointer has its own clock's time, which is near enough until a job has started.
-                compared = None if each in served else 3
+                compared = None if each in served else 3  # the whole sort key, or only its priority
                 moved = pointer.sort_key[:compared] != old.sort_key[:compared] or pointer.deferred_at != old.deferred_at
                 if len(each.items) == 1 and not moved:
                     continue
@@ -268,7 +277,10 @@ def _repoint(result: Plan, memory: Memory) -> None:
 
 
 def _defers(each: Partition, wait: Wait, now: int, served: bool, eagerly: bool) -> bool:
-    """One that has just been served stays, if its own job will free the slot, or if other tenants' turns come first."""
+    """Whether a partition that must wait leaves the ready list.
+
+    One that has just been served stays, if its own job will free the slot, or if other tenants' turns come first.
+    """
     if wait.whole_task or (
         served and (wait.until == WHEN_FREED or (each.flow.fair_by and not each.flow.by_tenant_alone))
     ):

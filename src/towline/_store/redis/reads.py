@@ -260,6 +260,15 @@ class Reads:
         found, texts = yield from self.query("records", kind=kind, names=None if names is None else list(names))
         return {name.decode(): record(text) for name, text in zip(found, texts, strict=True) if text}
 
+    def some_records(self, kind: str, limit: int) -> Op[dict[str, Record]]:
+        names: dict[str, None] = {}
+        cursor = "0"
+        while True:
+            following, page = yield from self.query("record_names", kind=kind, start=cursor, limit=limit)
+            names |= dict.fromkeys(name.decode() for name in page)
+            if (cursor := following.decode()) == "0" or len(names) >= limit:
+                return (yield from self.records(kind, list(names)[:limit]))
+
     def _rows(self, name: str, **body: Any) -> Op[list[Row]]:
         return [each.row for each in rows.decode((yield from self.query(name, **body)))]
 

@@ -21,6 +21,10 @@ class Records(Session):
         )
         return {name: Record(body, at) for name, body, at in rows}
 
+    def some_records(self, kind: str, limit: int) -> Op[dict[str, Record]]:
+        template = "SELECT name, body, put_at FROM {records} WHERE kind = :kind ORDER BY name LIMIT :limit"
+        return {name: Record(body, at) for name, body, at in (yield from self.query(template, kind=kind, limit=limit))}
+
     def lock_record(self, kind: str, name: str) -> Op[str]:
         while True:
             rows = yield from self.write(

@@ -253,6 +253,10 @@ function read.finished_before()
   return call('ZRANGEBYSCORE', key, request.oldest, request.last, 'LIMIT', 0, request.limit)
 end
 
+function read.record_names()
+  return call('SSCAN', PREFIX .. 'records:' .. request.kind, request.start, 'COUNT', request.limit)
+end
+
 function read.records()
   local names = request.names or call('SMEMBERS', PREFIX .. 'records:' .. request.kind)
   return {names, (fetch('record:' .. request.kind .. ':', names))}
