@@ -74,6 +74,20 @@ def test_an_admission_makes_as_many_requests_for_many_tasks_queues_and_tenants_a
     assert len(counts) == 1 and counts.pop() <= (3 if store == "postgres" else 20)
 
 
+def test_a_start_is_dated_when_it_is_written_unless_a_rate_has_counted_it(client, tasks):
+    """Or a job's history could show it starting before the job whose slot it took had ended."""
+    limited = tasks.task(name="limited", limit=Limit(1))(lambda: None)
+    rated = tasks.task(name="rated", rate=Rate(1))(lambda: None)
+    client.enqueue_many([limited.bind(), rated.bind()])
+    request = Request({each.name: each._flow({}) for each in (limited, rated)}, ClaimRequest(2, [], None))
+
+    plan = client._do(client._core.write(None, lambda jobs: admission.prepare(jobs.db, request, Memory(), 1)))
+    between = client._do(client._core.write(None, lambda jobs: jobs.db.now()))
+    claims = client._do(client._core.write(None, admission.carry_out, plan, Claimant(1, 1, "w")))
+    started = {claim.task: claim.started_at for claim in claims}
+    assert started["rated"] == plan.survey.reading.now < between < started["limited"]
+
+
 def test_tenants_behind_a_shared_rate_all_get_their_turns(url, tasks):
     ran = []
     work = tasks.task(name="work", rate=Rate(10, 60, per="region"), fair_by="tenant")(

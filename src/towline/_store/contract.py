@@ -159,6 +159,8 @@ class Start(NamedTuple):
     job: Head
     gate: str | None
     place: int | None
+    #: The time at which a rate has counted it. Otherwise it starts as it is written, after the job whose slot it takes.
+    started_at: int | None
 
 
 class Admission(NamedTuple):

@@ -344,7 +344,8 @@ class Dispatcher:
                         self.changed.clear()
                         await self.changed.wait()
 
-        if not self.claims.store.combines or any(flow.ordered or len(flow.limits) > 1 for flow in ending.values()):
+        simple = all(len(flow.limits) == 1 and not (flow.ordered or flow.rates) for flow in ending.values())
+        if not (simple and self.claims.store.combines):
             await landed()
             ending = {}
         claimant = self._new_claimant()

@@ -76,7 +76,8 @@ def _admission(chosen: Plan, claimant: Claimant, old: Mapping[str, Flow]) -> Adm
     for head, each in chosen.starts:
         flow = each.flow
         gate = old[flow.task].gates(head.part)[0] if flow.task in old else each.gates[0].name if flow.limits else None
-        starts.append(Start(head, gate, None if gate is None else KEEPS_PLACE if flow.ordered else HOLDS_SLOT))
+        place = None if gate is None else KEEPS_PLACE if flow.ordered else HOLDS_SLOT
+        starts.append(Start(head, gate, place, reading.now if flow.rates else None))
     return Admission(
         claimant,
         reading.now,
@@ -105,9 +106,9 @@ def _admit(jobs: LockedJobs, admission: Admission) -> Op[list[Claim] | None]:
     rows = yield from jobs.lock([start.job.id for start in admission.starts], skip=True, payloads=True)
     if list(map(Head.of, rows)) != [start.job for start in admission.starts]:
         return None
-    jobs.now = admission.now
     for row, start in zip(rows, admission.starts, strict=True):
         jobs.start(row, *admission.claimant, start.gate, start.place)
+        row.started_at = start.started_at or row.started_at
     jobs.happened.clear()  # each attempt announces its own start
     for kind in {kind for kind, *_ in admission.puts}:
         puts = [put for put in admission.puts if put[0] == kind]

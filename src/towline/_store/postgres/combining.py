@@ -16,7 +16,7 @@ from towline._store.sql.claims import START
 from towline._store.sql.jobs import insert_one
 from towline._store.sql.lists import ITEM_COLUMNS
 
-_STARTS: Final = ("task", "queue", "part", "priority", "run_at", "id", "gate", "place")
+_STARTS: Final = ("task", "queue", "part", "priority", "run_at", "id", "gate", "place", "started_at")
 _PUTS: Final = ("kind", "name", "body", "lifetime")
 _DROPS: Final = ("name", "stamp")
 _ROWS: Final = json.Decoder(list[dict[str, Any]])
@@ -37,20 +37,25 @@ def _params(name: str, columns: Sequence[str], rows: Rows) -> dict[str, Any]:
     return {f"{name}_{key}": values for key, values in by_columns(columns, rows).items()}
 
 
+#: A statement's own time is from before it waited for locks.
+_THIS_MOMENT: Final = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
+
 # The function takes the locks and then looks at the gates afresh, which this statement's own snapshot could not.
 # `|| ''` keeps the planner on the primary key.
 _ADMIT: Final = f"""WITH checked AS MATERIALIZED (
         SELECT {{qualifier}}{{prefix}}lock_gates(:locks::text[], :each_gate::text::text[], :each_most::text::bigint[],
             :seen_each_kind::text::text[], :seen_each_name::text::text[], :seen_each_body::text[]) AS ok
     ), locked AS MATERIALIZED (
-        SELECT u.id, u.gate AS new_gate, u.place AS new_place FROM {_table("start", _STARTS)}, LATERAL (
+        SELECT u.id, u.gate AS new_gate, u.place AS new_place, u.started_at AS counted_at
+        FROM {_table("start", _STARTS)}, LATERAL (
             SELECT FROM {{jobs}} WHERE id = u.id AND state || '' = 'pending' AND task = u.task AND queue = u.queue
             AND part = u.part AND priority = u.priority AND run_at = u.run_at {{skip}}
         ) AS job WHERE (SELECT ok FROM checked)
     ), verdict AS MATERIALIZED (
         SELECT ok AND (SELECT COUNT(*) FROM locked) = :count::bigint AS ok FROM checked
     ), started AS (
-        UPDATE {{jobs}} AS job SET {START}, started_at = :at, gate = new_gate, place = new_place FROM locked
+        UPDATE {{jobs}} AS job SET {START}, gate = new_gate, place = new_place,
+            started_at = COALESCE(counted_at, :fake_now::bigint, {_THIS_MOMENT}) FROM locked
         WHERE job.id = locked.id AND (SELECT ok FROM verdict) RETURNING {", ".join(f"job.{c}" for c in CLAIM_COLUMNS)}
     ), recorded AS (
         INSERT INTO {{records}} (kind, name, body, put_at, expires_at)
@@ -91,10 +96,11 @@ class PostgresTransaction(Queries):
             locks=list(admission.locks),
             count=len(admission.starts),
             at=admission.now,
+            fake_now=self.store.clock() if self.store.clock else None,
             **admission.claimant._asdict(),
             **by_columns(("gate", "most"), list(admission.slots.items())),
             **_params("seen", _PUTS[:3], admission.unchanged),
-            **_params("start", _STARTS, [(*job[:6], gate, place) for job, gate, place in admission.starts]),
+            **_params("start", _STARTS, [(*start.job[:6], *start[1:]) for start in admission.starts]),
             **_params("record", _PUTS, admission.puts),
             **_params("drop", _DROPS, [(item.name, item.stamp) for item in admission.drop_items]),
             **_params("put", ITEM_COLUMNS, sorted(admission.put_items)),
