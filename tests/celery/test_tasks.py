@@ -276,6 +276,8 @@ def test_a_failure_ends_its_chain_and_its_chord(app, tmp_path):
     result = chord([add.s(1, 1), fail.s() | write.s(path=str(ran))])(body)
     with pytest.raises(ChordError, match="KeyError"):
         app.AsyncResult(result.id).get(30)
+    with pytest.raises(KeyError):  # with its parents, a result raises the member's own error
+        result.get(30)
     assert errors.read_text() == "ChordError\n"
     assert not ran.exists()
 

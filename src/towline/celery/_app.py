@@ -31,6 +31,10 @@ class Brokerless(celery.Celery):  # type: ignore[misc]
         """Celery's result backend, which here reads the jobs."""
         return _results.Backend(self)
 
+    @cached_property
+    def GroupResult(self) -> Any:
+        return self.subclass_with_self(_results.GroupResult)
+
     def send_task(self, name: str, *args: Any, **options: Any) -> Any:
         """Celery's, with one more option: `tx`, the transaction to enqueue in."""
         if len(args) < 5 and not options.get("task_id"):  # the fifth is the id

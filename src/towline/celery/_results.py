@@ -10,7 +10,8 @@ from typing import Any, Final
 
 from celery import states
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded, TimeoutError, WorkerLostError
-from celery.result import result_from_tuple
+from celery.result import GroupResult as BaseGroupResult
+from celery.result import ResultSet, result_from_tuple
 from celery.utils.serialization import create_exception_cls
 from kombu.exceptions import EncodeError
 from kombu.utils.encoding import bytes_to_str
@@ -119,6 +120,7 @@ class Backend(_internals.ResultBackend):
         """Each result as it becomes ready. It looks soon at first, and then less often."""
         waiting: dict[str, object] = dict.fromkeys(task_ids, (states.PENDING, None))
         deadline, pause, looks = time.monotonic() + (math.inf if timeout is None else timeout), 0.002, 0
+        call_at = time.monotonic() + (interval or 0)
         while True:
             began = time.monotonic()
             try:
@@ -137,8 +139,9 @@ class Backend(_internals.ResultBackend):
                     yield task_id, meta
             if not waiting or looks == max_iterations:
                 return
-            if on_interval:
-                on_interval()
+            if on_interval and (now := time.monotonic()) >= call_at:
+                on_interval()  # for a chord's body, this reads every member
+                call_at = time.monotonic() + max(interval or 0, (time.monotonic() - now) * 10)
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError("The operation timed out.")
             time.sleep(min(max(pause, took * 2), left))  # a large group must not keep the store busy
@@ -191,6 +194,18 @@ class Backend(_internals.ResultBackend):
     def _unpack(self, text: str) -> Meta:
         meta: Meta = self.decode_result(base64.b64decode(text[1:-1]) if text.startswith('"') else text)
         return meta
+
+
+class GroupResult(BaseGroupResult):  # type: ignore[misc]
+    def maybe_throw(self, callback: Any = None, propagate: bool = True) -> None:
+        """Waiting for a chord's body asks this again and again, so the members are read together."""
+        stored = [each for each in self.results if not isinstance(each, ResultSet) and each.backend is self.backend]
+        metas = self.backend.read_tasks([each.id for each in stored]) if stored and not callback else {}
+        for each in self.results:
+            if each.id not in metas or metas[each.id]["status"] in states.PROPAGATE_STATES:
+                each.maybe_throw(callback=callback, propagate=propagate)
+
+    maybe_reraise = maybe_throw
 
 
 def exception_of(app: Any, row: Row) -> Any:
