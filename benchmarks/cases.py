@@ -46,7 +46,7 @@ def group(suite, name, title, scenario, store, members, *, released=False, **sha
     TITLES[name] = title
     for label, settings in members.items():
         contestant = f"bare.{store.partition('-')[0]}" if label.startswith("bare") else label.partition("+")[0]
-        CASES.append(Case(suite, name, label, scenario, store, contestant, shared | settings))
+        CASES.append(Case(suite, name, label, scenario, settings.get("store", store), contestant, shared | settings))
         if released and contestant == "towline":
             CASES.append(replace(CASES[-1], label=label.replace("towline", "released"), contestant="released"))
             PAIRS.append(tuple(CASES[-2:]))
@@ -214,6 +214,14 @@ group("stores", "mariadb-drain", "MariaDB drain, concurrency 100", "basic.drain"
 
 group("processes", "cpu", "CPU-bound jobs in two processes, PostgreSQL", "processes.crunch", "postgres",
       each("towline", "pool"), task="crunch", jobs=200, concurrency=2, report_every=1)
+
+CELERY_APP = {"celery_app+towline": {}, "celery_app+redis": {"store": "redis-everysec"}}
+group("celery", "celery-drain", "One Celery application on Towline with PostgreSQL, and on Redis: drain",
+      "celery_app.drain", "postgres", CELERY_APP, jobs=10_000, concurrency=2)
+group("celery", "celery-chord", "The same application: a chord of 10,000, from sending it to its result",
+      "celery_app.chord", "postgres", CELERY_APP, jobs=10_000, concurrency=2)
+group("celery", "celery-latency", "The same application: sending a task to its start", "celery_app.latency",
+      "postgres", CELERY_APP, samples=150, concurrency=2)
 
 group("pages", "pages", "Dashboard pages over two million jobs, PostgreSQL", "reads.pages", "postgres",
       each("towline"), crowd=2 * MILLION)

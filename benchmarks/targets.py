@@ -61,6 +61,12 @@ TARGETS = [
 
     Target("MariaDB drain, to the bare driver", "mariadb-drain/towline", "rate", ("bare",), at_least=0.7),
     Target("CPU-bound jobs, to a plain process pool", "cpu/towline", "rate", ("pool",), at_least=0.85),
+    Target("A Celery application's drain, to Celery on Redis", "celery-drain/celery_app+towline", "rate",
+           ("celery_app+redis",), at_least=1),
+    Target("Its chord of 10,000, to Celery on Redis", "celery-chord/celery_app+towline", "rate",
+           ("celery_app+redis",), at_least=2),
+    Target("Its latency, to Celery on Redis", "celery-latency/celery_app+towline", "p50_ms", ("celery_app+redis",),
+           at_most=1.5),
     *(Target(f"Page {path}, ms", "pages/towline", f"{page}_ms", at_most=300) for page, path in PAGES.items()),
 ]
 

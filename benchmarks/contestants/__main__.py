@@ -83,6 +83,8 @@ def main():
             adapter.worker()
         case "transactions":
             uvloop.run(produce_in_transactions(adapter))
+        case mode if mode in getattr(adapter, "MODES", ()):
+            adapter.MODES[mode]()
         case _:
             uvloop.run(produce(adapter))
 

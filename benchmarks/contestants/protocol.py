@@ -6,6 +6,7 @@ An adapter is a module with these, of which `__main__.py` runs one per process:
     async producer()        a generator that yields (enqueue one job, enqueue n jobs), each plain or async
     async on(connection)    optional; returns a function that enqueues one job on that asyncpg connection
     worker()                plain or async; runs until it is killed
+    MODES                   optional; functions by name, for a scenario of its own
 
 A job carries one number: when it was enqueued if its wait is being measured, and otherwise 0.
 Times are CLOCK_MONOTONIC, which all processes share.

@@ -13,7 +13,7 @@ from .workdir import RELEASE, RELEASED_COMMIT, ROOT, WORK, exclusive
 
 PSYCOPG = "psycopg[binary,pool]"
 # The runner, both versions of Towline and the bare drivers share this one, so they use the very same drivers.
-OURS = ["--editable", f"{ROOT}[postgres,sqlite,mysql,redis,web]", "psycopg[binary]", "hiredis"]
+OURS = ["--editable", f"{ROOT}[postgres,sqlite,mysql,redis,web,celery]", "psycopg[binary]", "hiredis"]
 PYTHON_PEERS = {
     "celery": ["celery[redis]", "hiredis"],
     "dbos": ["dbos"],
