@@ -2,6 +2,7 @@
 
 import gc
 import math
+import threading
 from dataclasses import dataclass
 
 import pytest
@@ -173,7 +174,8 @@ def test_the_millionth_step_costs_what_the_first_did(url, client, monkeypatch):
 
     def counting(connection, statement):
         rows = execute(connection, statement)
-        sent.append(len(rows))
+        if threading.current_thread() is threading.main_thread():  # wake-ups are sent from another, a little later
+            sent.append(len(rows))
         return rows
 
     def cost():

@@ -228,8 +228,10 @@ async def _nothing():
 
 @pytest.fixture
 def seeds(store):
-    """Most of this is the same on every store, so the others have fewer."""
-    return range(200 if FULL else 8) if store == "sqlite" else range(300, 320 if FULL else 302)
+    """Most of this is the same on every store, so the others have fewer. PostgreSQL alone reads ahead."""
+    if store in ("sqlite", "postgres"):
+        return range(200 if FULL else 8)
+    return range(300, 320 if FULL else 302)
 
 
 async def test_no_mix_of_rules_is_passed_and_no_job_that_could_run_waits(url, seeds):

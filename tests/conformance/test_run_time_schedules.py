@@ -316,6 +316,8 @@ async def test_several_workers_tick_each_once_while_a_client_changes_them(app, a
         stopped = {job.id async for job in client.jobs() if job.args["tenant"] not in names}
         target = app.count("0") + 3
         await async_until(lambda: app.count("0") >= target)
+        for name in names:  # or on a slow machine they would come due faster than the burst could end
+            await client.pause_schedule(name)
     await Worker(client, app.tasks).serve(burst=True)
     assert {job.id async for job in client.jobs() if job.args["tenant"] not in names} == stopped
     assert set(Counter(app.ticks).values()) == {1}

@@ -13,6 +13,7 @@ from tests.support.waiting import async_until, until
 from tests.support.workers import around_store_call, with_timings
 from towline import Limit, Rate, Worker, call
 from towline._ops.flow import admission
+from towline._ops.flow.plan import remember
 from towline._ops.flow.survey import Memory, Request
 from towline._store.contract import Claimant, ClaimRequest
 from towline.testing import Sandbox
@@ -72,6 +73,22 @@ def test_an_admission_makes_as_many_requests_for_many_tasks_queues_and_tenants_a
 
     counts = {requests_for(*sizes) for sizes in [(1, 1, 1), (40, 1, 1), (2, 40, 1), (4, 1, 40)]}
     assert len(counts) == 1 and counts.pop() <= (3 if store == "postgres" else 20)
+
+
+def test_a_partition_that_is_served_and_then_waits_is_read_once(client, tasks):
+    """Each is a reason to read it ahead. Read twice, its next job would start twice."""
+    work = tasks.task(name="work", rate=Rate(2, 1, per="tenant"))(lambda tenant: None)
+    jobs, memory = client.enqueue_many([work.bind("a")] * 4), Memory()
+    request = Request({"work": work._flow({})}, ClaimRequest(10, [], None))
+
+    def prepare():
+        return client._do(client._core.write(None, lambda jobs: admission.prepare(jobs.db, request, memory, 1)))
+
+    plan = prepare()
+    client._do(client._core.write(None, admission.carry_out, plan, Claimant(1, 1, "w")))
+    remember(plan, memory, 10)
+    [partition] = prepare().survey.partitions
+    assert [head.id for head in partition.jobs] == [job.id for job in jobs[2:]]
 
 
 def test_a_start_is_dated_when_it_is_written_unless_a_rate_has_counted_it(client, tasks):

@@ -91,13 +91,13 @@ def test_the_last_of_thousands_that_come_together_starts_first_if_it_is_urgent(c
     async def note(n: int) -> None:
         started.append(n)
 
-    gate = client.enqueue(plain.bind(), delay=3600)
+    # The worker ends the blocker, so no other process holds the first batch of its dependants while it takes the next.
+    gate = client.enqueue(ranked.task(name="gate")(lambda: None).bind(), delay=60 if how == "unblocked" else 3600)
     count = 2100 if how == "due" else 1100
     calls = [note.bind(n).using(priority=100 * (n == count - 1)) for n in range(count)]
     client.enqueue_many(each.using(delay=60) if how == "due" else each.after(gate) for each in calls)
     later = time.time_ns() // 1000 + 120_000_000
     set_clock(client, lambda: later)
     with Worker(client, ranked, concurrency=1):
-        client.complete(gate, None)
         until(lambda: started)
     assert started[0] == count - 1

@@ -15,7 +15,7 @@ from towline._notify.contract import Wake
 from towline._store.notifiers import notifier_for, probe
 from towline._store.sqlite.notify import INTERVAL
 
-CHANGED = Wake.WORK | Wake.ABORT | Wake.EVERYONE
+CHANGED = Wake.WORK | Wake.ABORT | Wake.SCHEDULE | Wake.EVERYONE
 A_FEW_POLLS = 10 * INTERVAL
 
 

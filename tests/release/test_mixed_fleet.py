@@ -5,7 +5,7 @@ Today's code refuses a schema older than its own. So once there is a new migrati
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
@@ -44,6 +44,9 @@ class Fleet:
 
             def wait(predicate):
                 def check():
+                    if any(producer.done() and producer.exception() for producer in producers):
+                        with suppress(AssertionError, TimeoutError):  # what broke today's code may break the release
+                            until(lambda: "Traceback" in old.output)
                     assert old.running and "Traceback" not in old.output, f"the release failed:\n{old.output}"
                     for producer in producers:
                         if producer.done():

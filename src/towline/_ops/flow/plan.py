@@ -99,8 +99,8 @@ def remember(done: Plan, memory: Memory, slots: int) -> bool:
                 del turns[next(iter(turns))]
     memory.closed = done.held_tasks.union(survey.closed)
     idle = [each for each in done.idle if each.key.task not in memory.closed]
-    served = {each.key: None for _, each in done.starts if each.jobs}
-    memory.idle, memory.likely = len(idle), [*(each.key for each in idle), *survey.unread, *served]
+    served = (each.key for _, each in done.starts if each.jobs)
+    memory.idle, memory.likely = len(idle), dict.fromkeys([*(each.key for each in idle), *survey.unread, *served])
     if starters := {each for _, each in done.starts}:
         free = [
             len(each.jobs) for each in starters if not (each in done.waits or each.flow.fair_by or each.flow.ordered)

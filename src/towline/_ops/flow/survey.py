@@ -51,8 +51,8 @@ class Memory:
     wrapping: set[str] = field(default_factory=set)
     #: Tasks that were held up as a whole. Their partitions are left unread for as long as that lasts.
     closed: set[str] = field(default_factory=set)
-    #: The partitions that are likely to be wanted next.
-    likely: list[Key] = field(default_factory=list)
+    #: The partitions that are likely to be wanted next, in order, and each only once.
+    likely: dict[Key, None] = field(default_factory=dict)
     #: How many of the partitions last read are at the front and could not run, and how many lists had any.
     idle: int = 0
     lists: int = 0

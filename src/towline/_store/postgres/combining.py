@@ -52,7 +52,7 @@ _ADMIT: Final = f"""WITH checked AS MATERIALIZED (
             AND part = u.part AND priority = u.priority AND run_at = u.run_at {{skip}}
         ) AS job WHERE (SELECT ok FROM checked)
     ), verdict AS MATERIALIZED (
-        SELECT ok AND (SELECT COUNT(*) FROM locked) = :count::bigint AS ok FROM checked
+        SELECT ok AND (SELECT COUNT(DISTINCT id) FROM locked) = :count::bigint AS ok FROM checked
     ), started AS (
         UPDATE {{jobs}} AS job SET {START}, gate = new_gate, place = new_place,
             started_at = COALESCE(counted_at, :fake_now::bigint, {_THIS_MOMENT}) FROM locked
