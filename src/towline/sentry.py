@@ -80,8 +80,9 @@ def _attempt(ctx: Context | AsyncContext) -> Iterator[None]:
         except BaseException as error:
             # An aborted attempt ends by its reason, whatever the handler raises on its way out.
             if not ctx._attempt.control.reason and _is_failure(error):
-                _report(error)
-                if ctx._attempt.host.in_child:
+                is_expected = isinstance(error, ctx._attempt.handler.task._expected_errors)
+                _note(error, None if is_expected else _report(error))
+                if ctx._attempt.host.in_child and not is_expected:
                     sentry_sdk.flush(_FLUSH)
             raise
 
@@ -91,9 +92,12 @@ def _is_failure(error: BaseException) -> bool:
     return not group.subgroup(Cancel) and group.split((Reschedule, Aborted))[1] is not None
 
 
-def _report(error: BaseException) -> None:
+def _report(error: BaseException) -> str | None:
     report, hint = event_from_exception(error, mechanism=dict(_MECHANISM))
-    sent = sentry_sdk.capture_event(report, hint=hint)
+    return sentry_sdk.capture_event(report, hint=hint)
+
+
+def _note(error: BaseException, sent: str | None) -> None:
     with suppress(Exception):  # an exception may be frozen
         notes = [note for note in getattr(error, "__notes__", ()) if not note.startswith(_NOTE)]
         error.__notes__ = [*notes, _NOTE + (sent or "none (filtered, or reported before)")]

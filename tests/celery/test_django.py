@@ -2,6 +2,8 @@
 
 import textwrap
 
+import pytest
+
 from tests.support.needs import need_module
 from tests.support.processes import Process
 
@@ -14,8 +16,10 @@ FILES = {
     """,
     "site_config/__init__.py": "from .celery import app",
     "site_config/settings.py": """
+        from importlib.util import find_spec
         SECRET_KEY = "test"
-        INSTALLED_APPS = ["django.contrib.contenttypes", "django_celery_beat", "towline.django", "orders"]
+        INSTALLED_APPS = ["django.contrib.contenttypes", "towline.django", "orders"]
+        INSTALLED_APPS += ["django_celery_beat"] if find_spec("django_celery_beat") else []
         DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.db"}}
         CELERY_TASK_DEFAULT_QUEUE = "orders"
         CELERY_WORKER_CONCURRENCY = 1
@@ -30,7 +34,9 @@ FILES = {
     """,
     "orders/__init__.py": "",
     "orders/tasks.py": """
+        import contextlib
         from celery import shared_task
+        from django.db import IntegrityError
         from django.contrib.contenttypes.models import ContentType
         import towline.celery, towline.django
 
@@ -38,6 +44,37 @@ FILES = {
         def confirm(name):
             towline.celery.context().begin(towline.django.atomic)
             ContentType.objects.create(app_label="confirmed", model=name)
+
+        @shared_task
+        def record(name, forgiving=False):
+            with contextlib.suppress(IntegrityError if forgiving else ()):
+                ContentType.objects.create(app_label="recorded", model=name)
+            return name
+    """,
+    "orders/tests.py": """
+        from celery import chain
+        from django.db import IntegrityError
+        from django.test import TestCase, override_settings
+        import towline.django
+        from orders.tasks import record
+
+        class Sandboxed(towline.django.TestCase):
+            def test_a_database_error_is_the_tasks_own(self):
+                first, second = record.delay("a"), record.delay("a")
+                self.assertRaises(IntegrityError, self.towline.drain)
+                self.assertEqual(first.result, "a")
+                self.assertIsInstance(second.result, IntegrityError)
+
+            def test_one_that_is_caught_fails_the_task(self):
+                record.delay("a")
+                chain(record.si("a", forgiving=True), record.si("b"))()
+                self.assertRaisesRegex(towline.TransactionError, "caught a database error", self.towline.drain)
+                self.assertEqual([job.state for job in self.towline.enqueued(record.name)], ["completed", "dead"])
+
+        @override_settings(TOWLINE={"EAGER": True})
+        class Eager(TestCase):
+            def test_the_application_is_found_while_settings_are_overridden(self):
+                self.assertEqual(record.delay("a").result, "a")
     """,
     "story.py": """
         import contextlib
@@ -79,11 +116,21 @@ FILES = {
 }
 
 
-def test_atomic_the_worker_and_import_beat(tmp_path):
-    need_module("django_celery_beat")
+@pytest.fixture(autouse=True)
+def _project(tmp_path):
     for name, text in FILES.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(textwrap.dedent(text))
+
+
+def test_its_tasks_in_a_test_case_and_in_eager_mode(tmp_path):
+    with Process("manage.py", "test", "orders", cwd=tmp_path) as process:
+        assert process.wait(90) == 0
+        assert "Found 3 test(s)" in process.output
+
+
+def test_atomic_the_worker_and_import_beat(tmp_path):
+    need_module("django_celery_beat")
     with Process("manage.py", "shell", "-v", "0", "-c", "import story", cwd=tmp_path) as process:
         assert process.wait(90) == 0
         assert "once: NOT imported" in process.output

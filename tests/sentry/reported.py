@@ -4,25 +4,16 @@ With `early`, Sentry is set up on import, and so in child processes too.
 """
 
 import asyncio
-import json
 import logging
 import os
 import sys
 
 import sentry_sdk
 from sentry_sdk.integrations.logging import LoggingIntegration
-from sentry_sdk.transport import Transport
 
 import towline
+from tests.sentry.transport import Collect
 from towline.sentry import TowlineIntegration
-
-
-class Collect(Transport):
-    def capture_envelope(self, envelope):
-        if event := envelope.get_event():
-            with open("events.jsonl", "a") as file:
-                file.write(json.dumps({**event, "pid": os.getpid()}) + "\n")
-
 
 tasks = towline.Registry(retry=towline.Retry(max_attempts=1))
 

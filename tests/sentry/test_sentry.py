@@ -10,11 +10,11 @@ import towline
 from tests.support.processes import Process
 
 
-def run(directory, *arguments):
+def run(directory, *arguments, script="reported.py"):
     """The events by task, and the jobs by task."""
     url, events = f"sqlite:///{directory / 'jobs.db'}", defaultdict(list)
     with Process(
-        Path(__file__).with_name("reported.py"), *arguments, url=url, cwd=directory, env={"SENTRY_DSN": ""}
+        Path(__file__).with_name(script), *arguments, url=url, cwd=directory, env={"SENTRY_DSN": ""}
     ) as worker:
         assert worker.wait(60) == 0
     for event in map(json.loads, (directory / "events.jsonl").read_text().splitlines()):
@@ -69,3 +69,11 @@ def test_a_child_reports_for_itself_if_it_can_and_otherwise_the_worker_does(repo
     assert event["in_child"] and exception(event)["stacktrace"]["frames"][-1]["function"] == "in_child"
     [[event]] = run(tmp_path)[0].values()
     assert not event["in_child"] and 'raise ValueError("far away")' in event["extra"]["traceback"]
+
+
+@pytest.mark.parametrize("integrations", ["ours", "both"])
+def test_a_celery_tasks_failed_attempts_are_reported_once_unless_it_expects_them(tmp_path, integrations):
+    events, jobs = run(tmp_path, integrations, script="celery_reported.py")
+    assert {task: len(found) for task, found in events.items()} == {"flaky": 2}
+    assert [event["contexts"]["job"]["attempt"] for event in events["flaky"]] == [1, 2]
+    assert (jobs["patient"].state, jobs["patient"].error.type) == ("dead", "KeyError")

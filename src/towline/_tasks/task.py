@@ -47,6 +47,9 @@ class Task(Generic[P, R_co]):
     __name__: str
     __qualname__: str
 
+    #: Errors that fail an attempt, but that a sandbox does not raise and Sentry is not told of.
+    _expected_errors: tuple[type[BaseException], ...] = ()
+
     # For the tasks of other frameworks, in a child process.
     #: Gives a job's own timeout, from its stored arguments.
     _timeout_for: Callable[[str], float | None] | None = None

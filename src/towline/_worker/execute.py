@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import CoroutineType
 
 from towline._client import arguments
@@ -18,8 +19,11 @@ from towline._worker.transactions import Scope
 _COMPLETED = Ending.COMPLETED
 
 
-def execute(attempt: Attempt) -> Steps[Result]:
-    """Never raises, whatever the handler does. `drive` runs it for a `def` handler, and `adrive` for the others."""
+def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None] | None = None) -> Steps[Result]:
+    """Never raises, whatever the handler does. `drive` runs it for a `def` handler, and `adrive` for the others.
+
+    `before_end` is given the handler's error, if any, before `Scope.end` runs in a transaction of its own.
+    """
     [claim], handler, control = attempt.claims, attempt.handler, attempt.control
     task = handler.task
     logs.current.set(claim)
@@ -75,6 +79,8 @@ def execute(attempt: Attempt) -> Steps[Result]:
         error = yield from scope.exit_middleware(error)
         if scope.end and not commit and returned == (error is None):  # or what it prepared for is no longer so
             try:
+                if before_end:
+                    before_end(error)
                 commit, error = scope.commit_end(error), None
             except Exception as raised:
                 error = raised

@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
 from towline._common.errors import Aborted, Contended, TransactionError
@@ -141,7 +142,12 @@ class Scope:
             except (Unavailable, Contended):
                 time.sleep(_RETRY_END_EVERY)
             else:
-                return Commit(list(jobs.events()), jobs.wake_up(), failed=error is not None)
+                events = list(jobs.events())
+                if error is not None and not attempt.host.in_child:  # an exception cannot be sent to the worker
+                    events = [
+                        replace(it, exception=error) if it.error and it.job_id == claim.id else it for it in events
+                    ]
+                return Commit(events, jobs.wake_up(), failed=error is not None)
 
     def _send_begin(self, transaction: _Transaction, connection: object) -> Steps[None]:
         driver, control = self.attempt.host.store.driver, self.attempt.control

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Final, NoReturn, Protocol, TypeAlias
+from typing import Any, Final, NoReturn, Protocol, TypeAlias
 
 from towline._common.errors import Cancel, ConfigError
 from towline._db.contract import Op
@@ -102,10 +102,10 @@ class Run:
 
     def retry(self, error: BaseException, step: Step | None = None) -> NoReturn:
         """Fail this attempt, and run again as `step`, or else at once and as before."""
-        failure = Outcome(0, 0, Ending.FAILED, error=describe(error), policy=_AGAIN)
+        failure = _failure(error, Ending.FAILED, policy=_AGAIN)
 
         def transition(jobs: LockedJobs, row: Row) -> Op[None]:
-            jobs.end_attempt(row, failure)
+            jobs.end_attempt(row, failure())
             if step:
                 row.args, row.queue, row.priority = step.args, step.queue, step.priority
             jobs.wait(row, jobs.now + (step.delay if step else 0), RETRYING)
@@ -118,9 +118,8 @@ class Run:
         """End the job. Its `on_dead` does not fire, since Celery has already seen this failure."""
         if self.resent:  # `self.retry(throw=False)`, and then an error
             self.retry(error, self.resent)
-        ending = Ending.CANCELLED if isinstance(error, Cancel) else Ending.FATAL
-        failure = Outcome(0, 0, ending, error=describe(error))
-        self._end_with(lambda jobs, row: settle.apply(jobs, row, failure))
+        failure = _failure(error, Ending.CANCELLED if isinstance(error, Cancel) else Ending.FATAL)
+        self._end_with(lambda jobs, row: settle.apply(jobs, row, failure()))
         raise error
 
     def _unless_revoked(self, jobs: LockedJobs, row: Row) -> Op[None]:
@@ -135,3 +134,9 @@ class Run:
                 yield from _store.save(jobs, self.writes, lifetime, meta)
 
         self.ctx._scope.end = end
+
+
+def _failure(error: BaseException, ending: Ending, **details: Any) -> Callable[[], Outcome]:
+    """The error is described as it is stored, since middleware may yet add notes to it, but with the frames of now."""
+    frames = error.__traceback__
+    return lambda: Outcome(0, 0, ending, error=describe(error.with_traceback(frames)), **details)

@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Any, Final
 
+from celery import exceptions
 from celery.app.defaults import DEFAULTS
 from celery.utils.time import rate as per_second
 
@@ -62,6 +63,11 @@ def task_options(app: Any, task: Any) -> dict[str, Any]:
         "at_most_once": not task.acks_late,
         "rate": rate(app, task),
     }
+
+
+def expected_errors(task: Any) -> tuple[type[BaseException], ...]:
+    throws = task.throws or ()  # Celery only gives it to isinstance, so it may be one class
+    return exceptions.Retry, exceptions.Reject, *([throws] if isinstance(throws, type) else throws)
 
 
 def time_limit(task: Any, message: str) -> float | None:

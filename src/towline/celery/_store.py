@@ -183,11 +183,8 @@ def drop_added_members(db: StoreTransaction, group_id: str) -> Op[None]:
 def _send(jobs: LockedJobs, sends: Sequence[Send], meta: enqueue.Meta) -> Op[dict[str, int]]:
     """Returns the job of each id. As in Celery, an id that is sent twice runs twice; its result is the later job's."""
     todo = {hashed(send.task_id): send for send in sends}
-    if (
-        repeats := [send.step for send in sends if todo[hashed(send.task_id)] is not send]
-        if len(todo) < len(sends)
-        else []
-    ):
+    if len(todo) < len(sends):
+        repeats = [send.step for send in sends if todo[hashed(send.task_id)] is not send]
         yield from enqueue.enqueue(jobs, repeats, meta)
     ids: dict[str, int] = {}
     while todo:  # again for any id that another transaction has just taken

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -36,7 +37,8 @@ def _modules() -> list[ModuleType]:
 
 def _celery_modules() -> list[str]:
     """A Celery application is kept beside the settings, in one of the packages that hold them."""
-    parts = (getattr(settings, "SETTINGS_MODULE", None) or "").split(".")
+    # While a test overrides any setting, SETTINGS_MODULE is None.
+    parts = (getattr(settings, "SETTINGS_MODULE", None) or os.environ.get("DJANGO_SETTINGS_MODULE", "")).split(".")
     packages = [".".join(parts[:end]) for end in range(1, len(parts))]
     return [
         f"{package}.{name}"

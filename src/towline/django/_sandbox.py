@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 from asgiref.sync import async_to_sync, sync_to_async
 from django import db
@@ -35,6 +35,11 @@ from towline.django._connections import DjangoPool, atomic
 from towline.testing._sandbox import Sandbox, on_a_loop
 
 T = TypeVar("T")
+
+_CAUGHT: Final = (
+    "the handler caught a database error, which inside the caller's transaction undoes its earlier writes, "
+    "although a worker would keep them: put the statement that may fail in `transaction.atomic()`"
+)
 
 
 class DjangoSandbox(Sandbox):
@@ -127,22 +132,41 @@ class _TestThread:
         self._finish(attempt, await sync_to_async(_run_here)(attempt))
 
 
+class _Savepoint:
+    """Keeps a handler's failed statement from spoiling the rest of the test."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection, self._block = connection, ExitStack()
+        self._block.enter_context(transaction.atomic(using=connection.alias))
+        self._kept: bool | None = None
+
+    def close(self) -> bool:
+        """Whether the writes since it were kept. It may be called again."""
+        if self._kept is None:
+            self._kept, usable = False, not self._connection.needs_rollback
+            with suppress(db.DatabaseError):
+                self._block.close()
+                self._kept = usable
+        return self._kept
+
+
 def _run_here(attempt: Attempt) -> Result:
     connection = connections[_settings.alias()]
     if not connection.in_atomic_block:
         return drive(execute(attempt))
-    earlier, kept = len(connection.run_on_commit), False
-    # The savepoint keeps a handler's failed statement from spoiling the rest of the test.
-    with suppress(db.DatabaseError):
-        with transaction.atomic(using=connection.alias):
-            result = drive(execute(attempt))
-            usable = not connection.needs_rollback
-        kept = usable
-    if not kept and isinstance(result.exception, Reschedule | None):
-        error = TransactionError(
-            "the handler caught a database error, which inside the caller's transaction undoes its earlier writes, "
-            "although a worker would keep them: put the statement that may fail in `transaction.atomic()`"
-        )
+    earlier, savepoint = len(connection.run_on_commit), _Savepoint(connection)
+
+    def before_end(error: BaseException | None) -> None:
+        """A Celery task stores its own outcome, which needs a usable connection and must outlast the savepoint."""
+        if not savepoint.close() and error is None:
+            raise TransactionError(_CAUGHT)
+
+    try:
+        result = drive(execute(attempt, before_end))
+    finally:
+        kept = savepoint.close()
+    if not (kept or (result.commit and result.commit.failed)) and isinstance(result.exception, Reschedule | None):
+        error = TransactionError(_CAUGHT)
         result = Result(attempt.outcomes(Ending.FATAL, error=describe(error)), exception=error)
     if connection.vendor == "postgresql":  # ctx.begin() sets this timeout, and the test's transaction outlives it
         with connection.cursor() as cursor:

@@ -216,6 +216,9 @@ class Sandbox:
     def _notice(self, event: Event) -> None:
         # A failure of the store is raised whatever the test asked for: a worker would wait it out.
         wanted = self._raise_errors or event.name == "worker.disconnected"
-        if wanted and event.exception and not isinstance(event.exception, Cancel) and self._engine:
+        if not (wanted and event.exception and self._engine):
+            return
+        handler = self._handlers().get(event.task or "")
+        if not isinstance(event.exception, (Cancel, *(handler.task._expected_errors if handler else ()))):
             self._raised.append(event.exception)
             self._engine.stop()

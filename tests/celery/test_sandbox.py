@@ -1,0 +1,47 @@
+"""Celery's tasks in a sandbox."""
+
+import traceback
+
+import pytest
+
+from towline.celery import Celery
+from towline.testing import Sandbox
+
+
+@pytest.fixture
+def own():
+    with Celery(set_as_current=False) as app:
+
+        @app.task(name="broken", shared=False)
+        def broken():
+            raise ValueError("no stock")
+
+        @app.task(name="patient", bind=True, shared=False, throws=KeyError)
+        def patient(self):
+            raise KeyError("gone") if self.request.retries else self.retry(countdown=60)
+
+        yield app
+
+
+def test_a_drain_stores_a_tasks_exception_and_raises_it(own):
+    with Sandbox(own.registry, capture=[own.client]) as box:
+        result = own.send_task("broken")
+        with pytest.raises(ValueError, match="no stock") as caught:
+            box.drain()
+        assert traceback.extract_tb(caught.tb)[-1].name == "broken"
+        assert result.state == "FAILURE"
+
+
+def test_an_eager_sandbox_raises_it_from_the_send(own):
+    with Sandbox(own.registry, capture=[own.client], eager=True), pytest.raises(ValueError, match="no stock"):
+        own.send_task("broken")
+
+
+def test_a_bare_retry_and_an_expected_error_are_not_raised(own):
+    with Sandbox(own.registry, capture=[own.client]) as box:
+        result, states = own.send_task("patient"), []
+        for _ in range(2):
+            box.drain()
+            states.append(result.state)
+            box.advance(60)
+        assert states == ["RETRY", "FAILURE"]
