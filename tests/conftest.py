@@ -155,3 +155,11 @@ def start_worker(url):
     """`start_worker("tests.some.jobs", "--burst")` runs a worker process on `url`, until the test ends at most."""
     with ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(processes.worker(*arguments, **{"url": url, **options}))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A lone surrogate in what a test logged would crash xdist, which sends each report as UTF-8."""
+    report = yield
+    report.sections = [(name, text.encode(errors="backslashreplace").decode()) for name, text in report.sections]
+    return report

@@ -146,7 +146,9 @@ def test_commands_that_add_something_create_the_store(bare, command):
 
 def test_help_and_mistakes(bare):
     for name in main.list_commands(None):
-        assert "--url" in bare(name, "--help").stdout
+        subcommands = getattr(main.get_command(None, name), "commands", ())
+        for words in [(name, each) for each in subcommands] or [(name,)]:
+            assert "--url" in bare(*words, "--help").stdout
     assert "Did you mean 'stats'?" in bare("stat", status=2).stderr
     assert "sqlite:///jobs.db" in bare.error("stats")
 

@@ -133,6 +133,20 @@ def django():
     assert client.get(job).output == "Hello, Django!"
 
 
+def celery():
+    from towline.celery import Celery
+
+    app = Celery("shop")
+
+    @app.task(name="add")
+    def add(a, b):
+        return a + b
+
+    result = add.delay(1, 2)
+    towline.Worker(app.client, app.registry).run(burst=True)
+    assert result.get(timeout=30) == 3
+
+
 def otel():
     from towline.otel import Telemetry
 
