@@ -37,6 +37,7 @@ from towline._tasks.middleware import Middleware
 from towline._tasks.registry import Registry, Resource
 from towline._tasks.retry import Retry
 from towline._tasks.task import Task
+from towline._tasks.topic import Topic
 from towline._worker.context import AsyncContext, Context
 
 if TYPE_CHECKING:
@@ -97,6 +98,7 @@ __all__ = [
     "StoreError",
     "Task",
     "Throttled",
+    "Topic",
     "TowlineError",
     "TransactionError",
     "WaitTimeout",
