@@ -8,7 +8,7 @@ import pytest
 import towline
 from tests.web import shop
 from tests.web.test_pages import read
-from towline.web import _pages, create_app
+from towline.web import _fleet_pages, create_app
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ async def test_a_schedule_from_put_to_delete(local, http):
 
 
 async def test_schedules_come_a_page_at_a_time(local, http, monkeypatch):
-    monkeypatch.setattr(_pages, "_SCHEDULES_SHOWN", 2)
+    monkeypatch.setattr(_fleet_pages, "_SCHEDULES_SHOWN", 2)
     for name in ("a&1", "a&2", "a&3<b>", "b"):
         local.schedule(name, shop.echo.bind(1), cron="@daily")
     first = (await http.get("/api/schedules", params={"prefix": "a", "limit": 2})).json()
@@ -80,7 +80,7 @@ async def test_overrides(local, http):
 
 
 async def test_the_limits_page_shows_only_so_many_overrides(local, http, monkeypatch):
-    monkeypatch.setattr(_pages, "_OVERRIDES_SHOWN", 2)
+    monkeypatch.setattr(_fleet_pages, "_OVERRIDES_SHOWN", 2)
     for tenant in range(3):
         assert "are shown" not in await read(http, "/limits")
         local.override("vendor", 0, value=tenant)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import re
-import time
-from typing import Annotated, Final, Literal
+from typing import Final, Literal
 from urllib.parse import quote
 
 import msgspec
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Request, Response
 from starlette.datastructures import QueryParams
-from starlette.responses import RedirectResponse
 
 from towline._common.errors import InvalidJob
 from towline._common.text import plural
 from towline._jobs.states import CANCELLED, DEAD, RETRYING, SCHEDULED
-from towline.web._access import SESSION_COOKIE, SESSION_SECONDS
 from towline.web._formatting import duration
-from towline.web._render import NOTICE_COOKIE, link, page
+from towline.web._forms import Form, redirect, set_cookie
+from towline.web._render import NOTICE_COOKIE
 from towline.web._steering import bad_request
 from towline.web._store import Store
 
@@ -25,14 +23,6 @@ router = APIRouter(include_in_schema=False)
 
 #: A job that someone has picked out is retried from any of these.
 _RETRIABLE: Final = (DEAD, RETRYING, CANCELLED, SCHEDULED)
-
-
-async def _form(request: Request) -> QueryParams:
-    """A form's body is written like a query string. `request.form()` would need another library to read it."""
-    return QueryParams((await request.body()).decode(errors="replace"))
-
-
-Form = Annotated[QueryParams, Depends(_form)]
 
 
 @router.post("/jobs/complete")
@@ -96,49 +86,14 @@ async def schedule(
     return _back(request, store, form, notice)
 
 
-@router.get("/sign-in")
-async def sign_in_page(request: Request, back: str = "/") -> Response:
-    if request.app.state.rules.token is None:
-        return _redirect(request, "/")
-    return page(request, "sign_in", back=back, wrong=False)
-
-
-@router.post("/sign-in")
-async def sign_in(request: Request, form: Form) -> Response:
-    rules = request.app.state.rules
-    if not rules.is_token(form.get("token", "").strip()):
-        return page(request, "sign_in", 403, back=form.get("back", ""), wrong=True)
-    response = _redirect(request, form.get("back", ""))
-    _set(request, response, SESSION_COOKIE, rules.session(int(time.time()) + SESSION_SECONDS), SESSION_SECONDS)
-    return response
-
-
-@router.post("/sign-out")
-async def sign_out(request: Request) -> Response:
-    response = _redirect(request, "/sign-in")
-    _set(request, response, SESSION_COOKIE, "", 0)
-    return response
-
-
 def _whole(text: str, name: str) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", text):
         raise InvalidJob(f"{name} must be a whole number")
     return int(text)
 
 
-def _redirect(request: Request, path: str) -> Response:
-    """Only ever to one of our own pages."""
-    return RedirectResponse(link(request, path if re.fullmatch(r"/([a-z?][!-~]*)?", path) else "/"), 303)
-
-
 def _back(request: Request, store: Store, form: QueryParams, notice: str) -> Response:
     store.changed()
-    response = _redirect(request, form.get("back", ""))
-    _set(request, response, NOTICE_COOKIE, quote(notice), 30)
+    response = redirect(request, form.get("back", ""))
+    set_cookie(request, response, NOTICE_COOKIE, quote(notice), 30)
     return response
-
-
-def _set(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
-    # Lax, so that a link in an alert opens signed in. Changes from other sites are refused before cookies count.
-    secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
-    response.set_cookie(name, value, seconds, path=link(request, "") or "/", secure=secure, httponly=True)
