@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.bare_store import Bench, new
 from towline._ops import retention
-from towline._store.contract import JournalEntry
+from towline._store.contract import JournalEntry, JournalSpan
 
 ODD = "'\"\\%s ? :now {jobs} é😀 "
 
@@ -44,6 +44,23 @@ def test_a_trim_takes_only_the_start_of_one_series(bench):
     assert bench.with_journals(0, 9) == [job, other]
     bench.trim_journal(other, "log", "", 1)
     assert bench.with_journals(0, 9) == [job]
+
+
+def test_a_trim_can_spare_the_start(bench):
+    [job] = bench.insert([new()])
+    bench.put_journal([entry(job, seq) for seq in (0, 8, 9, 10, 100)])
+    bench.trim_journal(job, "log", "", 100, 9)
+    assert [each.seq for each in bench.journal(job, "log")] == [0, 8, 100]
+
+
+def test_several_series_are_read_at_once_from_any_point(bench):
+    job, other = bench.insert([new(), new()])
+    series = [entry(job, seq, ODD) for seq in (0, 9, 10, 100, 2**62)]
+    bench.put_journal([*series, entry(job, 5, ODD + "x"), entry(job, 5, ODD, "logs"), entry(other, 3)])
+    spans = [(job, ODD, 9, 2), (other, "", 4, 9), (job, ODD, 11, 9), (other, "", 0, 9)]
+    pages = bench.journal_pages([JournalSpan(number, "log", *rest) for number, *rest in spans])
+    assert pages == [series[1:3], [], series[3:], [entry(other, 3)]]
+    assert bench.journal_pages([]) == []
 
 
 def test_a_journal_goes_with_its_job(bench):

@@ -155,6 +155,16 @@ class JournalEntry(NamedTuple):
     value: str  # JSON
 
 
+class JournalSpan(NamedTuple):
+    """The first `limit` entries of one series whose `seq` is `start` or more."""
+
+    job: int
+    kind: str
+    name: str
+    start: int
+    limit: int
+
+
 class Start(NamedTuple):
     job: Head
     gate: str | None
@@ -396,11 +406,14 @@ class Journals(Protocol):
     def journal(self, job_id: int, kind: str) -> Op[list[JournalEntry]]:
         """Its entries of that kind, by name and then `seq`."""
 
+    def journal_pages(self, spans: Sequence[JournalSpan]) -> Op[list[list[JournalEntry]]]:
+        """The entries of each span, in order."""
+
     def put_journal(self, entries: Sequence[JournalEntry]) -> Op[None]:
         """Each takes the place of any that has its identity. No two of them share one."""
 
-    def trim_journal(self, job_id: int, kind: str, name: str, before: int) -> Op[None]:
-        """Drop the entries of that series whose `seq` is below `before`."""
+    def trim_journal(self, job_id: int, kind: str, name: str, before: int, start: int = 0) -> Op[None]:
+        """Drop the entries of that series whose `seq` is from `start` up to but not including `before`."""
 
     def with_journals(self, after: int, limit: int) -> Op[list[int]]:
         """Ids past `after`, ascending, that have any entry, whether or not the job still exists."""

@@ -24,6 +24,7 @@ from towline._store.contract import (
     Head,
     Item,
     JournalEntry,
+    JournalSpan,
     NextDue,
     OrderKey,
     Record,
@@ -213,11 +214,14 @@ class Reads:
         return [[read_item(text) for text in texts if text] for texts in found]
 
     def journal(self, job_id: int, kind: str) -> Op[list[JournalEntry]]:
-        texts = yield from self.query("journal", id=str(job_id), kind=kind)
-        fields = (text.decode().split("\1") for text in texts)
-        return [
-            JournalEntry(job_id, kind, name, int(seq[1:]), int(step), value) for _, name, seq, step, value in fields
-        ]
+        return _journal_entries(job_id, (yield from self.query("journal", id=str(job_id), kind=kind)))
+
+    def journal_pages(self, spans: Sequence[JournalSpan]) -> Op[list[list[JournalEntry]]]:
+        if not spans:
+            return []
+        asked = [(str(job_id), f"{kind}\1{name}", str(start), limit) for job_id, kind, name, start, limit in spans]
+        found = yield from self.query("journal_pages", spans=asked)
+        return [_journal_entries(span.job, texts) for span, texts in zip(spans, found, strict=True)]
 
     def with_journals(self, after: int, limit: int) -> Op[list[int]]:
         return [int(job_id) for job_id in (yield from self.query("with_journals", after=str(after), limit=limit))]
@@ -331,3 +335,8 @@ def _matches(row: Row, match: Filter) -> bool:
         and match.error_type in (None, row.error_type)
         and (match.since is None or row.created_at >= match.since)
     )
+
+
+def _journal_entries(job_id: int, texts: Sequence[bytes]) -> list[JournalEntry]:
+    fields = (text.decode().split("\1") for text in texts)
+    return [JournalEntry(job_id, kind, name, int(seq[1:]), int(step), value) for kind, name, seq, step, value in fields]

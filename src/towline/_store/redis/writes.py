@@ -306,9 +306,9 @@ class RedisTransaction(Reads):
         for job_id, kind, name, seq, step, value in entries:
             self._actions.append(("put_journal", str(job_id), f"{kind}\1{name}\1", str(seq), f"{step}\1{value}"))
 
-    def trim_journal(self, job_id: int, kind: str, name: str, before: int) -> Op[None]:
+    def trim_journal(self, job_id: int, kind: str, name: str, before: int, start: int = 0) -> Op[None]:
         yield from self.begin()
-        self._actions.append(("trim_journal", str(job_id), f"{kind}\1{name}\1", str(before)))
+        self._actions.append(("trim_journal", str(job_id), f"{kind}\1{name}\1", str(start), str(before)))
 
     def drop_journals(self, ids: Collection[int]) -> Op[None]:
         if ids:

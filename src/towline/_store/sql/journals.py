@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, Final
 
 from towline._db.contract import Op
-from towline._store.contract import JournalEntry
+from towline._store.contract import JournalEntry, JournalSpan
 from towline._store.sql.store import Session
 
 JOURNAL_KEY: Final = ("job", "kind", "name", "seq")
@@ -22,13 +22,25 @@ class Journals(Session):
         )
         return [JournalEntry(*row) for row in rows]
 
+    def journal_pages(self, spans: Sequence[JournalSpan]) -> Op[list[list[JournalEntry]]]:
+        rows = yield from self.for_each(
+            """SELECT u.span, seq, step, body FROM {journal} {by_name}
+               WHERE job = u.job AND kind = u.kind AND name = u.name AND seq >= u.start ORDER BY seq LIMIT u.depth""",
+            ("span", "job", "kind", "name", "start", "depth"),
+            [(index, *span) for index, span in enumerate(spans)],
+        )
+        found: list[list[JournalEntry]] = [[] for _ in spans]
+        for index, seq, step, value in rows:
+            found[index].append(JournalEntry(*spans[index][:3], seq, step, value))
+        return [sorted(entries) for entries in found]
+
     def put_journal(self, entries: Sequence[JournalEntry]) -> Op[None]:
         if entries:
             yield from self.insert_rows("journal", _COLUMNS, entries, JOURNAL_KEY)
 
-    def trim_journal(self, job_id: int, kind: str, name: str, before: int) -> Op[None]:
-        where = "job = :job AND kind = :kind AND name = :name AND seq < :before"
-        return self.delete_from_journal(where, job=job_id, kind=kind, name=name, before=before)
+    def trim_journal(self, job_id: int, kind: str, name: str, before: int, start: int = 0) -> Op[None]:
+        where = "job = :job AND kind = :kind AND name = :name AND seq >= :start AND seq < :before"
+        return self.delete_from_journal(where, job=job_id, kind=kind, name=name, start=start, before=before)
 
     def with_journals(self, after: int, limit: int) -> Op[list[int]]:
         template = "SELECT DISTINCT job FROM {journal} WHERE job > :after ORDER BY job LIMIT :limit"

@@ -93,7 +93,7 @@ class SqlStore(Store):
             "args_size": "octet_length(args)",
             "output_size": "octet_length(output)",
             "integer": "BIGINT",  # in a CAST
-            "by_name": "",  # after the items table: use its primary key
+            "by_name": "",  # after the items or journal table: use its primary key
             "by_sort_key": "",
             **self.fragments,
             **tables,

@@ -83,8 +83,9 @@ function act.put_journal(id, series, seq, rest)
   call('ZADD', PREFIX .. 'journals', id, id)
 end
 
-function act.trim_journal(id, series, before)
-  call_in_chunks('ZREM', PREFIX .. 'journal:' .. id, journal_range(id, series, series .. sortable(before)))
+function act.trim_journal(id, series, start, before)
+  local entries = journal_range(id, series .. sortable(start), series .. sortable(before))
+  call_in_chunks('ZREM', PREFIX .. 'journal:' .. id, entries)
   if call('EXISTS', PREFIX .. 'journal:' .. id) == 0 then call('ZREM', PREFIX .. 'journals', id) end
 end
 

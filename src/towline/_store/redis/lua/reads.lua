@@ -217,6 +217,15 @@ end
 
 function read.journal() return journal_range(request.id, request.kind .. '\1', request.kind .. '\2') end
 
+function read.journal_pages()
+  local pages = {}
+  for i, span in ipairs(request.spans) do
+    local id, series, start, limit = unpack(span)
+    pages[i] = range('journal:' .. id, '[' .. series .. '\1' .. sortable(start), '(' .. series .. '\2', limit)
+  end
+  return pages
+end
+
 function read.with_journals()
   return call('ZRANGEBYSCORE', PREFIX .. 'journals', '(' .. request.after, '+inf', 'LIMIT', 0, request.limit)
 end
