@@ -234,7 +234,7 @@ async def _served(path):
 
 
 def http():
-    from towline.web import _pages
+    from towline.web import _fleet_pages, _pages
 
     document = asyncio.run(_served("/openapi.json")).json()
     for path, methods in sorted(document["paths"].items()):
@@ -252,7 +252,8 @@ def http():
         yield f"shape {name}" + ("" if "properties" in schema else f": {_shape(schema)}")
         for field, shape in sorted(schema.get("properties", {}).items()):
             yield f"    {_field(field, shape, field in schema.get('required', ()))}"
-    yield from sorted(f"page {route.path}" for route in _pages.router.routes if "static" not in route.path)
+    routes = [*_pages.router.routes, *_fleet_pages.router.routes]
+    yield from sorted(f"page {route.path}" for route in routes if "static" not in route.path)
 
 
 def _field(name, schema, required):

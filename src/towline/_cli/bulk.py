@@ -13,6 +13,7 @@ from towline._cli import filters, options, output
 from towline._client.client import Client
 from towline._common.errors import JobNotFound, TowlineError
 from towline._common.text import lasting, plural
+from towline._jobs.seen import Seen
 from towline._jobs.states import DEAD, FINISHED, RETRYING, TRANSITIONS, UNFINISHED
 from towline._ops import control, views
 
@@ -84,11 +85,13 @@ def _run(client: Client, action: _Action, extra: dict[str, Any], dry_run: bool, 
     if dry_run and action is _DELETE:  # it raises if the deletion would be refused
         client._read(control.plan, control.Selection(list(affected)), deleting=True)
     if not dry_run:
-        change = getattr(client._core, action.verb)
+        change = partial(getattr(client._core, action.verb), only=Seen(states).matches)
+        if action is _RETRY:
+            change = partial(change, states=states)
         with output.progress() as bar:
             task = bar.add_task(action.verb.capitalize(), total=matched)
             try:
-                changed = client._do(change(ids, states=states, tx=None, progress=partial(bar.advance, task), **extra))
+                changed = client._do(change(ids, tx=None, progress=partial(bar.advance, task), **extra))
             except (TowlineError, KeyboardInterrupt):
                 if done := int(bar.tasks[0].completed):
                     output.say(f"{action.past} at least {done:,} of {matched:,} before stopping.", err=True)

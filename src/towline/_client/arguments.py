@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 
 from towline._common import clock
 from towline._common.errors import InvalidJob, JobNotFound
-from towline._common.text import brief, check_name, check_text
+from towline._common.text import brief, check_count, check_name, check_text
 from towline._jobs.contents import Contents
+from towline._jobs.seen import Condition, Seen
 from towline._jobs.states import State
 from towline._store.contract import Filter
 from towline._tasks import codec, graph
@@ -46,6 +47,17 @@ def states(given: States) -> list[str]:
             raise InvalidJob(f"{brief(state)} is not a state; the states are {', '.join(State)}")
         checked.append(State(state).value)
     return checked
+
+
+def seen(in_states: States | None, step: int | None) -> Seen:
+    return Seen(
+        None if in_states is None else states(in_states),
+        None if step is None else check_count(step, "step", 1, BadArguments),
+    )
+
+
+def condition(in_states: States | None, step: int | None) -> Condition | None:
+    return None if in_states is None and step is None else seen(in_states, step).matches
 
 
 def job_filter(

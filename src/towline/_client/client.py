@@ -8,7 +8,7 @@ from datetime import datetime, tzinfo
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 from towline._client import schedules
-from towline._client.arguments import JobLike, Jobs, States, TaskLike, job_contents, job_filter
+from towline._client.arguments import JobLike, Jobs, States, TaskLike, condition, job_contents, job_filter, seen
 from towline._client.core import Core, MetaSource, Run, Sleep
 from towline._common.clock import Duration
 from towline._common.defaults import MAX_PAYLOAD
@@ -57,7 +57,8 @@ class Client(_Client):
     to every job. `max_payload` limits arguments and outputs, in bytes. `password`, a function at the top level of a
     module, is called for each new connection.
 
-    Where a method takes `tx`, your own connection or session, it acts inside that transaction.
+    Where a method takes `tx`, your own connection or session, it acts inside that transaction. Where it takes `states`
+    and `step`, it changes a job only if that is in one of those states and at that step, which it checks under a lock.
     """
 
     _is_async = False
@@ -110,24 +111,53 @@ class Client(_Client):
         return self._do(self._core.wait(job, timeout))
 
     def complete(
-        self, job: JobLike, result: object = None, *, expect: TaskLike | None = None, tx: object = None
+        self,
+        job: JobLike,
+        result: object = None,
+        *,
+        expect: TaskLike | None = None,
+        states: States | None = None,
+        step: int | None = None,
+        tx: object = None,
     ) -> None:
         """Complete the job's current step without a worker. A call as `result` continues it, and needs `expect`."""
-        self._do(self._core.complete(job, result, expect, tx))
+        self._do(self._core.complete(job, result, expect, tx, seen(states, step)))
 
-    def cancel(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
+    def cancel(
+        self,
+        jobs: Jobs,
+        *,
+        cascade: bool = False,
+        states: States | None = None,
+        step: int | None = None,
+        tx: object = None,
+    ) -> int:
         """Cancel those that are unfinished, and count them. `cascade` adds the blockers enqueued with them."""
-        return self._do(self._core.cancel(jobs, cascade, tx))
+        return self._do(self._core.cancel(jobs, cascade, tx, only=condition(states, step)))
 
-    def delete(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
+    def delete(
+        self,
+        jobs: Jobs,
+        *,
+        cascade: bool = False,
+        states: States | None = None,
+        step: int | None = None,
+        tx: object = None,
+    ) -> int:
         """Delete jobs in any state, and count them. Raises `JobInUse` if another unfinished job waits on one."""
-        return self._do(self._core.delete(jobs, cascade, tx))
+        return self._do(self._core.delete(jobs, cascade, tx, only=condition(states, step)))
 
     def retry(
-        self, jobs: Jobs, *, states: States = ("dead", "retrying"), spread: Duration = 0, tx: object = None
+        self,
+        jobs: Jobs,
+        *,
+        states: States = ("dead", "retrying"),
+        step: int | None = None,
+        spread: Duration = 0,
+        tx: object = None,
     ) -> int:
         """Run those in `states` again from their current step, with fresh attempts, and count them."""
-        return self._do(self._core.retry(jobs, states, spread, tx))
+        return self._do(self._core.retry(jobs, states, spread, tx, only=condition(None, step)))
 
     def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""
@@ -302,24 +332,53 @@ class AsyncClient(_Client):
         return await self._do(self._core.wait(job, timeout))
 
     async def complete(
-        self, job: JobLike, result: object = None, *, expect: TaskLike | None = None, tx: object = None
+        self,
+        job: JobLike,
+        result: object = None,
+        *,
+        expect: TaskLike | None = None,
+        states: States | None = None,
+        step: int | None = None,
+        tx: object = None,
     ) -> None:
         """Complete the job's current step without a worker. A call as `result` continues it, and needs `expect`."""
-        await self._do(self._core.complete(job, result, expect, tx))
+        await self._do(self._core.complete(job, result, expect, tx, seen(states, step)))
 
-    async def cancel(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
+    async def cancel(
+        self,
+        jobs: Jobs,
+        *,
+        cascade: bool = False,
+        states: States | None = None,
+        step: int | None = None,
+        tx: object = None,
+    ) -> int:
         """Cancel those that are unfinished, and count them. `cascade` adds the blockers enqueued with them."""
-        return await self._do(self._core.cancel(jobs, cascade, tx))
+        return await self._do(self._core.cancel(jobs, cascade, tx, only=condition(states, step)))
 
-    async def delete(self, jobs: Jobs, *, cascade: bool = False, tx: object = None) -> int:
+    async def delete(
+        self,
+        jobs: Jobs,
+        *,
+        cascade: bool = False,
+        states: States | None = None,
+        step: int | None = None,
+        tx: object = None,
+    ) -> int:
         """Delete jobs in any state, and count them. Raises `JobInUse` if another unfinished job waits on one."""
-        return await self._do(self._core.delete(jobs, cascade, tx))
+        return await self._do(self._core.delete(jobs, cascade, tx, only=condition(states, step)))
 
     async def retry(
-        self, jobs: Jobs, *, states: States = ("dead", "retrying"), spread: Duration = 0, tx: object = None
+        self,
+        jobs: Jobs,
+        *,
+        states: States = ("dead", "retrying"),
+        step: int | None = None,
+        spread: Duration = 0,
+        tx: object = None,
     ) -> int:
         """Run those in `states` again from their current step, with fresh attempts, and count them."""
-        return await self._do(self._core.retry(jobs, states, spread, tx))
+        return await self._do(self._core.retry(jobs, states, spread, tx, only=condition(None, step)))
 
     async def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""

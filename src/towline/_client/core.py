@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
@@ -35,6 +35,7 @@ from towline._jobs.contents import Contents
 from towline._jobs.events import Event, Listener, check_listeners, deliver, must_await
 from towline._jobs.job import Job, JobFailed
 from towline._jobs.row import Row
+from towline._jobs.seen import Condition, Seen
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, PENDING, RUNNING
 from towline._notify.contract import Wake
 from towline._ops import blockers, control, schema, views
@@ -341,7 +342,7 @@ class Core:
             )
         return row
 
-    def complete(self, job: JobLike, result: object, expect: TaskLike | None, tx: object) -> Op[None]:
+    def complete(self, job: JobLike, result: object, expect: TaskLike | None, tx: object, seen: Seen) -> Op[None]:
         task = (job._task if isinstance(job, JobRef) else None) or (None if isinstance(expect, str) else expect)
         stored = arguments.result(result, self.max_payload, "the result", task)
         if isinstance(stored, Step) and expect is None:
@@ -349,7 +350,7 @@ class Core:
                 "continuing a job needs expect=, the task that it should be at, so that it cannot happen twice"
             )
         names = None if expect is None else arguments.task_names(expect)
-        yield from self.write(tx, control.complete, job_id(job), stored, names)
+        yield from self.write(tx, control.complete, job_id(job), stored, names, seen)
 
     def cancel(
         self,
@@ -357,11 +358,11 @@ class Core:
         cascade: bool,
         tx: object,
         *,
-        states: Collection[str] | None = None,
+        only: Condition | None = None,
         progress: OnProgress | None = None,
     ) -> Op[int]:
-        """With `states`, the jobs named are left alone unless they are in one of them."""
-        return self._in_pieces(control.cancel, Selection(arguments.job_ids(jobs), cascade, states), tx, progress)
+        """With `only`, the jobs named are left alone unless they meet it."""
+        return self._in_pieces(control.cancel, Selection(arguments.job_ids(jobs), cascade, only), tx, progress)
 
     def delete(
         self,
@@ -369,10 +370,10 @@ class Core:
         cascade: bool,
         tx: object,
         *,
-        states: Collection[str] | None = None,
+        only: Condition | None = None,
         progress: OnProgress | None = None,
     ) -> Op[int]:
-        return self._in_pieces(control.delete, Selection(arguments.job_ids(jobs), cascade, states), tx, progress)
+        return self._in_pieces(control.delete, Selection(arguments.job_ids(jobs), cascade, only), tx, progress)
 
     def _in_pieces(
         self, op: Callable[[LockedJobs, Selection], Op[int]], chosen: Selection, tx: object, progress: OnProgress | None
@@ -383,7 +384,14 @@ class Core:
         return (yield from self._write_each(op, pieces, tx, progress))
 
     def retry(
-        self, jobs: Jobs, states: States, spread: clock.Duration, tx: object, *, progress: OnProgress | None = None
+        self,
+        jobs: Jobs,
+        states: States,
+        spread: clock.Duration,
+        tx: object,
+        *,
+        only: Condition | None = None,
+        progress: OnProgress | None = None,
     ) -> Op[int]:
         wanted = set(arguments.states(states))
         if RUNNING in wanted:
@@ -391,7 +399,8 @@ class Core:
         for state in sorted(wanted & {BLOCKED, PENDING}):
             warn(f"retry leaves {state} jobs as they are, since they are waiting to run; take {state!r} out of states")
         over = clock.micros(clock.seconds(spread, "spread", error=InvalidJob))
-        pieces = [control.RetryRequest(arguments.job_ids(jobs), wanted, over)]
+        ids = arguments.job_ids(jobs)
+        pieces = [control.RetryRequest(ids, lambda row: row.state in wanted and (only is None or only(row)), over)]
         if len(pieces[0].ids) > control.PIECE and not self._in_transaction(tx):
             pieces = yield from self.read(None, control.plan_retry, pieces[0])
         return (yield from self._write_each(control.retry, pieces, tx, progress))

@@ -11,6 +11,7 @@ from towline._db.contract import Op
 from towline._jobs.events import Entry
 from towline._jobs.job import JobFinished, WrongStep, snapshot
 from towline._jobs.row import Row
+from towline._jobs.seen import Condition, Seen
 from towline._jobs.states import FINISHED, RUNNING, TRANSITIONS, UNFINISHED
 from towline._notify.contract import Wake
 from towline._ops import blockers, timers
@@ -28,20 +29,20 @@ class Selection(NamedTuple):
 
     ids: Sequence[int]
     cascade: bool = False
-    states: Collection[str] | None = None  # if given, a job in `ids` counts only while it is in one of these
-    planned: Collection[int] = ()  # the cascade's blockers, if `plan` has put them in pieces; `states` skips none
+    only: Condition | None = None  # if given, a job in `ids` counts only while it meets this
+    planned: Collection[int] = ()  # the cascade's blockers, if `plan` has put them in pieces; `only` skips none
 
 
 class RetryRequest(NamedTuple):
     """Jobs to retry, at even intervals over `spread` from `start` or from now."""
 
     ids: Sequence[int]
-    states: Collection[str]
+    only: Condition
     spread: int = 0
     start: int = 0
 
 
-def complete(jobs: LockedJobs, job_id: int, result: str | Step, expect: Sequence[str] | None) -> Op[None]:
+def complete(jobs: LockedJobs, job_id: int, result: str | Step, expect: Sequence[str] | None, seen: Seen) -> Op[None]:
     """`result` is an output or the next step, and `expect` a task's name followed by its aliases."""
     rows = yield from jobs.lock([job_id], payloads=True)
     if not rows:
@@ -51,6 +52,7 @@ def complete(jobs: LockedJobs, job_id: int, result: str | Step, expect: Sequence
         raise JobFinished(f"job {job_id} is already {row.state}", snapshot(row))
     if expect and row.task not in expect:
         raise WrongStep(f"job {job_id} is at {row.task} (step {row.step}), not at {expect[0]}", snapshot(row))
+    seen.check(row)
     if row.state == RUNNING:
         jobs.wake |= Wake.ABORT
     if isinstance(result, Step):
@@ -80,8 +82,8 @@ def delete(jobs: LockedJobs, chosen: Selection) -> Op[int]:
 
 
 def retry(jobs: LockedJobs, request: RetryRequest) -> Op[int]:
-    states = TRANSITIONS["job.retried"].sources & set(request.states)
-    rows = [row for row in (yield from jobs.lock(request.ids)) if row.state in states]
+    possible = TRANSITIONS["job.retried"].sources
+    rows = [row for row in (yield from jobs.lock(request.ids)) if row.state in possible and request.only(row)]
     for index, row in enumerate(rows):
         jobs.retry(row, max((request.start or jobs.now) + request.spread * index // len(rows) - jobs.now, 0))
     return len(rows)
@@ -101,7 +103,7 @@ def plan(db: StoreTransaction, chosen: Selection, *, deleting: bool) -> Op[list[
 
     A job comes before its blockers. Otherwise a cancelled blocker could release it, and a blocker could not be deleted.
     """
-    named = yield from _in_states(db, chosen.ids, chosen.states)
+    named = yield from _meeting(db, chosen.ids, chosen.only)
     added = (yield from owned_blockers(db, named)) if chosen.cascade else set()
     everything = dict.fromkeys([*named, *sorted(added)])
     order = TopologicalSorter[int](dict.fromkeys(everything, ()))
@@ -112,6 +114,8 @@ def plan(db: StoreTransaction, chosen: Selection, *, deleting: bool) -> Op[list[
         for edge in edges:
             if edge.job in everything:
                 order.add(edge.blocker, edge.job)
+    if len(everything) <= PIECE:  # so a cascade starts only from jobs that meet the condition under their locks
+        return [chosen]
     try:
         return [chosen._replace(ids=ids, planned=added) for ids in _pieces(list(order.static_order()))]
     except CycleError:  # a finished blocker was retried, and now waits on its dependant: they can only go together
@@ -120,10 +124,10 @@ def plan(db: StoreTransaction, chosen: Selection, *, deleting: bool) -> Op[list[
 
 def plan_retry(db: StoreTransaction, request: RetryRequest) -> Op[list[RetryRequest]]:
     """Split a retry into pieces, each with its share of the spread."""
-    ids = yield from _in_states(db, request.ids, request.states)
+    ids = yield from _meeting(db, request.ids, request.only)
     now, spread = (yield from db.now()), request.spread
     return [
-        RetryRequest(piece, request.states, spread * len(piece) // len(ids), now + spread * number * PIECE // len(ids))
+        RetryRequest(piece, request.only, spread * len(piece) // len(ids), now + spread * number * PIECE // len(ids))
         for number, piece in enumerate(_pieces(ids))
     ]
 
@@ -143,7 +147,7 @@ def owned_blockers(db: StoreTransaction, ids: Sequence[int]) -> Op[set[int]]:
 def _lock(jobs: LockedJobs, chosen: Selection) -> Op[list[Row]]:
     """A cascade locks each level before it reads the next, so that no blocker can be added behind it."""
     named = yield from jobs.lock(chosen.ids)
-    level = [row for row in named if chosen.states is None or row.state in chosen.states or row.id in chosen.planned]
+    level = [row for row in named if chosen.only is None or chosen.only(row) or row.id in chosen.planned]
     rows = {row.id: row for row in level}
     while chosen.cascade and level:
         owned = yield from jobs.db.owned([row.id for row in level])
@@ -158,12 +162,12 @@ def _refuse_in_use(edges: Sequence[Edge], deleted: Collection[int]) -> None:
             raise JobInUse(f"job {edge.job} waits on job {edge.blocker}; cancel it first, or delete both together")
 
 
-def _in_states(db: StoreTransaction, ids: Sequence[int], states: Collection[str] | None) -> Op[Sequence[int]]:
-    if states is None:
+def _meeting(db: StoreTransaction, ids: Sequence[int], only: Condition | None) -> Op[Sequence[int]]:
+    if only is None:
         return ids
     found: set[int] = set()
     for piece in _pieces(ids):
-        found.update(row.id for row in (yield from db.read(piece)) if row.state in states)
+        found.update(row.id for row in (yield from db.read(piece)) if only(row))
     return [job_id for job_id in ids if job_id in found]
 
 

@@ -16,6 +16,7 @@ from towline._common.errors import InvalidJob, TowlineError
 from towline._common.text import brief, suggest
 from towline._db.extras import require
 from towline._jobs.job import Job, Report
+from towline._jobs.seen import Seen
 from towline._jobs.states import DEAD, FINISHED, TRANSITIONS, State
 from towline._jobs.stats import Counts
 from towline._ops import dashboard, search, views
@@ -55,6 +56,8 @@ _EXPECTED: Final = {
 }
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
+InState = Annotated[list[State] | None, Query(description="Refuse unless the job is in one of these states.")]
+AtStep = Annotated[int | None, Query(ge=1, description="Refuse unless the job is at this step.")]
 
 
 @router.head("/health", include_in_schema=False)
@@ -172,20 +175,22 @@ async def report(store: Store, id: int) -> Response:
 
 
 @router.post("/api/jobs/{id}/cancel", **described(Job, 404, 409))
-async def cancel(store: Store, id: int, cascade: bool = False) -> Response:
+async def cancel(store: Store, id: int, cascade: bool = False, state: InState = None, step: AtStep = None) -> Response:
     """Cancel an unfinished job. `cascade` includes the blockers that were enqueued with it."""
-    if not await store.client.cancel(id, cascade=cascade):
+    if not await store.client.cancel(id, cascade=cascade, states=state, step=step):
+        await _refuse_if_moved(store, id, Seen(state, step))
         raise HTTPException(409, f"job {id} is already {await _state(store, id)}")
     return await _changed(store, id)
 
 
 @router.post("/api/jobs/{id}/retry", **described(Job, 404, 409))
-async def retry(store: Store, id: int, state: Annotated[list[State] | None, Query()] = None) -> Response:
+async def retry(store: Store, id: int, state: InState = None, step: AtStep = None) -> Response:
     """Run a job again now, with fresh attempts, if it is in one of the states given: by default dead or retrying."""
     states = state or [State.DEAD, State.RETRYING]
     if impossible := [each for each in states if each not in _RETRIABLE]:
         raise HTTPException(422, f"a {impossible[0]} job cannot be retried; state may be {', '.join(_RETRIABLE)}")
-    if not await store.client.retry(id, states=states):
+    if not await store.client.retry(id, states=states, step=step):
+        await _refuse_if_moved(store, id, Seen(None, step))
         actual = await _state(store, id)
         fix = f"add ?state={actual} to retry it" if actual in _RETRIABLE else f"a {actual} job cannot be retried"
         raise HTTPException(409, f"job {id} is {actual}, not {' or '.join(states)}; {fix}")
@@ -193,19 +198,20 @@ async def retry(store: Store, id: int, state: Annotated[list[State] | None, Quer
 
 
 @router.post("/api/jobs/{id}/complete", **described(Job, 400, 404, 409, 413, body=_bodies.Completion))
-async def complete(request: Request, store: Store, id: int) -> Response:
+async def complete(request: Request, store: Store, id: int, state: InState = None, step: AtStep = None) -> Response:
     """Complete its current step without a worker. With `expect`, only if it is at that task."""
     body = await read_body(request, _bodies.Completion)
     check_size(store, body.result, "result")
-    await store.client.complete(id, body.result, expect=body.expect)
+    await store.client.complete(id, body.result, expect=body.expect, states=state, step=step)
     return await _changed(store, id)
 
 
 @router.delete("/api/jobs/{id}", **described(_bodies.Deleted, 404, 409))
-async def delete(store: Store, id: int, cascade: bool = False) -> Response:
+async def delete(store: Store, id: int, cascade: bool = False, state: InState = None, step: AtStep = None) -> Response:
     """Delete a job, unless an unfinished one waits on it."""
-    if not (count := await store.client.delete(job_id(id), cascade=cascade)):
-        raise HTTPException(404, f"there is no job {id}")
+    if not (count := await store.client.delete(job_id(id), cascade=cascade, states=state, step=step)):
+        await _refuse_if_moved(store, id, Seen(state, step))
+        raise HTTPException(409, f"job {id} changed meanwhile")
     store.changed()
     return json(_bodies.Deleted(count))
 
@@ -229,7 +235,7 @@ async def retry_dead(store: Store, id: int) -> Response:
 @router.delete("/api/dead/{id}", **described(_bodies.Deleted, 404, 409))
 async def delete_dead(store: Store, id: int) -> Response:
     """Delete a dead job."""
-    if not await store.delete_if_dead(job_id(id)):
+    if not await store.client.delete(job_id(id), states=DEAD):
         raise HTTPException(404, f"there is no dead job {id}")
     store.changed()
     return json(_bodies.Deleted(1))
@@ -281,6 +287,11 @@ def _object(text: str | None, name: str) -> dict[str, Any] | None:
 
 async def _state(store: WebStore, id: int) -> str:
     return (await store.read(views.row, job_id(id), payloads=False)).state
+
+
+async def _refuse_if_moved(store: WebStore, id: int, seen: Seen) -> None:
+    """For a job that was left alone: 404 if it has gone, and 409 if it is not as the request said."""
+    seen.check(await store.read(views.row, job_id(id)))
 
 
 async def _changed(store: WebStore, id: int) -> Response:

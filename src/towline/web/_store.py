@@ -17,7 +17,6 @@ from towline._client.client import AsyncClient, Client
 from towline._common.errors import ConfigError
 from towline._common.text import brief
 from towline._db.contract import Op
-from towline._jobs.states import DEAD
 from towline._ops import dashboard
 from towline._store.contract import StoreTransaction
 
@@ -52,10 +51,6 @@ class WebStore:
         self.stats = SharedCount(self, dashboard.totals, lambda stats: sum(stats.states.values()))
         # Grouping a failure reads its row and not just an index, which costs as much as counting five jobs.
         self.failures = SharedCount(self, dashboard.failures, lambda groups: 5 * sum(each.jobs for each in groups))
-
-    async def delete_if_dead(self, id: int) -> int:
-        """The state is checked under the job's lock, so one that has just been retried is spared."""
-        return await self.client._do(self.client._core.delete([id], False, None, states=[DEAD]))
 
     def in_background(self, work: Callable[[], Awaitable[T]]) -> asyncio.Future[T] | Future[T]:
         """Start work that may outlast the request."""
