@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from towline._common.errors import InvalidJob
 from towline._common.stored import read_meta, write
 from towline._jobs import extra
+from towline._jobs.job_error import cause_of, read_error
+from towline._jobs.query import Query, patterns_for
 from towline._jobs.row import Row
 from towline._tasks import codec
+
+_PATTERNS: Final = 4
 
 
 class Contents(NamedTuple):
@@ -19,10 +23,26 @@ class Contents(NamedTuple):
     args: Mapping[str, Any] | None = None  # as plain JSON
     meta: Mapping[str, str] | None = None
     origins: Sequence[str] | None = None
+    query: Query | None = None
+    key: str | None = None
+    error_type: str | None = None
+    causes: Sequence[str] | None = None
+
+    def patterns(self) -> list[str]:
+        """A few that every match has in its stored text, so that a store can pass over most other jobs."""
+        values = [self.text, self.key, self.error_type, *(self.args or {}).values(), *(self.meta or {}).values()]
+        if self.origins and len(self.origins) == 1:
+            values += self.origins
+        found = {each for value in values for each in patterns_for(value)}.union(self.query.patterns if self.query else ())
+        return sorted(found, key=lambda each: (not any(map(str.isdigit, each)), -len(each), each))[:_PATTERNS]  # rarest
 
     def may_match(self, row: Row) -> bool:
         """As far as a row that was read without its payloads can tell."""
         if self.origins and (row.origin or row.task) not in self.origins:
+            return False
+        if self.key not in (None, row.job_key) or self.error_type not in (None, row.error_type):
+            return False
+        if self.causes and cause_of(read_error(row.error)) not in self.causes:
             return False
         return not self.meta or self.meta.items() <= read_meta(row.meta).items()
 
@@ -33,7 +53,20 @@ class Contents(NamedTuple):
                 return False
         if self.args and not (_has(row.args, self.args) or _has(extra.read(row.extra, row.step).first_args, self.args)):
             return False
-        return self.may_match(row)
+        return self.may_match(row) and (not self.query or self.query.matches(_searched(row)))
+
+
+def _searched(row: Row) -> list[object]:
+    """What `search=` looks at. A store's `sift` must look at no less."""
+    error, first_args = read_error(row.error), extra.read(row.extra, row.step).first_args
+    found: list[object] = [row.origin, row.task]
+    for stored in filter(None, (row.args, first_args, row.meta, row.output)):
+        try:
+            found.append(codec.plain(stored))
+        except InvalidJob:  # another producer wrote it
+            found.append(stored)
+    found += row.job_key, row.queue, row.worker, error and str(error), error and error.traceback
+    return [each for each in found if each is not None]
 
 
 def _has(stored: str | None, wanted: Mapping[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 from dataclasses import dataclass, field
 
@@ -11,6 +12,20 @@ from towline._common import text
 
 #: Frames from these modules, which only lead up to the handler, are left out of its traceback.
 _CALLERS = ("towline._worker.", "towline._db.runner", "towline._tasks.task")
+
+#: What `cause_of` keeps of a message, though it has digits or quotes, and what it masks.
+_PARTICULARS = r"""(?x)
+    (?P<code>
+        \b(?i:https?(?:/[\d.]+)?|status|code|errno|(?:win)?error|response|returned|signal|sqlstate)
+            [\W_]{0,3} (?: \d{1,3} | \d{2}[0-9A-Z]{3}(?=\]) ) \b (?![.-]\w)
+      | (?<![\w.-]) [45]\d\d (?=:?\ [A-Z]) | ^\(\d{3,5}, | ^[45]\d\d$
+      | ^'[^'\d@]+' | \b(?:attribute|argument:?|named?|column|relation|table|constraint)\ (?:'[\w.]+'|"[\w.]+")
+      | \b[a-z]{1,10}://[A-Za-z][\w.-]* )
+    | (?<=\w)/\S* (?<![.,;'")])
+    | (?<![\w.+-]) [\w.+-]++ @ [\w.-]*\w
+    | (?<!\w) (?: '[^'\ ]{1,100}' | "[^"\ ]{1,100}" )
+    | (?<![\w-]) (?=[\w-]*\d) [\w-]++ (?:[.,:]\d[\w-]*+)*
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +54,19 @@ def describe(exception: BaseException) -> JobError:
     except BaseException:
         lines = "(its traceback cannot be printed)"
     return JobError(text.scrub(type(exception).__name__, 128), text.scrub(message, 2_000), text.scrub(lines, 16_000))
+
+
+def cause_of(error: JobError | None) -> str:
+    """The first line of its message, with `*` for what differs from job to job: ids, amounts, addresses and paths.
+
+    Codes stay, so "HTTP 503" and "HTTP 410" are two causes, while "order 17 not found" and "order 18 not found" are one.
+    """
+    line = error.message.strip().partition("\n")[0][:500] if error else ""
+    return text.printable(re.sub(_PARTICULARS, _mask, line))[:200].strip()
+
+
+def _mask(found: re.Match[str]) -> str:
+    return found["code"] or ("/*" if found[0].startswith("/") else "*")
 
 
 def read_error(stored: str | None) -> JobError | None:

@@ -29,6 +29,8 @@ from towline._store.contract import PAUSED, Filter, StateCount, StoreTransaction
 PAGE: Final = 200
 #: A page ends early once its arguments and outputs take this much.
 PAGE_BYTES: Final = 8 * 2**20
+#: How many ids a store sifts for one page.
+SIFTED: Final = 25_000
 
 
 class _StoredProgress(msgspec.Struct):
@@ -89,13 +91,16 @@ class Page(NamedTuple):
 
 
 def page(db: StoreTransaction, match: Filter, contents: Contents, size: int, before: int | None) -> Op[Page]:
-    """Looks at up to `size` jobs, and keeps those that have these contents."""
+    """Reads up to `size` jobs, and keeps those that have these contents."""
     found = yield from db.page(match, before, size, payloads=False)
+    reached = found[-1].id if len(found) == size else None
+    # Where `match` fits so many jobs that its index skips few, the store gets further by looking inside them all.
+    if reached and found[0].id - reached < SIFTED // 5 and (patterns := contents.patterns()):
+        stop = found[0].id + 1
+        found, reached = yield from db.sift(match, patterns, range(max(stop - SIFTED, 1), stop), size)
     wanted = {row.id: row.id for row in found if contents.may_match(row)}
     rows, cursor = yield from _read_within_bytes(db, wanted, size)
-    if cursor is None and len(found) == size:
-        cursor = found[-1].id
-    return Page((yield from snapshots(db, list(filter(contents.matches, rows)))), cursor)
+    return Page((yield from snapshots(db, list(filter(contents.matches, rows)))), cursor or reached)
 
 
 def unfinished(db: StoreTransaction, before: int | None) -> Op[list[Row]]:

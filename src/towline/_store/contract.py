@@ -334,6 +334,9 @@ class Blockers(Protocol):
     def edges(self, job_id: int, step: int, after: int, limit: int) -> Op[list[Edge]]:
         """One step's edges whose `seq` is past `after`, in order."""
 
+    def failed_blockers(self, job_id: int, step: int, limit: int) -> Op[list[Edge]]:
+        """One step's first edges to blockers that are dead or cancelled."""
+
     def owned(self, ids: Collection[int]) -> Op[list[int]]:
         """The blockers that were enqueued with any step of these jobs."""
 
@@ -426,6 +429,14 @@ class Reports(Protocol):
 
     def page(self, match: Filter, before: int | None, limit: int, *, payloads: bool = True) -> Op[list[Row]]:
         """Newest first, from below the id `before`. It is short only when there are no more."""
+
+    def sift(self, match: Filter, patterns: Sequence[str], ids: range, limit: int) -> Op[tuple[list[Row], int]]:
+        """Like `page` without payloads, but among these ids. Also returns the lowest id that it looked at.
+
+        It may leave out a job if some pattern is nowhere in its task, origin, queue, worker, key, meta, error,
+        arguments, output or `extra`, with their ASCII in lower case. A pattern has only `a-z0-9_` and `[^a-z0-9]`,
+        which mean the same in a regular expression, a glob and Lua.
+        """
 
     def count_jobs(self) -> Op[list[StateCount]]: ...
 

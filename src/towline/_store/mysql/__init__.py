@@ -15,7 +15,7 @@ from towline._store.mysql.batching import NO_LIMITS
 from towline._store.mysql.connect import MysqlDriver
 from towline._store.mysql.literals import listed, literal
 from towline._store.mysql.queries import MysqlTransaction
-from towline._store.sql.store import PARAMETER, SqlStore
+from towline._store.sql.store import SIFTED, PARAMETER, SqlStore
 
 _NOW = "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP'1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
 _SESSION = (
@@ -43,6 +43,8 @@ class Store(SqlStore):
             "lock": "FOR UPDATE",
             "skip": "FOR UPDATE SKIP LOCKED",
             "by_id": "FORCE INDEX (PRIMARY)",
+            "has_pattern": f"LOWER(CONVERT(CONCAT_WS(' ', {', '.join(SIFTED)}, ' ') USING latin1)) "
+            "REGEXP CONVERT({} USING latin1)",
             "integer": "SIGNED",
             "by_name": "FORCE INDEX (PRIMARY)",
             "by_sort_key": "FORCE INDEX (sorted)",

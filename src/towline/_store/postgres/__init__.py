@@ -10,7 +10,7 @@ from towline._store.postgres import health
 from towline._store.postgres.combining import PostgresTransaction
 from towline._store.postgres.connect import PostgresDriver
 from towline._store.postgres.queries import session_settings
-from towline._store.sql.store import SqlStore
+from towline._store.sql.store import SIFTED, SqlStore
 
 # Older servers do not have these two.
 _NO_NEWER_TIMEOUTS = """SELECT set_config(name, '0', false)
@@ -25,6 +25,7 @@ class Store(SqlStore):
             "lock": "FOR NO KEY UPDATE",
             "skip": "FOR NO KEY UPDATE SKIP LOCKED",
             "by_id": "",
+            "has_pattern": f"lower(concat_ws(' ', {', '.join(SIFTED)}, ' ') COLLATE \"C\") ~ {{}}::text",
             "instant": "?::bigint",
             "random": "md5(random()::text || clock_timestamp()::text)",
         }

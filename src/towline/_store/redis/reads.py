@@ -41,6 +41,7 @@ from towline._store.redis.scripts import Request, Script
 #: The most jobs that one script reads, so that no other client waits long for it.
 _DUE_PAGE: Final = 1000
 _BATCH: Final = 1000
+_SIFT_SCRIPTS: Final = 8
 _STATES: Final = [state.value for state in State]
 _NO_MORE: Final = 2**63
 
@@ -117,6 +118,18 @@ class Reads:
             before, size = int(reply[0][-1]), max(limit, 100)
         return found[:limit]
 
+    def sift(self, match: Filter, patterns: Sequence[str], ids: range, limit: int) -> Op[tuple[list[Row], int]]:
+        found: list[Row] = []
+        reached = ids.stop
+        for _ in range(_SIFT_SCRIPTS):
+            count = min(reached - ids.start, _BATCH)
+            seen, reply = yield from self.query("sift", first=str(reached - 1), count=count, patterns=patterns)
+            found += (each.row for each in rows.decode(reply) if _matches(each.row, match))
+            reached -= seen
+            if len(found) >= limit or reached == ids.start:
+                break
+        return found[:limit], found[limit - 1].id if len(found) >= limit else reached
+
     def history(self, job_id: int) -> Op[list[str]]:
         entries = [entry.decode().partition(" ") for entry in (yield from self.query("history", id=str(job_id)))]
         return [entry[2] for entry in sorted(entries, key=lambda entry: int(entry[0]))]
@@ -143,6 +156,16 @@ class Reads:
     def edges(self, job_id: int, step: int, after: int, limit: int) -> Op[list[Edge]]:
         texts = yield from self.query("edges", id=str(job_id), step=str(step), first=str(after + 1), limit=limit)
         return [Edge(*fields) for fields in unpack(texts)]
+
+    def failed_blockers(self, job_id: int, step: int, limit: int) -> Op[list[Edge]]:
+        found: list[Edge] = []
+        after = None
+        while True:
+            last, texts = yield from self.query("failed_blockers", id=str(job_id), step=str(step), after=after, limit=_BATCH)
+            found += (Edge(*fields) for fields in unpack(texts))
+            if not last or len(found) >= limit:
+                return found[:limit]
+            after = last.decode()
 
     def owned(self, ids: Collection[int]) -> Op[list[int]]:
         return [edge.blocker for edge in (yield from self._edges("all_edges", ids)) if edge.owned]
@@ -327,11 +350,11 @@ def read_item(text: bytes) -> Item:
 
 
 def _matches(row: Row, match: Filter) -> bool:
-    """All but the key, which the script has matched."""
     return (
         (not match.states or row.state in match.states)
         and (match.tasks is None or row.task in match.tasks)
         and match.queue in (None, row.queue)
+        and match.key in (None, row.job_key)
         and match.error_type in (None, row.error_type)
         and (match.since is None or row.created_at >= match.since)
     )

@@ -31,6 +31,16 @@ class Blockers(Session):
         )
         return [Edge(*row) for row in rows]
 
+    def failed_blockers(self, job_id: int, step: int, limit: int) -> Op[list[Edge]]:
+        rows = yield from self.query(
+            f"""SELECT {EDGE} FROM {{edges}} WHERE job = :job AND step = :step
+                AND (SELECT state FROM {{jobs}} WHERE id = blocker) IN ('dead', 'cancelled') ORDER BY seq LIMIT :limit""",
+            job=job_id,
+            step=step,
+            limit=limit,
+        )
+        return [Edge(*row) for row in rows]
+
     def owned(self, ids: Collection[int]) -> Op[list[int]]:
         rows = yield from self.query("SELECT blocker FROM {edges} WHERE job IN :ids AND owned = 1", ids=ids)
         return [row[0] for row in rows]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Final
+
 from towline._db.contract import Op
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, COMPLETED, DEAD, PENDING, RETRYING, RUNNING, State
@@ -12,19 +15,14 @@ from towline._store.contract import (
 )
 from towline._store.sql.jobs import Jobs
 
+#: `sift` does not look inside larger payloads, so that its time is bounded by its number of ids.
+_SIFTED_BYTES: Final = 16_384
+
 
 class Reports(Jobs):
     def page(self, match: Filter, before: int | None, limit: int, *, payloads: bool = True) -> Op[list[Row]]:
         """It looks among the newest jobs first, which finds common matches soon, and then in each state's index."""
-        tests = {
-            "task IN :tasks": match.tasks,
-            "queue = :queue": match.queue,
-            "job_key = :key": match.key,
-            "error_type = :error_type": match.error_type,
-            "created_at >= :since": match.since,
-        }
-        where = "".join(f" AND {test}" for test, value in tests.items() if value is not None)
-        states = [State(state).value for state in match.states or State]  # literals, for the partial indexes
+        where, states = _conditions(match)
         params = {**match._asdict(), "limit": limit}
         newest = (yield from self.query("SELECT MAX(id) FROM {jobs}"))[0][0] or 0
         before = min(before or newest + 1, newest + 1)
@@ -54,6 +52,24 @@ class Reports(Jobs):
                 ids += (row[0] for row in found)
         rows = yield from self.read(sorted(set(ids), reverse=True)[:limit], payloads=payloads)
         return sorted(rows, key=lambda row: -row.id)
+
+    def sift(self, match: Filter, patterns: Sequence[str], ids: range, limit: int) -> Op[tuple[list[Row], int]]:
+        where, states = _conditions(match)
+        named = {f"pattern_{number}": pattern for number, pattern in enumerate(patterns)}
+        tests = " AND ".join(self.store.fragments["has_pattern"].format(f":{name}") for name in named)
+        found = yield from self.query(
+            f"""SELECT id FROM {{jobs_by_id}} WHERE id >= :start AND id < :stop
+                AND COALESCE(state, '') IN ({", ".join(map(repr, states))}){where}
+                AND CASE WHEN {{args_size}} + COALESCE({{output_size}}, 0) > {_SIFTED_BYTES} THEN TRUE ELSE {tests} END
+                ORDER BY id DESC LIMIT :limit""",
+            start=ids.start,
+            stop=ids.stop,
+            limit=limit,
+            **named,
+            **match._asdict(),
+        )
+        rows = yield from self.read([row[0] for row in found])
+        return sorted(rows, key=lambda row: -row.id), found[-1][0] if len(found) == limit else ids.start
 
     def _may_have(self, state: str, match: Filter) -> Op[bool]:
         """False if no job of the tasks asked for is in this state, which must be one that the index `rest` holds."""
@@ -102,3 +118,16 @@ class Reports(Jobs):
             **group._asdict(),
         )
         return [row[0] for row in rows]
+
+
+def _conditions(match: Filter) -> tuple[str, list[str]]:
+    """SQL for all its filters but the states, and those as literals, which the partial indexes need."""
+    tests = {
+        "task IN :tasks": match.tasks,
+        "queue = :queue": match.queue,
+        "job_key = :key": match.key,
+        "error_type = :error_type": match.error_type,
+        "created_at >= :since": match.since,
+    }
+    where = "".join(f" AND {test}" for test, value in tests.items() if value is not None)
+    return where, [State(state).value for state in match.states or State]

@@ -34,6 +34,9 @@ INDEXES: Final = {
     "gates": "place IS NOT NULL",  # by gate, place and id
 }
 
+#: The columns that `sift` looks inside.
+SIFTED: Final = ("task", "origin", "queue", "worker", "job_key", "meta", "error", "args", "output", "extra")
+
 
 class SqlStore(Store):
     #: The SQL that templates name in braces; the SQLite store says what each piece is for.

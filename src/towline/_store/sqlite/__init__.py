@@ -9,13 +9,14 @@ from typing import Any
 
 from towline._common.stored import write
 from towline._store import migrations
-from towline._store.sql.store import INDEXES, SqlStore
+from towline._store.sql.store import SIFTED, INDEXES, SqlStore
 from towline._store.sqlite import health
 from towline._store.sqlite.connect import SqliteDriver
 from towline._store.sqlite.queries import SqliteTransaction
 
 # Only `octet_length` measures a value without reading it.
 _SIZE = "octet_length({})" if sqlite3.sqlite_version_info >= (3, 43) else "length(CAST({} AS BLOB))"
+_SIFTED = " || ".join(f"ifnull({column}, '') || ' '" for column in SIFTED)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Store(SqlStore):
             "by_id": "NOT INDEXED",  # after the jobs table: use its primary key
             "instant": "?",  # a time that is sent as a parameter
             "random": "lower(hex(randomblob(16)))",  # a new installation's id
+            "has_pattern": f"lower({_SIFTED}) GLOB '*' || {{}} || '*'",  # see `sift`
             "args_size": _SIZE.format("args"),
             "output_size": _SIZE.format("output"),
         }

@@ -59,6 +59,33 @@ function read.page()
   return {call('HGET', PREFIX .. 'clock', 'setback') or '0', jobs(ids, request.payloads)}
 end
 
+-- Whether a job has every pattern in its payloads or in the quoted parts of its row.
+local function has_patterns(row, args, output, extra)
+  local parts = {'', args or '', output or '', extra or ''}
+  for quoted in string.gmatch(row, '"[^\n]*"') do parts[#parts + 1] = quoted end
+  local text = string.lower(concat(parts, ' '))
+  for _, pattern in ipairs(request.patterns) do
+    if not string.find(text, pattern) then return false end
+  end
+  return true
+end
+
+-- How many ids from `first` down it looked at, which is fewer if their payloads are large, and the jobs that it found.
+function read.sift()
+  local found, seen, bytes = {}, 0, 0
+  while seen < request.count and bytes < 2 ^ 21 do
+    local ids = {}
+    for i = 1, math.min(50, request.count - seen) do ids[i] = string.format('%d', request.first - seen - i + 1) end
+    local rows, its_extras, args, outputs = unpack(jobs(ids, true), 2)
+    for i, row in ipairs(rows) do
+      bytes = bytes + #(row or '') + #(args[i] or '') + #(outputs[i] or '')
+      if row and has_patterns(row, args[i], outputs[i], its_extras[i]) then found[#found + 1] = ids[i] end
+    end
+    seen = seen + #ids
+  end
+  return {seen, jobs(found)}
+end
+
 -- Each group's name, size and newest id.
 function read.groups()
   local groups = {}
@@ -97,6 +124,16 @@ end
 function read.edges()
   local id, step, first = request.id, sortable(request.step), sortable(request.first)
   return edges_of(id, range('edges:' .. id, '[' .. step .. first, '(' .. step .. '~', request.limit), {})
+end
+
+-- Among a page of one step's edges: the last one, if there may be more, and those to dead or cancelled blockers.
+function read.failed_blockers()
+  local step, failed = sortable(request.step), {}
+  local members = range('edges:' .. request.id, '(' .. (request.after or step), '(' .. step .. '~', request.limit)
+  for i, row in ipairs((fetch('job:', ids_of(members)))) do
+    if row and (match(row, '^"dead"') or match(row, '^"cancelled"')) then failed[#failed + 1] = members[i] end
+  end
+  return {members[request.limit] or false, edges_of(request.id, failed, {})}
 end
 
 function read.all_edges()
