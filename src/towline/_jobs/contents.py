@@ -33,7 +33,9 @@ class Contents(NamedTuple):
         values = [self.text, self.key, self.error_type, *(self.args or {}).values(), *(self.meta or {}).values()]
         if self.origins and len(self.origins) == 1:
             values += self.origins
-        found = {each for value in values for each in patterns_for(value)}.union(self.query.patterns if self.query else ())
+        found = {each for value in values for each in patterns_for(value)}.union(
+            self.query.patterns if self.query else ()
+        )
         return sorted(found, key=lambda each: (not any(map(str.isdigit, each)), -len(each), each))[:_PATTERNS]  # rarest
 
     def may_match(self, row: Row) -> bool:

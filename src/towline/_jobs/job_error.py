@@ -18,7 +18,8 @@ _PARTICULARS = r"""(?x)
     (?P<code>
         \b(?i:https?(?:/[\d.]+)?|status|code|errno|(?:win)?error|response|returned|signal|sqlstate)
             [\W_]{0,3} (?: \d{1,3} | \d{2}[0-9A-Z]{3}(?=\]) ) \b (?![.-]\w)
-      | (?<![\w.-]) [45]\d\d (?=:?\ [A-Z]) | ^\(\d{3,5}, | ^[45]\d\d$
+      | (?<![\w.-]) [45]\d\d (?=:?\ [A-Z]) | \b(?:with|got|gave|received|answered|failed:?)\ [45]\d\d\b (?![.,]\d)
+      | ^\(\d{3,5},
       | ^'[^'\d@]+' | \b(?:attribute|argument:?|named?|column|relation|table|constraint)\ (?:'[\w.]+'|"[\w.]+")
       | \b[a-z]{1,10}://[A-Za-z][\w.-]* )
     | (?<=\w)/\S* (?<![.,;'")])

@@ -18,6 +18,7 @@ from towline._tasks.flow import Flow
 
 _NAMED_BLOCKERS: Final = 3
 _EDGE_PAGE: Final = 5000
+_READ_BLOCKERS: Final = 1000
 
 
 def why(db: StoreTransaction, job_id: int) -> Op[str]:
@@ -50,8 +51,11 @@ def _span(micros: int) -> str:
 
 
 def _blocked(db: StoreTransaction, row: Row) -> Op[str]:
-    ids = [edge.blocker for edge in (yield from db.edges(row.id, row.step, -1, _EDGE_PAGE)) if not edge.closed]
+    edges = yield from db.edges(row.id, row.step, -1, _EDGE_PAGE)
     partial = row.blockers > _EDGE_PAGE
+    if partial or len(edges) > _READ_BLOCKERS:
+        edges[:0] = yield from db.failed_blockers(row.id, row.step, _READ_BLOCKERS)
+    ids = [edge.blocker for edge in dict.fromkeys(edges) if not edge.closed]
     if partial and not ids:
         return f"It is blocked by {row.waiting:,} of its {row.blockers:,} blockers."
     if not ids:
@@ -59,7 +63,9 @@ def _blocked(db: StoreTransaction, row: Row) -> Op[str]:
             return "Its blockers are done, and the next worker to look will unblock it."
         return "It is blocked by a job that was deleted, so it can only be completed from outside or cancelled."
     # Those that will never finish by themselves are the ones worth naming.
-    blockers = sorted((yield from db.read(ids[:1000])), key=lambda each: (each.state not in FINISHED, each.id))
+    blockers = sorted(
+        (yield from db.read(ids[:_READ_BLOCKERS])), key=lambda each: (each.state not in FINISHED, each.id)
+    )
     named = ", ".join(f"{each.id} ({each.task}, {each.state})" for each in blockers[:_NAMED_BLOCKERS])
     count = max(row.waiting, len(ids)) if partial else len(ids)
     more = f" and {rest:,} more" if (rest := count - min(len(blockers), _NAMED_BLOCKERS)) else ""

@@ -15,7 +15,7 @@ from towline._store.mysql.batching import NO_LIMITS
 from towline._store.mysql.connect import MysqlDriver
 from towline._store.mysql.literals import listed, literal
 from towline._store.mysql.queries import MysqlTransaction
-from towline._store.sql.store import SIFTED, PARAMETER, SqlStore
+from towline._store.sql.store import PARAMETER, SIFTED, SqlStore
 
 _NOW = "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP'1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
 _SESSION = (

@@ -161,7 +161,9 @@ class Reads:
         found: list[Edge] = []
         after = None
         while True:
-            last, texts = yield from self.query("failed_blockers", id=str(job_id), step=str(step), after=after, limit=_BATCH)
+            last, texts = yield from self.query(
+                "failed_blockers", id=str(job_id), step=str(step), after=after, limit=_BATCH
+            )
             found += (Edge(*fields) for fields in unpack(texts))
             if not last or len(found) >= limit:
                 return found[:limit]

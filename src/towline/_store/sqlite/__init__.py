@@ -9,7 +9,7 @@ from typing import Any
 
 from towline._common.stored import write
 from towline._store import migrations
-from towline._store.sql.store import SIFTED, INDEXES, SqlStore
+from towline._store.sql.store import INDEXES, SIFTED, SqlStore
 from towline._store.sqlite import health
 from towline._store.sqlite.connect import SqliteDriver
 from towline._store.sqlite.queries import SqliteTransaction
