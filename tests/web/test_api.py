@@ -73,6 +73,7 @@ async def test_filters_and_paging(http, client):
 @pytest.mark.parametrize("search", [{"key": "old"}, {"error_type": "ValueError"}, {"contains": "needle"}])
 async def test_a_filter_with_no_index_looks_at_a_bounded_stretch(local, visit, monkeypatch, search):
     monkeypatch.setattr("towline._ops.search.SCAN_JOBS", 200)
+    monkeypatch.setattr(views, "SIFTED", 200)
     http = visit(create_app(local, unprotected=True))
     old = local.enqueue(shop.fail.bind(), key="old", meta={"note": "needle"})
     await asyncio.to_thread(shop.run, local)

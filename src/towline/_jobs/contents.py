@@ -26,17 +26,17 @@ class Contents(NamedTuple):
     query: Query | None = None
     key: str | None = None
     error_type: str | None = None
-    causes: Sequence[str] | None = None
+    cause: str | None = None  # as `cause_of` gives it
 
     def patterns(self) -> list[str]:
         """A few that every match has in its stored text, so that a store can pass over most other jobs."""
         values = [self.text, self.key, self.error_type, *(self.args or {}).values(), *(self.meta or {}).values()]
         if self.origins and len(self.origins) == 1:
             values += self.origins
-        found = {each for value in values for each in patterns_for(value)}.union(
-            self.query.patterns if self.query else ()
-        )
-        return sorted(found, key=lambda each: (not any(map(str.isdigit, each)), -len(each), each))[:_PATTERNS]  # rarest
+        found = {each for value in values for each in patterns_for(value)}
+        found.update(self.query.patterns if self.query else ())
+        # Numbers and long words are likely to be the rarest.
+        return sorted(found, key=lambda each: (not any(map(str.isdigit, each)), -len(each), each))[:_PATTERNS]
 
     def may_match(self, row: Row) -> bool:
         """As far as a row that was read without its payloads can tell."""
@@ -44,7 +44,7 @@ class Contents(NamedTuple):
             return False
         if self.key not in (None, row.job_key) or self.error_type not in (None, row.error_type):
             return False
-        if self.causes and cause_of(read_error(row.error)) not in self.causes:
+        if self.cause and cause_of(read_error(row.error)) != self.cause:
             return False
         return not self.meta or self.meta.items() <= read_meta(row.meta).items()
 

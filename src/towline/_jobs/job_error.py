@@ -16,7 +16,7 @@ _CALLERS = ("towline._worker.", "towline._db.runner", "towline._tasks.task")
 #: What `cause_of` keeps of a message, though it has digits or quotes, and what it masks.
 _PARTICULARS = r"""(?x)
     (?P<code>
-        \b(?i:https?(?:/[\d.]+)?|status|code|errno|(?:win)?error|response|returned|signal|sqlstate)
+        \b(?i:https?(?:/[\d.]+)?|status|(?:[a-z]+_?)?code|errno|(?:win)?error|response|returned|signal|sqlstate)
             [\W_]{0,3} (?: \d{1,3} | \d{2}[0-9A-Z]{3}(?=\]) ) \b (?![.-]\w)
       | (?<![\w.-]) [45]\d\d (?=:?\ [A-Z]) | \b(?:with|got|gave|received|answered|failed:?)\ [45]\d\d\b (?![.,]\d)
       | ^\(\d{3,5},
@@ -60,10 +60,10 @@ def describe(exception: BaseException) -> JobError:
 def cause_of(error: JobError | None) -> str:
     """The first line of its message, with `*` for what differs from job to job: ids, amounts, addresses and paths.
 
-    Codes stay, so "HTTP 503" and "HTTP 410" are two causes, while "order 17 not found" and "order 18 not found" are one.
+    Codes stay, so "HTTP 503" and "HTTP 410" are two causes, but "order 17 not found" and "order 18 not found" are one.
     """
     line = error.message.strip().partition("\n")[0][:500] if error else ""
-    return text.printable(re.sub(_PARTICULARS, _mask, line))[:200].strip()
+    return text.printable(re.sub(_PARTICULARS, _mask, line))[:200].strip() or "(no message)"
 
 
 def _mask(found: re.Match[str]) -> str:

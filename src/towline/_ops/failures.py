@@ -71,7 +71,7 @@ def grouped(db: StoreTransaction) -> Op[Failures]:
 
 
 def members(db: StoreTransaction, group: Group) -> Op[list[Row]]:
-    """The jobs that are still in it, oldest first and without payloads. Any that failed since it was counted are not."""
+    """The jobs that are still in it, oldest first and without payloads. Any that failed after the count are not."""
     rows = []
 
     def note(row: Row) -> None:

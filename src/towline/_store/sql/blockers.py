@@ -34,7 +34,8 @@ class Blockers(Session):
     def failed_blockers(self, job_id: int, step: int, limit: int) -> Op[list[Edge]]:
         rows = yield from self.query(
             f"""SELECT {EDGE} FROM {{edges}} WHERE job = :job AND step = :step
-                AND (SELECT state FROM {{jobs}} WHERE id = blocker) IN ('dead', 'cancelled') ORDER BY seq LIMIT :limit""",
+                AND (SELECT state FROM {{jobs}} WHERE id = blocker) IN ('dead', 'cancelled')
+                ORDER BY seq LIMIT :limit""",
             job=job_id,
             step=step,
             limit=limit,
