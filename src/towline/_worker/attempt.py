@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from towline._common import clock
+from towline._common.stored import digest
 from towline._jobs.events import Event
 from towline._jobs.outcome import Ending, Outcome, Reason
 from towline._jobs.row import Claim
@@ -89,6 +90,10 @@ class Attempt(msgspec.Struct, frozen=True, eq=False):
     def timeout(self) -> float | None:
         of_job = self.handler.task._timeout_for
         return (of_job and of_job(self.claims[0].args)) or self.handler.settings.timeout
+
+    def idempotency_key(self, claim: Claim) -> str:
+        # The creation time tells apart two jobs that got one id, as can happen after a failover.
+        return digest(f"{self.host.installation} {claim.id} {claim.created_at} {claim.step}".encode(), 16)
 
     def keep_log(self) -> None:
         """From now on, keep what is logged in the current context."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
@@ -11,10 +10,10 @@ from typing import Any, TypeVar, overload
 
 from towline._client.arguments import task_names
 from towline._client.client import AsyncClient, Client
-from towline._client.core import Core, output_of
+from towline._client.core import output_of
 from towline._common import clock
-from towline._common.errors import ConfigError, InvalidJob, TransactionError
-from towline._common.stored import digest, read_meta
+from towline._common.errors import InvalidJob
+from towline._common.stored import read_meta
 from towline._common.text import brief, check_text
 from towline._db.contract import Op
 from towline._db.runner import adrive, drive
@@ -22,14 +21,11 @@ from towline._jobs.job import Job, Progress
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.states import COMPLETED
 from towline._ops import views
-from towline._ops.flow import corrections
 from towline._tasks import codec
-from towline._tasks.flow import Rate
-from towline._tasks.middleware import Middleware
-from towline._tasks.registry import Resource
-from towline._tasks.task import ContextBase, Task
+from towline._tasks.task import Task
+from towline._worker.shared_context import SharedContext
 from towline._worker.signal import AsyncSignal, Signal
-from towline._worker.transactions import Scope, Source
+from towline._worker.transactions import Source
 
 T = TypeVar("T")
 
@@ -41,22 +37,13 @@ def _amount(value: object, name: str) -> int | float:
     return int(value) if isinstance(value, int) else float(value)
 
 
-class _Context(ContextBase):
-    __slots__ = ("_attempt", "_claim", "_costs", "_scope")
-
-    def __init__(self, scope: Scope) -> None:
-        self._scope, self._attempt, self._claim = scope, scope.attempt, scope.attempt.claims[0]
-        self._costs: list[int] | None = None
+class _Context(SharedContext):
+    __slots__ = ()
 
     @property
     def job_id(self) -> int:
         """The same in every step of the job."""
         return self._claim.id
-
-    @property
-    def task(self) -> str:
-        """The name of this step's task."""
-        return self._attempt.handler.task.name
 
     @property
     def args(self) -> dict[str, Any]:
@@ -73,11 +60,6 @@ class _Context(ContextBase):
     def attempt(self) -> int:
         """1 plus this step's failures and crashes."""
         return self._claim.attempt
-
-    @property
-    def worker(self) -> str:
-        """The id of the worker that runs it."""
-        return self._attempt.host.worker
 
     @property
     def meta(self) -> dict[str, str]:
@@ -98,14 +80,7 @@ class _Context(ContextBase):
     @property
     def idempotency_key(self) -> str:
         """Unique in the world to this step, and the same in each of its attempts."""
-        claim = self._claim
-        # The creation time tells apart two jobs that got one id, as can happen after a failover.
-        facts = f"{self._attempt.host.installation} {claim.id} {claim.created_at} {claim.step}"
-        return digest(facts.encode(), 16)
-
-    def now(self) -> datetime:
-        """The time by the store's clock, in UTC. It makes no request, and in a sandbox it is the fake time."""
-        return clock.to_datetime(self._attempt.now())
+        return self._attempt.idempotency_key(self._claim)
 
     def progress(self, done: float, total: float | None = None, note: str | None = None) -> None:
         """Report how far it has got. This never blocks: the latest report is stored a moment later."""
@@ -116,41 +91,6 @@ class _Context(ContextBase):
         )
         if not self._attempt.control.reason:
             self._attempt.host.report_progress(self._claim, report)
-
-    def spent(self, rate: Rate | str, amount: float) -> None:
-        """Say what this attempt really cost under one of its task's rates. It never blocks."""
-        flow = self._attempt.handler.flow
-        index = corrections.position(self.task, flow, rate)
-        if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < 2**53:
-            raise ConfigError(f"spent takes an amount from 0 up, not {brief(amount)}")
-        assert flow
-        costs = self._costs = self._costs or flow.costs(self._claim.args)
-        before, costs[index] = costs[index], math.ceil(amount)
-        if costs[index] != before:
-            self._attempt.host.report_spent(self._claim, index, costs[index] - before)
-
-    def get(self, source: Resource[T] | Middleware[T], /) -> T:
-        """The value of a resource, or what a middleware's hook yielded."""
-        values = self._scope.values if isinstance(source, Middleware) else self._attempt.host.resources.values
-        if id(source) not in values:
-            raise ConfigError(
-                f"{brief(source)} is neither a resource of this worker nor a middleware whose hook has run"
-            )
-        value: T = values[id(source)]
-        return value
-
-    def _core(self) -> Core:
-        scope, host = self._scope, self._attempt.host
-
-        def check_write() -> None:
-            scope.check_abort()
-            if scope.transaction and host.store.single_writer:
-                raise TransactionError(
-                    "this step's transaction holds SQLite's one write lock, so ctx.client would wait for it for ever; "
-                    "pass that transaction as tx="
-                )
-
-        return host.client(self.meta, check_write, is_async=self._is_async)
 
     def _outputs(self, task: Task[..., Any] | str) -> Op[list[Any]]:
         names, claim, core = task_names(task), self._claim, self._core()
