@@ -55,6 +55,7 @@ nav:
       - Keys: keys.md
       - Limits, rates and fairness: flow.md
       - Schedules: schedules.md
+      - Repairing and debugging: repairing.md
       - Middleware: middleware.md
       - Testing: testing.md
       - Django: django.md

@@ -15,7 +15,7 @@ SOON = datetime(2030, 1, 1, tzinfo=UTC)
 
 def test_a_call_by_name_goes_to_the_default_queue():
     assert SHIP._step == Step("ship", '{"order":7}', "default")
-    assert call("ship", queue="fast", priority=-100)._step == Step("ship", "{}", "fast", -100)
+    assert call("ship", queue="fast", priority=-100)._step == Step("ship", "{}", "fast", -100, own_priority=True)
 
 
 @pytest.mark.parametrize(("name", "args"), [("", {}), (len, {}), ("a", []), ("a", {1: 2}), ("a", {"x": math.nan})])

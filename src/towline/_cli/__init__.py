@@ -19,7 +19,7 @@ from towline._db import passwords
 
 #: Each command is the attribute of its own name in its module. `--help` lists them under these headings.
 _GROUPS: Final = {
-    "Run": {"worker": "worker", "serve": "serve", "enqueue": "enqueue", "load": "load"},
+    "Run": {"worker": "worker", "serve": "serve", "enqueue": "enqueue", "wait": "wait", "load": "load"},
     "Look": {
         "jobs": "jobs",
         "show": "jobs",
@@ -28,8 +28,16 @@ _GROUPS: Final = {
         "schedules": "schedules",
         "overrides": "overrides",
     },
-    "Act": {"retry": "bulk", "cancel": "bulk", "delete": "bulk", "complete": "act", "pause": "act", "resume": "act"},
-    "Steer": {"schedule": "schedules", "override": "overrides"},
+    "Act": {
+        "retry": "bulk",
+        "skip": "bulk",
+        "cancel": "bulk",
+        "delete": "bulk",
+        "complete": "act",
+        "pause": "act",
+        "resume": "act",
+    },
+    "Steer": {"schedule": "schedules", "backfill": "schedules", "override": "overrides"},
     "Set up and check": {
         "migrate": "setup",
         "config": "setup",

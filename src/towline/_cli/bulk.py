@@ -1,4 +1,4 @@
-"""`towline retry`, `towline cancel` and `towline delete`: choose the jobs, then have the client change them."""
+"""`towline retry`, `skip`, `cancel` and `delete`: choose the jobs, then have the client change them."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from typing import Any, Final, NamedTuple
 import click
 
 from towline._cli import filters, options, output
+from towline._cli import ids as job_ids
+from towline._cli.enqueue import arguments
 from towline._client.client import Client
 from towline._common.errors import JobNotFound, TowlineError
 from towline._common.text import lasting, plural
 from towline._jobs.seen import Seen
 from towline._jobs.states import DEAD, FINISHED, RETRYING, TRANSITIONS, UNFINISHED
-from towline._ops import control, views
+from towline._ops import control, repair, views
 
 
 class _Action(NamedTuple):
@@ -27,6 +29,7 @@ class _Action(NamedTuple):
 
 
 _RETRY: Final = _Action("retry", "Retried", TRANSITIONS["job.retried"].sources, (DEAD, RETRYING), (DEAD, RETRYING))
+_SKIP: Final = _Action("skip", "Skipped", repair.SKIPPABLE, repair.SKIPPABLE, (DEAD,))
 _CANCEL: Final = _Action("cancel", "Cancelled", UNFINISHED, UNFINISHED, UNFINISHED)
 _DELETE: Final = _Action("delete", "Deleted", UNFINISHED | FINISHED, UNFINISHED | FINISHED, FINISHED)
 
@@ -39,7 +42,7 @@ def _selection_options(command: options.Command) -> options.Command:
         click.option("--all", "everything", is_flag=True, help="Every job that it applies to."),
         click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the newest N that match."),
         filters.filtered,
-        click.argument("ids", metavar="[ID]...", nargs=-1, type=filters.JOB_ID),
+        job_ids.several(),
     ):
         command = decorate(command)
     return command
@@ -51,12 +54,27 @@ _cascade: Final = click.option("--cascade", is_flag=True, help="Also the blocker
 @click.command()
 @_selection_options
 @click.option("--spread", type=options.DURATION, default=0, help="Stagger them evenly over this long: 90, 15m, 2h.")
-def retry(client: Client, spread: float, **given: Any) -> None:
+@click.option("--new-args", metavar="JSON", help="Replace all the arguments of the one job named.")
+def retry(client: Client, spread: float, new_args: str | None, **given: Any) -> None:
     """Run dead or retrying jobs again, with fresh attempts.
 
     With --state, also cancelled, completed or scheduled ones.
     """
-    _run(client, _RETRY, {"spread": spread}, **given)
+    if given["ids"] and "args" in given["match"]:
+        raise click.UsageError("--args finds jobs by their arguments. To replace a job's, use --new-args.")
+    if new_args is not None and len(given["ids"] or ()) != 1:
+        raise click.UsageError("--new-args needs the id of one job.")
+    _run(client, _RETRY, {"spread": spread, "args": None if new_args is None else arguments(new_args)}, **given)
+
+
+@click.command()
+@_selection_options
+def skip(client: Client, **given: Any) -> None:
+    """Let the jobs that wait on dead or cancelled ones go on.
+
+    Filters and --all take only dead jobs, unless --state names cancelled ones.
+    """
+    _run(client, _SKIP, {}, **given)
 
 
 @click.command()
@@ -105,30 +123,31 @@ def _run(client: Client, action: _Action, extra: dict[str, Any], dry_run: bool, 
         summary = output.text(f"Would {action.verb} {plural(matched, 'job')}{how}.")
         output.show(output.table(("Task", "State", "Jobs"), rows, right=["Jobs"]), summary)
     else:
-        moved = f" {matched - changed:,} had moved on meanwhile." if changed < matched else ""
+        why = "had been skipped already" if action is _SKIP else "had moved on meanwhile"
+        moved = f" {matched - changed:,} {why}." if changed < matched else ""
         output.say(f"{action.past} {plural(changed, 'job')}{how}.{moved}")
 
 
 def _choose(
     client: Client,
     action: _Action,
-    ids: Sequence[int],
+    ids: Sequence[int] | None,
     match: dict[str, Any],
     limit: int | None,
     everything: bool,
     cascade: bool,
 ) -> tuple[list[int], Collection[str], dict[int, tuple[str, str]]]:
     """The ids to give the client, the states that they must be in, and the task and state of each job affected."""
-    if ids and (match.keys() - {"state"} or limit or everything):
+    if ids is not None and (match.keys() - {"state"} or limit or everything):
         raise click.UsageError("Give ids or filters, not both.")
-    if not (ids or match or everything):
+    if ids is None and not (match or everything):
         raise click.UsageError(f"Say which jobs to {action.verb}: give ids, a filter such as --task, or --all.")
     states = match.get("state") or (action.by_id if ids else action.by_filter)
     if impossible := [state for state in states if state not in action.possible]:
         raise click.UsageError(f"Cannot {action.verb} a job that is {impossible[0]}.")
     if ids and cascade and not match:  # as in the client, a job that has finished still passes a cascade on
         states = UNFINISHED | FINISHED
-    if ids:
+    if ids is not None:
         chosen = _named(client, action, ids, states)
     else:
         match["state"] = states
@@ -150,5 +169,6 @@ def _named(client: Client, action: _Action, ids: Sequence[int], states: Collecti
     for row in rows:
         if row.state not in states:
             hint = f"; add --state {row.state} to include it" if row.state in action.possible else ""
-            output.say(f"Skipped job {row.id}, which is {row.state}{hint}.", err=True)
+            done = "Did not skip" if action is _SKIP else "Skipped"
+            output.say(f"{done} job {row.id}, which is {row.state}{hint}.", err=True)
     return {row.id: (row.task, row.state) for row in rows if row.state in states}

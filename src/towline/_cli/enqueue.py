@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Final
 
 import click
 
 from towline._cli import documents, files, options, output, values
+from towline._cli.wait import until_finished
 from towline._client.client import Client
-from towline._common.errors import InvalidJob, TowlineError, WaitTimeout
+from towline._common.errors import InvalidJob, TowlineError
 from towline._common.text import brief, check_name, plural, suggest
 from towline._jobs import wire
-from towline._jobs.job import JobFailed
 from towline._tasks import graph
-from towline._tasks.call import Call, CallOptions, JobRef, call
+from towline._tasks.call import Call, CallOptions, call
 
 _FIELDS: Final = ("task", "args", *sorted(CallOptions.__optional_keys__))
-_TIMED_OUT: Final = 3
 _EXPIRY: Final = options.Value("when", values.expiry)
 #: For the fields of a record that may be written as they are in a flag.
 _READERS: Final[Mapping[str, values.Reader]] = {
@@ -38,6 +36,7 @@ _READERS: Final[Mapping[str, values.Reader]] = {
 @click.option("--expires", type=_EXPIRY, help="Start no attempt this long after it is due, or after this time.")
 @click.option("--queue", metavar="NAME", help="The queue.  [default: default]")
 @click.option("--priority", type=click.IntRange(-100, 100), metavar="N", help="Higher runs first.")
+@click.option("--inherit", is_flag=True, default=None, help="Its later steps and children keep its priority.")
 @click.option("--key", help="If an unfinished job of this task has the key, print its id instead.")
 @click.option("--wait", is_flag=True, help="Wait for the job to finish, and print its output too.")
 @click.option("--timeout", type=options.DURATION, help="Wait no longer than this.")
@@ -81,7 +80,7 @@ def enqueue(
             output.say("The file has no records, so nothing was enqueued.", err=True)
         if known := sum(not ref.created for ref in refs):
             output.say(f"{plural(known, 'job')} already existed with the same key.", err=True)
-    status = _wait(client, refs, timeout, quiet=as_json) if wait else 0
+    status = until_finished(client, [ref.id for ref in refs], timeout, quiet=as_json) if wait else 0
     if as_json:
         results = (dict(wire.fields(client.get(ref)) if wait else {}, id=ref.id, created=ref.created) for ref in refs)
         output.print_json(next(results)) if path is None else output.print_json_list(results)
@@ -136,21 +135,3 @@ def _described(record: dict[str, Any], shared: Mapping[str, Any]) -> Call[Any]:
     if "run_at" in own:
         own.setdefault("delay", None)
     return call(record["task"], record.get("args"), **{**shared, **own})
-
-
-def _wait(client: Client, refs: Sequence[JobRef[Any]], timeout: float | None, *, quiet: bool) -> int:
-    """Returns the exit status."""
-    status, began = 0, time.monotonic()
-    for ref in refs:
-        try:
-            result = client.wait(ref, timeout=timeout and max(timeout - (time.monotonic() - began), 0))
-        except JobFailed as error:
-            output.say(f"Error: {error}", err=True)
-            status = 1
-        except WaitTimeout:
-            output.say(f"Error: job {ref.id} has not finished in time; `towline show {ref.id}` says why", err=True)
-            return _TIMED_OUT
-        else:
-            if not quiet:
-                output.print_json(result)
-    return status

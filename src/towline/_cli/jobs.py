@@ -141,5 +141,7 @@ def _history_row(event: Event) -> Sequence[Cell]:
     notes = [] if event.duration is None else [f"ran {lasting(event.duration)}"]
     if event.error:
         notes.append(clip(str(event.error), 120))
+    if event.old_args is not None:
+        notes.append(f"its arguments were {clip(compact(event.old_args), 120)}")
     name, step = event.name.removeprefix("job."), f"{event.step} {event.task}"
     return stamp(event.at), name, step, event.attempt or None, event.worker, "; ".join(notes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, date, datetime, tzinfo
 from itertools import islice
 from typing import Any, Final, get_args
 
@@ -17,6 +17,7 @@ from towline._client.client import Client
 from towline._client.schedules import part_of_name
 from towline._common import clock
 from towline._common.errors import ScheduleNotFound
+from towline._common.text import plural
 from towline._jobs import wire
 from towline._ops import views
 from towline._ops.schedules import listing
@@ -24,6 +25,7 @@ from towline._tasks.call import call
 from towline._tasks.schedule import Missed
 
 _IN_A_TABLE: Final = 100
+_DAY_OR_TIME: Final = options.Value("when", clock.day_or_time)
 
 
 @click.command()
@@ -131,6 +133,28 @@ def resume(client: Client, name: str) -> None:
 def run(client: Client, name: str, tick: datetime | None) -> None:
     """Enqueue a schedule's call now, and print the job's id."""
     click.echo(client.run_schedule(name, tick=tick).id)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("start", type=_DAY_OR_TIME)
+@click.argument("end", type=_DAY_OR_TIME)
+@click.option("--priority", type=click.IntRange(-100, 100), metavar="N", help="For its jobs, their steps and children.")
+@options.json
+@options.pass_existing_client
+def backfill(client: Client, name: str, start: date, end: date, priority: int | None, as_json: bool) -> None:
+    """Enqueue a schedule's ticks in a range, and print the jobs' ids.
+
+    The range is from START up to but not including END. Each is a date in the schedule's zone, or a time with its zone.
+    A tick that was backfilled before keeps its job, unless that is dead or cancelled.
+    """
+    refs = client.backfill(name, start, end, priority=priority)
+    if as_json:
+        return output.print_json_list({"id": ref.id, "created": ref.created} for ref in refs)
+    if not refs:
+        return output.say(f"{name} has no tick in that range.", err=True)
+    click.echo("\n".join(str(ref.id) for ref in refs))
+    output.say(f"{plural(len(refs), 'tick')}, {plural(sum(ref.created for ref in refs), 'new job')}.", err=True)
 
 
 def _statuses(client: Client, prefix: str, after: str | None) -> Iterator[listing.Status]:

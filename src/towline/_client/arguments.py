@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeAlias
 
@@ -86,14 +86,27 @@ def job_contents(
 ) -> Contents:
     if contains is not None and not isinstance(contains, str):
         raise BadArguments("contains must be a string")
-    if args is not None and not (isinstance(args, Mapping) and all(isinstance(name, str) for name in args)):
-        raise BadArguments(f"args must be a dict keyed by parameter name, not {brief(args)}")
     return Contents(
         contains,
-        None if args is None else codec.plain(codec.encode(args, "args")),
+        None if args is None else codec.plain(_encode_args(args)),
         None if meta is None else check_meta(meta),
         None if origin is None else task_names(origin),
     )
+
+
+def new_args(args: Mapping[str, object], ids: Sequence[int], max_payload: int) -> str:
+    """What a retry puts in the place of one job's arguments."""
+    if len(ids) > 1:
+        raise InvalidJob(f"args would give all {len(ids):,} jobs the same arguments; retry them one at a time")
+    text = _encode_args(args)
+    codec.check_size(text, max_payload, "args")
+    return text
+
+
+def _encode_args(args: object) -> str:
+    if not (isinstance(args, Mapping) and all(isinstance(name, str) for name in args)):
+        raise BadArguments(f"args must be a dict keyed by parameter name, not {brief(args)}")
+    return codec.encode(args, "args")
 
 
 def result(value: object, max_payload: int, what: str, task: BoundTask | None = None) -> str | Step:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
-from datetime import datetime, tzinfo
+from datetime import date, datetime, tzinfo
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 from towline._client import schedules
@@ -154,10 +154,18 @@ class Client(_Client):
         states: States = ("dead", "retrying"),
         step: int | None = None,
         spread: Duration = 0,
+        args: Mapping[str, object] | None = None,
         tx: object = None,
     ) -> int:
-        """Run those in `states` again from their current step, with fresh attempts, and count them."""
-        return self._do(self._core.retry(jobs, states, spread, tx, only=condition(None, step)))
+        """Run those in `states` again from their current step, with fresh attempts, and count them.
+
+        `args` replace all the arguments of one job's step, and its history keeps the old ones.
+        """
+        return self._do(self._core.retry(jobs, states, spread, tx, args=args, only=condition(None, step)))
+
+    def skip(self, jobs: Jobs, *, tx: object = None) -> int:
+        """Let the dependants of those that are dead or cancelled go on without them, and count those."""
+        return self._do(self._core.skip(jobs, tx))
 
     def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""
@@ -234,6 +242,16 @@ class Client(_Client):
     def run_schedule(self, name: str, *, tick: datetime | None = None, tx: object = None) -> JobRef[Any]:
         """Enqueue a schedule's call now, besides its regular ticks. `ctx.tick` is `tick`, or else the present time."""
         return self._do(schedules.run(self._core, name, tick, tx))
+
+    def backfill(
+        self, name: str, start: date, end: date, *, priority: int | None = None, tx: object = None
+    ) -> list[JobRef[Any]]:
+        """A job for each of a schedule's ticks from `start` up to but not including `end`.
+
+        A date is its midnight in the schedule's zone. A tick that was backfilled before keeps its job, unless that is
+        dead, cancelled or gone. The jobs' later steps and children inherit `priority`.
+        """
+        return self._do(schedules.backfill(self._core, name, start, end, priority, tx))
 
     def schedules(self, *, prefix: str | None = None) -> Iterator[ScheduleInfo]:
         """Every schedule, or those whose names start with `prefix`, in the order of their names."""
@@ -375,10 +393,15 @@ class AsyncClient(_Client):
         states: States = ("dead", "retrying"),
         step: int | None = None,
         spread: Duration = 0,
+        args: Mapping[str, object] | None = None,
         tx: object = None,
     ) -> int:
         """Run those in `states` again from their current step, with fresh attempts, and count them."""
-        return await self._do(self._core.retry(jobs, states, spread, tx, only=condition(None, step)))
+        return await self._do(self._core.retry(jobs, states, spread, tx, args=args, only=condition(None, step)))
+
+    async def skip(self, jobs: Jobs, *, tx: object = None) -> int:
+        """Let the dependants of those that are dead or cancelled go on without them, and count those."""
+        return await self._do(self._core.skip(jobs, tx))
 
     async def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""
@@ -448,6 +471,12 @@ class AsyncClient(_Client):
     async def run_schedule(self, name: str, *, tick: datetime | None = None, tx: object = None) -> JobRef[Any]:
         """Enqueue a schedule's call now, besides its regular ticks. `ctx.tick` is `tick`, or else the present time."""
         return await self._do(schedules.run(self._core, name, tick, tx))
+
+    async def backfill(
+        self, name: str, start: date, end: date, *, priority: int | None = None, tx: object = None
+    ) -> list[JobRef[Any]]:
+        """A job for each of a schedule's ticks from `start` up to but not including `end`."""
+        return await self._do(schedules.backfill(self._core, name, start, end, priority, tx))
 
     def schedules(self, *, prefix: str | None = None) -> AsyncIterator[ScheduleInfo]:
         """Every schedule, or those whose names start with `prefix`, in the order of their names."""

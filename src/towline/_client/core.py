@@ -38,7 +38,7 @@ from towline._jobs.row import Row
 from towline._jobs.seen import Condition, Seen
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, PENDING, RUNNING
 from towline._notify.contract import Wake
-from towline._ops import blockers, control, schema, views
+from towline._ops import blockers, control, repair, schema, views
 from towline._ops.control import Selection
 from towline._ops.enqueue import Ref, enqueue
 from towline._ops.flow import overrides
@@ -390,6 +390,7 @@ class Core:
         spread: clock.Duration,
         tx: object,
         *,
+        args: Mapping[str, object] | None = None,
         only: Condition | None = None,
         progress: OnProgress | None = None,
     ) -> Op[int]:
@@ -401,9 +402,17 @@ class Core:
         over = clock.micros(clock.seconds(spread, "spread", error=InvalidJob))
         ids = arguments.job_ids(jobs)
         pieces = [control.RetryRequest(ids, lambda row: row.state in wanted and (only is None or only(row)), over)]
+        if args is not None:
+            pieces = [pieces[0]._replace(args=arguments.new_args(args, ids, self.max_payload))]
         if len(pieces[0].ids) > control.PIECE and not self._in_transaction(tx):
             pieces = yield from self.read(None, control.plan_retry, pieces[0])
         return (yield from self._write_each(control.retry, pieces, tx, progress))
+
+    def skip(
+        self, jobs: Jobs, tx: object, *, only: Condition | None = None, progress: OnProgress | None = None
+    ) -> Op[int]:
+        pieces = list(control.pieces(arguments.job_ids(jobs)))
+        return self._write_each(partial(repair.skip, only=only), pieces, tx, progress)
 
     def _in_transaction(self, tx: object) -> bool:
         return tx is not None or self.open_transaction() is not None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from datetime import UTC, datetime, timedelta, tzinfo
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import TypeAlias
 
 from towline._common.errors import ConfigError, InvalidJob, TowlineError
@@ -42,6 +43,16 @@ def instant(value: object, name: str) -> int:
     if value.utcoffset() is None:
         raise InvalidJob(f"{name} has no time zone; give it one, as in datetime.now(UTC)")
     return max((value - _EPOCH) // _TICK, 1)
+
+
+def day_or_time(given: object) -> date:
+    """Read a date, or a time with its zone. The `ValueError` is the rest of a sentence that starts with its name."""
+    with suppress(ValueError):
+        return date.fromisoformat(str(given))
+    with suppress(ValueError):
+        if (at := datetime.fromisoformat(str(given))).utcoffset() is not None:
+            return at
+    raise ValueError("must be a date, such as 2030-01-31, or a time with its zone: 2030-01-31T09:00Z")
 
 
 def due(delay: object, run_at: object) -> tuple[int, int | None]:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Final, Literal, TypeAlias, cast
+from typing import Any, Final, Literal, TypeAlias, cast
 
 import msgspec
 
@@ -14,6 +14,7 @@ from towline._common import clock
 from towline._common.errors import ConfigError
 from towline._jobs.job_error import JobError
 from towline._jobs.row import Row
+from towline._tasks import codec
 
 EventName: TypeAlias = Literal[
     "job.enqueued",
@@ -30,6 +31,7 @@ EventName: TypeAlias = Literal[
     "job.dead",
     "job.cancelled",
     "job.retried",
+    "job.skipped",
     "job.deleted",
     "job.aborted",
     "queue.paused",
@@ -52,6 +54,7 @@ class Event:
 
     `waited` is the seconds from due to started, and `duration` those that the attempt ran. `exception` is there only
     in the process that raised it. A `provisional` event happened inside a caller's `tx`, which may yet roll back.
+    `old_args` are the arguments that a retry replaced.
     """
 
     name: EventName
@@ -69,6 +72,7 @@ class Event:
     exception: BaseException | None = field(default=None, compare=False)
     meta: dict[str, str] = field(default_factory=dict)
     provisional: bool = False
+    old_args: dict[str, Any] | None = None
 
 
 Listener: TypeAlias = Callable[[Event], object]
@@ -86,6 +90,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     worker: str | None = None
     started_at: int | None = None
     error: JobError | None = None
+    old_args: str | None = None
 
     @classmethod
     def of(cls, row: Row, name: EventName, at: int, worker: str | None = None, started_at: int | None = None) -> Entry:
@@ -104,6 +109,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
             duration=None if self.started_at is None else max(self.at - self.started_at, 0) / clock.SECOND,
             error=self.error,
             meta=meta,
+            old_args=None if self.old_args is None else codec.plain(self.old_args),
         )
 
 

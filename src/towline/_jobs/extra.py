@@ -28,6 +28,8 @@ class Extra(msgspec.Struct, omit_defaults=True):
     step: int = 1
     expires_at: int | None = None
     expires_after: int | None = None  # counts from `run_at`, and becomes `expires_at` before that is put off
+    follows: tuple[int, ...] = ()  # the blockers that only make it wait its turn in a backfill
+    skipped: int = 0  # the length of its history when it was skipped, so that any later transition undoes that
 
 
 _decode: Final = msgspec.json.Decoder(Extra).decode
@@ -56,6 +58,10 @@ def deadline(stored: str | None, step: int, run_at: int, state: str) -> int | No
 
 def deadline_of(row: Row) -> int | None:
     return deadline(row.extra, row.step, row.run_at, row.state)
+
+
+def is_skipped(row: Row) -> bool:
+    return bool(row.extra) and 0 < read(row.extra, row.step).skipped == row.entries
 
 
 def first_args(args: str) -> str | None:

@@ -59,5 +59,6 @@ TRANSITIONS: Final = {
     "job.released": Transition({RUNNING}, {PENDING}),
     "job.dead": Transition({RUNNING}, {DEAD}),
     "job.cancelled": Transition(UNFINISHED, {CANCELLED}),
+    "job.skipped": Transition({DEAD, CANCELLED}, {DEAD, CANCELLED}),
     "job.retried": Transition(FINISHED | {SCHEDULED, RETRYING}, {BLOCKED, SCHEDULED, PENDING}),
 }

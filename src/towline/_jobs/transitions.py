@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from towline._common import clock
 from towline._common.stored import digest, read_meta, write
-from towline._jobs import extra
+from towline._jobs import extra, inheritance
 from towline._jobs.events import Entry, EventName
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome
@@ -71,6 +71,8 @@ class Transitions:
                 row.error = row.error_type = None
             if step.meta:
                 row.meta = write(read_meta(row.meta) | step.meta)
+            if row.meta or step.inherit:
+                inheritance.apply(row, step)
             self.wait(row, step.run_at or self.now + step.delay)
             _set_expiry(row, step.expires_at, step.expires_after)
             if first_args and (kept := extra.first_args(first_args)):
@@ -103,10 +105,17 @@ class Transitions:
         with self._transition(row, "job.unblocked"):
             self.wait(row, max(row.run_at, self.now))
 
-    def retry(self, row: Row, delay: int) -> None:
+    def skip(self, row: Row) -> None:
+        with self._transition(row, "job.skipped"):
+            row.extra = extra.text(replace(extra.read(row.extra, row.step), skipped=row.entries + 1))
+
+    def retry(self, row: Row, delay: int, args: str | None = None) -> None:
+        """With new `args`, the row must have been read with its payloads."""
         if row.state == COMPLETED:
             self._record(row, completion(row))
-        with self._transition(row, "job.retried"):
+        with self._transition(row, "job.retried") as entry:
+            if args is not None:  # they may put it in another partition, which a worker will work out
+                entry.old_args, row.args, row.part, row.gate, row.place = row.args, args, "", None, None
             if row.state in FINISHED:
                 row.part = ""  # it left its partition when it finished, so a worker must work that out again
                 _set_expiry(row, None, None)  # or retrying an expired job would only cancel it again
@@ -172,7 +181,7 @@ class Transitions:
         row.gate = row.place = None
 
     @contextmanager
-    def _transition(self, row: Row, name: EventName, error: JobError | None = None) -> Iterator[None]:
+    def _transition(self, row: Row, name: EventName, error: JobError | None = None) -> Iterator[Entry]:
         """Wraps every transition: it ends any claim, checks the states against the table, and adds to the history."""
         source = row.state
         entry = Entry.of(row, name, self.now)
@@ -183,7 +192,7 @@ class Transitions:
                 row.gate = row.place = None
         if error:
             entry.error, row.error, row.error_type = error, write(error), error.type
-        yield
+        yield entry
         allowed = TRANSITIONS[name]
         assert source in allowed.sources and row.state in allowed.targets, f"{name}: {source} to {row.state}"
         self.happened.append((row, entry))
@@ -230,6 +239,8 @@ def new_row(step: Step, meta: dict[str, str] | None, now: int = 0, watched: bool
     row = NewRow(state, step.task, step.args, step.queue, step.priority, step.part, step.delay, run_at)
     if meta or step.meta:
         row.meta = write((meta or {}) | (step.meta or {}))
+    if row.meta or step.inherit:
+        inheritance.apply(row, step)
     if step.fallback:
         row.fallback = write(_storable(step.fallback))
     if step.tick is not None:

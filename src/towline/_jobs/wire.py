@@ -27,6 +27,7 @@ class Event(msgspec.Struct):
     duration: float | None
     reason: str | None
     error: JobError | None
+    old_args: dict[str, Any] | None
 
 
 def dumps(value: object) -> str:

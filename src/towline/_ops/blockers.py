@@ -9,10 +9,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Final
 
+from msgspec.structs import replace
+
 from towline._db.contract import Op
+from towline._jobs import extra
 from towline._jobs.job_error import JobError
 from towline._jobs.row import Row
-from towline._jobs.states import BLOCKED, COMPLETED
+from towline._jobs.states import BLOCKED, CANCELLED, COMPLETED, FINISHED
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import Edge, StoreTransaction
 
@@ -36,6 +39,8 @@ def apply_results(jobs: LockedJobs, by_priority: bool = False) -> Op[bool]:
             for result in (yield from db.take_blocker_results([job_id for job_id in ids if job_id not in busy])):
                 if (row := rows.get(result.job)) and row.step == result.step:
                     row.waiting -= result.met
+                    if row.extra:
+                        yield from _keep_turn(jobs, row)
                     reconsider(jobs, row, result.failed)
             return True
     return False
@@ -56,6 +61,44 @@ def reconsider(jobs: LockedJobs, row: Row, failed: int | None) -> None:
         jobs.cancel(row, JobError("BlockerFailed", f"its blocker, job {failed}, is dead or cancelled"))
     elif not row.waiting:
         jobs.unblock(row)
+
+
+def follow(jobs: LockedJobs, pairs: Sequence[tuple[int, int]]) -> Op[None]:
+    """Make the first job of each pair, which has not started, wait until the second has finished, however it ends.
+
+    It is a blocker like any other, except that the handler is not shown it.
+    """
+    yield from jobs.lock([job_id for pair in pairs for job_id in pair])
+    edges = []
+    for row, previous in ((jobs.rows[job_id], jobs.rows.get(before)) for job_id, before in pairs):
+        if previous and previous.state not in FINISHED and row.state not in FINISHED:
+            edges.append(Edge(row.id, row.step, row.blockers, previous.id, "run", 0, 0))
+            previous.watched += 1
+            row.blockers, row.waiting = row.blockers + 1, row.waiting + 1
+            found = extra.read(row.extra, row.step)
+            row.extra = extra.text(replace(found, follows=(*found.follows, previous.id)))
+            jobs.wait(row, row.run_at)
+    yield from jobs.db.link(edges)
+
+
+def unfinished_before(jobs: LockedJobs, job_id: int) -> Op[int | None]:
+    """This job if it is unfinished or, if it was cancelled before its turn, the unfinished one that it followed."""
+    while found := (yield from jobs.db.read([job_id])):
+        row = found[0]
+        if row.state not in FINISHED:
+            return row.id
+        if row.state != CANCELLED or not (follows := extra.read(row.extra, row.step).follows):
+            break
+        job_id = follows[-1]
+    return None
+
+
+def _keep_turn(jobs: LockedJobs, row: Row) -> Op[None]:
+    """Cancelling a job in the middle of a line must not start the next one beside the first."""
+    if row.state == BLOCKED and (follows := extra.read(row.extra, row.step).follows):
+        previous = yield from unfinished_before(jobs, follows[-1])
+        if previous and previous not in follows:
+            yield from follow(jobs, [(row.id, previous)])
 
 
 def reaches(jobs: LockedJobs, ids: Iterable[int], target: Row) -> Op[bool]:

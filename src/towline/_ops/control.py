@@ -40,6 +40,7 @@ class RetryRequest(NamedTuple):
     only: Condition
     spread: int = 0
     start: int = 0
+    args: str | None = None  # to take the place of their step's
 
 
 def complete(jobs: LockedJobs, job_id: int, result: str | Step, expect: Sequence[str] | None, seen: Seen) -> Op[None]:
@@ -83,9 +84,14 @@ def delete(jobs: LockedJobs, chosen: Selection) -> Op[int]:
 
 def retry(jobs: LockedJobs, request: RetryRequest) -> Op[int]:
     possible = TRANSITIONS["job.retried"].sources
-    rows = [row for row in (yield from jobs.lock(request.ids)) if row.state in possible and request.only(row)]
+    rows = [
+        row
+        for row in (yield from jobs.lock(request.ids, payloads=request.args is not None))
+        if row.state in possible and request.only(row)
+    ]
     for index, row in enumerate(rows):
-        jobs.retry(row, max((request.start or jobs.now) + request.spread * index // len(rows) - jobs.now, 0))
+        run_at = (request.start or jobs.now) + request.spread * index // len(rows)
+        jobs.retry(row, max(run_at - jobs.now, 0), request.args)
     return len(rows)
 
 
@@ -107,7 +113,7 @@ def plan(db: StoreTransaction, chosen: Selection, *, deleting: bool) -> Op[list[
     added = (yield from owned_blockers(db, named)) if chosen.cascade else set()
     everything = dict.fromkeys([*named, *sorted(added)])
     order = TopologicalSorter[int](dict.fromkeys(everything, ()))
-    for ids in _pieces(list(everything)):
+    for ids in pieces(list(everything)):
         edges = yield from blockers.awaited(db, (yield from db.read(ids)), UNFINISHED)
         if deleting:
             _refuse_in_use(edges, everything)
@@ -117,7 +123,7 @@ def plan(db: StoreTransaction, chosen: Selection, *, deleting: bool) -> Op[list[
     if len(everything) <= PIECE:  # so a cascade starts only from jobs that meet the condition under their locks
         return [chosen]
     try:
-        return [chosen._replace(ids=ids, planned=added) for ids in _pieces(list(order.static_order()))]
+        return [chosen._replace(ids=ids, planned=added) for ids in pieces(list(order.static_order()))]
     except CycleError:  # a finished blocker was retried, and now waits on its dependant: they can only go together
         return [chosen]
 
@@ -128,7 +134,7 @@ def plan_retry(db: StoreTransaction, request: RetryRequest) -> Op[list[RetryRequ
     now, spread = (yield from db.now()), request.spread
     return [
         RetryRequest(piece, request.only, spread * len(piece) // len(ids), now + spread * number * PIECE // len(ids))
-        for number, piece in enumerate(_pieces(ids))
+        for number, piece in enumerate(pieces(ids))
     ]
 
 
@@ -137,7 +143,7 @@ def owned_blockers(db: StoreTransaction, ids: Sequence[int]) -> Op[set[int]]:
     found: set[int] = set()
     while ids:
         owned: set[int] = set()
-        for piece in _pieces(ids):
+        for piece in pieces(ids):
             owned.update((yield from db.owned(piece)))
         ids = sorted(owned - found)
         found |= owned
@@ -166,10 +172,10 @@ def _meeting(db: StoreTransaction, ids: Sequence[int], only: Condition | None) -
     if only is None:
         return ids
     found: set[int] = set()
-    for piece in _pieces(ids):
+    for piece in pieces(ids):
         found.update(row.id for row in (yield from db.read(piece)) if only(row))
     return [job_id for job_id in ids if job_id in found]
 
 
-def _pieces(ids: Sequence[int]) -> Iterator[Sequence[int]]:
+def pieces(ids: Sequence[int]) -> Iterator[Sequence[int]]:
     return (ids[start : start + PIECE] for start in range(0, len(ids), PIECE))

@@ -14,7 +14,7 @@ from typing import Final, cast
 from towline._common.errors import InvalidJob, JobNotFound
 from towline._common.stored import read_meta
 from towline._db.contract import Mode, Op
-from towline._jobs import transitions
+from towline._jobs import extra, inheritance, transitions
 from towline._jobs.job_error import JobError
 from towline._jobs.row import UNREAD, UNTIL_STARTED, NewRow, Row
 from towline._jobs.states import COMPLETED, FINISHED, PENDING
@@ -214,7 +214,7 @@ def _jobs_with_keys(jobs: LockedJobs, rows: Sequence[NewRow]) -> Op[dict[str | N
 
 def _block(jobs: LockedJobs, dependants: Sequence[tuple[Row, Step]], meta: Meta) -> Op[None]:
     """Enqueue the blockers that are calls, and tie each dependant to all of its own."""
-    calls = [blocker for _, step in dependants for blocker in step.blockers if isinstance(blocker, Step)]
+    calls = [blocker for row, step in dependants for blocker in inheritance.blockers_of(row, step)]
     refs = (yield from _add(jobs, calls, meta, watched=True)) if calls else []
     yield from jobs.lock([job_id for job_id, created in refs if not created])
     upcoming = iter(refs)
@@ -230,6 +230,7 @@ def _block(jobs: LockedJobs, dependants: Sequence[tuple[Row, Step]], meta: Meta)
             if known := jobs.rows.get(job_id):
                 known.watched += 1  # changing the row makes a completion that is under way notice the new edge
                 met = known.state == COMPLETED or (known.state in FINISHED and step.on_failure == "run")
+                met = met or extra.is_skipped(known)
                 if not met and known.state in FINISHED and step.on_failure == "cancel":
                     failed = job_id
             edges.append(Edge(row.id, row.step, seq, job_id, step.on_failure, int(created), int(met)))

@@ -69,6 +69,7 @@ class CallOptions(TypedDict, total=False):
     replace: bool | None
     meta: Mapping[str, str] | None
     expires: clock.Duration | datetime | None
+    inherit: bool | None
 
 
 class Call(Generic[R_co]):
@@ -116,7 +117,7 @@ class Call(Generic[R_co]):
         While a job of this task holds `key`, enqueueing gives that job instead: until it has "finished" or "started",
         or for a duration, as `key_until` says. With `replace`, that job takes the new arguments and time if it has not
         started. `meta` is a few strings that travel with the job. No attempt starts once it `expires`: at an instant,
-        or a duration after it is first due.
+        or a duration after it is first due. With `inherit`, its later steps and children keep its priority.
         """
         if not options:
             return self
@@ -264,13 +265,13 @@ def _with_options(step: Step, options: Mapping[str, Any]) -> Step:
             case "queue":
                 changes[name] = text.check_queue(value, "queue")
             case "priority":
-                changes[name] = check_priority(value, "priority", InvalidJob)
+                changes[name], changes["own_priority"] = check_priority(value, "priority", InvalidJob), True
             case "key":
                 changes[name] = text.check_text(value, "key", KEY_CHARACTERS)
             case "key_until":
                 changes[name] = _key_until(value)
-            case "replace":
-                changes[name] = text.check_flag(value, "replace", InvalidJob)
+            case "replace" | "inherit":
+                changes[name] = text.check_flag(value, name, InvalidJob)
             case "expires":
                 changes["expires_at"], changes["expires_after"] = _expires(value)
             case "meta":
@@ -315,7 +316,7 @@ def _describe(step: Step) -> str:
     if step.expires_after is not None:
         words.append(f"expires={step.expires_after / clock.SECOND:g}")
     usual = Step("", "")
-    for name in ("queue", "priority", "key", "key_until", "replace", "meta", "on_failure"):
+    for name in ("queue", "priority", "inherit", "key", "key_until", "replace", "meta", "on_failure"):
         if (value := getattr(step, name)) != getattr(usual, name):
             in_micros = name == "key_until" and isinstance(value, int)
             words.append(f"{name}={brief(value / clock.SECOND if in_micros else value)}")

@@ -109,4 +109,5 @@ def with_fallback(step: Step, last: Step) -> Step:
 
 
 def _own_fields(step: Step) -> tuple[object, ...]:
-    return replace(step, args="", blockers=(), fallback=None, aliases=None), len(step.blockers), codec.plain(step.args)
+    own = replace(step, args="", blockers=(), fallback=None, aliases=None, own_priority=False)
+    return own, len(step.blockers), codec.plain(step.args)

@@ -33,3 +33,5 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     expires_after: int | None = None  # counts from when it is first due; it has at most one of the two
     #: For a step with a key, its task's older names. None if it was called by name. `transitions` never stores this.
     aliases: tuple[str, ...] | None = None
+    inherit: bool | None = None
+    own_priority: bool = False  # the call gave `priority`, so that it outranks an inherited one

@@ -183,13 +183,18 @@ async def cancel(store: Store, id: int, cascade: bool = False, state: InState = 
     return await _changed(store, id)
 
 
-@router.post("/api/jobs/{id}/retry", **described(Job, 404, 409))
-async def retry(store: Store, id: int, state: InState = None, step: AtStep = None) -> Response:
-    """Run a job again now, with fresh attempts, if it is in one of the states given: by default dead or retrying."""
+@router.post("/api/jobs/{id}/retry", **described(Job, 400, 404, 409, 413, body=_bodies.Retry))
+async def retry(request: Request, store: Store, id: int, state: InState = None, step: AtStep = None) -> Response:
+    """Run a job again now, with fresh attempts, if it is in one of the states given: by default dead or retrying.
+
+    `args` replace its step's arguments.
+    """
+    args = (await read_body(request, _bodies.Retry)).args
+    check_size(store, args, "args")
     states = state or [State.DEAD, State.RETRYING]
     if impossible := [each for each in states if each not in _RETRIABLE]:
         raise HTTPException(422, f"a {impossible[0]} job cannot be retried; state may be {', '.join(_RETRIABLE)}")
-    if not await store.client.retry(id, states=states, step=step):
+    if not await store.client.retry(id, states=states, step=step, args=args):
         await _refuse_if_moved(store, id, Seen(None, step))
         actual = await _state(store, id)
         fix = f"add ?state={actual} to retry it" if actual in _RETRIABLE else f"a {actual} job cannot be retried"

@@ -28,11 +28,16 @@ class NewJob(Struct, forbid_unknown_fields=True):
     replace: bool | None = None
     meta: dict[str, str] | None = None
     expires: float | datetime | None = None
+    inherit: bool | None = None
 
 
 class Completion(Struct, forbid_unknown_fields=True):
     result: Any = None
     expect: str | None = None
+
+
+class Retry(Struct, forbid_unknown_fields=True):
+    args: dict[str, Any] | None = None
 
 
 class NewSchedule(Struct, forbid_unknown_fields=True):

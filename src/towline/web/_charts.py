@@ -112,6 +112,7 @@ _EVENTS: Final = {
     "job.released": ("Interrupted by shutdown", "cancelled"),
     "job.dead": ("Died", "dead"),
     "job.cancelled": ("Cancelled", "cancelled"),
+    "job.skipped": ("Skipped, so its dependants go on", "cancelled"),
     "job.retried": ("Retried by request", "pending"),
 }
 

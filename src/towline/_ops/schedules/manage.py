@@ -10,7 +10,6 @@ from towline._ops.schedules import from_code, rules, run_time
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import StoreTransaction
 from towline._tasks.schedule import Schedule
-from towline._tasks.step import Step
 
 
 def put(jobs: LockedJobs, schedule: Schedule) -> Op[None]:
@@ -57,17 +56,16 @@ def pause(jobs: LockedJobs, name: str, paused: bool) -> Op[None]:
 
 def run(jobs: LockedJobs, name: str, tick: int | None, meta: Meta) -> Op[Ref]:
     """One job besides the regular ticks, which it neither moves nor holds up."""
-    step, zone = yield from _call(jobs.db, name)
-    step = rules.step_at(step, tick or (yield from jobs.clock()), zone)
+    found = yield from find(jobs.db, name)
+    step = rules.step_at(found.step, tick or (yield from jobs.clock()), found.position.zone)
     return (yield from enqueue(jobs, [step], meta))[0]
 
 
-def _call(db: StoreTransaction, name: str) -> Op[tuple[Step, str]]:
-    """A schedule's call and its time zone."""
+def find(db: StoreTransaction, name: str) -> Op[run_time.Stored]:
+    """A schedule of either kind, from what the store keeps of it."""
     [found] = yield from db.items([run_time.named(name)])
     if found:
-        stored = run_time.read(found[0])
-        return stored.step, stored.position.zone
+        return run_time.read(found[0])
     if not (position := (yield from from_code.positions(db, [name])).get(name)):
         raise ScheduleNotFound(name)
     if not (published := (yield from from_code.definitions(db, [name])).get(name)):
@@ -75,4 +73,4 @@ def _call(db: StoreTransaction, name: str) -> Op[tuple[Step, str]]:
             f"the call of the schedule {name!r} is not in the store, because only version 1's workers have had it or "
             "it is over 2 MiB; enqueue the call yourself"
         )
-    return published.step, position.zone
+    return run_time.Stored(name, published.step, position, published.missed, published.overlap)
