@@ -78,3 +78,20 @@ def test_a_sweep_drops_the_journals_of_jobs_that_are_gone(bench, monkeypatch):
     assert bench.run(lambda db: retention.sweep_journals(db, 0)) == (1, gone)
     assert bench.run(lambda db: retention.sweep_journals(db, gone)) == (0, 0)
     assert (bench.journal(gone, "log"), bench.with_journals(0, 9)) == ([], [first, last])
+
+
+def test_entries_of_one_kind_are_counted_and_dropped(bench):
+    job, other = bench.insert([new(), new()])
+    bench.put_journal([entry(job), entry(job, 3, ODD), entry(job, kind="logs"), entry(other)])
+    assert [bench.count_journal(job, kind) for kind in ("log", "logs", "lo")] == [2, 1, 0]
+    bench.drop_journals([job, other], "log")
+    assert (bench.journal(job, "log"), bench.journal(job, "logs")) == ([], [entry(job, kind="logs")])
+    assert bench.with_journals(0, 10) == [job]
+
+
+def test_adding_keeps_the_entry_that_was_there_first(bench):
+    [job] = bench.insert([new()])
+    assert bench.add_to_journal(entry(job, 2, ODD, value="1"))
+    assert not bench.add_to_journal(entry(job, 2, ODD, value="2"))
+    assert bench.add_to_journal(entry(job, 1, ODD, value="3"))
+    assert [each.value for each in bench.journal(job, "log")] == ["3", "1"]

@@ -165,6 +165,13 @@ class JournalSpan(NamedTuple):
     limit: int
 
 
+class JournalWrite(NamedTuple):
+    """Entries to put in one job's journal, and the kind, name and `before` of a series to trim."""
+
+    put: Sequence[JournalEntry]
+    trim: tuple[str, str, int] | None = None
+
+
 class Start(NamedTuple):
     job: Head
     gate: str | None
@@ -412,6 +419,11 @@ class Journals(Protocol):
     def journal_pages(self, spans: Sequence[JournalSpan]) -> Op[list[list[JournalEntry]]]:
         """The entries of each span, in order."""
 
+    def count_journal(self, job_id: int, kind: str) -> Op[int]: ...
+
+    def add_to_journal(self, entry: JournalEntry) -> Op[bool]:
+        """Put it unless one has its identity, even outside our snapshot. Its value must differ from that one's."""
+
     def put_journal(self, entries: Sequence[JournalEntry]) -> Op[None]:
         """Each takes the place of any that has its identity. No two of them share one."""
 
@@ -421,7 +433,8 @@ class Journals(Protocol):
     def with_journals(self, after: int, limit: int) -> Op[list[int]]:
         """Ids past `after`, ascending, that have any entry, whether or not the job still exists."""
 
-    def drop_journals(self, ids: Collection[int]) -> Op[None]: ...
+    def drop_journals(self, ids: Collection[int], kind: str | None = None) -> Op[None]:
+        """All the entries of these jobs, or those of one kind."""
 
 
 class Reports(Protocol):
@@ -512,6 +525,12 @@ class CombiningTransaction(StoreTransaction, Protocol):
 
     def admit(self, admission: Admission) -> Op[list[Claim] | None]:
         """Atomically. None, with nothing written, unless all its conditions hold."""
+
+    def write_journal(self, claim: Claim, change: JournalWrite, extra: str | None) -> Op[bool]:
+        """Atomically, under the job's lock. False, with nothing written, unless the job is running under that claim.
+
+        Given `extra`, it also stores that and zeroes the failures and crashes, and needs the old one to be the claim's.
+        """
 
 
 def in_turn(reads: Sequence[Op[Any]]) -> Op[list[Any]]:

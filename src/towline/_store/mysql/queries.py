@@ -16,13 +16,13 @@ from towline._common.errors import InvalidJob
 from towline._db.contract import Mode, Op
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import NewRow, Row, by_column
-from towline._store.contract import BlockerResult, Edge, Item
+from towline._store.contract import BlockerResult, Edge, Item, JournalEntry
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal
 from towline._store.mysql.scans import Scans
 from towline._store.mysql.schema import MysqlMigrator
 from towline._store.sql.blockers import EDGE, results_for
 from towline._store.sql.jobs import insert_clauses
-from towline._store.sql.journals import JOURNAL_KEY
+from towline._store.sql.journals import ADD_ENTRY, JOURNAL_KEY
 from towline._store.sql.lists import ITEM_COLUMNS
 
 _EDGE_KEY: Final = ("job", "step", "seq")
@@ -137,6 +137,14 @@ class MysqlTransaction(MysqlMigrator, Scans):
             hashes=[row.key_hash for row in rows if row.key_hash],
         )
         yield from self.delete_rows("keys", ["key_hash"], [key[:1] for key in keys])
+
+    def add_to_journal(self, entry: JournalEntry) -> Op[bool]:
+        """It inserts first, since a locking read of a missing entry would lock the gap where other jobs' entries go."""
+        params = {**entry._asdict(), "body": entry.value}
+        yield from self.send(f"{ADD_ENTRY} ON DUPLICATE KEY UPDATE job = job", **params)
+        match = " AND ".join(f"{column} = :{column}" for column in JOURNAL_KEY)
+        [(value,)] = yield from self.query(f"SELECT body FROM {{journal}} WHERE {match} {{lock}}", **params)
+        return bool(value == entry.value)
 
     def delete_from_journal(self, where: str, **params: Any) -> Op[None]:
         """In a caller's transaction this misses entries newer than its snapshot. Later trims and sweeps take those."""

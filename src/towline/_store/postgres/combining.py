@@ -1,4 +1,4 @@
-"""Several reads, or all of an admission, in one statement. On a distant server that is most of what they cost."""
+"""Several reads, an admission or a checkpoint in one statement. On a distant server that is most of what they cost."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from msgspec import json, to_builtins
 
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
-from towline._store.contract import Admission, Item
-from towline._store.postgres.queries import Queries, by_columns, unnest
+from towline._store.contract import Admission, Item, JournalWrite
+from towline._store.postgres.queries import COMMIT_WITHIN, Queries, by_columns, unnest
 from towline._store.sql.claims import START
 from towline._store.sql.jobs import insert_one
+from towline._store.sql.journals import JOURNAL_COLUMNS, JOURNAL_KEY
 from towline._store.sql.lists import ITEM_COLUMNS
 
 _STARTS: Final = ("task", "queue", "part", "priority", "run_at", "id", "gate", "place", "started_at")
@@ -69,6 +70,24 @@ _ADMIT: Final = f"""WITH checked AS MATERIALIZED (
     SELECT started.*, ok FROM verdict LEFT JOIN started ON true"""
 
 
+@lru_cache
+def _write_journal(updates: bool, one_entry: bool, trims: bool, in_handler_tx: bool) -> str:
+    ours = "id = :id AND token = :token AND state = 'running'"
+    held = f"SELECT id FROM {{jobs}} WHERE {ours} {{lock}}"
+    if updates:
+        held = f"""UPDATE {{jobs}} SET failures = 0, crashes = 0, extra = :extra
+            WHERE {ours} AND extra IS NOT DISTINCT FROM :seen::text RETURNING id"""
+    entries = f"u.* FROM held, {unnest(JOURNAL_COLUMNS)}"
+    if one_entry:  # arrays cost both sides more than the insert does
+        entries = "id, :kind::text, :name::text, :seq::bigint, :step::bigint, :body::text FROM held"
+    trim = """, trimmed AS (DELETE FROM {journal}
+        WHERE job = (SELECT id FROM held) AND kind = :trim_kind AND name = :trim_name AND seq < :before)"""
+    return f"""WITH held AS MATERIALIZED ({held}), put AS (
+            INSERT INTO {{journal}} ({", ".join(JOURNAL_COLUMNS)}) SELECT {entries}
+            ON CONFLICT ({", ".join(JOURNAL_KEY)}) DO UPDATE SET step = excluded.step, body = excluded.body
+        ){trim if trims else ""} SELECT id, {COMMIT_WITHIN if in_handler_tx else "NULL"} AS setting FROM held"""
+
+
 class PostgresTransaction(Queries):
     combines = True
 
@@ -109,6 +128,15 @@ class PostgresTransaction(Queries):
             return None
         claims = {row[0]: Claim(*row[:-1]) for row in rows if row[0] is not None}
         return [claims[start.job.id] for start in admission.starts]
+
+    def write_journal(self, claim: Claim, change: JournalWrite, extra: str | None) -> Op[bool]:
+        put, trim = change
+        params: dict[str, Any] = {"id": claim.id, "token": claim.token, "extra": extra, "seen": claim.extra}
+        params |= dict(zip(JOURNAL_COLUMNS, put[0], strict=True)) if len(put) == 1 else by_columns(JOURNAL_COLUMNS, put)
+        if trim:
+            params |= zip(("trim_kind", "trim_name", "before"), trim, strict=True)
+        template = _write_journal(extra is not None, len(put) == 1, bool(trim), self.mode is Mode.HANDLER_TX)
+        return bool((yield from self.query(template, **params)))
 
     def insert_with_items(self, rows: Sequence[NewRow], items: Sequence[Item]) -> Op[list[int | None]]:
         if len(rows) != 1:

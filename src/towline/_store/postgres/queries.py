@@ -53,7 +53,7 @@ _LANE: Final = ("task", "queue", "part")
 _SPAN: Final = ("urgency", "due", "past", "short_of")
 #: How long a worker may sit between completing a job in a handler's transaction and the commit,
 #: before the server lets go of the job.
-_COMMIT_WITHIN: Final = "set_config('idle_in_transaction_session_timeout', '10000', true)"
+COMMIT_WITHIN: Final = "set_config('idle_in_transaction_session_timeout', '10000', true)"
 # PostgreSQL runs commits that NOTIFY one at a time, so of those that overlap only the first sends it. Nor is it sent
 # when the server's queue of notifications is filling up, since a full one would fail the commit.
 _WAKE: Final = """CASE WHEN pg_try_advisory_xact_lock(hashtext('{prefix}wake')) AND pg_notification_queue_usage() < 0.5
@@ -115,7 +115,7 @@ class Queries(PostgresMigrator, SqlTransaction):
             settings = session_settings("LOCAL", self.store.timeout, self.store.lock_wait)
             yield Statement(f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}")
         elif self.mode is Mode.HANDLER_TX:
-            yield Statement(f"SELECT {_COMMIT_WITHIN}")
+            yield Statement(f"SELECT {COMMIT_WITHIN}")
         else:
             yield from super().open()
 
@@ -217,7 +217,7 @@ class Queries(PostgresMigrator, SqlTransaction):
     ) -> Op[tuple[Collection[int], list[Claim]]]:
         """One statement. Its snapshot could miss an edge added meanwhile, so edges get a statement of their own."""
         if len(done) == 1 and not (request or watched):  # how a handler's transaction ends, so it is kept cheap
-            setting = _COMMIT_WITHIN if self.mode is Mode.HANDLER_TX else "NULL"
+            setting = COMMIT_WITHIN if self.mode is Mode.HANDLER_TX else "NULL"
             rows = yield from self.query(
                 f"""UPDATE {{jobs}} SET {COMPLETE}, output = :output
                     WHERE id = :job_id AND token = :token AND state = 'running' AND watched = 0
@@ -361,6 +361,6 @@ def _complete_and_claim(completes: bool, watched: bool, in_handler_tx: bool, sou
                 {"" if watched else "AND job.watched = 0"} RETURNING job.id)"""
         )
         undone = f"array_to_string(ARRAY(SELECT unnest({_array('id')}) EXCEPT SELECT id FROM completed), ' ')"
-        rest = [_COMMIT_WITHIN if in_handler_tx else "NULL", *["NULL"] * (len(CLAIM_COLUMNS) - 3)]
+        rest = [COMMIT_WITHIN if in_handler_tx else "NULL", *["NULL"] * (len(CLAIM_COLUMNS) - 3)]
         results.append(f"SELECT NULL, {undone}, {', '.join(rest)}")
     return f"WITH {', '.join(parts)} {' UNION ALL '.join(results)}"

@@ -248,6 +248,9 @@ class Reads:
         found = yield from self.query("journal_pages", spans=asked)
         return [_journal_entries(span.job, texts) for span, texts in zip(spans, found, strict=True)]
 
+    def count_journal(self, job_id: int, kind: str) -> Op[int]:
+        return int((yield from self.query("count_journal", id=str(job_id), kind=kind)))
+
     def with_journals(self, after: int, limit: int) -> Op[list[int]]:
         return [int(job_id) for job_id in (yield from self.query("with_journals", after=str(after), limit=limit))]
 

@@ -32,6 +32,7 @@ from towline._store.contract import (
     Head,
     Item,
     JournalEntry,
+    JournalSpan,
     Span,
 )
 from towline._store.redis import rows as layout
@@ -301,6 +302,13 @@ class RedisTransaction(Reads):
             yield from self.begin()
             self._actions += (("drop_item", item.name, str(item.stamp)) for item in items)
 
+    def add_to_journal(self, entry: JournalEntry) -> Op[bool]:
+        [found] = yield from self.journal_pages([JournalSpan(*entry[:4], 1)])
+        if found and found[0].seq == entry.seq:
+            return False
+        yield from self.put_journal([entry])
+        return True
+
     def put_journal(self, entries: Sequence[JournalEntry]) -> Op[None]:
         yield from self.begin()
         for job_id, kind, name, seq, step, value in entries:
@@ -310,10 +318,11 @@ class RedisTransaction(Reads):
         yield from self.begin()
         self._actions.append(("trim_journal", str(job_id), f"{kind}\1{name}\1", str(start), str(before)))
 
-    def drop_journals(self, ids: Collection[int]) -> Op[None]:
+    def drop_journals(self, ids: Collection[int], kind: str | None = None) -> Op[None]:
         if ids:
             yield from self.begin()
-            self._actions.append(("drop_journals", list(map(str, ids))))
+            names = list(map(str, ids))
+            self._actions.append(("drop_from_journals", names, kind) if kind else ("drop_journals", names))
 
     def put(self, kind: str, values: Mapping[str, str], lifetime: int | None = None) -> Op[None]:
         yield from self.begin()

@@ -10,13 +10,15 @@ from towline._store.contract import JournalEntry, JournalSpan
 from towline._store.sql.store import Session
 
 JOURNAL_KEY: Final = ("job", "kind", "name", "seq")
-_COLUMNS: Final = (*JOURNAL_KEY, "step", "body")
+JOURNAL_COLUMNS: Final = (*JOURNAL_KEY, "step", "body")
+_LISTED: Final = ", ".join(JOURNAL_COLUMNS)
+ADD_ENTRY: Final = f"INSERT INTO {{journal}} ({_LISTED}) VALUES (:{', :'.join(JOURNAL_COLUMNS)})"
 
 
 class Journals(Session):
     def journal(self, job_id: int, kind: str) -> Op[list[JournalEntry]]:
         rows = yield from self.query(
-            f"SELECT {', '.join(_COLUMNS)} FROM {{journal}} WHERE job = :job AND kind = :kind ORDER BY name, seq",
+            f"SELECT {_LISTED} FROM {{journal}} WHERE job = :job AND kind = :kind ORDER BY name, seq",
             job=job_id,
             kind=kind,
         )
@@ -34,9 +36,17 @@ class Journals(Session):
             found[index].append(JournalEntry(*spans[index][:3], seq, step, value))
         return [sorted(entries) for entries in found]
 
+    def count_journal(self, job_id: int, kind: str) -> Op[int]:
+        template = "SELECT COUNT(*) FROM {journal} WHERE job = :job AND kind = :kind"
+        return int((yield from self.query(template, job=job_id, kind=kind))[0][0])
+
+    def add_to_journal(self, entry: JournalEntry) -> Op[bool]:
+        template = f"{ADD_ENTRY} ON CONFLICT DO NOTHING RETURNING seq"
+        return bool((yield from self.write(template, **entry._asdict(), body=entry.value)))
+
     def put_journal(self, entries: Sequence[JournalEntry]) -> Op[None]:
         if entries:
-            yield from self.insert_rows("journal", _COLUMNS, entries, JOURNAL_KEY)
+            yield from self.insert_rows("journal", JOURNAL_COLUMNS, entries, JOURNAL_KEY)
 
     def trim_journal(self, job_id: int, kind: str, name: str, before: int, start: int = 0) -> Op[None]:
         where = "job = :job AND kind = :kind AND name = :name AND seq >= :start AND seq < :before"
@@ -46,9 +56,11 @@ class Journals(Session):
         template = "SELECT DISTINCT job FROM {journal} WHERE job > :after ORDER BY job LIMIT :limit"
         return [row[0] for row in (yield from self.query(template, after=after, limit=limit))]
 
-    def drop_journals(self, ids: Collection[int]) -> Op[None]:
+    def drop_journals(self, ids: Collection[int], kind: str | None = None) -> Op[None]:
         if ids:
-            yield from self.delete_from_journal("job IN :ids", ids=ids)
+            yield from self.delete_from_journal(
+                "job IN :ids" + (" AND kind = :kind" if kind else ""), ids=ids, kind=kind
+            )
 
     def delete_from_journal(self, where: str, **params: Any) -> Op[None]:
         return self.send(f"DELETE FROM {{journal}} WHERE {where}", **params)

@@ -83,10 +83,17 @@ function act.put_journal(id, series, seq, rest)
   call('ZADD', PREFIX .. 'journals', id, id)
 end
 
-function act.trim_journal(id, series, start, before)
-  local entries = journal_range(id, series .. sortable(start), series .. sortable(before))
+local function drop_entries(id, entries)
   call_in_chunks('ZREM', PREFIX .. 'journal:' .. id, entries)
   if call('EXISTS', PREFIX .. 'journal:' .. id) == 0 then call('ZREM', PREFIX .. 'journals', id) end
+end
+
+function act.trim_journal(id, series, start, before)
+  drop_entries(id, journal_range(id, series .. sortable(start), series .. sortable(before)))
+end
+
+function act.drop_from_journals(ids, kind)
+  for _, id in ipairs(ids) do drop_entries(id, journal_range(id, kind .. '\1', kind .. '\2')) end
 end
 
 function act.drop_journals(ids)

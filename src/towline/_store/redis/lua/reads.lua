@@ -263,6 +263,10 @@ function read.journal_pages()
   return pages
 end
 
+function read.count_journal()
+  return call('ZLEXCOUNT', PREFIX .. 'journal:' .. request.id, '[' .. request.kind .. '\1', '(' .. request.kind .. '\2')
+end
+
 function read.with_journals()
   return call('ZRANGEBYSCORE', PREFIX .. 'journals', '(' .. request.after, '+inf', 'LIMIT', 0, request.limit)
 end
