@@ -42,9 +42,14 @@ def documented(module):
     return found
 
 
+def is_private(cls):
+    inside = cls.__module__.startswith("towline._") and cls.__name__ not in towline.__all__
+    return inside or cls.__name__.startswith("_")
+
+
 def members(cls):
     """Its own public members: not Python's, nor those of a base that has an entry of its own."""
-    own = [cls, *(base for base in cls.__mro__[1:] if base.__name__.startswith("_"))]
+    own = [cls, *filter(is_private, cls.__mro__[1:])]
     return {name for each in own for name in [*vars(each), *inspect.get_annotations(each)] if name[0] != "_"}
 
 
