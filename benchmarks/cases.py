@@ -212,6 +212,30 @@ for sync in ("always", "everysec"):
 group("stores", "mariadb-drain", "MariaDB drain, concurrency 100", "basic.drain", "mariadb",
       {"towline": jobs(30_000), "bare": jobs(30_000), "django_tasks": jobs(500)}, released=True, concurrency=100)
 
+OURS, DBOS = {"adapter": "towline_durable", "module": "durable_tasks"}, {"adapter": "dbos_durable"}
+for task, what in (("steps", ""), ("rows", " that each write a row")):
+    group("durable", f"pg-function-{task}", f"Functions of ten checkpoints{what}, concurrency 10",
+          "durable.functions", "postgres", {"towline": jobs(600, **OURS), "dbos": jobs(80, **DBOS)},
+          task=task, checkpoints=10, concurrency=10)
+group("durable", "pg-function-length", "Functions of 100 and of 1,000 checkpoints, one at a time",
+      "durable.functions", "postgres", {
+    "towline+100": OURS | {"checkpoints": 100, "functions": 19},
+    "towline+1000": OURS | {"checkpoints": 1_000, "functions": 1},
+    "dbos+100": DBOS | {"checkpoints": 100, "functions": 4, "once": True},
+    "dbos+1000": DBOS | {"checkpoints": 1_000, "functions": 1, "once": True},
+}, task="steps", concurrency=1)
+group("durable", "pg-function-latency", "A message to its function, and a chunk to its reader", "durable.latency",
+      "postgres", {
+    "towline+plain": {},
+    "towline+message": OURS | {"task": "message"},
+    "dbos+message": DBOS | {"task": "message"},
+    "towline+chunk": OURS | {"task": "chunk"},
+    "dbos+chunk": DBOS | {"task": "chunk"},
+}, samples=100, concurrency=110)  # each of DBOS's waiting workflows takes a slot
+group("durable", "pg-parked", "Drain beside a million parked functions", "durable.parked", "postgres",
+      {"towline+alone": {"crowd": 0}, "towline+parked": {"crowd": MILLION}},
+      module="durable_tasks", also=["filler"], jobs=40_000, concurrency=100)
+
 group("processes", "cpu", "CPU-bound jobs in two processes, PostgreSQL", "processes.crunch", "postgres",
       each("towline", "pool"), task="crunch", jobs=200, concurrency=2, report_every=1)
 

@@ -3,14 +3,13 @@
 import asyncio
 import importlib
 import inspect
-import random
 import sys
 import time
 from contextlib import asynccontextmanager
 
 import uvloop
 
-from .protocol import say, settings
+from .protocol import pauses, say, settings
 
 
 async def call(function, *arguments):
@@ -34,10 +33,9 @@ async def single(one, many=None):
 
 
 async def paced(one, many):
-    pauses = random.Random(0)
     await asyncio.sleep(0.3)
-    for _ in range(settings.samples):
-        await asyncio.sleep(pauses.uniform(0.005, 0.025))
+    for pause in pauses(settings.samples):
+        await asyncio.sleep(pause)
         await call(one, time.monotonic())
     await asyncio.sleep(0.05)  # or this process's exit would compete with the last sample
     return settings.samples

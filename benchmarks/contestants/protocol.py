@@ -15,6 +15,7 @@ Times are CLOCK_MONOTONIC, which all processes share.
 import itertools
 import json
 import os
+import random
 import time
 from types import SimpleNamespace
 
@@ -37,6 +38,12 @@ def hit(sent):
     if number > settings.expected > 0:
         say("extra", number)
     return number
+
+
+def pauses(count):
+    """The seconds between the samples of a latency, the same for every contestant."""
+    chance = random.Random(0)
+    return [chance.uniform(0.005, 0.025) for _ in range(count)]
 
 
 def burn(sent):

@@ -32,11 +32,11 @@ def home(contestant):
     return WORK / "envs" / (contestant if contestant in PYTHON_PEERS | NODE_PEERS else "towline")
 
 
-def command(contestant):
-    """The command line that runs a contestant's adapter."""
+def command(contestant, adapter=None):
+    """The command line that runs a contestant's adapter: the one with its name, unless another is given."""
     if contestant in NODE_PEERS:
         return ["node", ROOT / "benchmarks/contestants" / f"{contestant}.cjs"]
-    return [home(contestant) / "bin/python", "-m", "benchmarks.contestants", contestant]
+    return [home(contestant) / "bin/python", "-m", "benchmarks.contestants", adapter or contestant]
 
 
 def variables(contestant):

@@ -16,6 +16,7 @@ HEADINGS = {
     "total_s": "seconds in all",
     "p50_ms": "median, ms",
     "p99_ms": "p99, ms",
+    "function_ms": "one function, ms",
     "round_trip_ms": "round trip, ms",
     "longest_ms": "longest, ms",
     "cpu_pct": "CPU in all, % of a core",

@@ -78,7 +78,7 @@ class Trial(ExitStack):
             process.wait()
 
     def start(self, mode, **settings):
-        return self.spawn(environments.command(self.contestant), mode=mode, **settings)
+        return self.spawn(environments.command(self.contestant, self.setting("adapter")), mode=mode, **settings)
 
     def run(self, mode, patience=10 * PATIENCE, **settings):
         """Run the adapter to its end."""
