@@ -10,6 +10,7 @@ def test_skip(cli, box):
     waiting = box.client.enqueue(add.bind(1).after(first, second))
     assert "Did not skip job 3, which is blocked" in cli("skip", waiting.id, status=1).stderr
     assert cli("skip", first).stdout == "Skipped 1 job.\n"
+    assert ["It was skipped" in cli.json("show", job)["why"] for job in (first, second)] == [True, False]
     assert cli.json("skip", "--task", "fail", "--dry-run")["changed"] == 0
     assert box.client.get(waiting).state == "blocked"
     assert cli("skip", "--task", "fail").stdout == "Skipped 1 job. 1 had been skipped already.\n"

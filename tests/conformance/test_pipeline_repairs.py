@@ -36,6 +36,7 @@ def in_line(tenant: str, text: str) -> int:
 
 @tasks.task(priority=5)
 def nightly(ctx: towline.Context, bad_day: int = 0):
+    assert not (ctx.blockers() or ctx.outputs(nightly))  # the day before is not shown
     return total.bind().after(parse.bind("?" if ctx.tick.day == bad_day else str(ctx.tick.day)))
 
 

@@ -9,6 +9,8 @@ async def test_skip_and_retry_with_arguments(local, visit):
     waiting, path = local.enqueue(shop.echo.bind(2).after(bad)), f"/api/jobs/{bad.id}"
     assert [(await http.post(each)).status_code for each in (f"{path}/skip", "/api/jobs/99/skip")] == [409, 404]
     local.cancel(bad)
+    assert {(await http.post(f"{path}/skip?{seen}")).status_code for seen in ("state=dead", "step=2")} == {409}
+    assert local.get(waiting).state == "blocked"
     assert [(await http.post(f"{path}/skip")).json()["state"] for _ in range(2)] == ["cancelled"] * 2
     assert local.get(waiting).state == "pending"
 

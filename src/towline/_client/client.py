@@ -163,9 +163,9 @@ class Client(_Client):
         """
         return self._do(self._core.retry(jobs, states, spread, tx, args=args, only=condition(None, step)))
 
-    def skip(self, jobs: Jobs, *, tx: object = None) -> int:
+    def skip(self, jobs: Jobs, *, states: States | None = None, step: int | None = None, tx: object = None) -> int:
         """Let the dependants of those that are dead or cancelled go on without them, and count those."""
-        return self._do(self._core.skip(jobs, tx))
+        return self._do(self._core.skip(jobs, tx, only=condition(states, step)))
 
     def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""
@@ -399,9 +399,11 @@ class AsyncClient(_Client):
         """Run those in `states` again from their current step, with fresh attempts, and count them."""
         return await self._do(self._core.retry(jobs, states, spread, tx, args=args, only=condition(None, step)))
 
-    async def skip(self, jobs: Jobs, *, tx: object = None) -> int:
+    async def skip(
+        self, jobs: Jobs, *, states: States | None = None, step: int | None = None, tx: object = None
+    ) -> int:
         """Let the dependants of those that are dead or cancelled go on without them, and count those."""
-        return await self._do(self._core.skip(jobs, tx))
+        return await self._do(self._core.skip(jobs, tx, only=condition(states, step)))
 
     async def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""

@@ -8,6 +8,7 @@ from towline._common import clock
 from towline._common.errors import Fatal
 from towline._common.text import span
 from towline._db.contract import Op
+from towline._jobs import extra
 from towline._jobs.job_error import read_error
 from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, RETRYING, RUNNING
@@ -29,7 +30,8 @@ def why(db: StoreTransaction, job_id: int) -> Op[str]:
         error = read_error(row.error)
         ending = {COMPLETED: "completed", "dead": "died"}.get(row.state, "was cancelled")
         cause = f" ({str(error).splitlines()[0]})" if error else ""
-        return f"It {ending} {_span(now - (row.finished_at or now))} ago{cause}."
+        skipped = " It was skipped, so no job waits for it." if extra.is_skipped(row) else ""
+        return f"It {ending} {_span(now - (row.finished_at or now))} ago{cause}.{skipped}"
     if row.state == RUNNING:
         live = row.holder in (yield from fleet.beats(db))
         silent = "" if live else ", but that worker has gone silent, so another will recover it after its lease"

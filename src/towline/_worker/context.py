@@ -17,6 +17,7 @@ from towline._common.stored import read_meta
 from towline._common.text import brief, check_text
 from towline._db.contract import Op
 from towline._db.runner import adrive, drive
+from towline._jobs import extra
 from towline._jobs.job import Job, Progress
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.states import COMPLETED
@@ -92,14 +93,20 @@ class _Context(SharedContext):
         if not self._attempt.control.reason:
             self._attempt.host.report_progress(self._claim, report)
 
+    def _followed(self) -> tuple[int, ...]:
+        """The blockers that only keep its turn in a backfill, which the handler is not shown."""
+        return extra.read(self._claim.extra, self._claim.step).follows
+
     def _outputs(self, task: Task[..., Any] | str) -> Op[list[Any]]:
         names, claim, core = task_names(task), self._claim, self._core()
         outputs: list[Any] = []
-        cursor = None
+        cursor, followed = None, self._followed()
         while True:
             rows, cursor = yield from core.read(None, views.blocker_rows, claim.id, claim.step, cursor, 2000)
             completed = (row for row in rows if row.state == COMPLETED and (row.origin or row.task) in names)
-            outputs += (output_of(row, task if isinstance(task, Task) else None) for row in completed)
+            outputs += (
+                output_of(row, task if isinstance(task, Task) else None) for row in completed if row.id not in followed
+            )
             if cursor is None:
                 return outputs
 
@@ -148,7 +155,8 @@ class Context(_Context):
 
     def blockers(self) -> list[Job]:
         """All of this step's blockers, in the order given."""
-        return list(self.client._each(self._core().blockers(self.job_id, self.step)))
+        found, followed = self.client._each(self._core().blockers(self.job_id, self.step)), self._followed()
+        return [job for job in found if job.id not in followed]
 
     @contextmanager
     def _prepared(self, source: Source | None) -> Iterator[Any]:
@@ -205,7 +213,8 @@ class AsyncContext(_Context):
 
     async def blockers(self) -> list[Job]:
         """All of this step's blockers, in the order given."""
-        return [job async for job in self.client._each(self._core().blockers(self.job_id, self.step))]
+        found, followed = self.client._each(self._core().blockers(self.job_id, self.step)), self._followed()
+        return [job async for job in found if job.id not in followed]
 
     @asynccontextmanager
     async def _prepared(self, source: Source | None) -> AsyncIterator[Any]:

@@ -9,8 +9,11 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 from towline._common import clock
 from towline._jobs.job import Job
+from towline._jobs.seen import Seen
+from towline._ops import views
 from towline._ops.repair import SKIPPABLE
-from towline.web._api import read_body
+from towline._tasks.call import job_id
+from towline.web._api import AtStep, InState, read_body
 from towline.web._bodies import Enqueued
 from towline.web._openapi import described
 from towline.web._render import json
@@ -33,14 +36,14 @@ class Backfilled(msgspec.Struct):
 
 
 @router.post("/api/jobs/{id}/skip", **described(Job, 404, 409))
-async def skip(store: Store, id: int) -> Response:
+async def skip(store: Store, id: int, state: InState = None, step: AtStep = None) -> Response:
     """Let the jobs that wait on this dead or cancelled one go on without it."""
-    skipped = await store.client.skip(id)
-    job = await store.client.get(id)
-    if not skipped and job.state not in SKIPPABLE:
-        raise HTTPException(409, f"job {id} is {job.state}; only a dead or cancelled job can be skipped")
+    if not await store.client.skip(id, states=state, step=step):
+        Seen(state, step).check(row := await store.read(views.row, job_id(id)))
+        if row.state not in SKIPPABLE:
+            raise HTTPException(409, f"job {id} is {row.state}; only a dead or cancelled job can be skipped")
     store.changed()
-    return json(job)
+    return json(await store.client.get(id))
 
 
 @router.post("/api/schedules/{name:path}/backfill", **described(Backfilled, 400, 404, body=Backfill))
