@@ -11,7 +11,6 @@ import towline
 from tests.support.processes import Process
 from tests.web import shop
 from towline.web import _actions, _api, _pages, create_app
-from towline.web._access import SESSION_COOKIE
 
 ROUTES = [
     (method, re.sub(r"\{.*?\}", "1", route.path))
@@ -41,9 +40,10 @@ def test_a_token_that_could_be_guessed_is_refused(local):
 async def test_every_route_needs_the_token(local, visit):
     app = create_app(local, token=shop.TOKEN)
     expired, forged = app.state.rules.session(1), create_app(local, token=shop.TOKEN[::-1]).state.rules.session(2**33)
+    [cookie] = (await visit(app).post("/sign-in", data={"token": shop.TOKEN})).cookies
     wrong = [
         {"Authorization": f"Bearer {shop.TOKEN[:-1]}"},
-        *({"Cookie": f"{SESSION_COOKIE}={it}"} for it in (expired, forged)),
+        *({"Cookie": f"{cookie}={it}"} for it in (expired, forged)),
     ]
     for headers in ({}, *wrong):
         for method, path in ROUTES:
@@ -73,6 +73,28 @@ async def test_signing_in_under_a_mount(local, visit):
         assert page.status_code == 200 and links and all(link.startswith("/ops/queue/") for link in links)
     await http.post("/ops/queue/sign-out")
     assert (await http.get("/ops/queue/api/stats")).status_code == 401
+
+
+async def test_signing_out_ends_that_cookie_on_every_server(async_client, visit):
+    one, other = (create_app(async_client, token=shop.TOKEN, read_only=True) for _ in range(2))
+    leaver, stayer = visit(one), visit(one)
+    copied = (await leaver.post("/sign-in", data={"token": shop.TOKEN})).cookies
+    await stayer.post("/sign-in", data={"token": shop.TOKEN})
+    assert (await visit(other, cookies=copied).get("/api/stats")).status_code == 200
+    await leaver.post("/sign-out")
+    for app in (one, other):
+        assert (await visit(app, cookies=copied).get("/api/stats")).status_code == 401
+    assert (await stayer.get("/api/stats")).status_code == 200
+
+
+async def test_signing_in_again_returns_to_the_page(local, visit):
+    http = visit(Starlette(routes=[Mount("/ops", create_app(local, token=shop.TOKEN))]))
+    sign_in = "/ops/sign-in?back=%2Fjobs%3Fstate%3Ddead"
+    for form in ("/ops/jobs/retry", "/ops/sign-out"):
+        response = await http.post(form, headers={"Referer": "http://localhost/ops/jobs?state=dead"})
+        assert response.headers["location"] == sign_in
+    await http.post("/ops/sign-in", data={"token": shop.TOKEN})
+    assert (await http.get(sign_in)).headers["location"] == "/ops/jobs?state=dead"  # in another tab
 
 
 async def test_authorize_may_be_plain_or_async_and_only_true_admits(local, visit):

@@ -107,7 +107,7 @@ async def test_pages_cost_no_more_in_a_larger_store(http, client, cost, monkeypa
     monkeypatch.setattr(_store, "_RECENT", 1200)
     monkeypatch.setattr("towline._ops.search.SCAN_JOBS", 200)
     monkeypatch.setattr("towline._ops.views.SIFTED", 200)
-    monkeypatch.setattr("towline._ops.dashboard._RELATIVES", 20)
+    monkeypatch.setattr("towline._ops.detail._RELATIVES", 20)
     gate = client.enqueue(shop.echo.bind("needle"), delay=math.inf, key="old")
     searches = ["contains=needle", "key=old", "error_type=Rare", "since=2999-01-01", "state=blocked", "task=echo"]
     paths = [*PAGES, *(f"/jobs?{query}" for query in searches), f"/jobs/{gate.id}"]

@@ -5,25 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from towline._common import clock
 from towline._db.contract import Op
 from towline._jobs import wire
-from towline._jobs.events import Event
-from towline._jobs.job import Job, Report
 from towline._jobs.job_error import JobError, read_error
-from towline._jobs.row import Row
-from towline._jobs.states import CANCELLED, COMPLETED, DEAD, PENDING
+from towline._jobs.states import PENDING
 from towline._jobs.stats import Stats, WorkerInfo
-from towline._ops import explain, fleet, views
+from towline._ops import fleet, views
 from towline._ops.flow import gates
 from towline._store.contract import Filter, StoreTransaction
 from towline._tasks.flow import Rule
-
-#: How many of a job's blockers, or dependants, are read, and how many boxes they get in the graph on its page.
-_RELATIVES: Final = 500
-_BOXES: Final = 8
 
 
 def newest_id(db: StoreTransaction) -> Op[int]:
@@ -77,66 +70,6 @@ def examples(db: StoreTransaction, groups: list[Failure]) -> Op[dict[int, Exampl
     return {
         row.id: Example(read_error(row.error), clock.maybe_datetime(row.finished_at or row.started_at)) for row in rows
     }
-
-
-class Box(NamedTuple):
-    """One job in the graph, or `jobs` of them that are alike."""
-
-    task: str
-    state: str
-    id: int
-    jobs: int = 1
-
-
-class Side(NamedTuple):
-    """A job's blockers, or its dependants."""
-
-    boxes: list[Box]
-    others: int  # jobs that have no box
-
-
-@dataclass(frozen=True)
-class Detail:
-    job: Job
-    why: str
-    history: list[Event]
-    report: Report
-    expiry: views.Expiry
-    blockers: Side
-    dependants: Side
-    crowded: bool  # too many jobs wait on it to list
-    now: datetime
-
-
-def detail(db: StoreTransaction, job_id: int) -> Op[Detail]:
-    row = yield from views.row(db, job_id)
-    edges = yield from db.edges(row.id, row.step, -1, _RELATIVES)
-    blockers = yield from db.read([edge.blocker for edge in edges])
-    crowded = row.watched > _RELATIVES
-    waiting = (yield from db.dependants([row.id])) if row.watched and not crowded else []
-    dependants = yield from db.read({edge.job for edge in waiting})
-    return Detail(
-        (yield from views.snapshots(db, [row]))[0],
-        (yield from explain.why(db, job_id)),
-        (yield from views.history(db, job_id)),
-        (yield from views.report(db, job_id)),
-        views.Expiry.of(row),
-        _side(blockers, max(row.blockers, len(edges))),
-        _side(dependants, len(dependants)),
-        crowded,
-        (yield from views.now(db)),
-    )
-
-
-def _side(rows: list[Row], total: int) -> Side:
-    rows = sorted(rows, key=lambda row: (row.state not in (DEAD, CANCELLED), row.state == COMPLETED, row.id))
-    if len(rows) <= _BOXES:
-        boxes = [Box(row.task, row.state, row.id) for row in rows]
-    else:
-        firsts = {(row.task, row.state): row.id for row in reversed(rows)}
-        counts = Counter((row.task, row.state) for row in rows)
-        boxes = [Box(*kind, firsts[kind], count) for kind, count in counts.items()][:_BOXES]
-    return Side(boxes, total - sum(box.jobs for box in boxes))
 
 
 class RuleInUse(NamedTuple):

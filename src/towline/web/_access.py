@@ -5,9 +5,11 @@ from __future__ import annotations
 import hmac
 import inspect
 import re
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Final, TypeAlias
+from urllib.parse import urlsplit
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
@@ -17,17 +19,21 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from towline._common.defaults import LOCAL_HOSTS
-from towline._common.errors import ConfigError
-from towline.web._render import here, link, local_path, refusal, visitor_of, wants_json
+from towline._common.errors import ConfigError, TowlineError
+from towline._ops import sessions
+from towline.web import _formatting
+from towline.web._render import cookie_name, here, link, local_path, refusal, visitor_of, wants_json
 
 Authorize: TypeAlias = Callable[[Request], bool | Response | Awaitable[bool | Response]]
 
 SESSION_COOKIE: Final = "towline_session"
 SESSION_SECONDS: Final = 14 * 86_400
+#: The page's script sets it to the name of the browser's time zone.
+_ZONE_COOKIE: Final = "towline_zone"
 
 #: Length is the only defence against guessing. Parallel requests defeat a delay, and a lock-out shuts out the owner.
 _SHORTEST_TOKEN: Final = 16
-_OPEN: Final = re.compile(r"/(health|sign-in|static/[\w.]+)")
+_OPEN: Final = re.compile(r"/(health|sign-in|sign-out|static/[\w.]+)")
 _SESSION_PATHS: Final = ("/sign-in", "/sign-out")
 _HEADERS: Final = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -72,20 +78,33 @@ class Rules:
     def is_token(self, offered: str) -> bool:
         return self.token is not None and _same(offered, self.token)
 
-    def session(self, expires: int) -> str:
+    def session(self, expires: int, session_id: str = "") -> str:
         """A cookie's value. It does not give the token away, and changing the token ends it."""
-        return f"{expires}.{hmac.new((self.token or '').encode(), b'session %d' % expires, 'sha256').hexdigest()}"
+        text = f"{expires}.{session_id or secrets.token_hex(16)}"
+        return f"{text}.{hmac.new((self.token or '').encode(), f'session {text}'.encode(), 'sha256').hexdigest()}"
 
-    def signed_in(self, request: Request) -> bool:
-        cookie = request.cookies.get(SESSION_COOKIE, "")
-        if self.token is None or not (found := re.match(r"([0-9]{1,12})\.", cookie)):
-            return False
-        return int(found[1]) > time.time() and _same(cookie, self.session(int(found[1])))
+    def session_id(self, request: Request) -> str | None:
+        """That of its cookie, if we made it and it has not expired."""
+        cookie = request.cookies.get(cookie_name(request, SESSION_COOKIE), "")
+        if self.token is None or not (found := re.match(r"([0-9]{1,12})\.([0-9a-f]{32})\.", cookie)):
+            return None
+        return (
+            found[2] if int(found[1]) > time.time() and _same(cookie, self.session(int(found[1]), found[2])) else None
+        )
+
+    async def signed_in(self, request: Request) -> bool:
+        session_id = self.session_id(request)
+        return session_id is not None and not await request.app.state.store.read(sessions.has_ended, session_id)
 
     async def admits(self, request: Request) -> bool | Response:
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
-        if self.unprotected or (scheme.lower() == "bearer" and self.is_token(offered)) or self.signed_in(request):
+        if self.unprotected or (scheme.lower() == "bearer" and self.is_token(offered)):
             return True
+        try:
+            if await self.signed_in(request):
+                return True
+        except TowlineError:  # the cause names the store, and this may be someone who has signed out
+            return refusal(request, 503, "your sign-in cannot be checked; `towline doctor` says why")
         if self.authorize is None:
             return False
         try:
@@ -115,6 +134,7 @@ class Guard:
             await send(message)
 
         request = Request(scope, receive)
+        _formatting.use_zone(request.cookies.get(_ZONE_COOKIE, ""))
         try:
             outcome = await self._refuse(Request(scope)) or await self._read(request)
         except ClientDisconnect:
@@ -148,7 +168,8 @@ class Guard:
             if wants_json(request):
                 message = "the token is missing or wrong; send it as `Authorization: Bearer TOKEN`"
                 return refusal(request, 401, message, {"www-authenticate": "Bearer"})
-            return RedirectResponse(link(request, "/sign-in", back=None if changes else here(request)), 303)
+            back = came_from(request) if changes else here(request)
+            return RedirectResponse(link(request, "/sign-in", back=back), 303)
         if changes and rules.read_only and path not in _SESSION_PATHS:
             return refusal(request, 403, "this server is read-only")
         return None
@@ -165,6 +186,16 @@ class Guard:
                 return bytes(body)
         message = f"the body is larger than {self.max_body:,} bytes; store large data elsewhere and pass a reference"
         return refusal(request, 413, message, {"connection": "close"})
+
+
+def came_from(request: Request) -> str | None:
+    """The page of ours that a form was sent from, as `here` would give it."""
+    root = link(request, "")
+    try:
+        _, _, path, query, _ = urlsplit(request.headers.get("referer", ""))
+    except ValueError:
+        return None
+    return path.removeprefix(root) + (f"?{query}" if query else "") if path.startswith(f"{root}/") else None
 
 
 def _is_cross_site(request: Request) -> bool:

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from towline._common import clock
 from towline._jobs.events import Event
 from towline._ops.activity import MINUTE, Activity
-from towline.web._formatting import duration, number
+from towline.web._formatting import duration, number, stamp
 
 #: For each period, how many bars it has and how many minutes each covers.
 PERIODS: Final = {"hour": (60, 1), "day": (72, 20)}
@@ -39,7 +39,7 @@ def charts(minutes: Mapping[int, Activity], now: datetime, period: str) -> list[
         if 0 <= (index := at // span - first) < count:
             buckets[index] += activity
     total = sum(buckets, Activity())
-    times = [f"{clock.to_datetime((first + index) * span):%H:%M} UTC" for index in range(count)]
+    times = [stamp(clock.to_datetime((first + index) * span), "%H:%M %Z") for index in range(count)]
     each = "a minute" if width == 1 else f"in {width} min"
 
     def draw(values: Sequence[float], show: Callable[[float], str], least: float) -> tuple[str, list[Bar]]:

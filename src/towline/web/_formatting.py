@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from contextvars import ContextVar
+from datetime import UTC, datetime, tzinfo
 from itertools import islice
 from typing import Any, Final
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -14,6 +16,23 @@ from towline._common.text import plural
 
 #: A page shows this many characters of a payload. The API has the rest.
 _SHOWN: Final = 20_000
+
+#: The time zone of whoever sent the current request.
+zone: ContextVar[tzinfo] = ContextVar("zone", default=UTC)
+
+
+def use_zone(name: str) -> None:
+    try:
+        zone.set(ZoneInfo(name) if name else UTC)
+    except (KeyError, ValueError, OSError):
+        zone.set(UTC)
+
+
+def stamp(at: datetime, layout: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
+    try:
+        return at.astimezone(zone.get()).strftime(layout)
+    except OverflowError:  # within a day of the year 10,000
+        return at.strftime(layout)
 
 
 def number(value: float) -> str:
@@ -45,8 +64,13 @@ def pretty(value: object) -> str:
     return _cut(msgspec.json.format(msgspec.json.encode(value), indent=2).decode(), _SHOWN)
 
 
+def compact(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
 def summary(args: Mapping[str, object]) -> str:
-    pairs = (f"{name[:40]}={_cut(msgspec.json.encode(value).decode(), 60)}" for name, value in islice(args.items(), 8))
+    shown = islice(((name, value) for name, value in args.items() if name != "_celery"), 8)  # that is only headers
+    pairs = (f"{_cut(name, 40)}={_cut(compact(value), 60)}" for name, value in shown)
     return _cut(" ".join(pairs), 160)
 
 
@@ -60,5 +84,5 @@ def _cut(text: str, limit: int) -> str:
 
 FILTERS: Final[dict[str, Callable[..., Any]]] = {
     "instant": clock.to_datetime,
-    **{each.__name__: each for each in (number, plural, duration, relative, pretty, summary, sentence)},
+    **{each.__name__: each for each in (number, plural, duration, relative, stamp, compact, pretty, summary, sentence)},
 }

@@ -9,7 +9,7 @@ from fastapi import Depends, Request, Response
 from starlette.datastructures import QueryParams
 from starlette.responses import RedirectResponse
 
-from towline.web._render import link
+from towline.web._render import cookie_name, link
 
 
 async def _form(request: Request) -> QueryParams:
@@ -28,4 +28,6 @@ def redirect(request: Request, path: str) -> Response:
 def set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
     # Lax, so that a link in an alert opens signed in. Changes from other sites are refused before cookies count.
     secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
-    response.set_cookie(name, value, seconds, path=link(request, "") or "/", secure=secure, httponly=True)
+    response.set_cookie(
+        cookie_name(request, name), value, seconds, path=link(request, "") or "/", secure=secure, httponly=True
+    )

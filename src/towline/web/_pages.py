@@ -11,6 +11,7 @@ from towline._client.arguments import job_contents, job_filter
 from towline._common.errors import InvalidJob
 from towline._jobs.states import DEAD, RETRYING
 from towline._ops import dashboard, search, views
+from towline._ops.detail import detail
 from towline._tasks.call import job_id
 from towline.web import _charts
 from towline.web._render import ASSETS, asset, page
@@ -57,10 +58,10 @@ async def jobs(
 
 @router.get("/jobs/{id:int}")
 async def job(request: Request, store: Store, id: int) -> Response:
-    detail = await store.read(dashboard.detail, job_id(id))
-    moments = _charts.timeline(detail.history, detail.job.finished_at or detail.now)
+    found = await store.read(detail, job_id(id))
+    moments = _charts.timeline(found.history, found.job.finished_at or found.now)
     logs = await store.client.logs(id)
-    return page(request, "job", detail=detail, job=detail.job, now=detail.now, moments=moments, logs=logs)
+    return page(request, "job", detail=found, job=found.job, now=found.now, moments=moments, logs=logs)
 
 
 @router.get("/failures")

@@ -59,6 +59,12 @@ def link(request: Request, path: str, /, **query: object) -> str:
     return root + path + (f"?{urlencode(given, doseq=True)}" if given else "")
 
 
+def cookie_name(request: Request, stem: str) -> str:
+    """A browser shares a host's cookies between its ports and nested paths, so each dashboard has names of its own."""
+    address = request.headers.get("host", "").lower() + link(request, "")
+    return f"{stem}_{zlib.crc32(address.encode()):08x}"
+
+
 def wants_json(request: Request) -> bool:
     return is_for_programs(local_path(request))
 
@@ -73,7 +79,8 @@ def json(value: object, status: int = 200, headers: Mapping[str, str] | None = N
 
 def page(request: Request, template: str, status: int = 200, /, **context: object) -> Response:
     # A page that refreshes itself must not use up the notice that another tab is about to show.
-    notice = "" if "x-towline-live" in request.headers else unquote(request.cookies.get(NOTICE_COOKIE, ""))
+    cookie = cookie_name(request, NOTICE_COOKIE)
+    notice = "" if "x-towline-live" in request.headers else unquote(request.cookies.get(cookie, ""))
     rules, visitor = request.app.state.rules, visitor_of(request)
     html = _templates.get_template(f"{template}.html").render(
         link=partial(link, request),
@@ -83,12 +90,13 @@ def page(request: Request, template: str, status: int = 200, /, **context: objec
         can_act=not (rules.read_only or (visitor and visitor.lacks)),
         form_fields=_hidden(visitor.form_fields() if visitor else {}),
         admin=visitor and visitor.admin,
-        signed_in=rules.signed_in(request),
+        signed_in=rules.session_id(request),
+        zone=_formatting.zone.get(),
         **context,
     )
     response = HTMLResponse(html, status)
     if notice:
-        response.delete_cookie(NOTICE_COOKIE, link(request, "") or "/")
+        response.delete_cookie(cookie, link(request, "") or "/")
     return response
 
 

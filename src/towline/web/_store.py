@@ -17,7 +17,7 @@ from towline._client.client import AsyncClient, Client
 from towline._common.errors import ConfigError
 from towline._common.text import brief
 from towline._db.contract import Op
-from towline._ops import dashboard
+from towline._ops import dashboard, failures
 from towline._store.contract import StoreTransaction
 
 T = TypeVar("T")
@@ -51,6 +51,8 @@ class WebStore:
         self.stats = SharedCount(self, dashboard.totals, lambda stats: sum(stats.states.values()))
         # Grouping a failure reads its row and not just an index, which costs as much as counting five jobs.
         self.failures = SharedCount(self, dashboard.failures, lambda groups: 5 * sum(each.jobs for each in groups))
+        # Reading its message costs as much as counting twenty-five.
+        self.causes = SharedCount(self, failures.grouped, lambda found: 25 * sum(found.totals.values()))
 
     def in_background(self, work: Callable[[], Awaitable[T]]) -> asyncio.Future[T] | Future[T]:
         """Start work that may outlast the request."""
@@ -60,6 +62,7 @@ class WebStore:
         """Count again soon, since whoever changed a job will look for the effect."""
         self.stats.expire()
         self.failures.expire()
+        self.causes.expire()
 
 
 class Counted(NamedTuple, Generic[T]):
@@ -74,7 +77,7 @@ class SharedCount(Generic[T]):
         self._store, self._op, self._size = store, op, size
         self._value: T | None = None
         self._began = self._due = -math.inf
-        self._absent = 0  # how many ids the last count did not cover: deleted jobs, or those in other states
+        self._absent = 0  # by how much the newest id overstated the last count's cost, as deleted jobs make it do
         self._task: asyncio.Future[T] | Future[T] | None = None
 
     def expire(self) -> None:
@@ -108,7 +111,7 @@ class SharedCount(Generic[T]):
         began = time.monotonic()
         value = await self._store.read(self._op)
         ended = time.monotonic()
-        self._value, self._began, self._absent = value, began, max(newest - self._size(value), 0)
+        self._value, self._began, self._absent = value, began, newest - self._size(value)
         self._due = ended + min(max(_REST, 10 * (ended - began)), _RECENT / 2)
         return value
 

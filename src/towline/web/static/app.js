@@ -118,6 +118,10 @@ addEventListener("click", ({ target }) => {
   if (target.closest("#theme")) {
     const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
     root.dataset.theme = remembered("theme", dark ? "light" : "dark");
+  } else if (target.closest("#zone")) {
+    const zone = target.value === "UTC" ? Intl.DateTimeFormat().resolvedOptions().timeZone : "";
+    document.cookie = `towline_zone=${zone}; path=/; max-age=31536000; samesite=lax`;
+    location.reload();
   } else if (target.closest("#live")) {
     live = !live;
     one("#live").ariaPressed = live;
