@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from towline._common import clock
 from towline._common.errors import InvalidJob, JobNotFound
 from towline._common.text import brief, check_count, check_name, check_text
 from towline._jobs.contents import Contents
+from towline._jobs.query import Query
 from towline._jobs.seen import Condition, Seen
 from towline._jobs.states import State
 from towline._store.contract import Filter
@@ -22,6 +23,8 @@ JobLike: TypeAlias = int | HasId
 Jobs: TypeAlias = JobLike | Iterable[JobLike]
 TaskLike: TypeAlias = str | Task[..., Any]
 States: TypeAlias = str | Iterable[str]
+
+_SEARCH_CHARACTERS: Final = 4000
 
 
 def job_ids(jobs: Jobs) -> list[int]:
@@ -83,6 +86,7 @@ def job_contents(
     args: Mapping[str, object] | None = None,
     meta: Mapping[str, str] | None = None,
     origin: TaskLike | None = None,
+    search: str | None = None,
 ) -> Contents:
     if contains is not None and not isinstance(contains, str):
         raise BadArguments("contains must be a string")
@@ -91,7 +95,15 @@ def job_contents(
         None if args is None else codec.plain(_encode_args(args)),
         None if meta is None else check_meta(meta),
         None if origin is None else task_names(origin),
+        None if search is None else _query(search),
     )
+
+
+def _query(search: str) -> Query:
+    query = Query.parse(check_text(search, "search", _SEARCH_CHARACTERS))
+    if not (query.pairs or query.phrases):  # it would match every job, perhaps for a command that deletes them
+        raise InvalidJob("search has nothing to look for: spaces and JSON's punctuation are ignored")
+    return query
 
 
 def new_args(args: Mapping[str, object], ids: Sequence[int], max_payload: int) -> str:

@@ -92,11 +92,12 @@ class Client(_Client):
         args: Mapping[str, object] | None = None,
         meta: Mapping[str, str] | None = None,
         origin: TaskLike | None = None,
+        search: str | None = None,
         limit: int | None = None,
     ) -> Iterator[Job]:
         """The jobs that match every filter given, newest first."""
         match = job_filter(state, task, queue, key, error_type, since)
-        return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin), limit))
+        return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin, search), limit))
 
     def blockers(self, job: JobLike) -> Iterator[Job]:
         """The blockers of the job's current step, in the order given."""
@@ -331,11 +332,12 @@ class AsyncClient(_Client):
         args: Mapping[str, object] | None = None,
         meta: Mapping[str, str] | None = None,
         origin: TaskLike | None = None,
+        search: str | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[Job]:
         """The jobs that match every filter given, newest first."""
         match = job_filter(state, task, queue, key, error_type, since)
-        return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin), limit))
+        return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin, search), limit))
 
     def blockers(self, job: JobLike) -> AsyncIterator[Job]:
         """The blockers of the job's current step, in the order given."""

@@ -43,6 +43,8 @@ _LISTING: Final = (
     "args",
     "meta",
     "origin",
+    "search",
+    "cause",
     "limit",
     "cursor",
 )
@@ -132,14 +134,16 @@ async def jobs(
     args: Annotated[str | None, Query(description='A JSON object, such as {"order_id": 7}.')] = None,
     meta: Annotated[str | None, Query(description="A JSON object of strings.")] = None,
     origin: str | None = None,
+    text: Annotated[str | None, Query(alias="search", description="Such as order_id=7, or part of an error.")] = None,
+    cause: Annotated[str | None, Query(min_length=1, description="As /api/failures gives it.")] = None,
     limit: Limit = 50,
     cursor: Annotated[int | None, Query(gt=0, lt=2**63)] = None,
 ) -> Response:
     """Jobs, newest first. Pass `cursor` back until it is null: a page of a search may be short, or empty."""
     check_parameters(request, _LISTING)
     match = job_filter(state, task, queue, key, error_type, since)
-    contents = job_contents(contains, _object(args, "args"), _object(meta, "meta"), origin)
-    found, cursor, _ = await store.read(search.search, match, contents, limit, cursor)
+    contents = job_contents(contains, json_object(args, "args"), json_object(meta, "meta"), origin, text)
+    found, cursor, _ = await store.read(search.search, match, contents._replace(cause=cause), limit, cursor)
     return json(_bodies.Jobs(found, cursor))
 
 
@@ -221,6 +225,14 @@ async def delete(store: Store, id: int, cascade: bool = False, state: InState = 
     return json(_bodies.Deleted(count))
 
 
+@router.get("/api/failures", **described(_bodies.Failures))
+async def failures(store: Store) -> Response:
+    """Dead and retrying jobs, grouped by task, error type and cause, largest first. A null cause is any message."""
+    found, age = await store.causes.recent()
+    groups = [_bodies.Failure(State(each.state), each.task, each.error_type, each.cause, each.jobs, each.newest) for each in found.groups]
+    return json(_bodies.Failures(groups, age))
+
+
 @router.get("/api/dead", **described(_bodies.DeadJobs))
 async def dead(store: Store, limit: Limit = 20, offset: Annotated[int, Query(ge=0)] = 0) -> Response:
     """Dead jobs, newest first. To go through very many, `/api/jobs?state=dead` is quicker."""
@@ -283,7 +295,7 @@ def check_size(store: WebStore, value: object, name: str) -> None:
         raise HTTPException(413, f"{name} takes {size:,} bytes; the limit is {store.max_payload:,}")
 
 
-def _object(text: str | None, name: str) -> dict[str, Any] | None:
+def json_object(text: str | None, name: str) -> dict[str, Any] | None:
     try:
         return None if text is None else msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError, RecursionError):

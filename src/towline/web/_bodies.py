@@ -132,6 +132,20 @@ class Overrides(Struct):
     overrides: list[OverrideInfo]
 
 
+class Failure(Struct):
+    state: State
+    task: str
+    error_type: str
+    cause: str | None
+    jobs: int
+    newest: int
+
+
+class Failures(Struct):
+    failures: list[Failure]
+    age: float
+
+
 class DeadJobs(Struct):
     jobs: list[Job]
     total: int
