@@ -65,6 +65,7 @@ async def test_filters_and_paging(http, client):
     assert await listed(limit=2) == await listed(state=["pending", "cancelled"], task="echo") == ids
     assert await listed(queue="q1") == await listed(contains="n1", limit=1) == ids[1::2]
     assert await listed(args='{"value": "n1"}', origin="echo", limit=1) == ids[1::2]
+    assert await listed(search='VALUE="N1" ', limit=1) == ids[1::2]
     assert await listed(meta='{"n": "3"}') == ids[3:4]
     assert await listed(state="cancelled") == await listed(key="k0") == ids[:1]
     assert await listed(since="2999-01-01T00:00:00Z") == await listed(error_type="Nope") == []
@@ -202,7 +203,7 @@ async def test_the_openapi_document_describes_what_is_sent(local, visit):
     job = local.enqueue(shop.echo.bind(1))
     local.schedule("nightly", shop.echo.bind(1), cron="@daily")
     document = (await http.get("/openapi.json")).json()
-    assert len(document["paths"]) == 26 and document["security"] == [{"token": []}]
+    assert len(document["paths"]) == 27 and document["security"] == [{"token": []}]
 
     def check(value, schema):
         schema = document["components"]["schemas"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema

@@ -23,6 +23,7 @@ _GROUPS: Final = {
     "Look": {
         "jobs": "jobs",
         "show": "jobs",
+        "failures": "failures",
         "stats": "overview",
         "workers": "overview",
         "schedules": "schedules",

@@ -229,7 +229,10 @@ async def delete(store: Store, id: int, cascade: bool = False, state: InState = 
 async def failures(store: Store) -> Response:
     """Dead and retrying jobs, grouped by task, error type and cause, largest first. A null cause is any message."""
     found, age = await store.causes.recent()
-    groups = [_bodies.Failure(State(each.state), each.task, each.error_type, each.cause, each.jobs, each.newest) for each in found.groups]
+    groups = [
+        _bodies.Failure(State(each.state), each.task, each.error_type, each.cause, each.jobs, each.newest)
+        for each in found.groups
+    ]
     return json(_bodies.Failures(groups, age))
 
 
