@@ -107,6 +107,10 @@ class Throttled(Reschedule):
         self.rate = rate
 
 
+class Parked(BaseException):
+    """Unwinds a durable function that must wait. It is no `Exception`, so that `except Exception` lets it through."""
+
+
 class LossyValueWarning(UserWarning):
     """An argument or an output would not arrive as it was sent."""
 

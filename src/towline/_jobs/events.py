@@ -27,6 +27,8 @@ EventName: TypeAlias = Literal[
     "job.failed",
     "job.reaped",
     "job.rescheduled",
+    "job.parked",
+    "job.woken",
     "job.released",
     "job.dead",
     "job.cancelled",

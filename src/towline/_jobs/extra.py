@@ -6,16 +6,25 @@ only while the job is at it.
 
 from __future__ import annotations
 
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 
 from towline._common import clock
 from towline._common.stored import write
 from towline._jobs.row import Row
-from towline._jobs.states import BLOCKED, FINISHED
+from towline._jobs.states import BLOCKED, FINISHED, SCHEDULED
 
 FIRST_ARGS_BYTES: Final = 1024
+
+
+class Parked(NamedTuple):
+    """The key of the wait that a durable function parked at, and the topic on which a message wakes it."""
+
+    kind: str
+    name: str
+    repeat: int
+    topic: str | None
 
 
 class Extra(msgspec.Struct, omit_defaults=True):
@@ -23,6 +32,7 @@ class Extra(msgspec.Struct, omit_defaults=True):
 
     # For the job's life. A field that is added here must be added in `read` too.
     first_args: str | None = None  # a JSON object, once there has been a second step
+    messages: int = 0  # how many have ever been sent to it
 
     # For one step.
     step: int = 1
@@ -30,6 +40,8 @@ class Extra(msgspec.Struct, omit_defaults=True):
     expires_after: int | None = None  # counts from `run_at`, and becomes `expires_at` before that is put off
     follows: tuple[int, ...] = ()  # the blockers that only make it wait its turn in a backfill
     skipped: int = 0  # the length of its history when it was skipped, so that any later transition undoes that
+    checkpoints: bool = False  # whether it has any
+    parked: Parked | None = None  # it stays until the attempt that follows has ended
 
 
 _decode: Final = msgspec.json.Decoder(Extra).decode
@@ -38,7 +50,7 @@ _decode: Final = msgspec.json.Decoder(Extra).decode
 def read(stored: str | None, step: int) -> Extra:
     """As it applies to a job that is at this step."""
     found = _decode(stored) if stored else Extra(step=step)
-    return found if found.step == step else Extra(found.first_args, step)
+    return found if found.step == step else Extra(first_args=found.first_args, messages=found.messages, step=step)
 
 
 def text(extra: Extra) -> str | None:
@@ -58,6 +70,15 @@ def deadline(stored: str | None, step: int, run_at: int, state: str) -> int | No
 
 def deadline_of(row: Row) -> int | None:
     return deadline(row.extra, row.step, row.run_at, row.state)
+
+
+def has_checkpoints(stored: str | None, step: int) -> bool:
+    return bool(stored) and read(stored, step).checkpoints
+
+
+def parked(row: Row) -> Parked | None:
+    """What a job waits for, if it is a parked function."""
+    return read(row.extra, row.step).parked if row.extra and row.state in (BLOCKED, SCHEDULED) else None
 
 
 def is_skipped(row: Row) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from towline._common import clock
 from towline._common.errors import InvalidJob, TowlineError
 from towline._common.stored import read_meta
+from towline._jobs import extra
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.row import Row
 from towline._jobs.states import State
@@ -55,7 +56,7 @@ class Job:
 
 
 def snapshot(row: Row, progress: Progress | None = None) -> Job:
-    if row.state == State.BLOCKED:
+    if row.state == State.BLOCKED and not extra.parked(row):
         progress = Progress(row.blockers - row.waiting, row.blockers)
     args = _readable(row.args)
     return Job(
@@ -113,6 +114,10 @@ class _AboutJob(TowlineError):
 
 class JobFailed(_AboutJob):
     """The job that was waited for is dead or cancelled. `job` is its snapshot."""
+
+
+def failure_of(job: Job) -> JobFailed:
+    return JobFailed(f"job {job.id} ({job.task}) is {job.state}" + (f": {job.error}" if job.error else ""), job)
 
 
 class JobFinished(_AboutJob):

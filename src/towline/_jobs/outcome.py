@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from towline._jobs.checkpoint import Checkpoint, Key, Parking
 from towline._jobs.job_error import JobError
 from towline._jobs.policy import Policy, Raised, class_names
 from towline._tasks.step import Step
@@ -25,6 +26,7 @@ class Ending(enum.Enum):
     FATAL = enum.auto()  # with `error`, which a retry would only repeat
     CANCELLED = enum.auto()  # with `error`
     RESCHEDULED = enum.auto()  # with `delay` or `run_at`
+    PARKED = enum.auto()  # with `parking`
     RELEASED = enum.auto()  # handed back, with no attempt used
     EXPIRED = enum.auto()  # it was claimed too late, and no attempt started
 
@@ -46,6 +48,12 @@ class Outcome(msgspec.Struct):
     closes: tuple[str, tuple[str, ...]] | None = None
     #: If it continues from the first step, that step's arguments. The store is then spared a read of them.
     first_args: str | None = None
+
+    parking: Parking | None = None
+    #: Checkpoints to store with a failure, in place of those that are there.
+    checkpoints: tuple[tuple[Key, Checkpoint], ...] = ()
+    #: Whether the step may have saved checkpoints, which its completion must drop.
+    has_checkpoints: bool = False
 
     def is_fatal(self) -> bool:
         """Whether the error is one that no retry would mend."""

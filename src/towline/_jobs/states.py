@@ -56,6 +56,8 @@ TRANSITIONS: Final = {
     "job.failed": Transition({RUNNING}, {RETRYING, PENDING}),
     "job.reaped": Transition({RUNNING}, {RETRYING, PENDING}),
     "job.rescheduled": Transition({RUNNING}, {SCHEDULED, PENDING}),
+    "job.parked": Transition({RUNNING}, {BLOCKED, SCHEDULED, PENDING}),
+    "job.woken": Transition({SCHEDULED}, {PENDING}),
     "job.released": Transition({RUNNING}, {PENDING}),
     "job.dead": Transition({RUNNING}, {DEAD}),
     "job.cancelled": Transition(UNFINISHED, {CANCELLED}),

@@ -30,7 +30,7 @@ from towline._jobs.states import (
 from towline._tasks.step import Step
 
 # These events can be worked out from the row, so a job that succeeds first time has no stored history.
-_DERIVED = frozenset({"job.started", "job.completed", "job.replaced"})
+_DERIVED = frozenset({"job.started", "job.completed", "job.replaced", "job.woken"})
 
 
 class Transitions:
@@ -40,6 +40,8 @@ class Transitions:
         self.now = 0
         self.happened: list[tuple[Row, Entry]] = []
         self.history: list[tuple[int, int, Entry]] = []  # job id, the entry's number, the entry
+        #: The jobs whose checkpoints are to be dropped.
+        self.checkpoints_dropped: list[int] = []
 
     def start(self, row: Row, token: int, holder: int, worker: str, gate: str | None, place: int | None) -> None:
         with self._transition(row, "job.started"):
@@ -50,6 +52,7 @@ class Transitions:
     def complete(self, row: Row, output: str) -> None:
         with self._transition(row, "job.completed"):
             self._finish(row, COMPLETED)
+            self._drop_checkpoints(row)
             row.output = output
             row.error = row.error_type = None
 
@@ -59,6 +62,7 @@ class Transitions:
         `first_args` are the arguments of the step that ends, if that is the first.
         """
         with self._transition(row, "job.fell_back" if error else "job.continued", error):
+            self._drop_checkpoints(row)
             row.origin = row.origin or row.task
             row.step += 1
             row.task, row.args, row.queue, row.priority = step.task, step.args, step.queue, step.priority
@@ -105,6 +109,16 @@ class Transitions:
         with self._transition(row, "job.unblocked"):
             self.wait(row, max(row.run_at, self.now))
 
+    def park(self, row: Row, parked: extra.Parked, until: int) -> None:
+        """Set `waiting` first, if it is to wait for children."""
+        with self._transition(row, "job.parked"):
+            row.extra = extra.text(replace(extra.read(row.extra, row.step), parked=parked))
+            self.wait(row, max(until, self.now))
+
+    def wake_parked(self, row: Row) -> None:
+        with self._transition(row, "job.woken"):
+            self.wait(row, min(row.run_at, self.now))
+
     def skip(self, row: Row) -> None:
         with self._transition(row, "job.skipped"):
             row.extra = extra.text(replace(extra.read(row.extra, row.step), skipped=row.entries + 1))
@@ -121,6 +135,9 @@ class Transitions:
                 _set_expiry(row, None, None)  # or retrying an expired job would only cancel it again
             row.attempt = row.failures = row.crashes = 0
             row.output = row.finished_at = row.kept_from = row.token = None
+            if extra.has_checkpoints(row.extra, row.step):
+                _unpark(row)
+                row.waiting = 0  # some children may have been deleted, so the function looks at them afresh
             self.wait(row, self.now + delay)
 
     def revoke(self, row: Row) -> None:
@@ -176,6 +193,11 @@ class Transitions:
         with self._transition(row, "job.released"):
             self.wait(row, min(row.run_at, self.now))
 
+    def _drop_checkpoints(self, row: Row) -> None:
+        if row.extra and (found := extra.read(row.extra, row.step)).checkpoints:
+            self.checkpoints_dropped.append(row.id)
+            row.extra = extra.text(replace(found, checkpoints=False, parked=None))
+
     def _finish(self, row: Row, state: str) -> None:
         row.state, row.finished_at, row.kept_from = state, self.now, self.now
         row.gate = row.place = None
@@ -188,6 +210,7 @@ class Transitions:
         if source == RUNNING:
             entry.worker, entry.started_at = row.worker, row.started_at
             row.holder = None
+            _unpark(row)
             if row.place == HOLDS_SLOT:
                 row.gate = row.place = None
         if error:
@@ -219,6 +242,11 @@ def fallback(row: Row) -> Step | None:
 def _set_expiry(row: Row, at: int | None, after: int | None) -> None:
     if row.extra or at or after:
         row.extra = extra.text(replace(extra.read(row.extra, row.step), expires_at=at, expires_after=after))
+
+
+def _unpark(row: Row) -> None:
+    if row.extra and (found := extra.read(row.extra, row.step)).parked:
+        row.extra = extra.text(replace(found, parked=None))
 
 
 def _storable(step: Step) -> Step:

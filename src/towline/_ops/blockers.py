@@ -38,7 +38,7 @@ def apply_results(jobs: LockedJobs, by_priority: bool = False) -> Op[bool]:
         if len(busy) < len(ids):
             for result in (yield from db.take_blocker_results([job_id for job_id in ids if job_id not in busy])):
                 if (row := rows.get(result.job)) and row.step == result.step:
-                    row.waiting -= result.met
+                    row.waiting = max(row.waiting - result.met, 0)  # a retry stops a function counting its children
                     if row.extra:
                         yield from _keep_turn(jobs, row)
                     reconsider(jobs, row, result.failed)

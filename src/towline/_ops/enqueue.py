@@ -82,6 +82,13 @@ def advance(
         yield from _block(jobs, [(row, step)], read_meta(row.meta))
 
 
+def add_blockers(jobs: LockedJobs, calls: Sequence[Step], meta: Meta) -> Op[list[Ref]]:
+    """Enqueue calls that are about to be waited on. Where a key matches a stored job, that job is locked."""
+    refs = (yield from _add(jobs, calls, meta, watched=True)) if calls else []
+    yield from jobs.lock([job_id for job_id, created in refs if not created])
+    return refs
+
+
 def _pointers(jobs: LockedJobs, rows: Sequence[NewRow]) -> list[Item]:
     """To the partitions of those that are pending. Their order need only be near, so the store's clock is not read."""
     now = jobs.now or (jobs.db.clock() if jobs.db.clock else time.time_ns() // 1000)
@@ -215,9 +222,7 @@ def _jobs_with_keys(jobs: LockedJobs, rows: Sequence[NewRow]) -> Op[dict[str | N
 def _block(jobs: LockedJobs, dependants: Sequence[tuple[Row, Step]], meta: Meta) -> Op[None]:
     """Enqueue the blockers that are calls, and tie each dependant to all of its own."""
     calls = [blocker for row, step in dependants for blocker in inheritance.blockers_of(row, step)]
-    refs = (yield from _add(jobs, calls, meta, watched=True)) if calls else []
-    yield from jobs.lock([job_id for job_id, created in refs if not created])
-    upcoming = iter(refs)
+    upcoming = iter((yield from add_blockers(jobs, calls, meta)))
     new_edges: list[Edge] = []
     for row, step in dependants:
         owned: dict[int, bool] = {}

@@ -15,13 +15,14 @@ from towline._common.errors import Contended
 from towline._common.stored import read_meta, write
 from towline._db.contract import Deadlock, Mode, Op, Work
 from towline._jobs import extra
+from towline._jobs.checkpoint import CHECKPOINT
 from towline._jobs.events import Entry, Event
 from towline._jobs.row import COLUMNS, KEEPS_PLACE, NewRow, Row
 from towline._jobs.states import COMPLETED, FINISHED, PENDING, RUNNING, WAITING
 from towline._jobs.transitions import Transitions
 from towline._notify.contract import Wake
 from towline._ops import expiry_list, pointers, timers
-from towline._store.contract import Head, Store, StoreTransaction
+from towline._store.contract import Head, JournalEntry, Store, StoreTransaction
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,6 +44,8 @@ class LockedJobs(Transitions):
         self.db = db
         self.rows: dict[int, Row] = {}
         self.added: list[tuple[int, NewRow]] = []
+        #: Entries for the journals of jobs that are locked, to be put all at once.
+        self.journal: list[JournalEntry] = []
         self.wake = Wake.NONE
         #: Whether a blocker finished, so that `blockers.apply_results` has work to do.
         self.has_blocker_results = False
@@ -109,12 +112,20 @@ class LockedJobs(Transitions):
         if self.history:
             yield from self.db.append([(job_id, number, write(entry)) for job_id, number, entry in self.history])
             self.history = []
+        if self.journal or self.checkpoints_dropped:
+            yield from self._save_journals()
         if completed:
             yield from self.db.add_blocker_results(completed, None, met=True)
         if failed:
             yield from self.db.add_blocker_results(failed, "run", met=True)
             yield from self.db.add_blocker_results(failed, "cancel", met=False)
         self.has_blocker_results |= bool(completed or failed)
+
+    def _save_journals(self) -> Op[None]:
+        entries, dropped, self.journal, self.checkpoints_dropped = self.journal, self.checkpoints_dropped, [], []
+        if entries:
+            yield from self.db.put_journal(entries)
+        yield from self.db.drop_journals(dropped, CHECKPOINT)
 
     def _wake_those_behind(self, gates: list[str]) -> Op[None]:
         """The first job at these ordered gates has gone. The rest may be deferred until it was to be tried again."""
