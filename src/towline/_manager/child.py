@@ -18,8 +18,10 @@ from towline._common.errors import ConfigError, TowlineError
 from towline._jobs.events import Event
 from towline._jobs.job_error import describe
 from towline._manager import messages
-from towline._manager.plan import Plan, build, listen, running
+from towline._manager.plan import Plan, build, listen, on_death, running
+from towline._tasks.fingerprint import difference, fingerprint
 from towline._worker import logs, process_state
+from towline._worker.processes import sources
 from towline._worker.processes.spawn import Parent
 
 _REPORT_EVERY: Final = 0.5
@@ -48,6 +50,7 @@ class _Managed:
     def __init__(self, parent: Parent, boot: messages.Boot) -> None:
         self._parent, self._number = parent, boot.number
         self._plan: Plan = boot.plan
+        self._fleets_tasks = boot.tasks
         self.started = False
         self._built = threading.Event()
         self._stopping = self._leaving = self._has_worked = False
@@ -59,6 +62,7 @@ class _Managed:
         self._parent.prepare()
         worker, self._meter = build(self._plan)
         self._worker, config = worker, worker._config
+        self._code = self._check_code()
         # A worker that is retired waits for its jobs without limit. Only a "stop" has a deadline, which `_obey` keeps.
         self._shutdown_timeout = config.shutdown_timeout
         worker._config = replace(config, shutdown_timeout=math.inf, id=config.id and f"{config.id}-{self._number}")
@@ -66,6 +70,8 @@ class _Managed:
             self._memory()  # where memory cannot be measured, raise now rather than in the status thread
         if self._plan.max_jobs or self._plan.max_memory:
             listen(worker, self._count_job)
+        if self._plan.fail_on_dead:
+            listen(worker, on_death(lambda job_id: self._parent.send(messages.Died(job_id))))
         self._built.set()
         threading.Thread(target=self._watch, name="towline-status", daemon=True).start()
         try:
@@ -74,6 +80,18 @@ class _Managed:
         finally:
             if self.started:
                 self._report()
+
+    def _check_code(self) -> messages.Code | None:
+        """Its own code if it is the first. Otherwise it must have its fleet's tasks, or it could kill their jobs."""
+        tasks = {task.name: fingerprint(task) for each in self._worker._config.registries for task in each._tasks}
+        if self._fleets_tasks is None:
+            return messages.Code(sources.served, tasks)
+        if differs := difference(self._fleets_tasks, tasks):
+            raise ConfigError(
+                f"a new worker does not have the code that the others started with ({differs}), so it takes no job. "
+                "To move them all to the new code, send SIGHUP to the manager"
+            )
+        return None
 
     def _say_hello(self) -> None:
         engine, config = self._worker._engine, self._worker._config
@@ -88,6 +106,7 @@ class _Managed:
             shutdown_timeout=self._shutdown_timeout,
             tasks={name: handler.definition for name, handler in engine.handlers.items()},
             policies=engine.profile.policies,
+            code=self._code,
         )
         with self._reporting:
             self._parent.send(hello)

@@ -29,11 +29,12 @@ from towline._db.extras import require
 from towline._jobs.events import Listener
 from towline._jobs.job_error import JobError
 from towline._manager import health, messages, scaling
-from towline._manager.plan import Plan
+from towline._manager.plan import Plan, on_death
 from towline._ops import reaping
 from towline._ops.backlog import backlog
 from towline._tasks.retry import Retry, backoff
 from towline._worker import logs
+from towline._worker.processes.location import Location
 from towline._worker.processes.spawn import Child, describe_exit
 
 if TYPE_CHECKING:
@@ -72,13 +73,16 @@ class _Process:
         self.draining = False
         #: Set while it runs old code: what it will be told once a worker on the new code has started.
         self.outdated: messages.Order | None = None
+        self.location, code = manager._deployed or (manager._location.resolved(), None)
         self.child = Child(
             "towline._manager.child:main",
             messages.Report,
             lambda report: manager._on_report(self, report),
             lambda status: manager._on_exit(self, status),
+            self.location,
+            code.sources if code else {},
         )
-        self.child.send(messages.Boot(manager.plan, number))
+        self.child.send(messages.Boot(manager.plan, number, code.tasks if code else None))
 
     @property
     def why_unhealthy(self) -> str | None:
@@ -101,6 +105,11 @@ class Manager:
         #: The processes, and the metrics of those that have ended: one value, since the health port's thread reads it.
         self._fleet: tuple[tuple[_Process, ...], str] = (), ""
         self._hello: messages.Hello | None = None
+        self._location = Location.as_named()
+        #: Where the first worker since the last reload started, and what it imported.
+        self._deployed: tuple[Location, messages.Code] | None = None
+        #: Under --fail-on-dead, the ids of the jobs that have died.
+        self.died: list[int] = []
         self._backends: dict[Address, Backend] = {}  # more than one only if new code has named another store
         self._crashes = 0
         self._start_at = 0.0
@@ -109,6 +118,8 @@ class Manager:
         self._releases: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._listeners: list[Listener] = [logs.log_event]
+        if plan.fail_on_dead:
+            self._listeners.append(on_death(self.died.append))
         self._meter = meter
         if meter:
             meter.gauge("towline_worker_processes", "Worker processes.", lambda: len(self._processes))
@@ -218,6 +229,9 @@ class Manager:
         process.reported_at = time.monotonic()
         match report:
             case messages.Hello():
+                code, report.code = report.code, None  # only one copy is worth keeping
+                if code and not (self._deployed or process.draining):
+                    self._deployed = process.location, code
                 process.hello = self._hello = report
                 process.status = messages.Status()
                 if not process.draining:
@@ -226,6 +240,8 @@ class Manager:
                             old.order(old.outdated)
             case messages.Status():
                 process.status = report
+            case messages.Died():
+                self.died.append(report.job_id)
             case messages.StartFailed():
                 process.start_error = report.error
                 if report.traceback and not self._stopping:
@@ -308,7 +324,7 @@ class Manager:
                 process.outdated = order
             else:
                 process.order(order)
-        self._crashes, self._start_at = 0, 0
+        self._crashes, self._start_at, self._deployed = 0, 0, None
         self._changed.set()
 
     def _client(self, hello: messages.Hello) -> AsyncClient:

@@ -10,6 +10,7 @@ from towline._db.address import Address
 from towline._jobs.policy import Policy
 from towline._manager.plan import Plan
 from towline._ops.fleet import Definition
+from towline._worker.processes.sources import Sources
 
 
 class _Message(msgspec.Struct, tag=True):
@@ -19,10 +20,19 @@ class _Message(msgspec.Struct, tag=True):
 class Boot(_Message):
     plan: Plan
     number: int  # the lowest that is free; it is appended to the worker's id, if one was given
+    #: The fingerprints of its fleet's tasks, which it must have too. None for the first since a reload.
+    tasks: dict[str, str] | None
 
 
 #: Each stops claiming. Running jobs then have for ever, the shutdown timeout, or no time at all.
 Order: TypeAlias = Literal["retire", "stop", "hurry"]
+
+
+class Code(msgspec.Struct):
+    """What the first worker since a reload imported. Those that are added later import the same."""
+
+    sources: Sources
+    tasks: dict[str, str]  # each one's fingerprint
 
 
 class Hello(_Message, kw_only=True):
@@ -36,6 +46,7 @@ class Hello(_Message, kw_only=True):
     shutdown_timeout: float
     tasks: dict[str, Definition]
     policies: dict[str, Policy]
+    code: Code | None  # None if it was given its fleet's
 
 
 class Status(_Message):
@@ -50,9 +61,13 @@ class Leaving(_Message):
     why: str
 
 
+class Died(_Message):
+    job_id: int
+
+
 class StartFailed(_Message):
     error: str
     traceback: str | None = None  # for an error that is not one of ours
 
 
-Report: TypeAlias = Hello | Status | Leaving | StartFailed
+Report: TypeAlias = Hello | Status | Leaving | Died | StartFailed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
@@ -11,9 +12,10 @@ import msgspec
 
 from towline._client.client import Client
 from towline._client.core import Core
-from towline._jobs.events import Listener
+from towline._jobs.events import Event, Listener
 from towline._manager import logformat, modules
 from towline._worker import ambient
+from towline._worker.processes import sources
 from towline._worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ class Plan(msgspec.Struct, kw_only=True):
     #: Which settings came from flags. Only those outrank a client that the application made.
     flagged: list[str]
     burst: bool = False
+    fail_on_dead: bool = False
     log_format: str | None = None
     log_level: str | None = None
     metrics: bool = False
@@ -66,7 +69,10 @@ def _with_settings(core: Core, plan: Plan) -> Core:
 
 
 def build(plan: Plan) -> tuple[Worker, Meter | None]:
+    """From then on this process imports the application as it is now, until `sources.serve` says otherwise."""
     worker = assemble(plan)
+    if not sources.served:
+        sources.serve(sources.read(worker._config.registries))
     logformat.configure(plan.log_format, plan.log_level)  # after the import, which may have set up its own
     with suppress(ImportError):
         import uvloop
@@ -87,6 +93,16 @@ def running(worker: Worker) -> int:
     """How many of its slots are busy."""
     engine = worker._engine
     return len(engine.slots.running) if engine else 0
+
+
+def on_death(tell: Callable[[int], object]) -> Listener:
+    """A listener that tells the id of each job that dies."""
+
+    def listener(event: Event) -> None:
+        if event.name == "job.dead" and event.job_id:
+            tell(event.job_id)
+
+    return listener
 
 
 def listen(worker: Worker, listener: Listener) -> None:

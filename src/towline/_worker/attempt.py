@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
 import time
 from collections.abc import Callable
@@ -35,6 +36,10 @@ class Control:
     called = False
     #: The executor's way of stopping it by force, if it has one.
     interrupt: Callable[[], object] | None = None
+    #: The id of the thread, or the asyncio task, that runs the handler, if that is in this process.
+    runner: int | asyncio.Task[None] | None = None
+    #: Where the handler was when it timed out.
+    stack: str | None = None
     #: What the handler has logged, if its task keeps that.
     log: KeptLog | None = None
     _watchers: tuple[Callable[[], object], ...] = ()

@@ -64,8 +64,13 @@ def aborted(attempt: Attempt, reason: Reason, late: Result | None) -> Result:
             return Result(attempt.outcomes(Ending.FATAL, error=why), aborted=reason)
         return Result(attempt.outcomes(Ending.RELEASED), aborted=reason)
     error, raised = timeout_details(attempt.timeout or 0)
+    error = replace(error, traceback=attempt.control.stack)
     for outcome in late.outcomes if late else ():
-        if outcome.error and not any(class_name(Aborted) in names for names in outcome.raised):
+        if (
+            outcome.error
+            and outcome.ending is not Ending.CRASHED
+            and not any(class_name(Aborted) in names for names in outcome.raised)
+        ):
             error = replace(error, traceback=outcome.error.traceback)  # it shows where the handler was stuck
     return Result(attempt.outcomes(Ending.FAILED, error=error, raised=raised), exception=TimeoutError(error.message))
 

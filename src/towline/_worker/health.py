@@ -48,6 +48,8 @@ class Health:
                 f"handlers that ignored an abort hold all of its {plural(config.concurrency, 'slot')}; "
                 "have them check ctx.signal, or give their tasks process=True"
             )
+        if (processes := dispatcher.slots.processes) and (why := processes.problem):
+            return why
         if (since := dispatcher.contended_since) and time.monotonic() - since > 3 * config.timings.request_timeout:
             return f"another transaction has kept it from claiming jobs for {time.monotonic() - since:.0f} s"
         for kind, purpose in _ESSENTIAL.items():

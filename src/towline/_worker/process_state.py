@@ -9,9 +9,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Final
 
 from towline._worker import logs
+
+#: SIGHUP, where there is one.
+HANG_UP: Final = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
 
 #: The handlers that ours have replaced, by signal.
 _replaced: dict[int, Any] = {}
@@ -31,6 +34,25 @@ def handling(numbers: Iterable[int], handler: Callable[[int, Any], object]) -> I
             signal.signal(number, earlier)
             if number not in outer:
                 _replaced.pop(number, None)
+
+
+def hang_up_if_fatal() -> list[signal.Signals]:
+    """SIGHUP, if it would kill the process and this thread can prevent that. Under nohup, say, it is left alone."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    return [number for number in HANG_UP if in_main_thread and signal.getsignal(number) == signal.SIG_DFL]
+
+
+@contextmanager
+def holding_back(numbers: Iterable[int]) -> Iterator[None]:
+    """Block these signals in this thread. A process that it starts meanwhile begins with them blocked."""
+    if sys.platform == "win32":
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _before_fork() -> None:

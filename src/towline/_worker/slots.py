@@ -12,7 +12,7 @@ from contextlib import suppress
 from towline._jobs.outcome import Reason
 from towline._jobs.row import Claim
 from towline._ops.reaping import runs_in_child
-from towline._worker import failures, logs
+from towline._worker import failures, logs, stacks
 from towline._worker.attempt import Attempt, Control, Result
 from towline._worker.config import Config
 from towline._worker.executors.contract import Finish, HandlerExecutor
@@ -52,7 +52,13 @@ class Slots:
         self.processes = None
         if not in_place:
             self.processes = ProcessExecutor(
-                self._finish, host, config, handlers, on_running=self._time, run_in_place=self._start_here
+                self._finish,
+                host,
+                config,
+                handlers,
+                on_running=self._time,
+                on_room=on_change,
+                run_in_place=self._start_here,
             )
 
     @property
@@ -88,6 +94,8 @@ class Slots:
         if attempt in self._aborted or attempt not in self.running:
             return
         self._aborted.add(attempt)
+        if reason == "timeout" and attempt.control.phase != "ended":  # before the abort, which may move it on
+            attempt.control.stack = stacks.of_runner(attempt.control.runner)
         attempt.control.abort(reason)
         # The next attempt under a limit must not overlap this one, if that can be helped.
         settings = attempt.handler.settings

@@ -253,8 +253,10 @@ class Worker:
     def _signals(self) -> AbstractContextManager[None]:
         if threading.current_thread() is not threading.main_thread():
             return nullcontext()
-        numbers, earlier = [signal.SIGINT, signal.SIGTERM], itertools.count()
-        # Left to its default, a hang-up would kill the process and strand its jobs for a lease.
-        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
-            numbers.append(signal.SIGHUP)
-        return process_state.handling(numbers, lambda *_: self._stop(hurry=next(earlier) > 0))
+        stops, earlier = [signal.SIGINT, signal.SIGTERM], itertools.count()
+        # Left to its default, a hang-up would kill the process and strand its jobs for a lease. It asks for new code,
+        # so however often it comes it cuts no job short.
+        return process_state.handling(
+            [*stops, *process_state.hang_up_if_fatal()],
+            lambda number, _: self._stop(hurry=number in stops and next(earlier) > 0),
+        )

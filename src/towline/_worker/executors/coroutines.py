@@ -27,7 +27,8 @@ class CoroutineExecutor:
         control, result = attempt.control, Result()
         if not control.reason:
             # Not set before now, since a task that is cancelled before its first turn would never report.
-            control.interrupt = self._tasks[attempt].cancel
+            task = control.runner = self._tasks[attempt]
+            control.interrupt = task.cancel
             result = await adrive(execute(attempt))
             control.interrupt = None
         del self._tasks[attempt]

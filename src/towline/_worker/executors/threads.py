@@ -52,7 +52,7 @@ class ThreadExecutor:
             logger.error("no thread could be started for a handler (%s); lower the worker's concurrency", error)
 
     def _work(self) -> None:
-        alarm, woken = threading.Lock(), True
+        alarm, woken, thread = threading.Lock(), True, threading.get_ident()
         alarm.acquire()
         while True:
             with self._lock:
@@ -69,4 +69,5 @@ class ThreadExecutor:
             if attempt is None:
                 alarm.acquire()
             else:
+                attempt.control.runner = thread
                 self._finish(attempt, self._context.copy().run(drive, execute(attempt)))

@@ -26,14 +26,15 @@ from towline._jobs.job import Progress
 from towline._jobs.job_error import describe
 from towline._jobs.policy import Policy
 from towline._jobs.row import Claim
+from towline._tasks.fingerprint import fingerprint
 from towline._tasks.registry import Registry
-from towline._worker import handlers, logs, process_state
+from towline._worker import handlers, logs, process_state, stacks
 from towline._worker.attempt import Attempt, Control, Result
 from towline._worker.execute import execute
 from towline._worker.executors.coroutines import CoroutineExecutor
 from towline._worker.executors.threads import ThreadExecutor
 from towline._worker.host import Host
-from towline._worker.processes import lookup, messages
+from towline._worker.processes import dumps, lookup, messages
 from towline._worker.processes.spawn import Parent
 from towline._worker.resources import Resources
 
@@ -97,9 +98,12 @@ class _Runner:
         self._control: Control | None = None
         self._in_main_thread: Attempt | None = None
         threading.Thread(target=self._listen, name="towline-parent", daemon=True).start()
+        dumps.write_to(boot.dumps)  # before the import, so that a runtime with signal handlers of its own can chain
         self._registries = self._import()
+        dumps.write_to(boot.dumps)  # the application may have pointed faulthandler elsewhere
         defaults = {"limit": boot.limits, "rate": boot.rates, "fair_by": boot.fair_by, "logs": boot.logs}
         self._handlers = handlers.handlers(self._registries, defaults, ())
+        parent.send(messages.Imported({name: fingerprint(each.task) for name, each in self._handlers.items()}))
         _forward_logs(parent, boot.log_levels)
         self._progress = _Reports(parent)
         self._host = self._make_host()
@@ -111,6 +115,7 @@ class _Runner:
         while not serving.done():
             self.loop.run_forever()
             if attempt := self._in_main_thread:
+                attempt.control.runner = threading.get_ident()
                 result = contextvars.copy_context().run(drive, execute(attempt))
                 self._in_main_thread = None
                 self._finish(attempt, result)
@@ -120,8 +125,8 @@ class _Runner:
         coroutines, threads = CoroutineExecutor(self._finish), ThreadExecutor(self._finish)
         try:
             await self._host.resources.open(self._registries)
-            self._directory = os.getcwd()
-            self._parent.send(messages.Ready(set(self._handlers)))
+            self._directory = process_state.current_directory() or os.curdir
+            self._parent.send(messages.Ready())
             while isinstance(order := await self._orders.get(), messages.Run):
                 handler, self._control = self._handlers[order.claims[0].task], _Control(self._parent)
                 attempt = Attempt(order.claims, handler, self._host, self._control, time.monotonic() - order.age)
@@ -168,6 +173,8 @@ class _Runner:
 
     def _listen(self) -> None:
         while order := self._parent.receive(messages.ToChild):
+            if isinstance(order, messages.Abort) and order.reason == "timeout":
+                self._send_stack()
             with suppress(RuntimeError):  # the loop has closed
                 self.loop.call_soon_threadsafe(self._obey, order)
             if isinstance(order, messages.Drain) and hasattr(self, "_host"):
@@ -175,6 +182,10 @@ class _Runner:
             elif isinstance(order, messages.Abort) and (attempt := self._in_main_thread):
                 attempt.control.abort(order.reason)
         os._exit(1)
+
+    def _send_stack(self) -> None:
+        if (control := self._control) and (stack := stacks.of_runner(control.runner)):
+            self._parent.send(messages.TimedOut(stack))
 
     def _obey(self, order: messages.ToChild) -> None:
         if isinstance(order, messages.Drain):

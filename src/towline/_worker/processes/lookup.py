@@ -18,6 +18,7 @@ from towline._client.client import AsyncClient, Client
 from towline._jobs.policy import MAIN_IN_CHILD
 from towline._tasks.registry import Application, Registry
 from towline._tasks.task import Task
+from towline._worker.processes import sources
 
 MAIN: Final = "__main__"
 #: Set in a child while it imports the application, so that a module which starts a worker is refused there.
@@ -46,7 +47,9 @@ class Script(msgspec.Struct):
     package: str | None
 
     def run(self) -> None:
-        spec = spec_from_loader(MAIN_IN_CHILD, loader := SourceFileLoader(MAIN_IN_CHILD, self.file))
+        kept = sources.served.get(MAIN)
+        loader = sources.loader(kept, MAIN_IN_CHILD) if kept else SourceFileLoader(MAIN_IN_CHILD, self.file)
+        spec = spec_from_loader(MAIN_IN_CHILD, loader)
         assert spec
         module = sys.modules[MAIN] = sys.modules[MAIN_IN_CHILD] = module_from_spec(spec)
         module.__spec__, module.__package__ = None, self.package

@@ -34,6 +34,8 @@ class Boot(_Message, kw_only=True):
     registries: list[Place]
     log_levels: dict[str, int]
     listening: bool
+    #: The descriptor to which it writes its stacks. See `dumps.py`.
+    dumps: int | None
     #: The worker's defaults for its tasks, as far as an attempt needs them.
     limits: tuple[Limit, ...]
     rates: tuple[Rate, ...]
@@ -59,8 +61,13 @@ class Quit(_Message):
     pass
 
 
+class Imported(_Message):
+    #: The fingerprint of each task that it found, by name.
+    tasks: dict[str, str]
+
+
 class Ready(_Message):
-    tasks: set[str]
+    pass
 
 
 class Broken(_Message):
@@ -86,6 +93,10 @@ class Happened(_Message):
     event: Event
 
 
+class TimedOut(_Message):
+    stack: str
+
+
 class Committing(_Message):
     """Sent beforehand, or the worker could see the job finished in the store and take its claim for lost."""
 
@@ -97,4 +108,6 @@ class Ended(_Message):
 
 
 ToChild: TypeAlias = Run | Abort | Drain | Quit
-FromChild: TypeAlias = Ready | Broken | Progressed | Spent | Logged | Happened | Committing | Ended
+FromChild: TypeAlias = (
+    Imported | Ready | Broken | Progressed | Spent | Logged | Happened | TimedOut | Committing | Ended
+)

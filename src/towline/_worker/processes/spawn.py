@@ -15,13 +15,16 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Final
 
 import msgspec
 
-from towline._worker import ambient
+from towline._worker import ambient, process_state
+from towline._worker.processes import sources
+from towline._worker.processes.location import Location
+from towline._worker.processes.sources import Sources
 
 _HEADER: Final = 4
 _PR_SET_PDEATHSIG: Final = 1
@@ -33,6 +36,7 @@ _PROGRAM: Final = (
 class _Greeting(msgspec.Struct):
     argv: list[bytes]
     preload: list[str]
+    sources: Sources
 
 
 def _frame(message: object) -> bytes:
@@ -41,7 +45,10 @@ def _frame(message: object) -> bytes:
 
 
 class Child(asyncio.Protocol):
-    """The parent's end. The child runs `entry(Parent)`; `on_exit` gets its status, after its last message."""
+    """The parent's end. The child runs `entry(Parent)`; `on_exit` gets its status, after its last message.
+
+    It imports the modules in `code` from there, whatever is now on the disk, and inherits the `descriptors`.
+    """
 
     def __init__(
         self,
@@ -49,7 +56,9 @@ class Child(asyncio.Protocol):
         messages: Any,
         on_message: Callable[[Any], None],
         on_exit: Callable[[int], None],
-        directory: str | None = None,
+        location: Location,
+        code: Sources,
+        descriptors: Sequence[int] = (),
     ) -> None:
         self._decode = msgspec.msgpack.Decoder(messages).decode
         self._on_message, self._on_exit = on_message, on_exit
@@ -61,16 +70,20 @@ class Child(asyncio.Protocol):
         self._status: asyncio.Future[int] = self._loop.create_future()
         self._socket, theirs = socket.socketpair()
         try:
-            with theirs:
-                self._process = _start(entry, theirs, directory)
+            with theirs, process_state.holding_back(process_state.HANG_UP):  # until it can handle that
+                self._process = _start(entry, theirs, location, descriptors)
         except BaseException:
             self._socket.close()
             raise
         self.pid = self._process.pid
-        self.send(_Greeting([os.fsencode(each) for each in sys.argv], ambient.preload))
+        self.send(_Greeting([os.fsencode(each) for each in sys.argv], ambient.preload, code))
         threading.Thread(target=self._wait, name=f"towline-child-{self.pid}", daemon=True).start()
         #: Done once `on_exit` has been called.
         self.gone = self._loop.create_task(self._supervise())
+
+    @property
+    def running(self) -> bool:
+        return self._process.returncode is None
 
     def send(self, message: object) -> None:
         """Never blocks. A message to a child that has died is dropped."""
@@ -130,10 +143,11 @@ class Child(asyncio.Protocol):
         self._on_exit(status)
 
 
-def _start(entry: str, theirs: socket.socket, directory: str | None) -> subprocess.Popen[bytes]:
+def _start(entry: str, theirs: socket.socket, location: Location, others: Sequence[int]) -> subprocess.Popen[bytes]:
+    directory = location.directory if os.path.isdir(location.directory or "") else None  # a deploy may have deleted it
     flags = [f"-{'O' * sys.flags.optimize}"] if sys.flags.optimize else []
-    facts = [entry, str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)]
-    command = [sys.executable, *flags, "-c", _PROGRAM, *facts]
+    facts = [entry, str(theirs.fileno()), str(os.getpid()), *location.path]
+    command = [location.executable, *flags, "-c", _PROGRAM, *facts]
     # A group of its own keeps a terminal's Ctrl-C from it: its parent decides when it stops.
     if sys.platform == "win32":
         # A virtual environment's python.exe only launches the real one, which is who the socket must be shared with.
@@ -145,7 +159,7 @@ def _start(entry: str, theirs: socket.socket, directory: str | None) -> subproce
         with process.stdin as pipe:
             pipe.write(theirs.share(process.pid))
         return process
-    descriptors = [theirs.fileno()]
+    descriptors = [theirs.fileno(), *others]
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd=directory, pass_fds=descriptors, process_group=0)
 
 
@@ -171,6 +185,7 @@ class Parent:
         greeting = self.receive(_Greeting) or sys.exit(1)
         sys.argv = [os.fsdecode(each) for each in greeting.argv]
         self._preload = greeting.preload
+        sources.serve(greeting.sources)
 
     def prepare(self) -> None:
         """Set up the parent's frameworks, ahead of the application."""
@@ -208,4 +223,8 @@ def enter(entry: str, descriptor: str, parent: str) -> None:
         connection = socket.fromshare(sys.stdin.buffer.read())
     else:
         connection = socket.socket(fileno=int(descriptor))
-    pkgutil.resolve_name(entry)(Parent(connection, int(parent)))
+    # A hang-up that is sent to every process is for the parent to act on. Not SIG_IGN, which programs would inherit.
+    with process_state.handling(process_state.hang_up_if_fatal(), lambda *_: None):
+        if sys.platform != "win32":
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, process_state.HANG_UP)
+        pkgutil.resolve_name(entry)(Parent(connection, int(parent)))
