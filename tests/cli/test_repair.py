@@ -56,7 +56,7 @@ def test_wait_prints_what_completed_and_fails_for_the_rest(cli, box):
 
 
 @pytest.mark.parametrize(
-    "text", ["1\n3\n", "\ufeff 1,\r\n\r\n3\t1", "[1, 3]", '{"id": 1}\n{"id": 3}', '"1"\n"3"', "id\n1\n3"]
+    "text", ["1\n3\n", "\ufeff 1,\r\n\r\n3\t1", "[1, 3]", '{"id": 1}\n{"id": 3}', '"1"\n"3"', '"id",\n1,\n3,']
 )
 def test_ids_from_standard_input(cli, box, text):
     kill(box, 3)
@@ -77,6 +77,7 @@ def test_an_empty_or_bad_input_chooses_no_job(cli, box):
     assert cli.json("delete", "-", "--state", "dead", input="")["matched"] == 0
     cli("delete", "-", "--all", input="", status=2)
     assert "line 2: 'x' is not a job's id" in cli.error("delete", "-", input="1\nx\n")
+    assert "may be one id or several" in cli.error("delete", "-", input="1,002")
     assert "item 2" in cli.error("delete", "-", input="[1, true]")
     assert len(list(box.client.jobs())) == 2
 

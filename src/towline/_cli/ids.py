@@ -14,9 +14,10 @@ from towline._common.text import brief
 from towline._jobs.states import State
 
 _number: Final = values.whole(1)
-#: What `towline jobs` prints besides its rows.
-_NOT_A_ROW: Final = re.compile(r"ids?$|id\s+state\s|no jobs match|there are no jobs", re.IGNORECASE)
+#: A column's heading, or what `towline jobs` prints besides its rows.
+_NOT_A_ROW: Final = re.compile(r'"?ids?"?,*$|id\s+state\s|no jobs match|there are no jobs', re.IGNORECASE)
 _ROW: Final = re.compile(rf"([0-9]+)\s+(?:{'|'.join(State)})\s")
+_THOUSANDS: Final = re.compile(r"(?<![0-9,])[0-9]{1,3}(?:,[0-9]{3})+(?!,?[0-9])")
 
 
 def _one(value: object) -> int:
@@ -52,7 +53,7 @@ def _from_input() -> list[int]:
             found.append(_number(given))
         except ValueError:
             raise InvalidJob(
-                f"{where}: {brief(given)} is not a job's id; give numbers, or what `towline jobs` prints"
+                f"{where}: {brief(given)} is not a job's id; give nothing but ids, or what `towline jobs` prints"
             ) from None
     return found
 
@@ -64,6 +65,12 @@ def _in_json(text: str) -> Iterator[tuple[str, object]]:
 
 def _in_lines(text: str) -> Iterator[tuple[str, object]]:
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if not _NOT_A_ROW.match(line):
-            words = row.groups() if (row := _ROW.match(line)) else re.findall(r"[^\s,]+", line)
-            yield from ((f"{files.name('-')}, line {number}", word.strip('"')) for word in words)
+        where = f"{files.name('-')}, line {number}"
+        if row := _ROW.match(line):
+            yield where, row[1]
+        elif unclear := _THOUSANDS.search(line):
+            raise InvalidJob(
+                f"{where}: {brief(unclear[0])} may be one id or several; use spaces between ids, not commas"
+            )
+        elif not _NOT_A_ROW.match(line):
+            yield from ((where, word.strip('"')) for word in re.findall(r"[^\s,]+", line))
