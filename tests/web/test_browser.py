@@ -92,7 +92,7 @@ def test_by_keyboard_alone(page, site, local):
     page.keyboard.press("/")
     expect(page.locator("#search")).to_be_focused()
     page.keyboard.type("needle\n")
-    page.wait_for_url(f"{site}/jobs?contains=needle")
+    page.wait_for_url(f"{site}/jobs?search=needle")
     page.keyboard.type("jx")
     page.get_by_role("button", name="Cancel").press("Enter")
     expect(page.get_by_role("status")).to_have_text("Cancelled 1 job.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Final
 
@@ -14,6 +15,8 @@ from towline._ops import dashboard, search, views
 from towline._ops.detail import detail
 from towline._tasks.call import job_id
 from towline.web import _charts
+from towline.web._api import json_object
+from towline.web._forms import redirect
 from towline.web._render import ASSETS, asset, page
 from towline.web._store import Store
 
@@ -21,6 +24,9 @@ router = APIRouter(include_in_schema=False)
 
 _JOBS_SHOWN: Final = 50
 _GROUPS_SHOWN: Final = 100
+#: The filters that the job list has a field for, and those that only links set.
+_FIELDS: Final = ("search", "task", "queue", "error_type", "key", "since")
+_LINKED: Final = ("origin", "cause", "args", "meta", "contains")
 
 
 @router.get("/jobs")
@@ -28,20 +34,21 @@ async def jobs(
     request: Request,
     store: Store,
     state: Annotated[list[str] | None, Query()] = None,
-    task: str = "",
-    queue: str = "",
-    key: str = "",
-    error_type: str = "",
-    since: str = "",
-    contains: str = "",
     cursor: Annotated[int | None, Query(gt=0, lt=2**63)] = None,
 ) -> Response:
+    filters = {name: request.query_params.get(name, "") for name in (*_FIELDS, *_LINKED)}
+    text = filters["search"] = filters["search"].strip()
+    if number := re.fullmatch(r"#([0-9]{1,18})", text):
+        return redirect(request, f"/jobs/{number[1]}")
     state = [each for each in state or () if each]
-    start = _instant(since) if since else None
-    match = job_filter(state or None, task or None, queue or None, key or None, error_type or None, start)
-    found = await store.read(search.search, match, job_contents(contains), _JOBS_SHOWN, cursor)
-    holders = await store.read(search.key_holders, key, task) if key and found.cut_short else []
-    filters = {"task": task, "queue": queue, "key": key, "error_type": error_type, "since": since, "contains": contains}
+    given = {name: value or None for name, value in filters.items()}
+    start = _instant(filters["since"]) if filters["since"] else None
+    match = job_filter(state or None, given["task"], given["queue"], given["key"], given["error_type"], start)
+    args, meta = json_object(given["args"], "args"), json_object(given["meta"], "meta")
+    contents = job_contents(given["contains"], args, meta, given["origin"], given["search"])
+    found = await store.read(search.search, match, contents._replace(cause=given["cause"]), _JOBS_SHOWN, cursor)
+    key = filters["key"] or text
+    holders = await store.read(search.key_holders, key, given["task"]) if key and found.cut_short and not cursor else []
     return page(
         request,
         "jobs",
@@ -49,8 +56,10 @@ async def jobs(
         holders=holders,
         chosen=state,
         filters=filters,
+        linked={name: filters[name] for name in _LINKED if filters[name]},
         start=start,
         cursor=cursor,
+        size=_JOBS_SHOWN,
         now=await store.read(views.now),
         stats=await store.stats.latest(),
     )
@@ -85,6 +94,6 @@ async def static(name: str) -> Response:
 def _instant(text: str) -> datetime:
     try:
         at = datetime.fromisoformat(text)
-        return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)  # the form's field is labelled UTC
+        return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise InvalidJob("since must be a date and time, as in 2030-01-31T08:00") from None

@@ -1,4 +1,4 @@
-// Every page works without this. It adds refreshing, keys, confirmations and the choice of theme.
+// Every page works without this. It adds refreshing, long searches, keys, confirmations and the choices of theme and zone.
 "use strict";
 
 const REFRESH_MS = 2500;
@@ -6,6 +6,7 @@ const PATIENCE_MS = 10000;
 const root = document.documentElement;
 const one = (selector) => document.querySelector(selector);
 const all = (selector) => [...document.querySelectorAll(selector)];
+const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 // Storage may be forbidden, and then choices last as long as the page.
 function remembered(name, value) {
@@ -58,20 +59,17 @@ function busy() {
 let live = true;
 let freshAt = new Date();
 
-async function refresh() {
+// Fetches a page and gives it to `use`. If that fails, the banner says so and the result is not true.
+async function load(address, use) {
   const banner = one("#stale");
   try {
     const signal = AbortSignal.timeout(PATIENCE_MS);
-    const response = await fetch(location.href, { headers: { "X-Towline-Live": "1" }, signal });
+    const response = await fetch(address, { headers: { "X-Towline-Live": "1" }, signal });
     if (response.redirected || response.status === 404) return location.reload();
     if (!response.ok) throw new Error(response.status === 503 ? "The store does not answer" : `Error ${response.status}`);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    const focused = document.activeElement;
-    if (!busy()) morph(one("main"), page.querySelector("main"));
-    if (focused !== document.activeElement) focused.focus({ preventScroll: true });
-    document.title = page.title;
+    use(new DOMParser().parseFromString(await response.text(), "text/html"));
     freshAt = new Date();
-    banner.hidden = true;
+    return (banner.hidden = true);
   } catch (error) {
     const cause = error.name === "Error" ? error.message : "The server does not answer";
     banner.textContent = `${cause}. This page is from ${freshAt.toLocaleTimeString()}; still trying.`;
@@ -79,12 +77,32 @@ async function refresh() {
   }
 }
 
+function refresh(page) {
+  const focused = document.activeElement;
+  if (!busy()) morph(one("main"), page.querySelector("main"));
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+  document.title = page.title;
+}
+
+// One request searches for only a moment, so that no page is slow.
+async function keepSearching() {
+  const extend = (page) => {
+    one(".jobs tbody").append(...page.querySelectorAll(".jobs tbody tr"));
+    one("#rest").replaceWith(page.querySelector("#rest"));
+  };
+  while (one("[data-searching]") && all(".jobs tbody tr").length < one("#rest").dataset.size) {
+    one("main").ariaBusy = true;
+    if (!(await load(one("[rel=next]").href, extend))) await pause(REFRESH_MS);
+  }
+  one("main").ariaBusy = null;
+}
+
 async function keepFresh() {
   const button = one("#live");
   button.hidden = !one("main[data-live]");
   while (!button.hidden) {
-    await new Promise((resolve) => setTimeout(resolve, one("[data-soon]") ? 500 : REFRESH_MS));
-    if (live && !busy()) await refresh();
+    await pause(one("[data-soon]") ? 500 : REFRESH_MS);
+    if (live && !busy()) await load(location.href, refresh);
   }
 }
 
@@ -126,6 +144,8 @@ addEventListener("click", ({ target }) => {
     live = !live;
     one("#live").ariaPressed = live;
     one("#live").textContent = live ? "Live" : "Paused";
+  } else if (target.matches("#more")) {
+    target.ariaExpanded = true;
   } else if (target.matches("[data-all]")) {
     for (const box of all("[type=checkbox][name=id]")) box.checked = target.checked;
   }
@@ -136,9 +156,13 @@ addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
   if (!event.target.matches(".filters")) return;
   event.preventDefault();
-  const filters = new URLSearchParams([...new FormData(event.target)].filter(([, value]) => value));
-  const id = filters.get("contains")?.match(/^#(\d+)$/);
-  location.assign(event.target.action + (id ? `/${id[1]}` : filters.size ? `?${filters}` : ""));
+  const filters = new URLSearchParams();
+  for (const { name, type, value, defaultValue } of event.target.querySelectorAll("input")) {
+    const typed = value === defaultValue ? value : value.trim();
+    const local = type === "datetime-local" && one("#zone").value !== "UTC"; // the server takes a bare time as UTC
+    if (typed) filters.append(name, local ? new Date(typed).toISOString() : typed);
+  }
+  location.assign(event.target.action + (filters.size ? `?${filters}` : ""));
 });
 
 addEventListener("DOMContentLoaded", () => {
@@ -148,4 +172,5 @@ addEventListener("DOMContentLoaded", () => {
   if (location.hash === "#search") one("#search")?.focus();
   setTimeout(() => one("#notice")?.remove(), 8000);
   keepFresh();
+  keepSearching();
 });
