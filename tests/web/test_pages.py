@@ -68,6 +68,21 @@ async def test_retry_all_takes_the_group_that_was_shown_and_spreads_it(http, cli
     assert client.get(other).state == client.get(later).state == "dead"
 
 
+async def test_a_cause_leads_to_its_jobs(http, client):
+    messages = ["HTTP 503", "HTTP 410", "order 17 not found", "order 18 not found"]
+    _, _, *orders = client.enqueue_many(map(shop.fail.bind, messages))
+    await asyncio.to_thread(shop.run, client)
+    assert re.search(
+        r"4 dead .* 2 ValueError in fail order \* not found .* HTTP 410 .* HTTP 503", await read(http, "/failures")
+    )
+    path = html.unescape(re.search(r'data-row href="([^"]+)"', (await http.get("/failures")).text)[1])
+    ids = [job.id for job in reversed(orders)]
+    assert re.findall(r"#(\d+) dead", await read(http, path)) == list(map(str, ids))
+    largest = (await http.get("/api/failures")).json()["failures"][0]
+    assert (largest["cause"], largest["jobs"], largest["newest"]) == ("order * not found", 2, ids[0])
+    assert [job["id"] for job in (await http.get(f"/api{path}")).json()["jobs"]] == ids
+
+
 @pytest.fixture
 def cost(async_client, monkeypatch):
     """Counts the calls that the application makes on the real store, and the rows that they return.
@@ -116,6 +131,7 @@ async def test_pages_cost_no_more_in_a_larger_store(http, client, cost, monkeypa
         client.enqueue_many([shop.echo.bind(1).after(gate)] * 250)
         await http.get("/api/stats")
         await http.get("/api/dead")
+        await http.get("/api/failures")
         cost.clear()
         for path in paths:
             await read(http, path)
@@ -157,10 +173,10 @@ async def test_no_page_waits_for_a_large_count_and_all_share_one(local, visit, m
 
 async def test_a_large_fan_in_is_summarised(local, visit):
     job = local.enqueue(shop.echo.bind(0).after(*[shop.echo.bind(1)] * 600))
-    second = list(local.blockers(job))[1]
-    local.cancel(second)
+    last = list(local.blockers(job))[-1]
+    local.cancel(last)
     text = await read(visit(create_app(local, unprotected=True)), f"/jobs/{job.id}")
-    assert re.search(rf"echo #{second.id} cancelled echo 499 pending, such as #\d+ and 100 more", text)
+    assert re.search(rf"echo #{last.id} cancelled echo 500 pending, such as #\d+ and 99 more", text)
 
 
 def test_charts_put_each_minute_in_its_place():

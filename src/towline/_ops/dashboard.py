@@ -1,4 +1,4 @@
-"""What the dashboard reads. Only `totals` and `failures` cost more as the store grows."""
+"""What the dashboard reads. Only `totals` costs more as the store grows."""
 
 from __future__ import annotations
 
@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from towline._common import clock
 from towline._db.contract import Op
 from towline._jobs import wire
-from towline._jobs.job_error import JobError, read_error
 from towline._jobs.states import PENDING
 from towline._jobs.stats import Stats, WorkerInfo
 from towline._ops import fleet, views
@@ -45,31 +43,6 @@ class Live(NamedTuple):
 
 def live(db: StoreTransaction) -> Op[Live]:
     return Live((yield from views.now(db)), (yield from views.paused(db)), (yield from fleet.workers(db)))
-
-
-class Failure(NamedTuple):
-    state: str
-    task: str
-    error_type: str
-    jobs: int
-    newest: int
-
-
-def failures(db: StoreTransaction) -> Op[list[Failure]]:
-    groups = [Failure(*group) for group in (yield from db.failures())]
-    return sorted(groups, key=lambda group: (-group.jobs, group.task, group.error_type))
-
-
-class Example(NamedTuple):
-    error: JobError | None
-    at: datetime | None
-
-
-def examples(db: StoreTransaction, groups: list[Failure]) -> Op[dict[int, Example]]:
-    rows = yield from db.read([group.newest for group in groups])
-    return {
-        row.id: Example(read_error(row.error), clock.maybe_datetime(row.finished_at or row.started_at)) for row in rows
-    }
 
 
 class RuleInUse(NamedTuple):

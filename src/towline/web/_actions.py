@@ -10,9 +10,11 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import QueryParams
 
+from towline._common import clock
 from towline._common.errors import InvalidJob
 from towline._common.text import plural
 from towline._jobs.states import CANCELLED, DEAD, RETRYING, SCHEDULED
+from towline._ops import failures
 from towline.web._formatting import duration
 from towline.web._forms import Form, redirect, set_cookie
 from towline.web._render import NOTICE_COOKIE
@@ -51,15 +53,11 @@ async def change(request: Request, store: Store, form: Form, verb: Literal["retr
 
 @router.post("/failures/retry")
 async def retry_all(request: Request, store: Store, form: Form) -> Response:
-    state = RETRYING if form.get("state") == RETRYING else DEAD
-    task, error_type = form.get("task", ""), form.get("error_type", "")
-    spread = _whole(form.get("spread") or "0", "spread")
-    newest = _whole(form.get("newest", ""), "newest")  # jobs newer than those shown are left alone
-    found = store.client.jobs(state=state, task=task, error_type=error_type or None)
-    ids = [job.id async for job in found if job.id <= newest and (error_type or not job.error)]
-    count = await store.client.retry(reversed(ids), states=state, spread=spread)
+    group, spread = _group(form), _whole(form.get("spread") or "0", "spread")
+    ids = [row.id for row in await store.read(failures.members, group)]
+    count = await store.client.retry(ids, states=group.state, spread=spread)
     over = f", spread over {duration(spread)}" if spread else ""
-    return _back(request, store, form, f"Retried {plural(count, 'job')} of {task}{over}.")
+    return _back(request, store, form, f"Retried {plural(count, 'job')} of {group.task}{over}.")
 
 
 @router.post("/queues/{verb}")
@@ -84,6 +82,13 @@ async def schedule(
             await (client.pause_schedule if verb == "pause" else client.resume_schedule)(name)
             notice = f"{verb.capitalize()}d {name}."
     return _back(request, store, form, notice)
+
+
+def _group(form: QueryParams) -> failures.Group:
+    state = RETRYING if form.get("state") == RETRYING else DEAD
+    numbers = {name: _whole(form.get(name, "0"), name) for name in ("jobs", "oldest", "newest")}
+    at = _whole(form["at"], "at") if "at" in form else clock.FOREVER
+    return failures.Group(state, form.get("task", ""), form.get("error_type", ""), form.get("cause"), **numbers, at=at)
 
 
 def _whole(text: str, name: str) -> int:

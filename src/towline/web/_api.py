@@ -240,8 +240,7 @@ async def failures(store: Store) -> Response:
 async def dead(store: Store, limit: Limit = 20, offset: Annotated[int, Query(ge=0)] = 0) -> Response:
     """Dead jobs, newest first. To go through very many, `/api/jobs?state=dead` is quicker."""
     found = await store.read(search.at_offset, job_filter(DEAD), offset, limit)
-    total = sum(group.jobs for group in (await store.failures.recent()).value if group.state == DEAD)
-    return json(_bodies.DeadJobs(found, total))
+    return json(_bodies.DeadJobs(found, (await store.failures.recent()).value[DEAD]))
 
 
 @router.post("/api/dead/{id}/retry", **described(Job, 404))

@@ -11,7 +11,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from towline._client.arguments import job_contents, job_filter
 from towline._common.errors import InvalidJob
 from towline._jobs.states import DEAD, RETRYING
-from towline._ops import dashboard, search, views
+from towline._ops import failures, search, views
 from towline._ops.detail import detail
 from towline._tasks.call import job_id
 from towline.web import _charts
@@ -74,12 +74,13 @@ async def job(request: Request, store: Store, id: int) -> Response:
 
 
 @router.get("/failures")
-async def failures(request: Request, store: Store) -> Response:
-    counted = await store.failures.latest()
+async def failure_groups(request: Request, store: Store) -> Response:
+    counted = await store.causes.latest()
     groups = {
-        state: [each for each in counted.value if each.state == state] if counted else [] for state in (DEAD, RETRYING)
+        state: [each for each in counted.value.groups if each.state == state] if counted else []
+        for state in (DEAD, RETRYING)
     }
-    examples = await store.read(dashboard.examples, [each for some in groups.values() for each in some[:_GROUPS_SHOWN]])
+    examples = await store.read(failures.examples, [each for some in groups.values() for each in some[:_GROUPS_SHOWN]])
     now = await store.read(views.now)
     return page(request, "failures", counted=counted, groups=groups, shown=_GROUPS_SHOWN, examples=examples, now=now)
 

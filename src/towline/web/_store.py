@@ -49,8 +49,8 @@ class WebStore:
         self.client = _ThreadedClient(client) if isinstance(client, Client) else client
         self.read, self.max_payload = self.client._read, client._core.max_payload
         self.stats = SharedCount(self, dashboard.totals, lambda stats: sum(stats.states.values()))
-        # Grouping a failure reads its row and not just an index, which costs as much as counting five jobs.
-        self.failures = SharedCount(self, dashboard.failures, lambda groups: 5 * sum(each.jobs for each in groups))
+        # Counting a failure reads its row and not just an index, which costs as much as counting five jobs.
+        self.failures = SharedCount(self, failures.totals, lambda totals: 5 * sum(totals.values()))
         # Reading its message costs as much as counting twenty-five.
         self.causes = SharedCount(self, failures.grouped, lambda found: 25 * sum(found.totals.values()))
 
