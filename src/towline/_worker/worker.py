@@ -23,7 +23,7 @@ from towline._tasks.middleware import Middleware, check_middleware
 from towline._tasks.registry import Registry
 from towline._tasks.retry import Retry
 from towline._tasks.settings import RunOptions, check_options
-from towline._worker import logs, process_state
+from towline._worker import breakpoints, logs, process_state
 from towline._worker.config import Config
 from towline._worker.engine import Engine
 from towline._worker.handlers import handlers as resolve_handlers
@@ -201,14 +201,16 @@ class Worker:
         config = self._config
         backend = config.client.backend  # held, since a store in ":memory:" lasts only as long as it does
         handlers = resolve_handlers(config.registries, config.task_defaults, config.require_middleware)
-        engine = Engine(config, backend.twin(), handlers)
+        with breakpoints.refused():  # threads take their context from here, and coroutines from `serve`
+            engine = Engine(config, backend.twin(), handlers)
         self._loop, self._engine = asyncio.get_running_loop(), engine
         try:
             if self._stop_asked:
                 engine.stop()
             if await engine.open(None if burst else on_outage):
                 engine.dispatcher.directory = process_state.WorkingDirectory() if owns_process else None
-                await engine.serve(burst=burst, on_started=on_started)
+                with breakpoints.refused():
+                    await engine.serve(burst=burst, on_started=on_started)
         except Exception as error:
             if engine.waited_for_store:  # whoever embeds it has gone on, and sees the error only as it leaves the block
                 logs.logger.error("the worker cannot start: %s", error)

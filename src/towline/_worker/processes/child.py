@@ -28,7 +28,7 @@ from towline._jobs.policy import Policy
 from towline._jobs.row import Claim
 from towline._tasks.fingerprint import fingerprint
 from towline._tasks.registry import Registry
-from towline._worker import handlers, logs, process_state, stacks
+from towline._worker import breakpoints, handlers, logs, process_state, stacks
 from towline._worker.attempt import Attempt, Control, Result
 from towline._worker.execute import execute
 from towline._worker.executors.coroutines import CoroutineExecutor
@@ -50,7 +50,8 @@ def main(parent: Parent) -> None:
         boot = parent.receive(messages.Boot) or sys.exit(1)
         try:
             runner = _Runner(parent, boot)
-            runner.run()
+            with breakpoints.refused():
+                runner.run()
         except BaseException as error:
             parent.send(messages.Broken(describe(error)))
             sys.exit(1)
