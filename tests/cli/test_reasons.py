@@ -130,6 +130,6 @@ def test_running_and_behind_it(why, box, flow, concurrency, sentence):
             assert why(first) == "It has been running on w1 for 0.0 s."
             assert why(second) == sentence.format(**flow)
             box.advance(500)
-            assert why(first).endswith("but that worker has gone silent, so another will recover it after its lease.")
+            assert why(first).endswith("but that worker has gone silent, and no other is running to recover it.")
         finally:
             release.set()

@@ -203,7 +203,7 @@ async def test_the_openapi_document_describes_what_is_sent(local, visit):
     job = local.enqueue(shop.echo.bind(1))
     local.schedule("nightly", shop.echo.bind(1), cron="@daily")
     document = (await http.get("/openapi.json")).json()
-    assert len(document["paths"]) == 27 and document["security"] == [{"token": []}]
+    assert len(document["paths"]) == 28 and document["security"] == [{"token": []}]
 
     def check(value, schema):
         schema = document["components"]["schemas"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema

@@ -35,7 +35,7 @@ async def test_each_page_tells_its_story(http, client):
     stranger = client.enqueue(towline.call("stranger"))
     assert "No worker is running, with 1 job pending." in await read(http, "/")
     assert re.search("2 dead .* 2 ValueError in fail out of stock .* 1 retrying", await read(http, "/failures"))
-    assert "limited 2 at a time 0 used 5 every 60 s 1 used" in await read(http, "/limits")
+    assert "limited no worker 2 at a time 0 of 2 used 5 every 60 s 1 of 5 used" in await read(http, "/limits")
     assert f"fail #{dead.id} dead echo this job, blocked" in await read(http, f"/jobs/{blocked.id}")
     assert re.search(f"Traceback .* echo #{blocked.id} blocked", await read(http, f"/jobs/{dead.id}"))
     client.retry(flaky)
@@ -46,7 +46,7 @@ async def test_each_page_tells_its_story(http, client):
         await async_until(lambda: client.get(flaky).state == "retrying")
         assert "No live worker knows the task stranger." in await read(http, f"/jobs/{stranger.id}")
         assert re.search("Failed attempt 1.* hung up .* Retried", await read(http, f"/jobs/{flaky.id}"))
-        assert "no live worker can run: stranger." in await read(http, "/")
+        assert "No live worker knows the task stranger, with 1 job pending." in await read(http, "/")
         assert "w1" in await read(http, "/workers")
 
         async def scheduled():

@@ -18,7 +18,7 @@ from towline._common.text import plural, suggest
 from towline._jobs import transitions
 from towline._jobs.row import Row
 from towline._jobs.stats import WorkerInfo
-from towline._ops import diagnose, views
+from towline._ops import stranded, views
 from towline._tasks.step import Step
 from towline._tasks.task import Task
 
@@ -138,6 +138,6 @@ def _step_problems(
             yield "bad_arguments", str(error)
     # A task that no live worker knows is new in this deploy, which may give it to any of them.
     workers = [worker for worker in live if step.task in worker.tasks] or live
-    served = step.queue in queues if queues else not live or any(diagnose.serves(each, step.queue) for each in workers)
+    served = step.queue in queues if queues else not live or any(stranded.serves(each, step.queue) for each in workers)
     if not served:
         yield "unserved_queue", f"nobody serves the queue {step.queue}"

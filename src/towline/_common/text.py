@@ -107,6 +107,14 @@ def span(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds >= 10 else f"{max(seconds, 0):.1f} s"
 
 
+def period(seconds: float) -> str:
+    """A length of time that someone set, exactly: "90 s", "30 days"."""
+    for unit, size in (("day", 86_400), ("hour", 3600)):
+        if seconds > 3600 and seconds % size == 0:
+            return plural(int(seconds // size), unit)
+    return f"{seconds:.6f}".rstrip("0").rstrip(".") + " s"
+
+
 def lasting(seconds: float) -> str:
     """Like `span`, but in milliseconds below a second."""
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else span(seconds)

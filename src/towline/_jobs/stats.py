@@ -36,7 +36,11 @@ class Stats(Counts):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WorkerInfo:
-    """A live worker. `running` of its `concurrency` slots are busy, and `queues` is None when it serves them all."""
+    """A live worker. `running` of its `concurrency` slots are busy, and `queues` is None when it serves them all.
+
+    It takes no jobs while it is `draining`, or `stalled` by something that blocks its event loop. `abandoned` of the
+    busy slots are held by handlers that were told to stop and have not.
+    """
 
     id: str
     host: str
@@ -47,6 +51,9 @@ class WorkerInfo:
     running: int
     started_at: datetime
     last_seen: datetime
+    draining: bool = False
+    stalled: bool = False
+    abandoned: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

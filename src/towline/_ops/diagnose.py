@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, Final
 
@@ -16,11 +15,9 @@ from towline._common import clock
 from towline._common.errors import SchemaError, StoreError
 from towline._common.text import lasting, plural
 from towline._db.contract import Mode, Op, Pool
-from towline._jobs.states import PENDING
-from towline._jobs.stats import WorkerInfo
 from towline._notify.contract import Notifier
 from towline._notify.notifier import LocalNotifier
-from towline._ops import features, fleet, schema
+from towline._ops import features, fleet, schema, stranded
 from towline._ops.transactions import transact
 from towline._store.contract import PAUSED, Store, StoreTransaction
 from towline._store.findings import Finding, ok, problem, warning
@@ -28,6 +25,8 @@ from towline._store.notifiers import probe
 
 _TOLERATED_SKEW: Final = 2.0
 _WAKE_UP_TIMEOUT: Final = 5.0
+#: The check under which each cause of stranded jobs is reported, where that is not "workers".
+_CHECKS: Final = {"unknown_task": "tasks", "unserved_queue": "tasks", "paused": "queues", "failed_blocker": "blockers"}
 
 
 def examine(
@@ -73,49 +72,31 @@ def examine(
         yield from attempt("workers", _fleet)
 
 
-def serves(worker: WorkerInfo, queue: str) -> bool:
-    return worker.queues is None or queue in worker.queues
-
-
-def able_workers(live: Iterable[WorkerInfo], task: str, queue: str) -> list[WorkerInfo]:
-    """Those that can run a job of this task in this queue."""
-    return [worker for worker in live if task in worker.tasks and serves(worker, queue)]
-
-
-def why_unserved(live: Sequence[WorkerInfo], task: str, queue: str) -> tuple[str, str] | None:
-    """Why no worker can run such a job, and the fix. None if one can."""
-    if able_workers(live, task, queue):
-        return None
-    if not live:
-        return "No worker is running", "Start one with `towline worker MODULE`."
-    if any(task in worker.tasks for worker in live):
-        return f"No live worker that knows {task} serves the queue {queue}", "Add that queue to a worker's --queue."
-    fix = "Start a worker that has it, keep its old name with aliases=[...], or cancel its jobs."
-    return f"No live worker knows the task {task}", fix
-
-
 def _fleet(db: StoreTransaction) -> Op[list[Finding]]:
-    live = yield from fleet.workers(db)
-    stuck: Counter[tuple[str, str]] = Counter()
-    for count in (yield from db.count_jobs()):
-        if count.state == PENDING and count.jobs and (why := why_unserved(live, count.task, count.queue)):
-            stuck[why] += count.jobs
+    live, found = (yield from fleet.workers(db)), (yield from stranded.now(db))
+    # Some installations stop their workers when there is little to do, so to have none is only a warning.
+    stuck = [
+        (warning if each.mild or not live else problem)(
+            _CHECKS.get(each.reason.cause, "workers"), str(each), each.reason.fix
+        )
+        for each in found
+    ]
+    mentioned = {each.queue for each in found if each.reason.cause == "paused"}
     paused = [
         warning("queues", f"The queue {queue} is paused.", "When it should run again, use `towline resume`.")
-        for queue in sorted((yield from db.records(PAUSED)))
+        for queue in sorted((yield from db.records(PAUSED)).keys() - mentioned)
     ]
     if not live:
-        message = f"No worker is running, with {plural(stuck.total(), 'job')} pending."
-        return [warning("workers", message, "Start one with `towline worker MODULE`."), *paused]
+        unsaid = all(each.reason != stranded.NO_WORKER for each in found)
+        return [*[warning("workers", "No worker is running.", stranded.NO_WORKER.fix)] * unsaid, *stuck, *paused]
     busy, slots = sum(worker.running for worker in live), sum(worker.concurrency for worker in live)
-    tasks = [problem("tasks", f"{cause}: {jobs:,} pending.", fix) for (cause, fix), jobs in stuck.most_common()]
     fix = "Restart them with this release of Towline. Until then those features do not always hold."
     outdated = [warning("features", str(lack), fix) for lack in (yield from features.lacking(db))]
     return [
         ok("workers", f"{len(live):,} live, with {busy:,} of {plural(slots, 'slot')} busy."),
         *outdated,
         *paused,
-        *(tasks or [ok("tasks", "Every pending job has a worker that can run it.")]),
+        *(stuck or [ok("tasks", "Every pending job has a worker that can run it.")]),
     ]
 
 

@@ -11,8 +11,8 @@ from towline._db.contract import Op
 from towline._jobs import extra
 from towline._jobs.job_error import read_error
 from towline._jobs.row import Row
-from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, RETRYING, RUNNING
-from towline._ops import diagnose, fleet, views
+from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, PENDING, RETRYING, RUNNING
+from towline._ops import fleet, stranded, views
 from towline._ops.flow import gates
 from towline._store.contract import PAUSED, THROTTLED, Head, StoreTransaction
 from towline._tasks.flow import Flow
@@ -33,8 +33,9 @@ def why(db: StoreTransaction, job_id: int) -> Op[str]:
         skipped = " It was skipped, so no job waits for it." if extra.is_skipped(row) else ""
         return f"It {ending} {_span(now - (row.finished_at or now))} ago{cause}.{skipped}"
     if row.state == RUNNING:
-        live = row.holder in (yield from fleet.beats(db))
-        silent = "" if live else ", but that worker has gone silent, so another will recover it after its lease"
+        live = yield from fleet.beats(db)
+        then = "so another will recover it after its lease" if live else "and no other is running to recover it"
+        silent = "" if row.holder in live else f", but that worker has gone silent, {then}"
         return f"It has been running on {row.worker} for {_span(now - (row.started_at or now))}{silent}."
     if row.state == BLOCKED:
         return (yield from _blocked(db, row))
@@ -77,14 +78,16 @@ def _blocked(db: StoreTransaction, row: Row) -> Op[str]:
 def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
     if (yield from db.records(PAUSED, [row.queue])):
         return f"Its queue, {row.queue}, is paused."
-    live = yield from fleet.workers(db)
-    if unserved := diagnose.why_unserved(live, row.task, row.queue):
-        return f"{unserved[0]}."
-    able = diagnose.able_workers(live, row.task, row.queue)
+    coverage = stranded.Coverage((yield from fleet.workers(db)))
+    if reason := coverage.why_not(row.task, row.queue):
+        return f"{reason.text}."
+    if row.state != PENDING and now - row.run_at > stranded.OVERDUE_AFTER:
+        return f"It has been due for {_span(now - row.run_at)}, but no worker has made it pending."
+    able = list(coverage.able(row.task, row.queue))
     for record in (yield from db.records(THROTTLED, [row.task])).values():
         if (left := int(record.value) - now) > 0:
             return f"A job of its task raised Throttled, so none starts for another {_span(left)}."
-    flow = fleet.flows((yield from fleet.definitions(db))).get(row.task)
+    flow = fleet.flows((yield from fleet.in_force(db))).get(row.task)
     if flow and (throttled := (yield from _throttled(db, row, flow, now))):
         return throttled
     if all(worker.running >= worker.concurrency for worker in able):

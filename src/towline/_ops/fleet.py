@@ -6,6 +6,7 @@ heartbeat. Writing that one record renews the lease of every job that it holds.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -53,6 +54,8 @@ class Profile(msgspec.Struct, kw_only=True):
     #: For whoever recovers its jobs. A worker of version 1 publishes none.
     policies: dict[str, Policy] = {}
     started_at: int = 0
+    #: The definitions of its tasks that have flow control. Version 1 publishes none, so `join` adds them for it.
+    rules: dict[str, Definition] | None = None
 
 
 class Beat(msgspec.Struct, omit_defaults=True):
@@ -60,6 +63,8 @@ class Beat(msgspec.Struct, omit_defaults=True):
     kind: str  # the same for workers that can run the same jobs
     at: int  # written as 0, and read as the time at which the store took it
     abandoned: int = 0  # slots held by aborted handlers, whose jobs are no longer this worker's
+    draining: bool = False
+    stalled: bool = False  # its event loop is blocked, though its heartbeat's thread is not
 
 
 class Definition(msgspec.Struct, omit_defaults=True):
@@ -100,9 +105,21 @@ def version_1_signature(task: Definition) -> str:
 def join(
     db: StoreTransaction, holder: int, profile: Profile, latest: Beat, tasks: Mapping[str, Definition]
 ) -> Op[None]:
-    profile.started_at = yield from db.now()
+    profile.started_at, profile.rules = (yield from db.now()), _ruled(tasks)
+    yield from _keep_version_1_rules(db)
     yield from define(db, tasks)
     yield from beat(db, holder, profile, latest)
+
+
+def _keep_version_1_rules(db: StoreTransaction) -> Op[None]:
+    """Copy its workers' definitions into their profiles, before ours replace them."""
+    yield from db.lock_record("lock", "definitions")
+    live = yield from profiles(db, (yield from beats(db)))
+    if old := {holder: profile for holder, profile in live.items() if profile.rules is None}:
+        ruled = _ruled((yield from definitions(db)))
+        for profile in old.values():
+            profile.rules = {name: task for name, task in ruled.items() if name in profile.tasks}
+        yield from db.put("worker", {str(holder): write(profile) for holder, profile in old.items()})
 
 
 def define(db: StoreTransaction, tasks: Mapping[str, Definition]) -> Op[None]:
@@ -186,9 +203,34 @@ def definitions(db: StoreTransaction, names: Collection[str] | None = None) -> O
     return {name: msgspec.json.decode(record.value, type=Definition) for name, record in records.items()}
 
 
+def in_force(db: StoreTransaction) -> Op[dict[str, Definition]]:
+    """Each task's rules as the newest live worker that has it applies them, or else as they were last published."""
+    return newest_rules((yield from live_profiles(db)), (yield from definitions(db)))
+
+
+def newest_rules(live: Collection[Profile], published: Mapping[str, Definition]) -> dict[str, Definition]:
+    tasks, left = dict(published), set(published)
+    for profile in sorted(live, key=lambda each: -each.started_at):
+        tasks |= rules_of(profile, published, left.intersection(profile.tasks))
+        left.difference_update(profile.tasks)
+    return tasks
+
+
+def rules_of(profile: Profile, published: Mapping[str, Definition], names: Collection[str]) -> dict[str, Definition]:
+    """How one worker defines those of these tasks that it has. They must be among those `published`."""
+    known = {name: published[name] for name in names if name in profile.tasks}
+    if profile.rules is None:
+        return known
+    return {name: profile.rules.get(name) or Definition(task.name, task.keep) for name, task in known.items()}
+
+
+def _ruled(tasks: Mapping[str, Definition]) -> dict[str, Definition]:
+    return {name: task for name, task in tasks.items() if task.limit or task.rate or task.fair_by}
+
+
 def flows(tasks: Mapping[str, Definition]) -> dict[str, Flow]:
     """The flow control of those that have any, by name and by alias."""
-    ruled = {name: task for name, task in tasks.items() if task.limit or task.rate or task.fair_by}
+    ruled = _ruled(tasks)
     return {name: flow for name, task in ruled.items() if (flow := task.flow(_aliases(ruled, task.name)))}
 
 
@@ -218,22 +260,25 @@ def _is_served(db: StoreTransaction, task: str) -> Op[bool]:
 def workers(db: StoreTransaction) -> Op[list[WorkerInfo]]:
     live = yield from beats(db)
     found = yield from profiles(db, live)
-    running = {holder: live[holder].abandoned for holder in found}
+    running: Counter[int] = Counter()
     for group in (yield from db.running_groups()) if found else ():
-        if group.holder in running:
-            running[group.holder] += group.jobs
-    infos = (
-        WorkerInfo(
-            id=profile.id,
-            host=profile.host,
-            pid=profile.pid,
-            concurrency=profile.concurrency,
-            tasks=tuple(sorted(profile.tasks)),
-            queues=None if profile.queues is None else tuple(profile.queues),
-            running=running[holder],
-            started_at=clock.to_datetime(profile.started_at),
-            last_seen=clock.to_datetime(live[holder].at),
-        )
-        for holder, profile in found.items()
-    )
+        running[group.holder] += group.jobs
+    infos = (worker_info(profile, live[holder], running[holder]) for holder, profile in found.items())
     return sorted(infos, key=lambda info: (info.started_at, info.id))
+
+
+def worker_info(profile: Profile, latest: Beat, jobs: int) -> WorkerInfo:
+    return WorkerInfo(
+        id=profile.id,
+        host=profile.host,
+        pid=profile.pid,
+        concurrency=profile.concurrency,
+        tasks=tuple(sorted(profile.tasks)),
+        queues=None if profile.queues is None else tuple(profile.queues),
+        running=jobs + latest.abandoned,
+        started_at=clock.to_datetime(profile.started_at),
+        last_seen=clock.to_datetime(latest.at),
+        draining=latest.draining,
+        stalled=latest.stalled,
+        abandoned=latest.abandoned,
+    )

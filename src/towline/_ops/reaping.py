@@ -17,6 +17,7 @@ from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome, timeout_details
 from towline._jobs.policy import Policy
 from towline._jobs.states import RUNNING
+from towline._ops import activity
 from towline._ops.fleet import Terms, last_beats, leave, profiles
 from towline._ops.settle import apply
 from towline._ops.transactions import LockedJobs
@@ -101,4 +102,6 @@ def take_back(jobs: LockedJobs, outcomes: Collection[Outcome]) -> Op[int]:
             row.token = None
             yield from apply(jobs, row, outcome)
             count += 1
+    if count:  # their own workers will never count them
+        yield from activity.record(jobs.db, activity.Activity(failed=count))
     return count

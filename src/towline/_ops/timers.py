@@ -46,6 +46,15 @@ def paused(queue: str) -> str:
     return f"paused {digest(queue.encode(), 8)}"
 
 
+def of_gates(prefix: str, limit: int) -> Span:
+    """Finds the timers of gates whose names start so."""
+    return Span(None, _name(prefix), _name(prefix) + "~", limit)
+
+
+def gate_of(item: Item) -> str:
+    return _read(item).gate
+
+
 def due_at(item: Item) -> int:
     return int(item.sort_key, 16)
 

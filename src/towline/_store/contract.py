@@ -456,6 +456,15 @@ class Reports(Protocol):
     def failures(self) -> Op[list[tuple[str, str, str, int, int]]]:
         """Dead and retrying jobs by state, task and error type: how many, and the newest id."""
 
+    def count_due(self, until: int, limit: int) -> Op[int]:
+        """How many scheduled and retrying jobs are due by then, up to `limit`."""
+
+    def behind_failures(self, among: int, limit: int) -> Op[list[tuple[int, str]]]:
+        """Blocked jobs whose step still waits on a dead or a cancelled job: each one's id, with that state.
+
+        It need look behind only `among` jobs in each of the two states, and prefers the newest.
+        """
+
     def finished_groups(self, start: str, limit: int) -> Op[tuple[list[FinishedGroup], str]]:
         """A page of them, as in `lane_heads_page`."""
 

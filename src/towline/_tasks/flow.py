@@ -21,7 +21,7 @@ import msgspec
 from towline._common import clock
 from towline._common.errors import ConfigError, Fatal
 from towline._common.stored import digest
-from towline._common.text import brief, check_count
+from towline._common.text import brief, check_count, period
 
 #: Of each kind, for one task. A partition's name has a word for each, and must fit its column.
 _MOST_RULES: Final = 6
@@ -76,7 +76,8 @@ class Rate:
         return clock.micros(clock.seconds(self.seconds, "seconds"))
 
     def __str__(self) -> str:
-        return f"{self.count}{f' {self.cost}' if self.cost else ''} every {self.seconds:g} s{_scope(self)}"
+        amount = f"{self.count} {self.cost}" if self.cost else self.count
+        return f"{amount} every {period(self._window / clock.SECOND)}{_scope(self)}"
 
 
 Rule: TypeAlias = Limit | Rate
@@ -242,6 +243,11 @@ def word(value: object) -> str:
     if type(value) is int and 0 <= value < 10**15:
         return f"{len(str(value)):x}{value}"
     return "x" + _digest(value, 8)
+
+
+def integer_of(text: str) -> int | None:
+    """The value that a `word` stands for, unless that was hashed."""
+    return None if text.startswith("x") else int(text[1:])
 
 
 def _digest(value: object, size: int) -> str:

@@ -143,6 +143,10 @@ class Parameters:
                 raise self._does_not_fit(name, error) from error
         return values
 
+    def annotations(self) -> dict[str, Any]:
+        resolve = self._scope.resolve
+        return {name: _optional_if_none(each, resolve(each.annotation) or Any) for name, each in self.named.items()}
+
     def _does_not_fit(self, name: str, error: Exception) -> InvalidJob:
         reason = str(error).replace("`$", f"`{name}") or type(error).__name__
         return InvalidJob(f"the argument {name!r} does not fit {self._task}: {reason}")

@@ -184,6 +184,10 @@ class Task(Generic[P, R_co]):
     def _output_decoder(self) -> decoding.Decoder:
         return decoding.Decoders(self._scope).written_as(self._returns, _output_annotation)
 
+    def _annotations(self) -> tuple[dict[str, Any], Any]:
+        """Those of its arguments and its output. It imports nothing, so one may be `Any` that a worker can resolve."""
+        return self._parameters.annotations(), _output_annotation(self._scope.resolve(self._returns) or Any)
+
     def _settings(self, worker_defaults: Mapping[str, Any]) -> Settings:
         resolved = Settings(**{**worker_defaults, **self._run_options})
         known = self._parameters.named

@@ -15,12 +15,12 @@ from typing import Any, Final
 from towline._client.backend import Backend
 from towline._common.errors import Contended, StoreError
 from towline._common.text import plural, suggest
-from towline._db.contract import Unavailable
+from towline._db.contract import Op, Unavailable
 from towline._jobs.job_error import JobError
-from towline._ops import features, fleet
+from towline._ops import features, fleet, task_types
 from towline._ops.backlog import LANES_IN_A_PAGE
 from towline._ops.schedules import from_code
-from towline._store.contract import PAUSED
+from towline._store.contract import PAUSED, StoreTransaction
 from towline._tasks.retry import backoff
 from towline._worker import ambient, logs
 from towline._worker import handlers as tasks
@@ -96,7 +96,9 @@ class Engine:
         shared = self.dispatcher.background.one_at_a_time()
         self.ticker = Ticker(self.dispatcher, shared, timetable, config.timings, lambda: self.host.draining)
         self.chores = Chores(self.dispatcher, shared, handlers, progress)
-        self.heartbeat = Heartbeat(config, backend, self.holder, self.profile, self.dispatcher)
+        self.heartbeat = Heartbeat(
+            config, backend, self.holder, self.profile, self.dispatcher, lambda: self.host.draining
+        )
         self.health = Health(config, self.dispatcher, self.heartbeat)
         self.wakeups = Wakeups(config, self.dispatcher, backend.notifier, self.heartbeat, self.ticker)
         self._services: list[asyncio.Task[None]] = []
@@ -116,7 +118,13 @@ class Engine:
         logs.stamp_records()
         connection = self.dispatcher.claims
         definitions = {name: handler.definition for name, handler in self.handlers.items()}
-        join = partial(connection.transact, fleet.join, self.holder, self.profile, self.heartbeat.beat, definitions)
+        types = {name: task_types.text_of(handler.task) for name, handler in self.handlers.items()}
+
+        def publish(db: StoreTransaction) -> Op[None]:
+            yield from fleet.join(db, self.holder, self.profile, self.heartbeat.beat, definitions)
+            yield from task_types.publish(db, types)
+
+        join = partial(connection.transact, publish)
         try:
             async with asyncio.timeout(0 if self.host.draining else None) as opening:
                 self._opening = opening

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import partial
@@ -26,11 +27,19 @@ from towline._worker.dispatcher import Dispatcher
 #: An event loop that has been blocked this many seconds is logged, and after this many its worker's leases run out.
 _LOG_BLOCKED_AFTER: Final = 2.0
 _GIVE_UP_AFTER: Final = 600.0
+#: After this many, the worker is listed as stalled.
+_STALLED_AFTER: Final = 10.0
 
 
 class Heartbeat:
     def __init__(
-        self, config: Config, backend: Backend, holder: int, profile: fleet.Profile, dispatcher: Dispatcher
+        self,
+        config: Config,
+        backend: Backend,
+        holder: int,
+        profile: fleet.Profile,
+        dispatcher: Dispatcher,
+        draining: Callable[[], bool],
     ) -> None:
         shortest = min((terms.lease for terms in profile.tasks.values()), default=clock.FOREVER) / clock.SECOND
         self.interval = min(config.heartbeat_interval, shortest / 3)
@@ -42,6 +51,7 @@ class Heartbeat:
         #: The worker's loop sets this whenever it gets a turn.
         self.loop_seen = time.monotonic()
         self._backend, self._holder, self._profile, self._dispatcher = backend, holder, profile, dispatcher
+        self._draining = draining
         #: Why the last beat failed, if it did.
         self.error: Exception | None = None
         self._renewed = self._answered = self._steady_since = time.monotonic()
@@ -96,7 +106,8 @@ class Heartbeat:
             while True:
                 await asyncio.sleep(min(max(due - time.monotonic(), 0), 1))
                 self._watch_loop()
-                if (began := time.monotonic()) >= due:
+                changed = self._condition() != (self.beat.abandoned, self.beat.draining, self.beat.stalled)
+                if (began := time.monotonic()) >= due or changed:
                     renewed = self.loop_blocked > _GIVE_UP_AFTER or await self._renew(connection, began)
                     due = began + (self.interval if renewed else min(self.interval / 2, 0.5))
         finally:
@@ -104,7 +115,7 @@ class Heartbeat:
 
     async def _renew(self, connection: Connection, began: float) -> bool:
         self._trying_since = self._trying_since or began
-        self.beat.abandoned = len(self._dispatcher.slots.abandoned)
+        self.beat.abandoned, self.beat.draining, self.beat.stalled = self._condition()
         try:
             if not self.steady:  # the store may have been swapped or upgraded while we could not see it
                 await connection.check_schema()
@@ -124,6 +135,10 @@ class Heartbeat:
         peers = sorted(holder for holder, beat in live.items() if beat.kind == self.beat.kind)
         self.rank, self.peers = peers.index(self._holder), len(peers)
         return True
+
+    def _condition(self) -> tuple[int, bool, bool]:
+        """What may keep the worker from taking jobs. A change in it is published without waiting for the next beat."""
+        return len(self._dispatcher.slots.abandoned), self._draining(), self.loop_blocked > _STALLED_AFTER
 
     def _watch_loop(self) -> None:
         was, self._stalled = self._stalled, self.loop_blocked > min(_LOG_BLOCKED_AFTER, 3 * self.interval)

@@ -108,7 +108,7 @@ class Outbox:
                     activity.succeeded += 1
                     self.completions.append((attempt, outcome))
                     continue
-                activity.succeeded += outcome.ending in (_COMPLETED, Ending.CONTINUED)
+                activity.succeeded += outcome.ending is _COMPLETED
                 if outcome.closes:
                     self._throttling.add(outcome.job_id)
                 activity.failed += outcome.ending in (Ending.FAILED, Ending.FATAL, Ending.CRASHED)
@@ -185,6 +185,11 @@ class Outbox:
             self._throttling.difference_update(each.outcome.job_id for each in pending)
         self._announcer.changed(jobs, {each.outcome.job_id: each.result.exception for each in pending if each.result})
         self._on_stored(jobs.wake_up())
+        if continued := {each.outcome.job_id for each in pending if each.outcome.ending is Ending.CONTINUED}:
+            # The store may refuse a next step, so these are counted only now.
+            endings = [entry.name for row, entry in jobs.happened if row.id in continued and entry.started_at]
+            self.activity.succeeded += endings.count("job.continued")
+            self.activity.failed += len(endings) - endings.count("job.continued")
         announced, lost = {row.id for row, _ in jobs.happened}, []
         for each, verdict in zip(pending, verdicts, strict=True):
             if verdict is Verdict.LOCKED:

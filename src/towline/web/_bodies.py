@@ -113,6 +113,17 @@ class Stats(Counts):
     age: float
 
 
+class Cause(Struct):
+    cause: str
+    jobs: int
+    message: str
+    fix: str
+
+
+class Stranded(Struct):
+    stranded: list[Cause]
+
+
 class Workers(Struct):
     workers: list[WorkerInfo]
     total: int

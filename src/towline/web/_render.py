@@ -24,6 +24,7 @@ NOTICE_COOKIE: Final = "towline_notice"
 ASSETS: Final = {"app.css": "text/css", "app.js": "text/javascript", "icon.svg": "image/svg+xml"}
 #: The key of a request's `Visitor` in its scope.
 VISITOR: Final = "towline.visitor"
+REFUSED: Final = "towline.refused"
 
 
 class Visitor(NamedTuple):
@@ -35,6 +36,16 @@ class Visitor(NamedTuple):
     form_fields: Callable[[], Mapping[str, str]]
     #: The address of the framework's admin, to link back to.
     admin: str | None
+
+
+class Refused(NamedTuple):
+    """A form that was refused. The page that it came from is shown again, with this in its scope."""
+
+    status: int
+    message: str
+    #: The path that it was sent to.
+    action: str
+    form: Mapping[str, str]
 
 
 def visitor_of(request: Request) -> Visitor | None:
@@ -82,11 +93,14 @@ def page(request: Request, template: str, status: int = 200, /, **context: objec
     cookie = cookie_name(request, NOTICE_COOKIE)
     notice = "" if "x-towline-live" in request.headers else unquote(request.cookies.get(cookie, ""))
     rules, visitor = request.app.state.rules, visitor_of(request)
+    refused: Refused | None = request.scope.get(REFUSED)
     html = _templates.get_template(f"{template}.html").render(
         link=partial(link, request),
         here=here(request),
         section=local_path(request).strip("/").partition("/")[0],
         notice=notice,
+        refused=refused,
+        typed=partial(_typed, refused),
         can_act=not (rules.read_only or (visitor and visitor.lacks)),
         form_fields=_hidden(visitor.form_fields() if visitor else {}),
         admin=visitor and visitor.admin,
@@ -94,10 +108,17 @@ def page(request: Request, template: str, status: int = 200, /, **context: objec
         zone=_formatting.zone.get(),
         **context,
     )
-    response = HTMLResponse(html, status)
+    response = HTMLResponse(html, refused.status if refused else status)
     if notice:
         response.delete_cookie(cookie, link(request, "") or "/")
     return response
+
+
+def _typed(refused: Refused | None, field: str, default: str = "", **same: str) -> str:
+    """What a field held when its form was refused. `same` tells that form from others like it on the page."""
+    if refused and field in refused.form and all(refused.form.get(name) == value for name, value in same.items()):
+        return refused.form[field].replace("\r\n", "\n")
+    return default
 
 
 def _hidden(fields: Mapping[str, str]) -> Markup:

@@ -1,4 +1,4 @@
-"""The HTTP API for what an application steers at run time: schedules and overrides."""
+"""The HTTP API for steering the queue at run time: what is stranded, schedules and overrides."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from towline._client.schedules import part_of_name
 from towline._common.errors import ConfigError, ScheduleNotFound
 from towline._jobs.stats import ScheduleInfo
+from towline._ops import stranded
 from towline._ops.schedules import listing
 from towline._tasks.call import call
 from towline.web import _bodies
@@ -29,6 +30,15 @@ def bad_request() -> Iterator[None]:
         yield
     except ConfigError as error:
         raise HTTPException(422, str(error)) from None
+
+
+@router.get("/api/stranded", **described(_bodies.Stranded))
+async def stranded_jobs(store: Store) -> Response:
+    """The jobs that will not run until someone acts, counted by cause. The list is empty when all is well."""
+    found = await store.read(stranded.find, (await store.stats.recent()).value.backlog, await store.client.workers())
+    return json(
+        _bodies.Stranded([_bodies.Cause(each.reason.cause, each.jobs, str(each), each.reason.fix) for each in found])
+    )
 
 
 @router.get("/api/schedules", **described(_bodies.Schedules))

@@ -48,7 +48,7 @@ def in_force(choices: Sequence[str], records: Mapping[str, Record], now: int) ->
 
 def put(jobs: LockedJobs, name: str, count: int | None, value: object, until: int | None) -> Op[None]:
     db, now = jobs.db, (yield from jobs.clock())
-    tasks = yield from fleet.definitions(db)
+    tasks = yield from fleet.in_force(db)
     suffix, known_as = "" if value is None else word(value), [name]
     fitting = _rules_called(fleet.flows(tasks), name)
     if count is not None:  # removing is always allowed, since it may have been set under other rules
@@ -80,6 +80,13 @@ def some(db: StoreTransaction, limit: int = 200) -> Op[tuple[list[OverrideInfo],
     """Up to `limit` of those in force, and whether there may be more. There can be one for each tenant."""
     records, now = yield from db.together(db.some_records(KIND, limit + 1), db.now())
     return _listed(records, now)[:limit], len(records) > limit
+
+
+def pausing(db: StoreTransaction, flows: Mapping[str, Flow]) -> Op[dict[str, str]]:
+    """For each of these tasks that has a rule overridden to 0 for all values, the name of that override."""
+    choices = [(task, _stems(flow, rule)) for task, flow in flows.items() for rule in flow.rules.values()]
+    records, now = yield from db.together(db.records(KIND, {name for _, stems in choices for name in stems}), db.now())
+    return {task: each.name for task, stems in choices if (each := in_force(stems, records, now)) and not each.count}
 
 
 def exist(db: StoreTransaction) -> Op[bool]:

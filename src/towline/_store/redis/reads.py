@@ -13,7 +13,7 @@ from towline._common.errors import TransactionError
 from towline._db.contract import Mode, Op
 from towline._jobs import extra
 from towline._jobs.row import Row
-from towline._jobs.states import DEAD, PENDING, RETRYING, State
+from towline._jobs.states import CANCELLED, DEAD, PENDING, RETRYING, State
 from towline._store.contract import (
     SCHEMA_RECORDS,
     ClaimRequest,
@@ -152,6 +152,24 @@ class Reads:
             so_far = totals.get((state, task, error or ""), (0, 0))
             totals[state, task, error or ""] = so_far[0] + count, max(so_far[1], newest)
         return [(*kind, *total) for kind, total in totals.items()]
+
+    def count_due(self, until: int, limit: int) -> Op[int]:
+        return min(int((yield from self.query("count_due", last=str(until)))), limit)
+
+    def behind_failures(self, among: int, limit: int) -> Op[list[tuple[int, str]]]:
+        """A page of one group at a time, since nothing else runs while a script does."""
+        found: dict[tuple[int, str], None] = {}
+        left = dict.fromkeys((DEAD, CANCELLED), among)
+        groups = unpack((yield from self.query("groups", states=list(left))))
+        for state, *name, count, _ in sorted(groups, key=lambda group: -group[-1]):
+            for first in range(0, min(count, left[state]), _BATCH):
+                size = min(_BATCH, count - first, left[state])
+                page = {"group": f"{state}:{pack(*name)}", "first": first, "last": first + size - 1, "limit": limit}
+                found |= dict.fromkeys((int(job), state) for job in (yield from self.query("blocked_behind", **page)))
+                left[state] -= size
+                if len(found) >= limit:
+                    return list(found)[:limit]
+        return list(found)
 
     def edges(self, job_id: int, step: int, after: int, limit: int) -> Op[list[Edge]]:
         texts = yield from self.query("edges", id=str(job_id), step=str(step), first=str(after + 1), limit=limit)

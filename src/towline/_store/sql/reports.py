@@ -99,6 +99,30 @@ class Reports(Jobs):
         )
         return [tuple(row) for row in rows]
 
+    def count_due(self, until: int, limit: int) -> Op[int]:
+        rows = yield from self.query(
+            "SELECT COUNT(*) FROM (SELECT run_at FROM {timed} AND run_at <= :until ORDER BY run_at LIMIT :limit) due",
+            until=until,
+            limit=limit,
+        )
+        return int(rows[0][0])
+
+    def behind_failures(self, among: int, limit: int) -> Op[list[tuple[int, str]]]:
+        found: list[tuple[int, str]] = []
+        for state in (DEAD, CANCELLED):
+            # A subquery for the dependant, where a join would let the planner start from every blocked job.
+            rows = yield from self.query(
+                f"""SELECT DISTINCT e.job
+                    FROM (SELECT id FROM {{troubled}} AND state = '{state}' ORDER BY id DESC LIMIT :among) failed
+                    CROSS JOIN {{edges}} e WHERE e.blocker = failed.id AND e.closed = 0
+                    AND (SELECT state FROM {{jobs_by_id}} WHERE id = e.job AND step = e.step) = 'blocked'
+                    LIMIT :limit""",
+                among=among,
+                limit=limit - len(found),
+            )
+            found += ((row[0], state) for row in rows)
+        return found
+
     def finished_groups(self, start: str, limit: int) -> Op[tuple[list[FinishedGroup], str]]:
         columns, groups = ("state", "task", "queue", "kept_from"), []
         state, _, start = start.partition(" ")

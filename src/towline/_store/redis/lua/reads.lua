@@ -148,6 +148,25 @@ function read.dependants()
   return edges
 end
 
+-- The blocked jobs whose step has an open edge to a job in this page of a group, which runs from its newest.
+function read.blocked_behind()
+  local ids, steps = {}, {}
+  for _, blocker in ipairs(call('ZREVRANGE', PREFIX .. request.group, request.first, request.last)) do
+    for _, edge in ipairs(call('HVALS', PREFIX .. 'dependants:' .. blocker)) do
+      local job, step = match(edge, '^(%d+),(%d+),.*,0$')
+      if job and steps[job] == nil then
+        local last_line = match(call('GET', PREFIX .. 'job:' .. job) or '', '^"blocked".*\n([^\n]*)\n%d+$')
+        steps[job] = last_line and cjson.decode('[' .. last_line .. ']')[4] or false
+      end
+      if job and steps[job] == tonumber(step) then ids[#ids + 1], steps[job] = job, false end
+      if #ids == request.limit then return ids end
+    end
+  end
+  return ids
+end
+
+function read.count_due() return call('ZLEXCOUNT', PREFIX .. 'timed', '-', '(' .. sortable(request.last) .. '~') end
+
 function read.blocker_results()
   local results = {}
   for _, id in ipairs(request.ids) do append(results, call('LRANGE', PREFIX .. 'marks:' .. id, 0, -1)) end
