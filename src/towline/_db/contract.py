@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Final, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from towline._common.errors import Contended, StoreError
 
@@ -38,6 +38,16 @@ class Statement(NamedTuple):
     sql: str
     params: Sequence[Any] = ()
     many: bool = False  # `params` holds one sequence for each run, and no rows come back
+
+
+class CheckedWrite(NamedTuple):
+    """Two statements with no parameters. `check` fails with the SQLSTATE `NOT_WRITTEN` if `write` changed nothing."""
+
+    write: str
+    check: str
+
+
+NOT_WRITTEN: Final = "TL001"
 
 
 class Mode(enum.Enum):
@@ -87,6 +97,9 @@ class Transaction(Protocol):
         """Flushes an ORM's pending writes first. Raises `TransactionError` if the transaction cannot commit."""
 
     def commit(self) -> Any: ...
+    def commit_with(self, last: CheckedWrite) -> Any:
+        """Write and commit in one round trip. False if that cannot be done: the transaction is then open as before."""
+
     def rollback(self) -> Any: ...
     def interrupt(self) -> None:
         """From any thread, without waiting: unless it ends soon, end it for good and free its locks and pool slot."""

@@ -18,7 +18,7 @@ from towline._common.errors import TransactionError
 from towline._db.adapters import Access
 from towline._db.adapters.base import BROKEN, ENDED, Adapter
 from towline._db.adapters.sqlite import is_busy
-from towline._db.contract import Mode, Statement, Work
+from towline._db.contract import NOT_WRITTEN, CheckedWrite, Mode, Statement, Work
 from towline._db.pool import checkouts
 from towline._db.runner import Steps, adrive, drive
 from towline._db.same_database import SameDatabase
@@ -66,6 +66,9 @@ class HandlerTransaction:
 
     def commit(self) -> Any:
         return self._perform(self._commit())
+
+    def commit_with(self, last: CheckedWrite) -> Any:
+        return self._perform(self._commit_with(last))
 
     def rollback(self) -> Any:
         return self._perform(self._rollback())
@@ -131,7 +134,7 @@ class HandlerTransaction:
             return (yield self._access.adapter.run(work(Mode.HANDLER_TX)))
         except Exception as error:
             # asyncpg cannot tell of a failure inside a savepoint, so our own statement is the first to meet it.
-            if getattr(getattr(error, "orig", error), "sqlstate", None) == _IN_FAILED_TRANSACTION:
+            if _sqlstate(error) == _IN_FAILED_TRANSACTION:
                 raise TransactionError(BROKEN) from error
             raise
 
@@ -146,6 +149,28 @@ class HandlerTransaction:
                 yield from self._rollback()
             raise
         self._driver = None
+
+    def _commit_with(self, last: CheckedWrite) -> Steps[bool]:
+        adapter = self._access.adapter
+        yield from self._check(to_commit=False)
+        if not adapter.can_commit_in_sql:
+            return False
+        self._start_ending()
+        if self._doomed:  # by an interrupt since the check
+            raise TransactionError(self._doomed)
+        self._unguard()
+        try:
+            # The savepoint keeps the handler's writes if the check fails. With no write after it, it costs no XID.
+            yield adapter.commit_after(f"{last.write}; {_SAVEPOINT}; {last.check}")
+        except Exception as error:
+            if _sqlstate(error) == _IN_FAILED_TRANSACTION:
+                raise TransactionError(BROKEN) from error
+            if _sqlstate(error) != NOT_WRITTEN:
+                raise
+            yield adapter.execute(Statement(f"ROLLBACK TO {_SAVEPOINT}"))
+            return False
+        self._driver = None
+        return True
 
     def _rollback(self) -> Steps[None]:
         self._start_ending()
@@ -203,6 +228,11 @@ class HandlerTransaction:
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         self._doomed = _REFUSED  # A handler that swallows this must not commit what it meant to undo.
         raise TransactionError(_REFUSED)
+
+
+def _sqlstate(error: Exception) -> str | None:
+    """SQLAlchemy and Django raise errors of their own from the driver's."""
+    return getattr(error, "sqlstate", None) or getattr(error.__cause__, "sqlstate", None)
 
 
 def _check_setting(adapter: Adapter, driver: Adapter, to_commit: bool) -> Steps[None]:

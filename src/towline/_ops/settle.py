@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from towline._common.errors import Aborted, InvalidJob, JobNotFound
 from towline._common.stored import read_meta, write
-from towline._db.contract import Op
+from towline._db.contract import CheckedWrite, Op
 from towline._jobs import transitions
 from towline._jobs.events import Entry
 from towline._jobs.job_error import JobError
@@ -21,7 +21,7 @@ from towline._ops import job_logs
 from towline._ops.enqueue import advance, check_continuation, enqueue
 from towline._ops.flow import corrections
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Claimant, Completion, StoreTransaction
+from towline._store.contract import Claimant, Completion, Store, StoreTransaction
 from towline._tasks.step import Step
 
 #: In the `meta` of a job that `on_dead` made. The jobs that it enqueues inherit that, so none of them can start a loop.
@@ -94,6 +94,13 @@ def hold(jobs: LockedJobs, claim: Claim) -> Op[Row]:
     if not rows or rows[0].token != claim.token or rows[0].state != RUNNING:
         raise Aborted((yield from why_lost(jobs.db, claim)))
     return rows[0]
+
+
+def checked_completion(store: Store, claim: Claim, outcome: Outcome) -> CheckedWrite | None:
+    """What can take the place of `commit_step` and travel with the COMMIT, if only an output is to be stored."""
+    if outcome.ending is not Ending.COMPLETED or outcome.log or claim.watched:
+        return None
+    return store.checked_completion(Completion(claim.id, claim.token, outcome.output or "null"))
 
 
 def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:

@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from towline._db.address import Address
-from towline._db.contract import Driver, Mode, Op, PoolSettings
+from towline._db.contract import CheckedWrite, Driver, Mode, Op, PoolSettings
 from towline._jobs import extra
 from towline._jobs.row import Claim, NewRow, Row
 
@@ -60,6 +60,8 @@ class ClaimRequest(NamedTuple):
     after: Sequence[OrderKey] = ()
     #: The claim ends with the job whose arguments bring its total to this size, so it always takes at least one.
     max_bytes: int = 8 * 2**20
+    #: For a claim ahead of free slots: it ends before the first job that has a key, or that is not of these tasks.
+    ahead: Sequence[str] | None = None
 
 
 class Claimant(NamedTuple):
@@ -318,7 +320,7 @@ class Claims(Protocol):
         """
 
     def peek(self, request: ClaimRequest) -> Op[list[OrderKey]]:
-        """What a claim would take, were it not for `max_bytes`."""
+        """What a claim would take, were it not for `max_bytes` and `ahead`."""
 
     def count_unclaimable(self, request: ClaimRequest) -> Op[int]:
         """How many of the first `request.limit` pending, plain jobs of any kind a claim would pass over."""
@@ -590,6 +592,10 @@ class Store(ABC):
     def pool_settings(self, size: int) -> PoolSettings:
         """For a pool on which this store's transactions will run."""
         return PoolSettings(size, self.timeout, self.lock_wait)
+
+    def checked_completion(self, done: Completion) -> CheckedWrite | None:
+        """What `complete_and_claim` does with only this, in a form that a COMMIT can follow, if there is one."""
+        return None
 
     @abstractmethod
     def transaction(self, mode: Mode) -> StoreTransaction: ...

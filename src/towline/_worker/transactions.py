@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
 from towline._common.errors import Aborted, Contended, TransactionError
-from towline._db.contract import Op, Unavailable, Work
+from towline._db.contract import CheckedWrite, Op, Unavailable, Work
 from towline._db.runner import Steps
 from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.row import Row
@@ -120,9 +120,12 @@ class Scope:
         work = change_jobs(store, settle.commit_step, claim, outcome) if outcome else None
         if outcome and self.end:
             work = change_jobs(store, settle.commit_own_end, claim, self.end, outcome.log)
-        committed, error = yield from self._close(error, work)
+        shortcut = settle.checked_completion(store, claim, outcome) if outcome and not self.end else None
+        committed, error = yield from self._close(error, work, shortcut)
         if not committed:
             return None, error
+        if committed is shortcut:
+            return Commit(None, Wake.NONE), error
         plain, jobs = committed
         if plain:
             return Commit(None, Wake.WORK if jobs.has_blocker_results else Wake.NONE), error
@@ -162,8 +165,13 @@ class Scope:
             raise
         self.check_abort()
 
-    def _close(self, error: BaseException | None, last: Work[Any] | None) -> Steps[tuple[Any, BaseException | None]]:
-        """Run `last` and commit, or roll back if anything failed. Returns its result if it committed, and any error."""
+    def _close(
+        self, error: BaseException | None, last: Work[Any] | None, shortcut: CheckedWrite | None = None
+    ) -> Steps[tuple[Any, BaseException | None]]:
+        """Run `last` and commit, or roll back if anything failed. Returns its result if it committed, and any error.
+
+        A `shortcut` does the work of `last` and travels with the COMMIT. If that succeeds, it is itself the result.
+        """
         transaction, committed = self.transaction, None
         assert transaction
         error = yield from _exit(transaction.hooks, error)
@@ -172,9 +180,12 @@ class Scope:
                 if transaction.final:
                     self.attempt.control.start_commit()
                 self.check_abort()
-                result = yield transaction.driver.run(last)
-                yield transaction.driver.commit()
-                committed = result
+                if shortcut and (yield transaction.driver.commit_with(shortcut)):
+                    committed = shortcut
+                else:
+                    result = yield transaction.driver.run(last)
+                    yield transaction.driver.commit()
+                    committed = result
             except BaseException as raised:
                 error = raised
         if not committed and transaction.driver:

@@ -121,6 +121,15 @@ class Adapter(ABC):
     def commit(self) -> Any:
         return self.execute(Statement("COMMIT"))
 
+    @property
+    def can_commit_in_sql(self) -> bool:
+        """Whether `commit_after` does all that `commit` would. Only PostgreSQL stops a message at its first error."""
+        return False
+
+    def commit_after(self, commands: str) -> Any:
+        """Send these and a COMMIT as one message."""
+        return self.execute(Statement(f"{commands}; COMMIT"))
+
     def rollback(self) -> Any:
         return self.run(self._rollback())
 

@@ -1,4 +1,7 @@
-"""A Django connection. Statements go through its cursor, so its checks, wrappers and query log see them."""
+"""A Django connection. Statements go through its cursor, so its checks, wrappers and query log see them.
+
+On PostgreSQL, those that travel with a step's BEGIN or COMMIT go to the driver, as Django's own BEGIN and COMMIT do.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +29,7 @@ class Django(Adapter):
         self.kind = "postgres" if connection.vendor == "postgresql" else connection.vendor
         self._atomic: Any = None
         self._committed = False
+        self._driver: Adapter | None = None
 
     def bridge(self) -> Bridge:
         """Async code reaches the ORM through this thread, so that is where its transaction is."""
@@ -42,8 +46,10 @@ class Django(Adapter):
 
     @property
     def driver(self) -> Adapter:
-        self.connection.ensure_connection()
-        return native(self.connection.connection)
+        if not self._driver or self._driver.given is not self.connection.connection:
+            self.connection.ensure_connection()
+            self._driver = native(self.connection.connection)
+        return self._driver
 
     @property
     def failed(self) -> bool | None:
@@ -73,6 +79,13 @@ class Django(Adapter):
             if not self.nested:
                 self.connection.on_commit(self._note_commit)
 
+    def begin(self, *commands: str) -> None:
+        if self.kind != "postgres" or self.nested:
+            super().begin(*commands)
+        else:
+            with self.connection.wrap_database_errors:
+                self.driver.begin(*commands)
+
     def check(self) -> None:
         if self.connection.closed_in_transaction or self._atomic not in self.connection.atomic_blocks[-1:]:
             raise TransactionError(ENDED)
@@ -92,6 +105,15 @@ class Django(Adapter):
             logger.exception("An on_commit callback failed after its step had committed")
         if self._is_manual():
             self.connection.commit()
+
+    @property
+    def can_commit_in_sql(self) -> bool:
+        return not self.nested and self.connection.commit_on_exit and self.driver.can_commit_in_sql
+
+    def commit_after(self, commands: str) -> None:
+        with self.connection.wrap_database_errors:
+            self.driver.commit_after(commands)
+        self.commit()  # It has nothing left to send, but runs the `on_commit` callbacks.
 
     def rollback(self) -> None:
         atomic, self._atomic = self._atomic, None

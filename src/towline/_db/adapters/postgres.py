@@ -112,7 +112,35 @@ class Psycopg(_Libpq):
             self.connection.cancel_safe(timeout=5)
 
     def begin(self, *commands: str) -> Any:
-        return self.execute(Statement("; ".join(commands)))
+        if self._in_pipeline:
+            return super().begin(*commands)
+        if not (self.autocommits or self.in_transaction):  # psycopg would spend a round trip on this alone
+            commands = self.connection._get_tx_start_command().decode(), *commands
+        return self.send("; ".join(commands))
+
+    @property
+    def can_commit_in_sql(self) -> bool:
+        return not self._in_pipeline
+
+    def commit_after(self, commands: str) -> Any:
+        return self.send(f"{commands}; COMMIT")
+
+    def send(self, commands: str) -> Any:
+        """Straight through libpq, which gives up the GIL once for the round trip. A cursor does so several times."""
+        import psycopg
+
+        with self.connection.lock:
+            result = self.connection.pgconn.exec_(commands.encode(self._encoding(commands)))
+        if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+            error = psycopg.errors.error_from_result(result, self.connection.info.encoding)
+            raise error if error.sqlstate else psycopg.OperationalError(str(error))  # libpq's own have no code
+
+    @property
+    def _in_pipeline(self) -> bool:
+        return bool(self.connection.pgconn.pipeline_status)
+
+    def _encoding(self, sql: str) -> str:
+        return "ascii" if sql.isascii() else str(self.connection.info.encoding)
 
     def _decoded(self, rows: Rows) -> Rows:
         return as_text(rows) if self.connection.pgconn.parameter_status(b"client_encoding") == b"SQL_ASCII" else rows
@@ -141,6 +169,12 @@ class AsyncPsycopg(Psycopg):
                 async with self.connection.pipeline():
                     pass
             return self._decoded(await cursor.fetchall()) if _has_rows(cursor) else ()
+
+    def begin(self, *commands: str) -> Any:
+        return Adapter.begin(self, *commands) if self._in_pipeline else self.send("; ".join(commands))
+
+    def send(self, commands: str) -> Any:
+        return self.execute(Statement(commands))
 
 
 def _has_rows(cursor: Any) -> bool:
@@ -200,6 +234,14 @@ class Asyncpg(Adapter):
         self._leave_block()
         if await self.connection.execute("COMMIT") != "COMMIT":
             raise TransactionError(BROKEN)
+
+    @property
+    def can_commit_in_sql(self) -> bool:
+        return True
+
+    async def commit_after(self, commands: str) -> None:
+        await self.connection.execute(f"{commands}; COMMIT")
+        self._leave_block()
 
     async def rollback(self) -> None:
         self._leave_block()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection, TwoPhaseTransaction, event
 from sqlalchemy.exc import UnboundExecutionError
 
 from towline._common.errors import TransactionError
@@ -87,7 +88,11 @@ class Core(Adapter):
 
     def begin(self, *commands: str) -> None:
         self._begun_in_sql = commands[0].startswith(("BEGIN", "START")) and self.autocommits
-        super().begin(*commands)
+        if self._sends_to_driver:
+            with self._wrapping_errors():
+                self._driver.begin(*commands)
+        else:
+            super().begin(*commands)
 
     def check(self) -> None:
         if not self._is_ours():
@@ -98,12 +103,42 @@ class Core(Adapter):
             super().commit()
         self.exposed.commit()
 
+    @property
+    def can_commit_in_sql(self) -> bool:
+        """psycopg sees for itself that the transaction has ended, so SQLAlchemy's commit then sends nothing."""
+        connection = self.connection
+        if connection.dialect.driver != "psycopg" or connection.dispatch.commit or connection.in_nested_transaction():
+            return False
+        return not isinstance(self._transaction, TwoPhaseTransaction) and self._driver.can_commit_in_sql
+
+    def commit_after(self, commands: str) -> None:
+        if self._sends_to_driver:
+            with self._wrapping_errors():
+                self._driver.commit_after(commands)
+        else:
+            super().commit_after(commands)
+        self.exposed.commit()
+
     def rollback(self) -> None:
         try:
             if self._begun_in_sql and self._is_ours() and self._driver.in_transaction:
                 super().rollback()
         finally:
             self.exposed.rollback()
+
+    @property
+    def _sends_to_driver(self) -> bool:
+        """Whether what travels with BEGIN and COMMIT can go to the driver, as SQLAlchemy's own two do."""
+        dialect = self.connection.dialect
+        return dialect.driver == "psycopg" and not dialect.is_async
+
+    @contextmanager
+    def _wrapping_errors(self) -> Iterator[None]:
+        """SQLAlchemy raises a class of its own, tells its listeners, and discards a connection that is lost."""
+        try:
+            yield
+        except Exception as error:
+            self.connection._handle_dbapi_exception(error, None, None, None, None)
 
     def _is_ours(self) -> bool:
         return bool(self._transaction and self._transaction.is_valid)
@@ -127,6 +162,14 @@ class Orm(Core):
 
     def flush(self) -> None:
         self._session.flush()
+
+    @property
+    def can_commit_in_sql(self) -> bool:
+        """Not if the session's commit may still write, or may leave the transaction to the connection's owner."""
+        session = self._session
+        if session.dispatch.before_commit or session.bind is not self.connection.engine or not session._is_clean():
+            return False
+        return super().can_commit_in_sql
 
     def after_commit(self, callback: Callable[[], None]) -> bool:
         session = self._session

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from types import MappingProxyType
 
-from towline._db.contract import PoolSettings
+from towline._db.contract import CheckedWrite, PoolSettings
 from towline._store import migrations
-from towline._store.postgres import health
+from towline._store.contract import Completion
+from towline._store.postgres import completion, health
 from towline._store.postgres.combining import PostgresTransaction
 from towline._store.postgres.connect import PostgresDriver
 from towline._store.postgres.queries import session_settings
@@ -37,6 +38,9 @@ class Store(SqlStore):
     transaction_class = PostgresTransaction
     combines = True
     check_settings = health.settings
+
+    def checked_completion(self, done: Completion) -> CheckedWrite | None:
+        return completion.checked_completion(self, done)
 
     def pool_settings(self, size: int) -> PoolSettings:
         isolation = "SET default_transaction_isolation = 'read committed'"

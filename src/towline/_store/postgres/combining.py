@@ -146,10 +146,6 @@ class PostgresTransaction(Queries):
         added = yield from self.query(template, **values, **_params("put", ITEM_COLUMNS, items))
         return [added[0][0] if added else None]
 
-    def uninstall(self) -> Op[None]:
-        yield from self.write("DROP FUNCTION IF EXISTS {qualifier}{prefix}lock_gates")
-        yield from super().uninstall()
-
 
 class _Combined(Statement):
     """A SELECT of one row, in which each column is the rows of another statement, as JSON."""

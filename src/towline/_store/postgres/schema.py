@@ -111,6 +111,6 @@ class PostgresMigrator(Migrator):
 
     def uninstall(self) -> Op[None]:
         for name, steps in self.parts(self.store.version).items():
-            if steps[0].startswith("CREATE FUNCTION"):
-                yield from self.write(f"DROP FUNCTION IF EXISTS {{qualifier}}{{prefix}}{name}")
+            if steps[0].startswith(("CREATE FUNCTION", "CREATE PROCEDURE")):
+                yield from self.write(f"DROP ROUTINE IF EXISTS {{qualifier}}{{prefix}}{name}")
         yield from super().uninstall()

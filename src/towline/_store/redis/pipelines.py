@@ -178,6 +178,9 @@ class HandlerPipeline:
 
     rollback = commit
 
+    def commit_with(self, last: object) -> Any:
+        raise NotImplementedError("Redis has no checked writes: `run` is already one round trip with the commit")
+
     def interrupt(self) -> None:
         """It locks nothing."""
 

@@ -188,6 +188,31 @@ DO $pin$ BEGIN
     EXECUTE 'ALTER FUNCTION towline_lock_gates SET search_path = '
         || quote_ident(current_schema()) || ', pg_temp';
 END $pin$;
+CREATE FUNCTION towline_complete(job_id bigint, claim bigint, output_hex text, fake_now bigint)
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $function$
+DECLARE
+    now_at CONSTANT bigint := COALESCE(fake_now, (date_part('epoch', statement_timestamp()) * 1000000)::bigint);
+    noted text;
+BEGIN
+    UPDATE towline_jobs SET state = 'completed', finished_at = now_at, kept_from = now_at, holder = NULL,
+        gate = NULL, place = NULL, error = NULL, error_type = NULL, output = convert_from(decode(output_hex, 'hex'), 'UTF8')
+    WHERE id = job_id AND token = claim AND state = 'running' AND watched = 0;
+    noted := set_config('towline.completed', FOUND::text, true);
+END
+$function$;
+DO $pin$ BEGIN
+    EXECUTE 'ALTER FUNCTION towline_complete SET search_path = '
+        || quote_ident(current_schema()) || ', pg_temp';
+END $pin$;
+GRANT EXECUTE ON FUNCTION towline_complete TO PUBLIC;
+CREATE PROCEDURE towline_check_completed() LANGUAGE plpgsql AS $procedure$
+BEGIN
+    IF current_setting('towline.completed') <> 'true' THEN
+        RAISE SQLSTATE 'TL001' USING MESSAGE = 'a job changed while it ran, so its worker will look before it commits';
+    END IF;
+END
+$procedure$;
+GRANT EXECUTE ON PROCEDURE towline_check_completed TO PUBLIC;
 CREATE TABLE IF NOT EXISTS towline_journal (
     job BIGINT NOT NULL,
     seq BIGINT NOT NULL,

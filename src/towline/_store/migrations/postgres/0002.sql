@@ -6,6 +6,9 @@
 -- The function `lock_gates` is part of an admission. It locks the records of some limits and rates, and says whether
 -- their gates are still as the worker read them. Each query in a function sees what had been committed when that query
 -- began, so it sees the work of whoever had the locks before.
+--
+-- `complete` is a plain completion in a handler's transaction, and `check_completed` raises unless it took effect, which
+-- stops the COMMIT behind them. They have only their caller's rights, so any role that could run steps may call them.
 
 -- step
 CREATE TABLE IF NOT EXISTS {qualifier}{prefix}items (
@@ -50,6 +53,41 @@ DO $pin$ BEGIN
     EXECUTE 'ALTER FUNCTION {qualifier}{prefix}lock_gates SET search_path = '
         || quote_ident(current_schema()) || ', pg_temp';
 END $pin$;
+
+-- step
+CREATE FUNCTION {qualifier}{prefix}complete(job_id bigint, claim bigint, output_hex text, fake_now bigint)
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $function$
+DECLARE
+    now_at CONSTANT bigint := COALESCE(fake_now, (date_part('epoch', statement_timestamp()) * 1000000)::bigint);
+    noted text;
+BEGIN
+    UPDATE {qualifier}{prefix}jobs SET state = 'completed', finished_at = now_at, kept_from = now_at, holder = NULL,
+        gate = NULL, place = NULL, error = NULL, error_type = NULL, output = convert_from(decode(output_hex, 'hex'), 'UTF8')
+    WHERE id = job_id AND token = claim AND state = 'running' AND watched = 0;
+    noted := set_config('towline.completed', FOUND::text, true);
+END
+$function$;
+
+-- step
+DO $pin$ BEGIN
+    EXECUTE 'ALTER FUNCTION {qualifier}{prefix}complete SET search_path = '
+        || quote_ident(current_schema()) || ', pg_temp';
+END $pin$;
+
+-- step
+GRANT EXECUTE ON FUNCTION {qualifier}{prefix}complete TO PUBLIC;
+
+-- step
+CREATE PROCEDURE {qualifier}{prefix}check_completed() LANGUAGE plpgsql AS $procedure$
+BEGIN
+    IF current_setting('towline.completed') <> 'true' THEN
+        RAISE SQLSTATE 'TL001' USING MESSAGE = 'a job changed while it ran, so its worker will look before it commits';
+    END IF;
+END
+$procedure$;
+
+-- step
+GRANT EXECUTE ON PROCEDURE {qualifier}{prefix}check_completed TO PUBLIC;
 
 -- step
 CREATE TABLE IF NOT EXISTS {qualifier}{prefix}journal (
