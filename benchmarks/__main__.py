@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .cases import CASES, SUITES, matching_names
 from .harness import environments, report, results
+from .targets import HEADLINE
 
 
 def parse():
@@ -15,7 +16,7 @@ def parse():
         "names",
         nargs="*",
         metavar="SUITE|CASE",
-        help=f"{', '.join(SUITES)}, released or all; a group or a case from --list; or a pattern (default: core)",
+        help=f"{', '.join(SUITES)}, headline, released or all; a name from --list; or a pattern (default: core)",
     )
     parser.add_argument("--rounds", type=int, metavar="N", help="runs of each case (default: 3, or 1 with --quick)")
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it works; never reported")
@@ -35,8 +36,8 @@ def parse():
 
 
 def select(patterns):
-    chosen = set()
-    for pattern in patterns:
+    chosen = {name for target in HEADLINE for name in (target.case, *target.rivals) if "headline" in patterns}
+    for pattern in set(patterns) - {"headline"}:
         found = {
             case.name for case in CASES if any(fnmatch.fnmatchcase(name, pattern) for name in matching_names(case))
         }

@@ -47,7 +47,7 @@ def group(suite, name, title, scenario, store, members, *, released=False, **sha
     for label, settings in members.items():
         contestant = f"bare.{store.partition('-')[0]}" if label.startswith("bare") else label.partition("+")[0]
         CASES.append(Case(suite, name, label, scenario, settings.get("store", store), contestant, shared | settings))
-        if released and contestant == "towline":
+        if released and contestant == "towline" and "prefetch" not in settings:
             CASES.append(replace(CASES[-1], label=label.replace("towline", "released"), contestant="released"))
             PAIRS.append(tuple(CASES[-2:]))
 
@@ -60,16 +60,42 @@ def each(*labels):
     return {label: {} for label in labels}
 
 
-POSTGRES_PEERS = ("pgqueuer", "oban", "procrastinate", "graphile")
+POSTGRES_PEERS = ("pgqueuer", "oban", "procrastinate", "graphile", "awa")
 SQL_STORES = {"pg": ("postgres", "PostgreSQL"), "sqlite": ("sqlite", "SQLite")}
 TENANT_STORES = SQL_STORES | {"redis": ("redis-always", "Redis")}
 LINK_JOBS = {10: 3_000, 100: 20_000}  # for each concurrency
 
+LIBRARIES = {"asyncpg": "asyncpg", "django": "the Django ORM", "sqlalchemy": "the SQLAlchemy ORM"}
+DISTANCES = (0, 1, 2)  # milliseconds each way
+
+
+def steps_group(library, distance):
+    return f"steps-{library}-{distance}ms" if distance else f"steps-{library}"
+
+
 # fmt: off
+STEP_JOBS = {  # on loopback; over a link, a run has at most 3,000 / distance
+    "asyncpg": {"alone": 16_000, "towline": 10_000, "towline+prefetch": 10_000,
+                "awa": 3_000, "pgqueuer": 3_000, "oban": 3_000, "procrastinate": 800},
+    "django": {"alone": 7_000, "towline": 5_000, "towline+prefetch": 5_000, "procrastinate": 800},
+    "sqlalchemy": {"alone": 4_000, "towline": 3_000, "towline+prefetch": 3_000, "procrastinate": 800, "dbos": 300},
+}
+for distance in DISTANCES:
+    for library, title in LIBRARIES.items():
+        sizes = STEP_JOBS[library].items()
+        members = {label: jobs(min(count, 3_000 // distance) if distance else count) for label, count in sizes}
+        members["towline+prefetch"] |= {"prefetch": True}
+        members.get("oban", {})["analyze"] = False  # it is faster before PostgreSQL has statistics for its table
+        where = f", {distance} ms each way" if distance else ""
+        group("steps", steps_group(library, distance), f"A job that writes one row through {title}{where}",
+              "steps.drain", "postgres", members,
+              module="step_tasks", task=library, concurrency=10, link_ms=distance)
+
 group("core", "pg-drain-100", "PostgreSQL drain, concurrency 100", "basic.drain", "postgres", {
     "towline": jobs(60_000),
     "towline+def": jobs(30_000, task="blocking"),
     "bare": jobs(60_000),
+    "awa": jobs(10_000),
     "pgqueuer": jobs(20_000),
     "pgqueuer+uncapped": jobs(20_000, uncapped=True),
     "oban": jobs(5_000, analyze=False),  # Oban is faster before PostgreSQL has statistics for its table
@@ -77,7 +103,9 @@ group("core", "pg-drain-100", "PostgreSQL drain, concurrency 100", "basic.drain"
 }, released=True, concurrency=100)
 group("core", "pg-drain-10", "PostgreSQL drain, concurrency 10", "basic.drain", "postgres", {
     "towline": jobs(20_000),
+    "towline+prefetch": jobs(30_000, prefetch=True),
     "bare": jobs(20_000),
+    "awa": jobs(4_000),
     "pgqueuer": jobs(4_000),
     "oban": jobs(4_000, analyze=False),
     "procrastinate": jobs(1_000),
@@ -96,6 +124,7 @@ group("core", "pg-enqueue-tx", "PostgreSQL enqueue in callers' transactions, 16 
 group("core", "pg-bulk", "PostgreSQL bulk enqueue, 1,000 jobs a call", "basic.enqueue", "postgres", {
     "towline": jobs(100_000),
     "bare": jobs(100_000),
+    "awa": jobs(50_000),
     "pgqueuer": jobs(50_000),
     "oban": jobs(5_000),
     "procrastinate": jobs(15_000),
@@ -236,8 +265,9 @@ group("durable", "pg-parked", "Drain beside a million parked functions", "durabl
       {"towline+alone": {"crowd": 0}, "towline+parked": {"crowd": MILLION}},
       module="durable_tasks", also=["filler"], jobs=40_000, concurrency=100)
 
-group("processes", "cpu", "CPU-bound jobs in two processes, PostgreSQL", "processes.crunch", "postgres",
-      each("towline", "pool"), task="crunch", jobs=200, concurrency=2, report_every=1)
+group("processes", "cpu", "CPU-bound jobs of 20 ms in two processes, PostgreSQL", "processes.crunch", "postgres",
+      {"towline": {}, "towline+prefetch": {"prefetch": True}, "pool": {}},
+      task="crunch", duration=0.02, jobs=400, concurrency=2, report_every=1)
 
 CELERY_APP = {"celery_app+towline": {}, "celery_app+redis": {"store": "redis-everysec"}}
 group("celery", "celery-drain", "One Celery application on Towline with PostgreSQL, and on Redis: drain",

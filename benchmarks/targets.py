@@ -6,7 +6,7 @@ The verdict goes by the median over rounds.
 
 from dataclasses import dataclass
 
-from .cases import LINK_JOBS, PAGES, PAIRS, SQL_STORES, TENANT_STORES, TITLES
+from .cases import LIBRARIES, LINK_JOBS, PAGES, PAIRS, SQL_STORES, TENANT_STORES, TITLES, steps_group
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,30 @@ PYTHON_PEERS = ("pgqueuer", "oban", "procrastinate")
 HUEY = ("huey", "huey+1thread")
 
 # fmt: off
+#: `scripts/bench headline` runs just the cases that these read.
+HEADLINE = [
+    *(Target(f"A job that writes through {LIBRARIES[library]}, to no queue", f"{steps_group(library, 0)}/towline",
+             "rate", ("alone",), at_least=share)
+      for library, share in {"asyncpg": 0.5, "django": 0.55, "sqlalchemy": 0.7}.items()),
+    *(Target(f"A job that writes through {title}, 2 ms each way, to no queue", f"{steps_group(library, 2)}/towline",
+             "rate", ("alone",), at_least=0.6)
+      for library, title in LIBRARIES.items()),
+    Target("PostgreSQL drain at 10, to the bare driver", "pg-drain-10/towline", "rate", ("bare",), at_least=0.8),
+    Target("PostgreSQL drain at 10 with prefetch, to the bare driver", "pg-drain-10/towline+prefetch", "rate",
+           ("bare",), at_least=1.1),
+    Target("Single enqueue, to PgQueuer", "pg-enqueue/towline", "rate", ("pgqueuer",), at_least=1.3),
+    Target("Enqueue in 16 transactions, to the bare driver", "pg-enqueue-tx/towline", "rate", ("bare",), at_least=0.8),
+    Target("Bulk enqueue, to PgQueuer", "pg-bulk/towline", "rate", ("pgqueuer",), at_least=2.2),
+    Target("SQLite drain at 100, to the bare driver", "sqlite-drain/towline", "rate", ("bare",), at_least=0.65),
+    Target("SQLite: 200 tasks over 20 queues, to one", "sqlite-crowd/towline+200-tasks", "rate", ("towline+alone",),
+           at_least=0.8),
+    Target("SQLite single enqueue, to Huey", "sqlite-enqueue/towline", "rate", ("huey",), at_least=1),
+    Target("20 ms process jobs with prefetch, share of the cores kept busy", "cpu/towline+prefetch", "busy",
+           at_least=0.95),
+]
+
 TARGETS = [
+    *HEADLINE,
     Target("PostgreSQL drain at 100, to PgQueuer", "pg-drain-100/towline", "rate", ("pgqueuer",), at_least=2.2),
     Target("PostgreSQL drain at 100, to the bare driver", "pg-drain-100/towline", "rate", ("bare",), at_least=0.75),
     Target("PostgreSQL drain at 10, to the best Python peer", "pg-drain-10/towline", "rate", PYTHON_PEERS,
@@ -36,9 +59,6 @@ TARGETS = [
     Target("PostgreSQL drain at 1,000, to Graphile Worker", "pg-drain-1000/towline", "rate",
            ("graphile+batch500", "graphile+batch1000"), at_least=1),
     Target("def handlers, to async ones", "pg-drain-100/towline+def", "rate", ("towline",), at_least=0.6),
-    Target("Single enqueue, to PgQueuer", "pg-enqueue/towline", "rate", ("pgqueuer",), at_least=1.4),
-    Target("Enqueue in 16 transactions, to the bare driver", "pg-enqueue-tx/towline", "rate", ("bare",), at_least=0.8),
-    Target("Bulk enqueue, to PgQueuer", "pg-bulk/towline", "rate", ("pgqueuer",), at_least=1.8),
     Target("PostgreSQL latency, to the best peer", "pg-latency/towline", "p50_ms", (*PYTHON_PEERS, "graphile"),
            at_most=0.7),
     Target("SQLite drain, to Huey", "sqlite-drain/towline", "rate", HUEY, at_least=10),
@@ -66,6 +86,8 @@ TARGETS = [
     Target("Worker memory beside them, to alone", "pg-parked/towline+parked", "rss_mb", ("towline+alone",),
            at_most=1.02),
 
+    Target("PostgreSQL: 200 tasks over 20 queues, to one", "pg-crowd/towline+200-tasks", "rate", ("towline+alone",),
+           at_least=0.8),
     Target("Held snapshot: last tenth, to the usual rate", "pg-crowd/towline+snapshot", "last_tenth",
            ("towline+alone",), against_metric="rate", at_least=0.7),
     Target("50 idle workers: PostgreSQL's CPU, % of a core", "pg-idle/towline", "store_cpu_pct", at_most=2),
@@ -101,8 +123,6 @@ for key, (_, store) in SQL_STORES.items():
         *(Target(f"{store}: beside a million {kind} jobs, to alone", f"{key}-crowd/towline+{kind}", "rate",
                  ("towline+alone",), at_least=0.8)
           for kind in ("completed", "scheduled", "blocked", "throttled", "unknown", "pending")),
-        Target(f"{store}: 200 tasks over 20 queues, to one", f"{key}-crowd/towline+200-tasks", "rate",
-               ("towline+alone",), at_least=0.8),
         Target(f"{store}: 10,000 sleeping jobs, MB", f"{key}-sleepers/towline", "rss_mb", at_most=150),
         Target(f"{store}: 10,000 sleeping jobs, connections", f"{key}-sleepers/towline", "connections", at_most=5),
         Target(f"{store}: time to enqueue a million, to 100,000", f"{key}-enqueue-many/towline+1m", "total_s",

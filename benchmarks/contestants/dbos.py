@@ -9,6 +9,7 @@ import threading
 from dbos import DBOS, DBOSClient, SQLAlchemyDatasource
 from sqlalchemy import text
 
+from . import writes
 from .protocol import hit, settings
 
 CONFIG = {  # no Conductor key, no telemetry, no self-upgrade: nothing leaves the machine
@@ -39,17 +40,18 @@ async def producer():
 
 
 def worker():
-    url = settings.url.replace("postgresql:", "postgresql+psycopg:")
-    source = SQLAlchemyDatasource.create(url, engine_kwargs={"pool_size": settings.concurrency})
+    source = SQLAlchemyDatasource.create(writes.sqlalchemy_url(), engine_kwargs={"pool_size": settings.concurrency})
 
     @source.transaction(isolation_level="READ COMMITTED")
-    def insert(job):
-        source.sql_session().execute(INSERT, {"job": job})
+    def insert(number):
+        if settings.task == "sqlalchemy":
+            source.sql_session().add(writes.sqlalchemy_model()(number=number))
+        else:
+            source.sql_session().execute(INSERT, {"job": str(number)})
 
     @DBOS.workflow(name="write")
     def write(sent):
-        hit(sent)
-        insert(DBOS.workflow_id)
+        insert(hit(sent))
 
     DBOS(config=CONFIG)
     DBOS.launch()

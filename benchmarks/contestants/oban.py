@@ -6,12 +6,15 @@ import oban
 from oban.schema import install
 
 from .protocol import hit, settings
+from .writes import async_writer
 
 
 @oban.worker(queue="default")
 class Noop:
+    write = None
+
     async def process(self, job):
-        hit(job.args["sent"])
+        await Noop.write(hit(job.args["sent"]))
 
 
 def _pool():
@@ -33,5 +36,6 @@ async def producer():
 
 
 async def worker():
+    Noop.write = await async_writer()
     async with oban.Oban(pool=await _pool(), queues={"default": settings.concurrency}):
         await asyncio.Event().wait()

@@ -4,6 +4,7 @@ import asyncpg
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Queries, QueueManager
 
 from .protocol import hit, settings
+from .writes import async_writer
 
 
 async def _queries():
@@ -34,9 +35,11 @@ async def worker():
     else:
         manager = QueueManager(await _queries())
 
+    write = await async_writer()
+
     @manager.entrypoint("noop")
     async def noop(job):
-        hit(float(job.payload))
+        await write(hit(float(job.payload)))
 
     if uncapped:
         await manager.run(batch_size=settings.concurrency)

@@ -47,6 +47,9 @@ def pauses(count):
 
 
 def burn(sent):
-    """The CPU-bound job: some tens of milliseconds of plain Python."""
+    """The CPU-bound job: plain Python, until it has had a core for the case's `duration`."""
     hit(sent)
-    return sum(number * number % 7 for number in range(250_000))
+    until, total = time.thread_time() + settings.duration, 0
+    while time.thread_time() < until:
+        total += sum(number * number % 7 for number in range(100))
+    return total

@@ -1,14 +1,15 @@
 """Towline with its defaults, through its public API and its own command line."""
 
+import importlib
 import os
 import sys
 from pathlib import Path
 
 import towline
 
-from . import towline_tasks as tasks
 from .protocol import settings
 
+tasks = importlib.import_module(f"{__package__}.{settings.module}")
 client = towline.AsyncClient(settings.url)
 
 
@@ -40,4 +41,5 @@ def worker():
     program = Path(sys.executable).with_name("towline")
     registries = [f"{__package__}.{settings.module}:{name}_tasks" for name in (settings.task, *settings.also)]
     options = ["--url", settings.url, "--concurrency", str(settings.concurrency)]
-    os.execv(program, [program, "worker", *registries, *options, *(["--burst"] if hasattr(settings, "burst") else [])])
+    switches = [f"--{name}" for name in ("burst", "prefetch") if hasattr(settings, name)]
+    os.execv(program, [program, "worker", *registries, *options, *switches])

@@ -3,6 +3,8 @@
 from html import escape
 
 WIDTH, MARGIN, LABELS, VALUES, ROW, HEADING = 760, 20, 150, 64, 22, 40
+KINDS = {"towline": "towline", "bare": "bare", "alone": "bare"}
+NAMES = {"bare": "bare driver", "alone": "no queue"}
 STYLE = """
 svg { font: 13px system-ui, sans-serif }
 .paper { fill: #fff } text { fill: #1f2328 } .title { font-weight: 600 }
@@ -23,8 +25,8 @@ def bars(panels):
         scale = (WIDTH - left - VALUES - MARGIN) / max(value for _, value, _ in rows)
         for label, value, text in rows:
             contestant, length = label.partition("+")[0], max(value * scale, 1)
-            kind = contestant if contestant in ("towline", "bare") else "peer"
-            name = "bare driver" if label == "bare" else label.replace("+", ", ").replace("_", "-")
+            kind = KINDS.get(contestant, "peer")
+            name = NAMES.get(label) or label.replace("+", ", ").replace("_", "-")
             shapes += [
                 f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{escape(name)}</text>',
                 f'<rect class="{kind}" x="{left}" y="{y}" width="{length:.1f}" height="{ROW - 5}" rx="2"/>',

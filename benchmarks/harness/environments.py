@@ -12,17 +12,19 @@ from pathlib import Path
 from .workdir import RELEASE, RELEASED_COMMIT, ROOT, WORK, exclusive
 
 PSYCOPG = "psycopg[binary,pool]"
+ORMS = ["django", "sqlalchemy"]
 # The runner, both versions of Towline and the bare drivers share this one, so they use the very same drivers.
-OURS = ["--editable", f"{ROOT}[postgres,sqlite,mysql,redis,web,celery]", "psycopg[binary]", "hiredis"]
+OURS = ["--editable", f"{ROOT}[postgres,sqlite,mysql,redis,web,celery]", "psycopg[binary]", "hiredis", *ORMS]
 PYTHON_PEERS = {
+    "awa": ["awa-pg", "asyncpg"],
     "celery": ["celery[redis]", "hiredis"],
     "dbos": ["dbos"],
     "django_tasks": ["django-tasks-db", "django>=6", "PyMySQL"],
     "dramatiq": ["dramatiq[redis]", "hiredis"],
     "huey": ["huey"],
-    "oban": ["oban", PSYCOPG],
+    "oban": ["oban", PSYCOPG, "asyncpg"],
     "pgqueuer": ["pgqueuer", "asyncpg"],
-    "procrastinate": ["procrastinate", PSYCOPG],
+    "procrastinate": ["procrastinate", PSYCOPG, "asyncpg", *ORMS],
     "taskiq": ["taskiq", "taskiq-redis", "hiredis"],
 }
 NODE_PEERS = {"bullmq": ["bullmq", "ioredis"], "graphile": ["graphile-worker"]}

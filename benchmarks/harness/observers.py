@@ -114,6 +114,7 @@ def _by_state(table, column, success):
 
 _BARE = "jobs where state = 'ready' or state = 'running'", "jobs where state = 'done' and output is not null"
 TABLES = {
+    "awa": _by_state("awa.jobs", "state", "completed"),
     "bare.postgres": _BARE,
     "bare.sqlite": _BARE,
     "bare.mariadb": _BARE,

@@ -29,5 +29,12 @@ def cpu_seconds(pids):
     return seconds
 
 
+def family_cpu_seconds(pid):
+    """A process and its children, with those that it has waited for."""
+    children = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return cpu_seconds([pid, *children]) + (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
 def times_open(pid, path):
     return sum(os.path.realpath(link) == str(path) for link in Path(f"/proc/{pid}/fd").iterdir())

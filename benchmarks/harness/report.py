@@ -7,12 +7,18 @@ from ..cases import CASES, PAGES, TITLES
 from ..targets import TARGETS
 from . import chart, published, results
 
-CHARTED = ("pg-drain-100", "pg-drain-10", "pg-drain-1000", "sqlite-drain", "redis-always", "mariadb-drain")
+CHARTED = (
+    *("steps-asyncpg", "steps-django", "steps-sqlalchemy"),
+    *("pg-drain-100", "pg-drain-10", "pg-drain-1000", "sqlite-drain", "redis-always", "mariadb-drain"),
+)
 HEADINGS = {
     "rate": "jobs/s",
     "last_tenth": "jobs/s, last tenth",
     "rss_mb": "peak RSS, MB",
     "cpu_us": "worker CPU, µs/job",
+    "store_cpu_us": "server CPU, µs/job",
+    "wal_bytes": "WAL, bytes/job",
+    "busy": "share of the cores kept busy",
     "total_s": "seconds in all",
     "p50_ms": "median, ms",
     "p99_ms": "p99, ms",

@@ -47,6 +47,10 @@ class Store:
     def settle(self):
         """Do the housekeeping that a live server would have done after a backlog arrived."""
 
+    def spent(self):
+        """The server's running totals, by the name of the metric that each gives."""
+        return {}
+
 
 class Postgres(Store):
     server = staticmethod(servers.postgres)
@@ -82,6 +86,11 @@ class Postgres(Store):
 
     def settle(self):
         self.query("analyze")
+
+    def spent(self):
+        postmaster = int((folder("postgres") / "postmaster.pid").read_text().split()[0])
+        cpu = procfs.family_cpu_seconds(postmaster)
+        return {"store_cpu_us": cpu * 1e6, "wal_bytes": int(self.value("select pg_current_wal_insert_lsn() - '0/0'"))}
 
     def columns(self, table):
         sql = f"select column_name from information_schema.columns where table_name = '{table}'"

@@ -10,6 +10,21 @@ from ..harness.trial import Failed, check
 from ..harness.workdir import WORK
 
 
+class Costs:
+    """What the server, and a worker if one is given, spend from now on."""
+
+    def __init__(self, trial, worker=None):
+        self._store, self._worker = trial.store, worker
+        self._before = self._totals()
+
+    def each(self, count):
+        return {name: (total - self._before[name]) / count for name, total in self._totals().items()}
+
+    def _totals(self):
+        worker = {"cpu_us": procfs.cpu_seconds([self._worker.pid]) * 1e6} if self._worker else {}
+        return worker | self._store.spent()
+
+
 def drain(trial):
     """One worker process empties a backlog."""
     trial.set_up()
@@ -33,16 +48,12 @@ def timed_drain(trial, count, **settings):
     trial.observer.busy()  # connect before the clock starts
     worker = trial.start("worker", expected=count, **settings)
     first = trial.started(1)
-    cpu = procfs.cpu_seconds([worker.pid])
+    costs = Costs(trial, worker)
     if deadline := trial.setting("deadline"):
         _hurry(trial, count, first + deadline)
     trial.started(count)
     end = trial.finished()
-    metrics = {
-        "rate": count / (end - first),
-        "rss_mb": procfs.peak_rss_mb(worker.pid),
-        "cpu_us": (procfs.cpu_seconds([worker.pid]) - cpu) / count * 1e6,
-    }
+    metrics = {"rate": count / (end - first), "rss_mb": procfs.peak_rss_mb(worker.pid)} | costs.each(count)
     if trial.setting("snapshot"):
         mark = count * 9 // 10
         metrics["last_tenth"] = (count - mark) / (end - trial.started(mark))
@@ -61,10 +72,12 @@ def _hurry(trial, count, deadline):
 def enqueue(trial):
     """One producer process, and no worker."""
     trial.set_up()
+    costs = Costs(trial)
     stored, timed, seconds = trial.produce(trial.settings.mode, distinct=True)
+    spent = costs.each(stored)
     check("jobs in the store", trial.observer.unfinished(), stored)
     one_call = trial.settings.chunk == trial.setting("jobs")
-    return {"rate": timed / seconds} | ({"total_s": seconds} if one_call else {})
+    return {"rate": timed / seconds} | ({"total_s": seconds} if one_call else {}) | spent
 
 
 def latency(trial):

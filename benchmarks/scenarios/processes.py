@@ -15,4 +15,5 @@ def crunch(trial):
         trial.wait_until(lambda: len(trial.events["start"]) >= count, "the last job to start")
         end = trial.finished()
         trial.verify(count)
-    return {"rate": count / (end - min(moment for _, moment in trial.events["start"]))}
+    rate = count / (end - min(moment for _, moment in trial.events["start"]))
+    return {"rate": rate, "busy": rate * trial.settings.duration / trial.settings.concurrency}

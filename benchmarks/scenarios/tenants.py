@@ -1,18 +1,13 @@
 """Flow control with very many tenants, queues or tasks, and over a slow link."""
 
 import random
-import sys
 import time
-from contextlib import closing, suppress
-from statistics import median
-
-import psycopg
 
 from ..contestants import tenant_tasks as tasks
-from ..harness import servers
 from ..harness.trial import PATIENCE, check
 from . import fills
 from .basic import percentiles, timed_drain
+from .distance import slow_link
 
 
 def backlog(trial, client):
@@ -25,30 +20,13 @@ def drain(trial):
     count, crowd = trial.settings.jobs, trial.setting("crowd")
     recipe = [trial.setting(name) for name in ("task", "jobs", "tenants", "queues", "crowd")]
     trial.store.reset(template=fills.kept(trial, recipe, backlog))
-    url, measured = _slow_link(trial) if trial.setting("link_ms") else (trial.store.url, {})
+    url, measured = slow_link(trial)
     metrics = timed_drain(trial, count, url=url)
     trial.verify(count)
     if crowd:
         states = trial.observer.client.stats().tasks["trickle"]
         check("the throttled backlog moved, and outlasted the drain", states["completed"] * states["pending"] > 0, True)
     return metrics | measured
-
-
-def _slow_link(trial):
-    """The URL of the store behind a proxy, and the round trip that it really gives."""
-    port = servers.free_port()
-    arguments = servers.HOST, port, trial.store.port, trial.settings.link_ms
-    trial.spawn([sys.executable, "-m", "benchmarks.harness.link", *map(str, arguments)])
-    far = trial.enter_context(closing(type(trial.store)(port, trial.store.name)))
-
-    def round_trip():
-        began = time.perf_counter()
-        with suppress(psycopg.OperationalError):
-            far.query("select 1")
-            return time.perf_counter() - began
-
-    trial.wait_until(round_trip, "the proxy")
-    return far.url, {"round_trip_ms": median(round_trip() for _ in range(21)) * 1000}
 
 
 def _one_each(trial, client):
