@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 from starlette.applications import Starlette
@@ -11,6 +12,7 @@ from starlette.routing import Mount
 import towline
 from tests.support.needs import need_binary, need_module
 from tests.web import shop
+from towline._ops import search, views
 from towline.web import create_app
 
 playwright = need_module("playwright.sync_api")
@@ -31,10 +33,10 @@ def site(local):
 
 
 @pytest.fixture
-def page(browser, site):
+def page(request, browser, site):
     """Signed in. A script's error, a breach of the content security policy or an alert fails the test."""
     problems = []
-    with browser.new_context() as context:
+    with browser.new_context(**getattr(request, "param", {})) as context:
         page = context.new_page()
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda message: "Content Security" in message.text and problems.append(message.text))
@@ -134,3 +136,96 @@ def test_another_site_cannot_use_a_signed_in_browser(page, site, local):
         with page.expect_response(f"{site}/jobs/delete") as answer:
             page.get_by_role("button").click()
     assert answer.value.status == 403 and local.get(job).state == "pending"
+
+
+def test_a_search_goes_on_by_itself_to_the_oldest_job(page, site, local, monkeypatch):
+    monkeypatch.setattr(search, "SCAN_JOBS", 200)
+    monkeypatch.setattr(views, "SIFTED", 200)
+    order = shop.echo.bind({"order_id": 4711, "customer": "Zoë Müller"})
+    jobs = local.enqueue_many([order, *[shop.echo.bind(4711)] * 250] * 3)
+    page.goto(f"{site}/jobs?search=absent")
+    expect(page.get_by_text("No jobs match")).to_be_visible()
+    page.get_by_label("Search").fill('customer="ZOË MÜLLER" ')
+    page.keyboard.press("Enter")
+    expect(page.locator("tbody .id")).to_have_text([f"#{job.id}" for job in jobs[-251::-251]])
+    expect(page.locator(".pager")).to_be_empty()
+    expect(page.locator(".empty")).to_be_hidden()
+    page.get_by_label("Search").fill(f"#{jobs[0].id}")
+    page.keyboard.press("Enter")
+    page.wait_for_url(f"{site}/jobs/{jobs[0].id}")
+
+
+def test_on_a_phone_the_filters_hold_still_under_the_finger(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    button = page.get_by_role("button", name="Filter", exact=True)
+    place = button.bounding_box()
+    page.get_by_label("Search").click()
+    assert button.bounding_box() == place
+    page.get_by_role("button", name="More filters").click()
+    place = button.bounding_box()
+    page.get_by_label("Queue").click()
+    page.get_by_role("heading", name="Jobs", exact=True).click()
+    assert button.bounding_box() == place
+
+
+#: The texts whose contrast with what is behind them is below WCAG's 4.5. The canvas blends the layers.
+FAINT_TEXTS = """() => {
+  const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  const light = (colour) => {
+    pen.fillStyle = colour;
+    pen.fillRect(0, 0, 1, 1);
+    const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((value) => ((value / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (node) => {
+    if (node.parentElement) behind(node.parentElement);
+    return light(getComputedStyle(node).backgroundColor);
+  };
+  return [...document.querySelectorAll("body *")].filter((node) => {
+    const ratio = behind(node) / light(getComputedStyle(node).color);
+    const words = [...node.childNodes].some((child) => child.nodeValue?.trim());
+    return words && node.checkVisibility() && Math.max(ratio, 1 / ratio) < 4.5;
+  }).map((node) => node.outerHTML);
+}"""
+
+
+def test_all_text_has_enough_contrast(page, site, local):
+    done, dead, flaky = local.enqueue_many([shop.echo.bind(1), shop.fail.bind(), shop.flaky.bind()])
+    run(local)
+    blocked, later = local.enqueue_many([shop.echo.bind(1).after(dead), shop.echo.bind(1).using(delay=60)])
+    local.cancel(cancelled := local.enqueue(shop.echo.bind(1)))
+    for path in [
+        "/",
+        "/jobs",
+        "/queues",
+        *(f"/jobs/{job.id}" for job in (done, dead, flaky, blocked, later, cancelled)),
+    ]:
+        page.goto(site + path)
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            assert page.evaluate(FAINT_TEXTS) == [], (path, scheme)
+
+
+@pytest.mark.parametrize("page", [{"timezone_id": "Asia/Tokyo"}], indirect=True)
+def test_times_can_be_in_the_viewers_zone(page, site, local):
+    job = local.enqueue(shop.echo.bind(1), run_at=datetime(2999, 1, 1, 20, tzinfo=UTC))
+    page.goto(f"{site}/jobs/{job.id}")
+    expect(page.locator("aside")).to_contain_text("2999-01-01 20:00:00 UTC")
+    page.get_by_role("button", name="UTC").click()
+    expect(page.locator("aside")).to_contain_text("2999-01-02 05:00:00 JST")
+    page.goto(f"{site}/jobs")
+    page.get_by_label("Since (Asia/Tokyo)").fill("2020-01-02T05:00")
+    page.get_by_role("button", name="Filter", exact=True).click()
+    page.wait_for_url(f"{site}/jobs?since=2020-01-01T20%3A00%3A00.000Z")
+    expect(page.get_by_label("Since")).to_have_value("2020-01-02T05:00")
+
+
+def test_two_dashboards_on_one_host_keep_their_own_sign_ins(page, site, local):
+    with shop.serving(Starlette(routes=[Mount("/ops", create_app(local, token=shop.TOKEN[::-1]))])) as other:
+        page.goto(f"{other}/ops/queues")
+        page.get_by_label("Token").fill(shop.TOKEN[::-1])
+        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Sign out").click()
+        page.wait_for_url(f"{other}/ops/sign-in?back=%2Fqueues")
+    page.goto(f"{site}/jobs")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
