@@ -18,6 +18,7 @@ from towline._db.contract import Mode, Op, Pool
 from towline._notify.contract import Notifier
 from towline._notify.notifier import LocalNotifier
 from towline._ops import features, fleet, schema, stranded
+from towline._ops.schedules import health as schedule_health
 from towline._ops.transactions import transact
 from towline._store.contract import PAUSED, Store, StoreTransaction
 from towline._store.findings import Finding, ok, problem, warning
@@ -70,6 +71,7 @@ def examine(
         yield problem("schema", f"{cause}.", f"{fix[0].upper()}{fix[1:]}.")
     else:
         yield from attempt("workers", _fleet)
+        yield from attempt("schedules", schedule_health.findings)
 
 
 def _fleet(db: StoreTransaction) -> Op[list[Finding]]:

@@ -332,6 +332,7 @@ class Engine:
             repeat("watching its attempts", self.health.watch),
             repeat("ticking schedules", lambda: self.ticker.tick_from_code(self.profile.started_at)),
             repeat("ticking schedules made at run time", self.ticker.tick_run_time),
+            repeat("watching schedules", self.ticker.watch.look, 1),
             repeat("storing progress", chores.store_progress),
             repeat("storing its activity", chores.store_activity),
             repeat("removing old jobs", chores.remove_old, 0.5),

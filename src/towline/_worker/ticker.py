@@ -19,6 +19,7 @@ from towline._worker import logs
 from towline._worker.config import Timings
 from towline._worker.connection import Connection
 from towline._worker.dispatcher import Dispatcher
+from towline._worker.schedule_watch import ScheduleWatch
 
 T = TypeVar("T")
 
@@ -48,6 +49,7 @@ class Ticker:
         self._changed = asyncio.Event()
         self._warned_at = -math.inf
         self._jobs_made = 0
+        self.watch = ScheduleWatch(connection, [each.name for each in timetable])
 
     def wake(self) -> None:
         """A schedule may be due sooner than this worker expects."""
@@ -60,6 +62,7 @@ class Ticker:
             await self.tick_from_code(started_at)
         finally:
             await self._tick_due()
+        await self.watch.look()
         return self._jobs_made > before
 
     async def tick_from_code(self, started_at: int) -> float:
@@ -128,7 +131,7 @@ class Ticker:
 
     async def _tick_batch(self, span: Span, taken: list[Item]) -> None:
         try:
-            problems, jobs = await self._connection.change_jobs(run_time.tick, span, self._longest_wait, taken)
+            ticked, jobs = await self._connection.change_jobs(run_time.tick, span, self._longest_wait, taken)
         except Exception as error:
             if not (taken and self._may_be_one_schedule(error)):
                 raise
@@ -141,7 +144,8 @@ class Ticker:
             return
         self._dispatcher.stored(jobs)
         self._jobs_made += len(jobs.added)
-        self._warn(problems)
+        self._warn(ticked.problems)
+        self.watch.add(ticked.waiting)
 
     def _may_be_one_schedule(self, error: Exception) -> bool:
         """False when the whole store is to blame."""

@@ -20,6 +20,7 @@ from towline._jobs.seen import Seen
 from towline._jobs.states import DEAD, FINISHED, TRANSITIONS, State
 from towline._jobs.stats import Counts
 from towline._ops import dashboard, search, views
+from towline._ops.schedules.health import survey
 from towline._tasks.call import call, job_id
 from towline.web import _bodies
 from towline.web._openapi import described
@@ -80,7 +81,7 @@ async def metrics(store: Store) -> Response:
     require("prometheus_client", "web")
     from towline.web._metrics import exposition
 
-    text = exposition(*await store.stats.recent(), await store.read(dashboard.live))
+    text = exposition(*await store.stats.recent(), await store.read(dashboard.live), await store.read(survey))
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 

@@ -6,9 +6,11 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from towline._jobs.stats import Stats
 from towline._ops.dashboard import Live
+from towline._ops.schedules.health import Health
+from towline.web import _schedule_metrics
 
 
-def exposition(stats: Stats, age: float, live: Live) -> bytes:
+def exposition(stats: Stats, age: float, live: Live, schedules: list[Health]) -> bytes:
     registry = CollectorRegistry()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
@@ -28,4 +30,5 @@ def exposition(stats: Stats, age: float, live: Live) -> bytes:
     gauge("workers", "Live workers.").set(len(live.workers))
     gauge("slots", "The live workers' concurrency, summed.").set(sum(each.concurrency for each in live.workers))
     gauge("counts_age_seconds", "How long ago the jobs were counted.").set(round(age, 3))
+    _schedule_metrics.add(gauge, schedules)
     return generate_latest(registry)

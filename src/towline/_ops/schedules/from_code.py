@@ -1,12 +1,12 @@
-"""Schedules from code. Each has up to three records, under its name.
+"""Schedules from code. Each has up to four records, under its name.
 
-Its position is shared with version 1's workers. Only workers write its definition, and only clients its pause, so a
-client's open transaction never holds up a tick.
+Its position is shared with version 1's workers. Only workers write its definition and last success, and only clients
+its pause, so a client's open transaction never holds up a tick.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Final, NamedTuple
 
 import msgspec
@@ -18,6 +18,7 @@ from towline._db.contract import Op
 from towline._ops import fleet
 from towline._ops.schedules import rules, run_time
 from towline._ops.schedules.rules import Position
+from towline._ops.schedules.successes import Success
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import StoreTransaction
 from towline._tasks import graph
@@ -26,6 +27,7 @@ from towline._tasks.step import Step
 
 _DEFINITION: Final = "schedule call"
 _PAUSE: Final = "schedule pause"
+_SUCCESS: Final = "schedule success"
 #: How long the records of a schedule that no worker has any more are kept.
 _REMEMBERED: Final = 90 * clock.DAY
 #: A call that is larger than this, with all its blockers and fallbacks, is not published.
@@ -76,6 +78,18 @@ def pauses(db: StoreTransaction, names: Collection[str] | None = None) -> Op[dic
     return {name: msgspec.json.decode(each.value, type=Pause) for name, each in records.items()}
 
 
+def successes(db: StoreTransaction, names: Collection[str]) -> Op[dict[str, Success]]:
+    records = yield from db.records(_SUCCESS, names)
+    return {name: msgspec.json.decode(each.value, type=Success) for name, each in records.items()}
+
+
+def put_successes(db: StoreTransaction, changed: Mapping[str, Success]) -> Op[None]:
+    if changed:  # it outlasts the gap between a yearly schedule's ticks
+        yield from db.put(
+            _SUCCESS, {name: write(each) for name, each in changed.items()}, 366 * clock.DAY + _REMEMBERED
+        )
+
+
 def any_paused(db: StoreTransaction) -> Op[bool]:
     return any(each.paused for each in (yield from pauses(db)).values())
 
@@ -94,7 +108,7 @@ def forget(db: StoreTransaction, name: str) -> Op[bool]:
         return False
     if any(name in profile.schedules for profile in (yield from fleet.live_profiles(db))):
         raise ConfigError(f"the schedule {name!r} is in the code of a live worker; take it out of that, or pause it")
-    for kind in ("schedule", _DEFINITION, _PAUSE):
+    for kind in ("schedule", _DEFINITION, _PAUSE, _SUCCESS):
         yield from db.drop(kind, [name])
     return True
 

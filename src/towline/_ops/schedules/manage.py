@@ -27,6 +27,7 @@ def put(jobs: LockedJobs, schedule: Schedule) -> Op[None]:
         old = run_time.read(found)
         retimed = (from_code.version(old.position), old.offset) != (from_code.version(schedule), schedule.offset)
         new.position, new.paused = rules.carry_over(schedule, old.position, now, retimed=retimed), old.paused
+        new.success = old.success
         if new == old:
             return
         yield from db.put_items([run_time.item(new)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 import msgspec
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from towline._common import clock
 from towline._db.contract import Op
+from towline._jobs.row import Row
 from towline._jobs.states import FINISHED
 from towline._ops.enqueue import enqueue
 from towline._ops.transactions import LockedJobs
@@ -55,21 +56,28 @@ def step_at(step: Step, tick: int, zone: str) -> Step:
     return replace(step, tick=tick, zone=zone)
 
 
-def overlapping(db: StoreTransaction, schedules: Sequence[tuple[Schedule, Position]]) -> Op[dict[str, int]]:
-    """By name, those that must wait for their last job, and when that was enqueued."""
+def overlapping(
+    db: StoreTransaction, schedules: Sequence[tuple[Schedule, Position]], read: Mapping[int, Row] | None = None
+) -> Op[dict[str, int]]:
+    """By name, those that must wait for their last job, and when that was enqueued. Their jobs may have been `read`."""
     last = {each.name: position.job for each, position in schedules if position.job and not each.overlap}
-    rows = (yield from db.read(set(last.values()))) if last else ()
+    rows = (yield from db.read(set(last.values()))) if last and read is None else (read or {}).values()
     unfinished = {row.id: row.created_at for row in rows if row.state not in FINISHED}
     return {name: unfinished[job] for name, job in last.items() if job in unfinished}
 
 
-def advance(jobs: LockedJobs, schedules: Sequence[tuple[Schedule, Position]], noticed_at: int) -> Op[dict[str, int]]:
+def advance(
+    jobs: LockedJobs,
+    schedules: Sequence[tuple[Schedule, Position]],
+    noticed_at: int,
+    read: Mapping[int, Row] | None = None,
+) -> Op[dict[str, int]]:
     """Enqueue the due ticks of these locked schedules and move their positions. Returns those that are `overlapping`.
 
     A tick's lateness is counted to `noticed_at`, so that waiting its turn behind other schedules does not miss it.
     """
     now, most = jobs.now, max(_MADE_UP_AT_ONCE // max(len(schedules), 1), 1)
-    waiting = yield from overlapping(jobs.db, schedules)
+    waiting = yield from overlapping(jobs.db, schedules, read)
     steps: list[Step] = []
     owners: list[Position] = []
     for schedule, position in schedules:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import secrets
 from base64 import b32hexencode
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 
@@ -17,8 +17,9 @@ from towline._common import clock
 from towline._common.errors import ConfigError
 from towline._common.stored import digest, write
 from towline._db.contract import Op
-from towline._ops.schedules import rules
+from towline._ops.schedules import rules, successes
 from towline._ops.schedules.rules import Position
+from towline._ops.schedules.successes import Success
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import Item, Span, StoreTransaction
 from towline._tasks.schedule import Missed, Schedule, restore
@@ -35,6 +36,8 @@ _BEHIND: Final = "schedule backlog"
 #: How long a schedule that could not tick is left alone.
 _RETRY_AFTER: Final = 10 * clock.SECOND
 _SHORTEST_WAIT: Final = clock.SECOND // 10
+#: The batch that workers will look at next, whether or not it is due.
+SOONEST: Final = Span(_LIST, "", "~", BATCH)
 
 
 class Stored(msgspec.Struct, omit_defaults=True):
@@ -45,10 +48,16 @@ class Stored(msgspec.Struct, omit_defaults=True):
     overlap: bool = False
     offset: int = 0  # what `spread` adds to each tick
     paused: bool = False
+    success: Success = Success()
 
     def schedule(self) -> Schedule:
         at = self.position
         return restore(self.name, self.step, self.missed, self.overlap, at.zone, at.spec, self.offset)
+
+
+class Ticked(NamedTuple):
+    problems: list[str]  # why any had to be put off
+    waiting: list[str]  # the items of those that wait for their last job
 
 
 _decode: Final = msgspec.json.Decoder(Stored).decode
@@ -64,7 +73,11 @@ def item(stored: Stored) -> Item:
 
 
 def named(name: str) -> Span:
-    return Span(None, start := _item_name(name.encode()), start + " ", 1)
+    return by_item_name(_item_name(name.encode()))
+
+
+def by_item_name(name: str) -> Span:
+    return Span(None, name, name + " ", 1)
 
 
 def page(prefix: str, after: str, limit: int) -> Span:
@@ -94,8 +107,8 @@ def next_due(db: StoreTransaction) -> Op[tuple[Span | None, int]]:
     return Span(_LIST, first[0].sort_key, _sort_key(now + 1), BATCH) if wait <= 0 else None, wait
 
 
-def tick(jobs: LockedJobs, span: Span, longest_wait: int, taken: list[Item]) -> Op[list[str]]:
-    """Tick one batch, and say why any had to be put off. It leaves the items in `taken`, even if it fails.
+def tick(jobs: LockedJobs, span: Span, longest_wait: int, taken: list[Item]) -> Op[Ticked]:
+    """Tick one batch. It leaves the items in `taken`, even if it fails.
 
     One that must wait for its last job is looked at again after a tenth of that job's age, up to `longest_wait`.
     """
@@ -103,7 +116,7 @@ def tick(jobs: LockedJobs, span: Span, longest_wait: int, taken: list[Item]) -> 
     taken.clear()
     taken += yield from db.lock_items(span)
     if not taken:
-        return []
+        return Ticked([], [])
     behind, jobs.now = yield from db.together(db.records(_BEHIND), db.now())
     now, backlog = jobs.now, behind.get(_LIST)
     noticed_at = int(backlog.value) if backlog and now - backlog.at <= rules.GRACE else now
@@ -116,7 +129,11 @@ def tick(jobs: LockedJobs, span: Span, longest_wait: int, taken: list[Item]) -> 
         except (ConfigError, msgspec.DecodeError) as error:  # such as a time zone that this machine lacks
             items.append(_item(each.name, now + _RETRY_AFTER, each.value))
             problems.append(problem(each, error))
-    waiting = yield from rules.advance(jobs, [(schedule, stored.position) for _, stored, schedule in due], noticed_at)
+    rows = yield from successes.jobs(db, ((stored.success, stored.position.job) for _, stored, _ in due))
+    for _, stored, _ in due:
+        stored.success = stored.success.updated(stored.position.job, rows)
+    positions = [(schedule, stored.position) for _, stored, schedule in due]
+    waiting = yield from rules.advance(jobs, positions, noticed_at, rows)
     for each, stored, schedule in due:
         not_before = now  # so that one that is making up for missed ticks goes behind the others
         if stored.name in waiting:
@@ -126,7 +143,7 @@ def tick(jobs: LockedJobs, span: Span, longest_wait: int, taken: list[Item]) -> 
     yield from db.put_items(items)
     if len(taken) == BATCH and not (backlog and now - backlog.at < clock.SECOND):
         yield from db.put(_BEHIND, {_LIST: str(noticed_at)}, clock.DAY)
-    return problems
+    return Ticked(problems, [each.name for each, stored, _ in due if stored.name in waiting])
 
 
 def past(span: Span, taken: Sequence[Item]) -> Span | None:
