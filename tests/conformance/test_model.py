@@ -67,7 +67,8 @@ steps = st.builds(
     fallback=st.none() | bare,
 )
 entries = st.tuples(steps, st.none() | keys, st.booleans())
-endings = st.sampled_from([each for each in Ending if each is not Ending.EXPIRED])  # none of these jobs expires
+# None of these jobs expires, and none is a durable function.
+endings = st.sampled_from([each for each in Ending if each not in (Ending.EXPIRED, Ending.PARKED)])
 reports = st.lists(st.tuples(picks, endings, steps, st.booleans()), min_size=2, max_size=5)
 
 
