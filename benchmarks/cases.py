@@ -292,12 +292,16 @@ def matching_names(case):
 
 PAGES = {
     "overview": "/",
+    "overview_by_day": "/?period=day",
     "jobs": "/jobs",
     "jobs_by_state": "/jobs?state=dead",
     "jobs_by_task": "/jobs?task=doomed",
     "jobs_by_absent_task": "/jobs?task=absent",  # so every state's index is asked
     "jobs_search": "/jobs?contains=needle",  # in no job, so the scan goes as far as it may
+    "jobs_by_error": "/jobs?search=KeyError",
+    "jobs_by_cause": "/jobs?state=dead&task=doomed&error_type=KeyError&cause=*",
     "one_job": "/jobs/{id}",
+    "parent": "/jobs/{parent}",
     "failures": "/failures",
     "workers": "/workers",
     "queues": "/queues",

@@ -103,6 +103,7 @@ TARGETS = [
     Target("Its latency, to Celery on Redis", "celery-latency/celery_app+towline", "p50_ms", ("celery_app+redis",),
            at_most=1.5),
     *(Target(f"Page {path}, ms", "pages/towline", f"{page}_ms", at_most=300) for page, path in PAGES.items()),
+    Target("The slowest request of a search for the oldest job, ms", "pages/towline", "search_request_ms", at_most=300),
 ]
 
 for sync in ("always", "everysec"):

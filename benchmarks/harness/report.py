@@ -36,6 +36,8 @@ HEADINGS = {
     "rate_trend": "jobs/s, last third to middle",
     "size_trend": "size, last third to middle",
     "rss_trend": "RSS, last third to middle",
+    "whole_search_s": "a search by argument for the oldest job, s",
+    "search_request_ms": "its slowest request, ms",
     **{f"{page}_ms": f"`{path}`, ms" for page, path in PAGES.items()},
 }
 

@@ -1,6 +1,8 @@
 """Looking at a store with millions of jobs."""
 
+import html
 import http.client
+import re
 import time
 from contextlib import closing, suppress
 
@@ -40,7 +42,7 @@ def stats(trial):
 
 def pages(trial):
     client = _open_history(trial)
-    job = next(iter(client.jobs(state="dead", limit=1)))
+    [dead], [parent] = client.jobs(state="dead", limit=1), client.jobs(task="parent", limit=1)
     # A live worker with nothing to run gives the pages a worker, limits and a schedule to show.
     trial.start("worker", task="yearly", also=["throttled", "limited"])
     port = servers.free_port()
@@ -51,8 +53,21 @@ def pages(trial):
         with closing(http.client.HTTPConnection(servers.HOST, port, timeout=PATIENCE)) as connection:
             connection.request("GET", path)
             response = connection.getresponse()
-            response.read()
+            text = response.read().decode()
             check(f"the status of {path}", response.status, 200)
+            return text
+
+    def search(path):
+        """Follow the page's own link, as its script does, until the search is over."""
+        seconds, found = [], []
+        while path:
+            began = time.perf_counter()
+            text = get(path)
+            seconds.append(time.perf_counter() - began)
+            found += re.findall(r'<tr data-id="(\d+)"', text)
+            path = (link := re.search(r'rel="next" href="([^"]+)"', text)) and html.unescape(link[1])
+        check("the jobs found", found, ["1"])
+        return {"whole_search_s": sum(seconds), "search_request_ms": max(seconds) * 1000}
 
     def is_up():
         with suppress(ConnectionRefusedError):
@@ -60,4 +75,6 @@ def pages(trial):
             return bool(client.workers())
 
     trial.wait_until(is_up, "the dashboard and a worker")
-    return {f"{page}_ms": _slowest_ms(lambda path=path: get(path.format(id=job.id))) for page, path in PAGES.items()}
+    paths = {page: path.format(id=dead.id, parent=parent.id) for page, path in PAGES.items()}
+    times = {f"{page}_ms": _slowest_ms(lambda path=path: get(path)) for page, path in paths.items()}
+    return times | search(f"/jobs?search=number%3D{fills.OLDEST}")
