@@ -54,6 +54,7 @@ nav:
       - People and webhooks: waiting.md
       - Keys: keys.md
       - Limits, rates and fairness: flow.md
+      - Batches: batches.md
       - Schedules: schedules.md
       - Repairing and debugging: repairing.md
       - Middleware: middleware.md

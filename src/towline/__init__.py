@@ -38,6 +38,7 @@ from towline._tasks.registry import Registry, Resource
 from towline._tasks.retry import Retry
 from towline._tasks.task import Task
 from towline._tasks.topic import Topic
+from towline._worker.batches.context import AsyncBatchContext, BatchContext, BatchItem
 from towline._worker.context import AsyncContext, Context
 
 if TYPE_CHECKING:
@@ -58,9 +59,12 @@ else:
 
 __all__ = [
     "Aborted",
+    "AsyncBatchContext",
     "AsyncClient",
     "AsyncContext",
     "AsyncExecutor",
+    "BatchContext",
+    "BatchItem",
     "Call",
     "Cancel",
     "Client",

@@ -17,7 +17,7 @@ from towline._db.extras import require
 from towline._jobs.events import Event
 from towline._tasks.middleware import Hook, Middleware
 from towline._worker import ambient
-from towline._worker.context import AsyncContext, Context
+from towline._worker.shared_context import SharedContext
 
 if not TYPE_CHECKING:
     require("sentry_sdk", "sentry")
@@ -70,11 +70,12 @@ def _name_after(task: str | None, report: Any, hint: object) -> Any:
 
 
 @contextmanager
-def _attempt(ctx: Context | AsyncContext) -> Iterator[None]:
+def _attempt(ctx: SharedContext) -> Iterator[None]:
     if not _is_enabled():
         yield
         return
-    with _job_scope(ctx.job_id, ctx.task, ctx._claim.queue, step=ctx.step, attempt=ctx.attempt, worker=ctx.worker):
+    claim = ctx._claim  # of a batch, the first member's
+    with _job_scope(claim.id, ctx.task, claim.queue, step=claim.step, attempt=claim.attempt, worker=ctx.worker):
         try:
             yield
         except BaseException as error:

@@ -48,6 +48,8 @@ class Outcome(msgspec.Struct):
     closes: tuple[str, tuple[str, ...]] | None = None
     #: If it continues from the first step, that step's arguments. The store is then spared a read of them.
     first_args: str | None = None
+    #: In a batch: whether it comes from this member's own item or result, and not from how the whole call ended.
+    own: bool = False
 
     parking: Parking | None = None
     #: Checkpoints to store with a failure, in place of those that are there.

@@ -19,6 +19,7 @@ from towline._tasks.settings import Settings
 
 _IN_TASKS: Final[dict[str, Callable[[Settings], object]]] = {
     "several rules": lambda task: task.limit[1:] or task.rate[1:],
+    "batches": lambda task: task.batch,
     "logs": lambda task: task.logs,
     "costs": lambda task: any(rate.cost for rate in task.rate),
     "at_most_once": lambda task: task.at_most_once,

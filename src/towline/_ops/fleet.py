@@ -20,7 +20,7 @@ from towline._jobs.policy import Policy
 from towline._jobs.stats import WorkerInfo
 from towline._ops import timers
 from towline._store.contract import StoreTransaction
-from towline._tasks.flow import Flow, Limit, Rate
+from towline._tasks.flow import Batching, Flow, Limit, Rate
 from towline._tasks.settings import Settings
 from towline._tasks.step import Step
 
@@ -33,7 +33,9 @@ class Terms(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> Terms:
-        return cls(clock.micros(settings.lease), None if settings.timeout is None else clock.micros(settings.timeout))
+        calls = 2 * settings.batch.size if settings.batch else 1  # each call of a batch that is halved has the timeout
+        timeout = None if settings.timeout is None else clock.micros(settings.timeout * calls)
+        return cls(clock.micros(settings.lease), timeout)
 
 
 class Profile(msgspec.Struct, kw_only=True):
@@ -80,26 +82,28 @@ class Definition(msgspec.Struct, omit_defaults=True):
     more_rates: tuple[Rate, ...] = ()
     #: The signature that it had under version 1, where that is not the one that version 1 would make of this record.
     old_signature: str | None = None
+    batch: Batching | None = None
 
     @classmethod
     def of(cls, name: str, settings: Settings) -> Definition:
         limits, rates = settings.limit, settings.rate
         limit, rate = limits[0] if limits else None, rates[0] if rates else None
-        return cls(name, clock.micros(settings.keep), limit, rate, settings.fair_by, limits[1:], rates[1:])
+        keep = clock.micros(settings.keep)
+        return cls(name, keep, limit, rate, settings.fair_by, limits[1:], rates[1:], batch=settings.batch)
 
     def flow(self, aliases: tuple[str, ...] = ()) -> Flow | None:
         limits = (self.limit, *self.more_limits) if self.limit else ()
         rates = (self.rate, *self.more_rates) if self.rate else ()
-        return (
-            Flow(self.name, limits, rates, self.fair_by, aliases=aliases) if limits or rates or self.fair_by else None
-        )
+        if limits or rates or self.fair_by or self.batch:
+            return Flow(self.name, limits, rates, self.fair_by, aliases=aliases, batch=self.batch)
+        return None
 
 
 def version_1_signature(task: Definition) -> str:
     """What the labels that version 1's workers give this task's jobs start with."""
     if task.old_signature is not None:
         return task.old_signature
-    return flow.signature if (flow := replace(task, more_limits=(), more_rates=()).flow()) else ""
+    return flow.signature if (flow := replace(task, more_limits=(), more_rates=(), batch=None).flow()) else ""
 
 
 def join(
@@ -157,6 +161,8 @@ def _reconsider_deferred(
     for name in old.keys() & new.keys():
         before, after = (flow.rules if (flow := each[name].flow()) else {} for each in (old, new))
         changed.update(rule for rule in before if before[rule] != after.get(rule))
+        if old[name].batch and old[name].batch != new[name].batch:
+            changed.add(timers.FILLING)
     if changed:
         yield from timers.reset(db, changed)
 
@@ -225,7 +231,7 @@ def rules_of(profile: Profile, published: Mapping[str, Definition], names: Colle
 
 
 def _ruled(tasks: Mapping[str, Definition]) -> dict[str, Definition]:
-    return {name: task for name, task in tasks.items() if task.limit or task.rate or task.fair_by}
+    return {name: task for name, task in tasks.items() if task.limit or task.rate or task.fair_by or task.batch}
 
 
 def flows(tasks: Mapping[str, Definition]) -> dict[str, Flow]:

@@ -113,7 +113,12 @@ def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
         if completed:
             jobs.has_blocker_results = bool(claim.watched)
             return True
-    row = yield from hold(jobs, claim)
+    yield from finish_step(jobs, (yield from hold(jobs, claim)), outcome)
+    return False
+
+
+def finish_step(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
+    """Complete or continue a job that a handler's transaction holds."""
     if outcome.log:
         yield from job_logs.put(jobs.db, row, outcome.log)
     if outcome.step:
@@ -121,7 +126,6 @@ def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
         yield from advance(jobs, row, outcome.step, None, outcome.first_args)
     else:
         jobs.end_attempt(row, outcome)
-    return False
 
 
 def commit_own_end(

@@ -25,6 +25,8 @@ _AT_ONCE: Final = 500
 #: The first is stored as due at 0, and the repeat with its time.
 _REPEAT_AFTER: Final = clock.SECOND
 
+#: In place of a gate's name, for partitions that wait for a batch to fill.
+FILLING: Final = "filling"
 #: Finds the earliest timer.
 FIRST: Final = Span(_LIST, "", "~", 1)
 

@@ -93,6 +93,14 @@ class Head(NamedTuple):
         return -self.priority, self.run_at, self.id
 
 
+class Candidate(NamedTuple):
+    """A pending job, with what decides which batch it may join."""
+
+    head: Head
+    crashes: int
+    size: int  # the bytes in its arguments
+
+
 class Edge(NamedTuple):
     """Step `step` of `job` waits on `blocker`."""
 
@@ -382,6 +390,9 @@ class FlowControl(Protocol):
 
     def first_in_partitions(self, partitions: Sequence[tuple[str, str, str, int]]) -> Op[list[Head]]:
         """The first so many pending jobs with each task, queue and part, in order."""
+
+    def candidates(self, partitions: Sequence[tuple[str, str, str, int]]) -> Op[list[Candidate]]:
+        """`first_in_partitions`, for tasks whose jobs run in batches."""
 
     def slots_in_use(self, gates: Collection[str], ending: Collection[int] = ()) -> Op[dict[str, int]]:
         """How many jobs at each gate have a `place` of zero or less. Gates with none may be left out.

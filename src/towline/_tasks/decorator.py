@@ -1,4 +1,4 @@
-"""What type checkers know about `@tasks.task`. Nothing here runs."""
+"""What type checkers know about `@tasks.task` and `@tasks.batch`. Nothing here runs."""
 
 # mypy: disable-error-code="overload-overlap"
 # pyright: reportOverlappingOverload=false
@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
+from towline._common import clock
 from towline._tasks.call import Call
 from towline._tasks.settings import TaskOptions
 from towline._tasks.task import ContextBase, Task
@@ -17,14 +18,22 @@ Q = ParamSpec("Q")
 R = TypeVar("R")
 C = TypeVar("C", bound=ContextBase)
 V = TypeVar("V", bound="_NotCall | None")
+Item = TypeVar("Item")
 T_co = TypeVar("T_co", covariant=True)
 
 Async: TypeAlias = Coroutine[Any, Any, R]
+Results: TypeAlias = Sequence[R | BaseException] | None
 
 
 class Definition(TaskOptions, total=False):
     name: str
     aliases: Sequence[str]
+
+
+class BatchDefinition(Definition, total=False):
+    size: int
+    wait: clock.Duration
+    per: str | None
 
 
 class TaskOf(Task[P, R], Generic[P, R, Q, T_co]):
@@ -110,3 +119,83 @@ class TaskDecorator(Protocol):
     # options alone
     @overload
     def __call__(self, /, **options: Unpack[Definition]) -> TaskDecorator: ...
+
+
+class BatchDecorator(Protocol):
+    """As `TaskDecorator`. A job ends with one of the handler's results, which is never an exception."""
+
+    # async def, with a context
+    @overload
+    def __call__(
+        self, fn: Callable[[C, list[Item]], Async[None]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], None, [C, list[Item]], Async[None]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[C, list[Item]], Async[Results[Call[R]]]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], R, [C, list[Item]], Async[Results[Call[R]]]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[C, list[Item]], Async[Results[V]]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], V, [C, list[Item]], Async[Results[V]]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[C, list[Item]], Async[Results[V | Call[R]]]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], V | R, [C, list[Item]], Async[Results[V | Call[R]]]]: ...
+
+    # async def, without a context
+    @overload
+    def __call__(
+        self, fn: Callable[[list[Item]], Async[None]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], None, [list[Item]], Async[None]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[list[Item]], Async[Results[Call[R]]]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], R, [list[Item]], Async[Results[Call[R]]]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[list[Item]], Async[Results[V]]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], V, [list[Item]], Async[Results[V]]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[list[Item]], Async[Results[V | Call[R]]]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], V | R, [list[Item]], Async[Results[V | Call[R]]]]: ...
+
+    # def, with a context
+    @overload
+    def __call__(
+        self, fn: Callable[[C, list[Item]], None], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], None, [C, list[Item]], None]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[C, list[Item]], Results[Call[R]]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], R, [C, list[Item]], Results[Call[R]]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[C, list[Item]], Results[V]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], V, [C, list[Item]], Results[V]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[C, list[Item]], Results[V | Call[R]]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], V | R, [C, list[Item]], Results[V | Call[R]]]: ...
+
+    # def, without a context
+    @overload
+    def __call__(
+        self, fn: Callable[[list[Item]], None], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], None, [list[Item]], None]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[list[Item]], Results[Call[R]]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], R, [list[Item]], Results[Call[R]]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[list[Item]], Results[V]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], V, [list[Item]], Results[V]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[list[Item]], Results[V | Call[R]]], /, **options: Unpack[BatchDefinition]
+    ) -> TaskOf[[Item], V | R, [list[Item]], Results[V | Call[R]]]: ...
+
+    # options alone
+    @overload
+    def __call__(self, /, **options: Unpack[BatchDefinition]) -> BatchDecorator: ...

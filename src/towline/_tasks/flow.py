@@ -3,7 +3,7 @@
 A job's partition (its `part`) is a pure function of its task's flow control and its arguments, so a producer and a
 worker agree on it without talking. It reads `signature.tenant.limits.rates`. The signature stands for the rules that
 made it, so a worker that meets another one knows that the code has changed. The tenant is the value of `fair_by`, and
-the rest are the values of each rule's `per`.
+the rest are the values of each rule's `per`. That of a batch task's own `per` comes last.
 
 A gate is what one limit or rate counts: all of a task's or a group's jobs, or those with one value of `per`.
 """
@@ -25,6 +25,8 @@ from towline._common.text import brief, check_count, period
 
 #: Of each kind, for one task. A partition's name has a word for each, and must fit its column.
 _MOST_RULES: Final = 6
+#: The one argument of a batch task's jobs.
+ITEM: Final = "item"
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,15 @@ class Rate:
 Rule: TypeAlias = Limit | Rate
 
 
+@dataclass(frozen=True)
+class Batching:
+    """The options of `@tasks.batch`. Its JSON is part of the stored format."""
+
+    size: int
+    wait: int  # microseconds
+    per: str | None = None
+
+
 def _check(rule: Rule) -> None:
     kind = type(rule).__name__
     check_count(rule.count, f"a {kind}'s count")
@@ -130,6 +141,11 @@ class Flow:
     #: As plain JSON, for calls that leave an argument out.
     defaults: Mapping[str, object] = field(default_factory=dict)
     aliases: tuple[str, ...] = ()
+    #: With this, the rules name fields of the argument `item`. `stored_as` gives their keys in its JSON.
+    batch: Batching | None = None
+    stored_as: Mapping[str, str] = field(default_factory=dict)
+    #: For how many microseconds a batch's members can find each other.
+    keep: int = 0
 
     @cached_property
     def rules(self) -> dict[str, Rule]:
@@ -141,7 +157,11 @@ class Flow:
     def arguments(self) -> set[str]:
         """Those that the rules read."""
         pers = (rule.per for rule in self.rules.values())
-        return set(filter(None, (self.fair_by, *pers, *(rate.cost for rate in self.rates))))
+        return set(filter(None, (self.fair_by, self.batch_per, *pers, *(rate.cost for rate in self.rates))))
+
+    @cached_property
+    def batch_per(self) -> str | None:
+        return self.batch.per if self.batch else None
 
     @cached_property
     def ordered(self) -> bool:
@@ -150,7 +170,7 @@ class Flow:
     @cached_property
     def by_tenant_alone(self) -> bool:
         """Whether no rule is for each value of anything but the tenant."""
-        return all(rule.per in (None, self.fair_by) for rule in self.rules.values())
+        return {self.batch_per, *(rule.per for rule in self.rules.values())} <= {None, self.fair_by}
 
     @cached_property
     def has_costs(self) -> bool:
@@ -160,6 +180,7 @@ class Flow:
     def signature(self) -> str:
         pers = [[rule.per for rule in rules] or [None] for rules in (self.limits, self.rates)]
         shape = [self.fair_by, *(each[0] if len(each) == 1 else each for each in pers)]
+        shape += [[ITEM, self.batch_per]] if self.batch else []
         return _digest([shape, self.ordered and next(iter(self.rules))], 3)
 
     @cached_property
@@ -189,11 +210,13 @@ class Flow:
 
         limits, rates = words(*[rule.per for rule in self.limits]), words(*[rule.per for rule in self.rates])
         part = f"{self.signature}.{words(self.fair_by)}.{limits}.{rates}"
+        if self.batch_per:
+            part += f"-{words(self.batch_per)}"
         return part, self.gates(part)[0] if self.ordered else None
 
     def gates(self, part: str) -> list[str]:
         """One for each of `rules`."""
-        _, _, limits, rates = part.split(".")
+        _, _, limits, rates = (part.rpartition("-")[0] if self.batch_per else part).split(".")
         if len(self.rules) == 1:
             return [f"{self.locks[0]}.{limits or rates}"]
         words = (limits.split("-") if self.limits else []) + (rates.split("-") if self.rates else [])
@@ -230,6 +253,10 @@ class Flow:
             values = msgspec.json.decode(args, type=dict[str, object]) if self.arguments else {}
         except (ValueError, RecursionError):
             values = {}  # it still needs a partition, to be claimed and made dead with the reason
+        if self.batch:
+            item = values.get(ITEM)
+            keys = {name: self.stored_as.get(name, name) for name in self.arguments}
+            values = {name: item[key] for name, key in keys.items() if isinstance(item, dict) and key in item}
         return {**self.defaults, **values} if self.defaults else values
 
 

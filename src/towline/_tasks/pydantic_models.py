@@ -35,6 +35,11 @@ def field_names(model: Any, keys: Collection[Any]) -> dict[Any, str | None]:
     return used | {field.alias: name for name, field in type(model).model_fields.items()}
 
 
+def stored_name(name: str, field: Any) -> str:
+    """The key that `dump` writes a field under."""
+    return name if _reads_names() else field.serialization_alias or name
+
+
 def unstored(model: Any) -> dict[str, Any]:
     """Its private attributes, and those relationships of an SQLModel table that hold something."""
     related = {name: True for name in getattr(model, "__sqlmodel_relationships__", ()) if vars(model).get(name)}

@@ -12,8 +12,9 @@ from towline._common import clock
 from towline._common.errors import ConfigError
 from towline._common.text import brief, check_flag, check_name
 from towline._tasks import hints, schedule, wrappers
+from towline._tasks.batch import BatchTask, check_batching
 from towline._tasks.call import Call
-from towline._tasks.decorator import TaskDecorator
+from towline._tasks.decorator import BatchDecorator, TaskDecorator
 from towline._tasks.middleware import Middleware, check_middleware
 from towline._tasks.schedule import Missed, Schedule
 from towline._tasks.settings import TaskOptions, check_options
@@ -21,6 +22,8 @@ from towline._tasks.task import Task
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
+
+_BATCH_OPTIONS = ("size", "wait", "per")
 
 
 class Resource(Generic[T_co]):
@@ -104,6 +107,15 @@ class Registry:
         """
         return cast(TaskDecorator, self._define)
 
+    @property
+    def batch(self) -> BatchDecorator:
+        """Make a function that takes a list of items a task: `@tasks.batch(size=100, wait=0.05, per=None, **options)`.
+
+        Each item is a job of its own. They wait until `size` of them are due, or the oldest has waited `wait` seconds.
+        `per` names a field of the item that a batch's members share. The function returns a result for each, or None.
+        """
+        return cast(BatchDecorator, self._define_batch)
+
     def resource(self, fn: Callable[[], Iterator[T] | AsyncIterator[T]], /) -> Resource[T]:
         """Make a generator a resource: it runs to its `yield` once per process, and on from there after the drain."""
         resource = Resource[T](fn)
@@ -145,6 +157,14 @@ class Registry:
     def _define(self, fn: object = None, /, **options: Any) -> object:
         if fn is None:
             return partial(self._define, **options)
+        return self._add_task(fn, options, None)
+
+    def _define_batch(self, fn: object = None, /, **options: Any) -> object:
+        if fn is None:
+            return partial(self._define_batch, **options)
+        return self._add_task(fn, options, {name: options.pop(name) for name in _BATCH_OPTIONS if name in options})
+
+    def _add_task(self, fn: object, options: dict[str, Any], batch_options: dict[str, Any] | None) -> Task[..., Any]:
         if isinstance(fn, Task):
             raise ConfigError(f"{fn.name} is already a task; to give it another name, use aliases=[...]")
         if not callable(fn) or isinstance(fn, type):
@@ -157,8 +177,13 @@ class Registry:
         for each in names:
             if each in self._by_name:
                 raise ConfigError(f"two tasks are called {each!r}; give one of them another name=")
-        options = self._defaults | check_options(options, f"the task {name}", also=("name", "aliases"))
-        task: Task[..., Any] = Task(fn, self, name, tuple(names)[1:], options, self._strict)
+        also = ("name", "aliases", *(() if batch_options is None else _BATCH_OPTIONS))
+        options = self._defaults | check_options(options, f"the task {name}", also=also)
+        details = self, name, tuple(names)[1:], options, self._strict
+        if batch_options is None:
+            task: Task[..., Any] = Task(fn, *details)
+        else:
+            task = BatchTask(fn, *details, batching=check_batching(name, **batch_options))
         self._tasks.append(task)
         self._by_name |= dict.fromkeys(names, task)
         return task

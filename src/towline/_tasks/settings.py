@@ -12,7 +12,7 @@ from towline._common import clock
 from towline._common.defaults import LEASE
 from towline._common.errors import ConfigError, TowlineError
 from towline._common.text import brief, check_flag, check_name, check_queue, suggest
-from towline._tasks.flow import Limit, Rate, check_rules
+from towline._tasks.flow import Batching, Limit, Rate, check_rules
 from towline._tasks.retry import Retry
 from towline._tasks.step import Step
 
@@ -32,6 +32,7 @@ class Settings:
     fair_by: str | None = None
     at_most_once: bool = False
     on_dead: Step | None = None  # with no arguments yet
+    batch: Batching | None = None
 
 
 @runtime_checkable

@@ -23,7 +23,7 @@ from towline._tasks.step import Step
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 
-_CONTEXT_IS_ASYNC = {"Context": False, "AsyncContext": True}
+_CONTEXTS = ("Context", "AsyncContext", "BatchContext", "AsyncBatchContext")
 
 
 class ContextBase:
@@ -32,6 +32,7 @@ class ContextBase:
     __slots__ = ()
 
     _is_async: ClassVar[bool]
+    _is_batch: ClassVar[bool] = False
 
 
 #: For attributes that Celery, Dramatiq and Procrastinate have on a task: what to use here.
@@ -47,6 +48,8 @@ class Task(Generic[P, R_co]):
     __name__: str
     __qualname__: str
 
+    #: The names of the contexts that it may take: as a plain def, and as an async one.
+    _contexts: ClassVar[tuple[str, str]] = ("Context", "AsyncContext")
     #: Errors that fail an attempt, but that a sandbox does not raise and Sentry is not told of.
     _expected_errors: tuple[type[BaseException], ...] = ()
 
@@ -97,13 +100,9 @@ class Task(Generic[P, R_co]):
         wrapped = self._is_async and not is_async
         self._handler = wrappers.PlainWrapper(fn, name, self._takes_context) if wrapped else fn
         context = parameters.pop(0).name if self._takes_context else None
-        self._parameters = Parameters(name, parameters, context, self._scope, strict)
+        self._parameters = Parameters(name, self._stored_parameters(parameters), context, self._scope, strict)
         self._decode_args = self._parameters.decode
-
-        self._own_flow = self._flow({})
-        # These arguments decide a job's partition, so they are stored even when they were left to their defaults.
-        named = self._own_flow.defaults if self._own_flow else {}
-        self._partition_defaults = {name: value for name, value in self._parameters.defaults.items() if name in named}
+        self._check_flow()
 
     @property
     def name(self) -> str:
@@ -135,6 +134,16 @@ class Task(Generic[P, R_co]):
 
     def __reduce__(self) -> str:
         return self.__qualname__  # pickled and copied by reference, as a function is
+
+    def _stored_parameters(self, parameters: Sequence[inspect.Parameter]) -> Sequence[inspect.Parameter]:
+        """What `bind` takes, given the function's parameters after its context."""
+        return parameters
+
+    def _check_flow(self) -> None:
+        self._own_flow = self._flow({})
+        # These arguments decide a job's partition, so they are stored even when they were left to their defaults.
+        named = self._own_flow.defaults if self._own_flow else {}
+        self._partition_defaults = {name: value for name, value in self._parameters.defaults.items() if name in named}
 
     def _as_on_dead(self, what: str) -> Step:
         """It has no partition, which may depend on the id, so it is labelled like a call by name."""
@@ -182,11 +191,16 @@ class Task(Generic[P, R_co]):
 
     @cached_property
     def _output_decoder(self) -> decoding.Decoder:
-        return decoding.Decoders(self._scope).written_as(self._returns, _output_annotation)
+        return decoding.Decoders(self._scope).written_as(self._returns, self._output_annotation)
 
     def _annotations(self) -> tuple[dict[str, Any], Any]:
         """Those of its arguments and its output. It imports nothing, so one may be `Any` that a worker can resolve."""
-        return self._parameters.annotations(), _output_annotation(self._scope.resolve(self._returns) or Any)
+        return self._parameters.annotations(), self._output_annotation(self._scope.resolve(self._returns) or Any)
+
+    def _output_annotation(self, returns: Any) -> Any:
+        """What a job ends with, when the function's return annotation is `returns`."""
+        annotation = hints.union(*_outputs(returns))
+        return Any if annotation is type(None) else annotation
 
     def _settings(self, worker_defaults: Mapping[str, Any]) -> Settings:
         resolved = Settings(**{**worker_defaults, **self._run_options})
@@ -218,29 +232,32 @@ class Task(Generic[P, R_co]):
         """Whether the context that it takes is the async one, or None if it takes none."""
         found = None
         for position, parameter in enumerate(parameters):
-            if (async_context := self._context_is_async(parameter.annotation)) is None:
+            if (context := self._context_name(parameter.annotation)) is None:
                 continue
+            async_context = context.startswith("Async")
             if position or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
                 raise ConfigError(f"the task {self._name} must take its context as its first, positional parameter")
+            if context not in self._contexts:
+                raise ConfigError(
+                    f"the task {self._name} is not given a {context}, since a job and a batch have different contexts; "
+                    f"annotate {parameter.name} as towline.{self._contexts[async_context]}"
+                )
             if is_async not in (None, async_context):
-                kind, fix = ("an async def", "AsyncContext") if is_async else ("a plain def", "Context")
+                kind, fix = "an async def" if is_async else "a plain def", self._contexts[bool(is_async)]
                 raise ConfigError(
                     f"the task {self._name} is called as {kind}, so annotate {parameter.name} as towline.{fix}"
                 )
             found = async_context
         return found
 
-    def _context_is_async(self, written: object) -> bool | None:
+    def _context_name(self, written: object) -> str | None:
         """None if the annotation is not a context."""
         annotation = hints.bare(self._scope.resolve(written))
         if annotation is None:
-            return _CONTEXT_IS_ASYNC.get(hints.written_name(written) or "")
-        return annotation._is_async if ContextBase in getattr(annotation, "__mro__", ()) else None
-
-
-def _output_annotation(returns: Any) -> Any:
-    annotation = hints.union(*_outputs(returns))
-    return Any if annotation is type(None) else annotation
+            return name if (name := hints.written_name(written)) in _CONTEXTS else None
+        if ContextBase not in getattr(annotation, "__mro__", ()):
+            return None
+        return f"{'Async' * annotation._is_async}{'Batch' * annotation._is_batch}Context"
 
 
 def _outputs(annotation: Any) -> Iterator[Any]:

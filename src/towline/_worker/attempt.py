@@ -75,7 +75,7 @@ class Control:
 
 
 class Attempt(msgspec.Struct, frozen=True, eq=False):
-    #: The job that this call of the handler is for. There is always exactly one.
+    #: The jobs that this call of the handler is for. Only a batch has more than one.
     claims: tuple[Claim, ...]
     handler: Handler
     host: Host
@@ -84,6 +84,8 @@ class Attempt(msgspec.Struct, frozen=True, eq=False):
     began: float
     #: Called as the handler is about to start, in its thread and context.
     on_start: Callable[[Attempt], None] | None = None
+    #: Whether it is a batch's second call or a later one.
+    is_repeat: bool = False
 
     @property
     def now(self) -> Clock:
@@ -95,6 +97,10 @@ class Attempt(msgspec.Struct, frozen=True, eq=False):
     def timeout(self) -> float | None:
         of_job = self.handler.task._timeout_for
         return (of_job and of_job(self.claims[0].args)) or self.handler.settings.timeout
+
+    def only(self, *claims: Claim) -> Attempt:
+        """The same call, as it concerns some of a batch's members."""
+        return Attempt(claims, self.handler, self.host, self.control, self.began, None, self.is_repeat)
 
     def idempotency_key(self, claim: Claim) -> str:
         # The creation time tells apart two jobs that got one id, as can happen after a failover.
@@ -129,3 +135,5 @@ class Result(msgspec.Struct):
     commit: Commit | None = None
     exception: BaseException | None = None
     aborted: Reason | None = None
+    #: In a batch, the exceptions behind its members' own outcomes, by job id.
+    exceptions: dict[int, BaseException] | None = None

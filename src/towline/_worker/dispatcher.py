@@ -351,11 +351,11 @@ class Dispatcher:
         claimant = self._new_claimant()
         try:
             plain = self._cursor.request(request.slots, MOST_BYTES, request.sent_at)
-            claims, result = await self.partitions.admit(flows, plain, claimant, list(ending), landed)
+            claims, batches, result = await self.partitions.admit(flows, plain, claimant, list(ending), landed)
         finally:
             self._tokens.discard(claimant.token)
         self.pacing.admitted(request, time.monotonic(), result)
-        self._start(claims)
+        self._start(claims, batches)
 
     async def _label(self, request: Request) -> None:
         found, next_in = await self.labeller.run()
@@ -373,7 +373,7 @@ class Dispatcher:
         self._tokens.add(token := secrets.randbits(62))
         return Claimant(token, self._holder, self._host.worker)
 
-    def _start(self, claims: list[Claim]) -> None:
+    def _start(self, claims: list[Claim], batches: Sequence[Sequence[int]] = ()) -> None:
         if self._host.draining:  # the drain began while they were on their way, and its deadline may have passed
             self.outbox.release((claim.id, claim.token) for claim in claims)
         elif claims:
@@ -382,7 +382,7 @@ class Dispatcher:
             activity = self.outbox.activity
             activity.started += len(claims)
             activity.waited += max(sum(map(_STARTED, claims)) - sum(map(max, map(_DUE, claims))), 0)
-            self.slots.start(claims, self.announcer.started if self.announcer.verbose else None)
+            self.slots.start(claims, self.announcer.started if self.announcer.verbose else None, batches)
             if not self.slots.free:
                 self.on_full()
 
@@ -436,11 +436,10 @@ class Dispatcher:
         running_before = set(slots.running)
         stored = {claim[:2] for claim in await self.background.transact(lambda db: db.claims(self._holder))}
         running = [attempt for attempt in slots.running if attempt not in slots.abandoned]
-        ours = self.outbox.held() | {(claim.id, claim.token) for attempt in running for claim in attempt.claims}
+        ours = self.outbox.held() | {(claim.id, claim.token) for attempt in running for claim in slots.claims(attempt)}
         self.outbox.release(claim for claim in stored - ours if claim[1] not in self._tokens)  # its reply was lost
         for attempt in running_before.intersection(running):
-            claim, control = attempt.claims[0], attempt.control
-            if (claim.id, claim.token) not in stored and control.phase == "running":
+            if attempt.control.phase == "running" and (claim := slots.lost_claim(attempt, stored)):
                 slots.abort(attempt, await self.background.transact(settle.why_lost, claim))
         self.pacing.reconciled(request, time.monotonic())
 

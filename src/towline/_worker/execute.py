@@ -12,6 +12,7 @@ from towline._jobs import extra
 from towline._jobs.outcome import Ending, Outcome
 from towline._worker import logs
 from towline._worker.attempt import Attempt, Result
+from towline._worker.batches.execute import execute_batch
 from towline._worker.context import AsyncContext, Context
 from towline._worker.failures import failure
 from towline._worker.transactions import Scope
@@ -24,6 +25,8 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
 
     `before_end` is given the handler's error, if any, before `Scope.end` runs in a transaction of its own.
     """
+    if attempt.handler.settings.batch:
+        return (yield from execute_batch(attempt))
     [claim], handler, control = attempt.claims, attempt.handler, attempt.control
     task = handler.task
     logs.current.set(claim)

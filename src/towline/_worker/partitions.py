@@ -25,6 +25,8 @@ from towline._worker.pacing import NEVER, Admitted, Throttle
 
 #: After losing a race, admissions take their locks first for this many seconds.
 _LOCK_FIRST_FOR: Final = 1.0
+#: About the most members of batches that one admission starts.
+_MOST_MEMBERS: Final = 10_000
 
 
 class Partitions:
@@ -66,8 +68,13 @@ class Partitions:
         claimant: Claimant,
         ending: Collection[int],
         landed: Callable[[], Awaitable[None]],
-    ) -> tuple[list[Claim], Admitted]:
-        """`plain` competes for the same slots. The jobs that are `ending` have completed once `landed` returns."""
+    ) -> tuple[list[Claim], list[list[int]], Admitted]:
+        """`plain` competes for the same slots. The jobs that are `ending` have completed once `landed` returns.
+
+        With the claims come the ids in each batch among them.
+        """
+        if sizes := [flow.batch.size for flow in flows.values() if flow.batch]:
+            plain = plain._replace(limit=min(plain.limit, _MOST_MEMBERS // max(sizes)))
         await self.store_corrections()
         self.ended(ending)
         freed, self._freed = self._freed, set()
@@ -93,8 +100,10 @@ class Partitions:
             chosen, claims = await self._carry_out(chosen, request._replace(ending=(), freed=()), claimant)
         for head, partition in chosen.starts:
             if partition.flow.limits:
-                self._running[head.id] = [g.name for g in partition.gates if g.rule.per and isinstance(g.rule, Limit)]
-        return claims, self._admitted(chosen, plain.limit, bool(cancelled))
+                holder = partition.batches[head.id].members[-1] if partition.batches else head
+                self._running[holder.id] = [g.name for g in partition.gates if g.rule.per and isinstance(g.rule, Limit)]
+        batches = [[member.id for member in batch.members] for _, batch in chosen.started_batches()]
+        return claims, batches, self._admitted(chosen, plain.limit, bool(cancelled))
 
     async def _carry_out(self, chosen: Plan, request: Request, claimant: Claimant) -> tuple[Plan, list[Claim]]:
         if time.monotonic() >= self._lock_first_until:

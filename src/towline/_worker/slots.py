@@ -6,14 +6,15 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from towline._jobs.outcome import Reason
+from towline._jobs.outcome import Ending, Reason
 from towline._jobs.row import Claim
 from towline._ops.reaping import runs_in_child
 from towline._worker import failures, logs, stacks
 from towline._worker.attempt import Attempt, Control, Result
+from towline._worker.batches.run import BatchRun
 from towline._worker.config import Config
 from towline._worker.executors.contract import Finish, HandlerExecutor
 from towline._worker.executors.coroutines import CoroutineExecutor
@@ -46,6 +47,8 @@ class Slots:
         self._results: deque[tuple[Attempt, Result | None]] = deque()
         self._collecting = self._abandoning = False
         self._aborted: set[Attempt] = set()
+        #: By its call in progress.
+        self._batches: dict[Attempt, BatchRun] = {}
         self._resting = 0
         self._coroutines = CoroutineExecutor(self._finish)
         self._threads = (in_place or ThreadExecutor)(self._finish)
@@ -70,24 +73,26 @@ class Slots:
         """Whether there is an attempt to wait for."""
         return len(self.running) > (len(self.abandoned) if self._abandoning else 0)
 
-    def start(self, claims: Sequence[Claim], on_start: Callable[[Attempt], None] | None) -> None:
+    def start(
+        self, claims: Sequence[Claim], on_start: Callable[[Attempt], None] | None, batches: Sequence[Sequence[int]] = ()
+    ) -> None:
+        """Each claim takes a slot, except that those whose ids are in one of `batches` share theirs."""
         host, now = self._host, time.monotonic()
+        if batches:
+            claims = self._start_batches(claims, on_start, batches)
         for claim in claims:
-            handler = self._handlers[claim.task]
-            attempt = Attempt((claim,), handler, host, Control(), now, on_start)
-            self.running[attempt] = None
-            settings = handler.settings
-            try:
-                if (
-                    (settings.process or claim.crashes)
-                    and self.processes
-                    and runs_in_child(handler.policy, claim.crashes)
-                ):
-                    self.processes.start(attempt)
-                else:
-                    self._start_here(attempt)
-            except Exception as error:  # or it would hold its slot for ever, and the rest would never start
-                self._finish(attempt, failures.failure(attempt, error))
+            self._start(Attempt((claim,), self._handlers[claim.task], host, Control(), now, on_start))
+
+    def claims(self, attempt: Attempt) -> Iterable[Claim]:
+        """Those that a running attempt answers for."""
+        return batch.claims() if (batch := self._batches.get(attempt)) else attempt.claims
+
+    def lost_claim(self, attempt: Attempt, stored: Collection[tuple[int, int]]) -> Claim | None:
+        """Given the id and token of each claim that the store honours: the one whose loss must stop this attempt."""
+        if attempt.handler.settings.batch:
+            return batch.reconcile(stored) if (batch := self._batches.get(attempt)) else None
+        [claim] = attempt.claims
+        return None if (claim.id, claim.token) in stored else claim
 
     def abort(self, attempt: Attempt, reason: Reason) -> None:
         """It keeps its slot until it ends, but its job waits for it only so long."""
@@ -110,7 +115,7 @@ class Slots:
 
     def collect(self) -> list[tuple[Attempt, Result]]:
         """The results that have come in. Each attempt has exactly one."""
-        self._collecting, collected, running = False, [], self.running
+        self._collecting, collected, running = False, list[tuple[Attempt, Result]](), self.running
         while self._results:
             attempt, result = self._results.popleft()
             if attempt not in running:
@@ -124,12 +129,50 @@ class Slots:
                 self._free_slot(attempt)
             else:
                 del running[attempt]
-            collected.append((attempt, result))
+            if attempt in self._batches:
+                collected += self._continue_batch(attempt, result)
+            else:
+                collected.append((attempt, result))
         return collected
 
     async def close(self) -> None:
         for executor in filter(None, [self._coroutines, self._threads, self.processes]):
             await executor.close()
+
+    def _start(self, attempt: Attempt) -> None:
+        self.running[attempt], handler, crashes = None, attempt.handler, attempt.claims[0].crashes
+        try:
+            if (handler.settings.process or crashes) and self.processes and runs_in_child(handler.policy, crashes):
+                self.processes.start(attempt)
+            else:
+                self._start_here(attempt)
+        except Exception as error:  # or it would hold its slot for ever, and the rest would never start
+            self._finish(attempt, failures.failure(attempt, error))
+
+    def _start_batches(
+        self, claims: Sequence[Claim], on_start: Callable[[Attempt], None] | None, batches: Sequence[Sequence[int]]
+    ) -> list[Claim]:
+        """Returns the claims that are in none of them."""
+        by_id, now = {claim.id: claim for claim in claims}, time.monotonic()
+        for ids in batches:
+            if members := tuple([by_id.pop(job_id) for job_id in ids if job_id in by_id]):  # the others have expired
+                attempt = Attempt(members, self._handlers[members[0].task], self._host, Control(), now, on_start)
+                self._batches[attempt] = BatchRun(attempt)
+                if attempt.handler.settings.limit and members[-1].id != ids[-1]:  # its slot went with its last member
+                    self.running[attempt] = None
+                    self._finish(attempt, Result(attempt.outcomes(Ending.RELEASED)))
+                else:
+                    self._start(attempt)
+        return list(by_id.values())
+
+    def _continue_batch(self, call: Attempt, result: Result) -> list[tuple[Attempt, Result]]:
+        """Start its next call, if it needs one. Returns the results of the members that have ended."""
+        batch = self._batches.pop(call)
+        results, next_call = batch.ended(result)
+        if next_call:
+            self._batches[next_call] = batch
+            self._start(next_call)
+        return results
 
     def _start_here(self, attempt: Attempt) -> None:
         if attempt.handler.settings.timeout:

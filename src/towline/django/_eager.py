@@ -26,5 +26,6 @@ class _OnTheRealStore(DjangoSandbox):
 
     def __init__(self) -> None:
         super().__init__(*_discovery.registries())
+        self._eager = True
         self._backend = SharedBackend(_settings.address(), False)
         self._config = replace(self._config, id="eager", listeners=(*core.listeners, *self._config.listeners))

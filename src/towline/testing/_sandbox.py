@@ -206,6 +206,8 @@ class Sandbox:
         for name, handler in found.items():
             settings = replace(handler.settings, retry=replace(handler.settings.retry, jitter=0))
             found[name] = replace(handler, settings=settings)
+            if self._eager and (flow := handler.flow) and flow.batch:  # nobody is going to move the clock
+                found[name] = replace(found[name], flow=replace(flow, batch=replace(flow.batch, wait=0)))
         return found
 
     def _check_open(self) -> Backend:

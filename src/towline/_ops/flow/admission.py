@@ -14,6 +14,7 @@ from towline._db.contract import Op
 from towline._jobs.row import CLAIM_COLUMNS, HOLDS_SLOT, KEEPS_PLACE, Claim
 from towline._jobs.states import PENDING
 from towline._ops import fleet
+from towline._ops.flow import batches
 from towline._ops.flow.plan import Plan, plan
 from towline._ops.flow.survey import Memory, Request, survey
 from towline._ops.transactions import LockedJobs
@@ -77,7 +78,11 @@ def _admission(chosen: Plan, claimant: Claimant, old: Mapping[str, Flow]) -> Adm
         flow = each.flow
         gate = old[flow.task].gates(head.part)[0] if flow.task in old else each.gates[0].name if flow.limits else None
         place = None if gate is None else KEEPS_PLACE if flow.ordered else HOLDS_SLOT
-        starts.append(Start(head, gate, place, reading.now if flow.rates else None))
+        *others, holder = each.batches[head.id].members if each.batches else [head]
+        counted_at = reading.now if flow.rates else None
+        starts += [Start(member, None, None, counted_at) for member in others]
+        starts.append(Start(holder, gate, place, counted_at))
+    puts = [change for gate in gates if gate.changed for change in gate.changes(reading.now)]
     return Admission(
         claimant,
         reading.now,
@@ -85,7 +90,7 @@ def _admission(chosen: Plan, claimant: Claimant, old: Mapping[str, Flow]) -> Adm
         {name: reading.slots.get(name, 0) for gate in gates if isinstance(gate.rule, Limit) for name in gate.names},
         [(kind, name, values[name]) for kind, values in reading.records.items() for name in names.intersection(values)],
         starts,
-        [change for gate in gates if gate.changed for change in gate.changes(reading.now)],
+        [*puts, *batches.record(claimant.token, chosen.started_batches())],
         chosen.drop,
         chosen.put,
     )

@@ -12,11 +12,12 @@ from towline._common import clock
 from towline._common.stored import digest
 from towline._jobs.states import PENDING, RUNNING
 from towline._ops import pointers, timers
+from towline._ops.flow import batches
 from towline._ops.flow.gates import WHEN_FREED, Gate
 from towline._ops.flow.survey import MOST, Memory, Partition, Survey
 from towline._ops.pointers import Pointer
 from towline._store.contract import Head, Item, OrderKey
-from towline._tasks.flow import tenant_of
+from towline._tasks.flow import Flow, tenant_of
 
 #: Up to `_FEW` partitions that cannot run are cheaper to read again than to defer, unless they must wait for `_LONG`.
 _FEW: Final = 16
@@ -72,10 +73,20 @@ class Plan:
     #: The jobs that were passed over because they have expired, and that are to be cancelled.
     expired: list[int] = field(default_factory=list)
 
+    def started_batches(self) -> list[tuple[Flow, batches.Batch]]:
+        return [(each.flow, each.batches[head.id]) for head, each in self.starts if each.batches]
+
 
 def plan(survey: Survey, memory: Memory, slots: int, token: int, locked: Collection[int] = ()) -> Plan:
     """`locked` are jobs that other transactions hold."""
     result = Plan(survey)
+    for each in survey.partitions:
+        if each.candidates:
+            found = batches.cut(
+                each.flow, each.candidates, each.gates, memory.costs, survey.reading.now, locked, whole=each.whole
+            )
+            each.jobs = [batch.members[0] for batch in found]
+            each.batches = {batch.members[0].id: batch for batch in found}
     _choose(result, memory, slots, token, locked)
     _repoint(result, memory)
     result.unseen |= not survey.unread_priorities.keys() <= result.held_tasks
@@ -126,8 +137,12 @@ def _choose(result: Plan, memory: Memory, slots: int, token: int, locked: Collec
         if each in stopped:
             continue
         costs = memory.costs.get((head.id, head.run_at)) if each.flow.has_costs else [1] * len(each.gates)
+        if batch := each.batches.get(head.id):
+            costs = batch.costs
         if costs is None or head.id in locked:
             _pass_over(waits, each, "", WHEN_FREED)
+        elif batch and batch.ready_at > now:
+            _pass_over(waits, each, timers.FILLING, batch.ready_at)
         elif closed := _last_to_open(each, head, costs, now):
             at, gate, cost = closed
             if cost > gate.count > 0:  # it is larger than an override, which those behind it may not be
@@ -147,7 +162,8 @@ def _choose(result: Plan, memory: Memory, slots: int, token: int, locked: Collec
             result.passed_over |= head.priority >= floor and len(starts) < slots
         else:
             for index, (gate, cost) in enumerate(zip(each.gates, costs, strict=True)):
-                gate.take(head.id, token, cost, now, first_limit=not index)
+                holder = batch.members[-1] if batch and index < len(each.flow.limits) else head
+                gate.take(holder.id, token, cost, now, first_limit=not index)
             starts.append((head, each))
             if head is each.jobs[-1] and not (each.whole or each.flow.ordered):
                 unread[head.task] = max(unread.get(head.task, _ANY_PRIORITY), head.priority)

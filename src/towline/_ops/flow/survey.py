@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from towline._common import clock
 from towline._common.errors import Fatal
@@ -19,9 +19,20 @@ from towline._db.contract import Op
 from towline._jobs.states import PENDING
 from towline._ops import pointers, timers
 from towline._ops.flow import gates, labels
+from towline._ops.flow.batches import Batch
 from towline._ops.flow.gates import Gate, Reading
 from towline._ops.pointers import Key, Pointer
-from towline._store.contract import PAUSED, THROTTLED, ClaimRequest, Head, Item, OrderKey, Span, StoreTransaction
+from towline._store.contract import (
+    PAUSED,
+    THROTTLED,
+    Candidate,
+    ClaimRequest,
+    Head,
+    Item,
+    OrderKey,
+    Span,
+    StoreTransaction,
+)
 from towline._tasks.flow import Flow
 
 #: The most partitions that one admission reads, beyond one for each free slot, and the most jobs of any one.
@@ -79,6 +90,9 @@ class Partition:
     gates: list[Gate] = field(default_factory=list)
     #: Under an ordered limit, the one job that is first at its gate. None if a stray may come before that.
     first: Head | None = None
+    #: For a batch task. A plan cuts these into `batches`, and leaves in `jobs` only the first member of each.
+    candidates: Sequence[Candidate] = ()
+    batches: dict[int, Batch] = field(default_factory=dict)
 
 
 @dataclass
@@ -111,7 +125,7 @@ def survey(db: StoreTransaction, request: Request, memory: Memory) -> Op[Survey]
         db.items([*(span for _, span in spans), *others], plain.queues),
         db.records(PAUSED),
         db.records(THROTTLED),
-        db.peek(plain) if plain.tasks else _no_rivals(),
+        db.peek(plain) if plain.tasks else _nothing(),
         _details(db, request, memory, likely, whole_task_gates),
     )
     first_timer, *deferred = found[len(spans) :]
@@ -137,13 +151,13 @@ def survey(db: StoreTransaction, request: Request, memory: Memory) -> Op[Survey]
         jobs, result.reading = jobs | more, _merged(reading, later)
     by_name = result.reading.gates
     for each in result.partitions:
-        each.jobs, each.whole = jobs[each.key]
+        each.jobs, each.whole, each.candidates = jobs[each.key]
         each.gates = [by_name[name] for name in each.flow.gates(each.key.part)]
     yield from _read_costs(db, result.partitions, memory)
     return result
 
 
-def _no_rivals() -> Op[list[OrderKey]]:
+def _nothing() -> Op[list[Any]]:
     yield from ()
     return []
 
@@ -155,9 +169,11 @@ def _shared(flow: Flow) -> list[str]:
 
 def _spans(flows: Mapping[str, Flow], memory: Memory, size: int) -> list[tuple[str, Span]]:
     """Each with its task. A list that is in order of tenants is cut at each one that has just had its turn."""
-    limit = min(max(2 * size // (memory.lists or len(flows) or 1), 2), size)
+    usual = min(max(2 * size // (memory.lists or len(flows) or 1), 2), size)
     spans = []
     for task, flow in flows.items():
+        # Each enqueue leaves a pointer, and a batch uses up the jobs of many.
+        limit = max(min(usual * flow.batch.size, MOST), usual) if flow.batch else usual
         if not (turns := flow.fair_by and memory.turns.get(flow.locks[0])):
             spans += _whole_lists(task, flow.signatures, limit)
             continue
@@ -244,24 +260,32 @@ def _details(
     keys: list[Key],
     more_gates: dict[str, Flow],
     among: int = 0,
-) -> Op[tuple[dict[Key, tuple[list[Head], bool]], Reading]]:
+) -> Op[tuple[dict[Key, tuple[list[Head], bool, Sequence[Candidate]]], Reading]]:
     """These partitions' first jobs, whether those are all, and their gates. They share the slots `among` so many."""
     flows, slots, stretch = request.flows, request.plain.limit, memory.stretch
     share = min(max(3 * slots * stretch // (2 * (among or len(keys) or 1)), 1), slots * stretch, slots + MOST)
     # One more than can start shows where the partition then stands.
-    depths = {
-        task: min([share, *(limit.count * stretch for limit in flows[task].limits)]) + 1
-        for task in {key.task for key in keys}
-    }
+    depths = {task: _depth(flows[task], share, slots, stretch) + 1 for task in {key.task for key in keys}}
     names = {gate: flow for key in keys for flow in [flows[key.task]] for gate in flow.gates(key.part)}
-    heads, reading = yield from db.together(
-        db.first_in_partitions([(*key, depths[key.task]) for key in keys]),
+    batched = {key: list[Candidate]() for key in keys if flows[key.task].batch}
+    heads, candidates, reading = yield from db.together(
+        db.first_in_partitions([(*key, depths[key.task]) for key in keys if key not in batched]),
+        db.candidates([(*key, depths[key.task]) for key in batched]) if batched else _nothing(),
         gates.read(db, names | more_gates, request.ending),
     )
     jobs: dict[tuple[str, ...], list[Head]] = {key: [] for key in keys}
     for head in heads:
         jobs[head[:3]].append(head)
-    return {key: (jobs[key], len(jobs[key]) < depths[key.task]) for key in keys}, reading
+    for candidate in candidates:
+        batched[candidate.head[:3]].append(candidate)
+    jobs |= {key: [each.head for each in some] for key, some in batched.items()}
+    return {key: (jobs[key], len(jobs[key]) < depths[key.task], batched.get(key, ())) for key in keys}, reading
+
+
+def _depth(flow: Flow, share: int, slots: int, stretch: int) -> int:
+    """How many jobs of one partition could start, if it had that share of the slots."""
+    starts = min([share, *(limit.count * stretch for limit in flow.limits)])
+    return min(starts, slots + 1) * flow.batch.size if flow.batch else starts
 
 
 def _merged(first: Reading, second: Reading) -> Reading:

@@ -16,6 +16,7 @@ from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, DEAD, PENDING, RETRYING, State
 from towline._store.contract import (
     SCHEMA_RECORDS,
+    Candidate,
     ClaimRequest,
     Clock,
     Edge,
@@ -236,6 +237,13 @@ class Reads:
 
     def first_in_partitions(self, partitions: Sequence[tuple[str, str, str, int]]) -> Op[list[Head]]:
         return self._in_lanes([(task, queue, f"[{part}\1", f"({part}\2", n) for task, queue, part, n in partitions])
+
+    def candidates(self, partitions: Sequence[tuple[str, str, str, int]]) -> Op[list[Candidate]]:
+        heads = yield from self.first_in_partitions(partitions)
+        ids = [head.id for head in heads]
+        crashes = {row.id: row.crashes for row in (yield from self.read(ids))}
+        sizes = yield from self.payload_sizes(ids)
+        return [Candidate(head, crashes.get(head.id, 0), sizes.get(head.id, 0)) for head in heads]
 
     def _in_lanes(self, ranges: list[tuple[str, str, str, str, int]]) -> Op[list[Head]]:
         """A lane's index has all else of a head in each of its members, so only the rows that expire are read."""

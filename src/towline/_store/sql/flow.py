@@ -7,7 +7,8 @@ from typing import Any, Final
 
 from towline._db.contract import Op
 from towline._jobs import extra
-from towline._store.contract import Head
+from towline._jobs.states import PENDING
+from towline._store.contract import Candidate, Head
 from towline._store.sql.store import Session
 
 _COLUMNS: Final = Head._fields[:-1]
@@ -40,6 +41,18 @@ class FlowControl(Session):
         template = f"{_IN_LANE} AND part = u.part ORDER BY {{order}} LIMIT u.depth"
         rows = yield from self.for_each(template, ("task", "queue", "part", "depth"), partitions)
         return [_head(row) for row in rows]
+
+    def candidates(self, partitions: Sequence[tuple[str, str, str, int]]) -> Op[list[Candidate]]:
+        # There are many to a partition, so each has only a number for it, and not its three texts.
+        template = """SELECT u.seq AS seq, priority, run_at, id, step, extra, crashes, {args_size} AS size FROM {lanes}
+            AND task = u.task AND queue = u.queue AND part = u.part ORDER BY {order} LIMIT u.depth"""
+        numbered = [(*each, seq) for seq, each in enumerate(partitions)]
+        rows = yield from self.for_each(template, ("task", "queue", "part", "depth", "seq"), numbered)
+        lanes = [each[:3] for each in partitions]
+        return [
+            Candidate(_head((*lanes[seq], priority, run_at, job_id, PENDING, step, stored)), crashes, size)
+            for seq, priority, run_at, job_id, step, stored, crashes, size in rows
+        ]
 
     def slots_in_use(self, gates: Collection[str], ending: Collection[int] = ()) -> Op[dict[str, int]]:
         if not gates:

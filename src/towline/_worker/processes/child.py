@@ -130,7 +130,8 @@ class _Runner:
             self._parent.send(messages.Ready())
             while isinstance(order := await self._orders.get(), messages.Run):
                 handler, self._control = self._handlers[order.claims[0].task], _Control(self._parent)
-                attempt = Attempt(order.claims, handler, self._host, self._control, time.monotonic() - order.age)
+                began = time.monotonic() - order.age
+                attempt = Attempt(order.claims, handler, self._host, self._control, began, is_repeat=order.is_repeat)
                 if handler.task._needs_main_thread:
                     self._in_main_thread = attempt
                     self.loop.stop()

@@ -100,7 +100,7 @@ def is_plain(task: Task[..., Any]) -> bool:
 def _held_by(value: Any) -> Iterator[tuple[tuple[str | int, ...], object]]:
     yield (), value
     kind = type(value)  # not isinstance, which would wake lazy proxies
-    if kind is Task:
+    if issubclass(kind, Task):
         yield ("_registry",), value._registry
     elif issubclass(kind, Application):
         yield ("registry",), vars(value).get("registry")

@@ -47,6 +47,7 @@ class Run(_Message):
     claims: tuple[Claim, ...]
     #: The seconds since they were claimed.
     age: float
+    is_repeat: bool = False
 
 
 class Abort(_Message):
