@@ -23,6 +23,7 @@ from towline._ops.flow import overrides
 from towline._store.contract import StoreTransaction
 from towline._tasks.call import Call, CallOptions, JobRef, job_id
 from towline._tasks.schedule import Missed, at_run_time
+from towline._tasks.topic import Topic
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -123,6 +124,16 @@ class Client(_Client):
     ) -> None:
         """Complete the job's current step without a worker. A call as `result` continues it, and needs `expect`."""
         self._do(self._core.complete(job, result, expect, tx, seen(states, step)))
+
+    @overload
+    def send(self, job: JobLike, topic: Topic[R], value: R, *, key: str | None = None, tx: object = None) -> bool: ...
+    @overload
+    def send(self, job: JobLike, topic: str, value: object, *, key: str | None = None, tx: object = None) -> bool: ...
+    def send(
+        self, job: JobLike, topic: Topic[Any] | str, value: object, *, key: str | None = None, tx: object = None
+    ) -> bool:
+        """Keep a message for the job's `ctx.receive`, and say so. False if it was sent this `key` before."""
+        return self._do(self._core.send(job, topic, value, key, tx))
 
     def cancel(
         self,
@@ -363,6 +374,20 @@ class AsyncClient(_Client):
     ) -> None:
         """Complete the job's current step without a worker. A call as `result` continues it, and needs `expect`."""
         await self._do(self._core.complete(job, result, expect, tx, seen(states, step)))
+
+    @overload
+    async def send(
+        self, job: JobLike, topic: Topic[R], value: R, *, key: str | None = None, tx: object = None
+    ) -> bool: ...
+    @overload
+    async def send(
+        self, job: JobLike, topic: str, value: object, *, key: str | None = None, tx: object = None
+    ) -> bool: ...
+    async def send(
+        self, job: JobLike, topic: Topic[Any] | str, value: object, *, key: str | None = None, tx: object = None
+    ) -> bool:
+        """Keep a message for the job's `ctx.receive`, and say so. False if it was sent this `key` before."""
+        return await self._do(self._core.send(job, topic, value, key, tx))
 
     async def cancel(
         self,

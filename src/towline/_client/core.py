@@ -29,24 +29,27 @@ from towline._common.errors import (
     WaitTimeout,
     warn,
 )
-from towline._common.text import brief, check_count, check_queue
+from towline._common.text import brief, check_count, check_queue, check_text
 from towline._db.contract import Op, Work
+from towline._jobs.checkpoint import ChildResult
 from towline._jobs.contents import Contents
 from towline._jobs.events import Event, Listener, check_listeners, deliver, must_await
-from towline._jobs.job import Job, JobFailed
+from towline._jobs.job import Job, failure_of
 from towline._jobs.row import Row
 from towline._jobs.seen import Condition, Seen
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, PENDING, RUNNING
 from towline._notify.contract import Wake
 from towline._ops import blockers, control, repair, schema, views
 from towline._ops.control import Selection
+from towline._ops.durable import messages
 from towline._ops.enqueue import Ref, enqueue
 from towline._ops.flow import overrides
 from towline._ops.transactions import LockedJobs, change_jobs, transact
 from towline._store.contract import Filter, StoreTransaction
 from towline._tasks import codec, graph
-from towline._tasks.call import BadArguments, BoundTask, Call, JobRef, check_call, check_meta, job_id
+from towline._tasks.call import KEY_CHARACTERS, BadArguments, BoundTask, Call, JobRef, check_call, check_meta, job_id
 from towline._tasks.step import Step
+from towline._tasks.topic import Topic, encode_for, topic_name
 
 if TYPE_CHECKING:
     from towline._client.awaited import AwaitedListeners
@@ -337,9 +340,7 @@ class Core:
             row = yield from self.read(None, views.row, number)
         if row.state in FINISHED and row.state != COMPLETED:
             [failed] = yield from self.read(None, views.snapshots, [row])
-            raise JobFailed(
-                f"job {number} ({row.task}) is {row.state}" + (f": {failed.error}" if failed.error else ""), failed
-            )
+            raise failure_of(failed)
         return row
 
     def complete(self, job: JobLike, result: object, expect: TaskLike | None, tx: object, seen: Seen) -> Op[None]:
@@ -351,6 +352,12 @@ class Core:
             )
         names = None if expect is None else arguments.task_names(expect)
         yield from self.write(tx, control.complete, job_id(job), stored, names, seen)
+
+    def send(self, job: JobLike, topic: Topic[Any] | str, value: object, key: str | None, tx: object) -> Op[bool]:
+        name, text = topic_name(topic), encode_for(topic, value)
+        codec.check_size(text, self.max_payload, f"a message on the topic {name}")
+        key = None if key is None else check_text(key, "a message's key", KEY_CHARACTERS)
+        return self.write(tx, messages.send, job_id(job), name, text, key)
 
     def cancel(
         self,
@@ -446,7 +453,7 @@ class Core:
         self._deliver(event)
 
 
-def output_of(row: Row, task: BoundTask | None) -> Any:
+def output_of(row: Row | ChildResult, task: BoundTask | None) -> Any:
     """A completed job's output, decoded by the task that it was enqueued as, if that is known."""
     output = row.output or "null"
     if task:

@@ -57,6 +57,11 @@ class Outcome(msgspec.Struct):
     #: Whether the step may have saved checkpoints, which its completion must drop.
     has_checkpoints: bool = False
 
+    @property
+    def plain(self) -> bool:
+        """Whether it only stores an output, and so can take the store's fast path."""
+        return self.ending is Ending.COMPLETED and not (self.log or self.has_checkpoints)
+
     def is_fatal(self) -> bool:
         """Whether the error is one that no retry would mend."""
         return self.ending is Ending.FATAL or not self.policy.retries(self.raised)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Final
+from typing import Final, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -14,14 +14,15 @@ from towline._db.contract import CheckedWrite, Op
 from towline._jobs import transitions
 from towline._jobs.events import Entry
 from towline._jobs.job_error import JobError
-from towline._jobs.outcome import Ending, Outcome, Reason, Verdict
+from towline._jobs.outcome import Outcome, Reason, Verdict
 from towline._jobs.row import Claim, Row
 from towline._jobs.states import CANCELLED, RUNNING
 from towline._ops import job_logs
+from towline._ops.durable import checkpoints, parking
 from towline._ops.enqueue import advance, check_continuation, enqueue
 from towline._ops.flow import corrections
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Claimant, Completion, Store, StoreTransaction
+from towline._store.contract import Claimant, CombiningTransaction, Completion, JournalWrite, Store, StoreTransaction
 from towline._tasks.step import Step
 
 #: In the `meta` of a job that `on_dead` made. The jobs that it enqueues inherit that, so none of them can start a loop.
@@ -32,7 +33,7 @@ def settle(jobs: LockedJobs, outcomes: Sequence[Outcome]) -> Op[list[Verdict]]:
     """Safe to repeat. It never waits for a lock: if another holds the job's, or a new blocker's, that is `LOCKED`."""
     ids = {outcome.job_id for outcome in outcomes}
     yield from jobs.lock(ids, skip=True)
-    blockers = {outcome.job_id: _existing_blockers(outcome.step) for outcome in outcomes if outcome.step}
+    blockers = {outcome.job_id: {each for each in _awaited(outcome) if isinstance(each, int)} for outcome in outcomes}
     awaited = set().union(*blockers.values())
     yield from jobs.lock(awaited, skip=True)
     busy = {row.id: row for row in (yield from jobs.db.read((ids | awaited) - jobs.rows.keys()))}
@@ -51,18 +52,21 @@ def settle(jobs: LockedJobs, outcomes: Sequence[Outcome]) -> Op[list[Verdict]]:
 
 
 def may_be_slow(outcome: Outcome) -> bool:
-    """Whether it continues with a step that waits on other jobs, which may mean many rows or a search for cycles."""
-    return bool(outcome.step and outcome.step.blockers)
+    """Whether it makes the job wait on other jobs, which may mean many rows or a search for cycles."""
+    return bool(_awaited(outcome))
 
 
-def _existing_blockers(step: Step) -> set[int]:
-    return {blocker for blocker in step.blockers if isinstance(blocker, int)}
+def _awaited(outcome: Outcome) -> Sequence[int | Step]:
+    return outcome.step.blockers if outcome.step else outcome.parking.children if outcome.parking else ()
 
 
 def apply(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
     if outcome.log:
         yield from job_logs.put(jobs.db, row, outcome.log)
-    if outcome.step is None:
+    jobs.journal += (checkpoints.entry(row, *each) for each in outcome.checkpoints)
+    if outcome.parking:
+        fatal = yield from parking.park(jobs, row, outcome.parking)
+    elif outcome.step is None:
         fatal = jobs.end_attempt(row, outcome)
         if outcome.closes:
             yield from corrections.close(jobs.db, *outcome.closes, jobs.now, row.run_at)
@@ -96,16 +100,30 @@ def hold(jobs: LockedJobs, claim: Claim) -> Op[Row]:
     return rows[0]
 
 
+def save_checkpoint(jobs: LockedJobs, claim: Claim, change: JournalWrite, first: bool) -> Op[None]:
+    """Safe to repeat. Raises `Aborted` if the job is no longer ours. Only an attempt's `first` changes the row."""
+    db = jobs.db
+    if db.combines:
+        extra = checkpoints.with_checkpoints(claim.extra, claim.step) if first else None
+        changed = extra if extra != claim.extra or claim.attempt > 1 else None
+        if (yield from cast("CombiningTransaction", db).write_journal(claim, change, changed)):
+            return
+    checkpoints.note_progress((yield from hold(jobs, claim)))
+    yield from db.put_journal(change.put)
+    if change.trim:
+        yield from db.trim_journal(claim.id, *change.trim)
+
+
 def checked_completion(store: Store, claim: Claim, outcome: Outcome) -> CheckedWrite | None:
     """What can take the place of `commit_step` and travel with the COMMIT, if only an output is to be stored."""
-    if outcome.ending is not Ending.COMPLETED or outcome.log or claim.watched:
+    if not outcome.plain or claim.watched:
         return None
     return store.checked_completion(Completion(claim.id, claim.token, outcome.output or "null"))
 
 
 def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
     """In a handler's transaction: complete or continue its step. True if the store's fast path completed it."""
-    if outcome.ending is Ending.COMPLETED and not outcome.log:
+    if outcome.plain:
         done = [Completion(claim.id, claim.token, outcome.output or "null")]
         completed, _ = yield from jobs.db.complete_and_claim(
             done, None, Claimant(0, 0, ""), watched=bool(claim.watched)

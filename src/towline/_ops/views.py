@@ -17,6 +17,7 @@ from towline._common.errors import JobNotFound
 from towline._common.stored import read_meta, write
 from towline._db.contract import Op
 from towline._jobs import extra, transitions
+from towline._jobs.checkpoint import FIRST_CHILD
 from towline._jobs.contents import Contents
 from towline._jobs.events import Entry, Event
 from towline._jobs.job import Job, Progress, Report, snapshot
@@ -126,6 +127,7 @@ def blocker_rows(
     db: StoreTransaction, job_id: int, step: int, after: int | None, size: int
 ) -> Op[tuple[list[Row], int | None]]:
     edges = yield from db.edges(job_id, step, -1 if after is None else after, size)
+    edges = [edge for edge in edges if edge.seq < FIRST_CHILD]
     return (yield from _read_within_bytes(db, {edge.blocker: edge.seq for edge in edges}, size))
 
 

@@ -3,32 +3,41 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
 from datetime import datetime
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from towline._client.arguments import task_names
 from towline._client.client import AsyncClient, Client
 from towline._client.core import output_of
 from towline._common import clock
 from towline._common.errors import InvalidJob
-from towline._common.stored import read_meta
+from towline._common.stored import digest, read_meta, write
 from towline._common.text import brief, check_text
 from towline._db.contract import Op
-from towline._db.runner import adrive, drive
+from towline._db.runner import Steps, adrive, drive
 from towline._jobs import extra
-from towline._jobs.job import Job, Progress
+from towline._jobs.job import Job, JobFailed, Progress
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.states import COMPLETED
 from towline._ops import views
 from towline._tasks import codec
+from towline._tasks.call import Call
 from towline._tasks.task import Task
+from towline._tasks.topic import Topic
+from towline._worker.durable import children, waits
+from towline._worker.durable.once import OnceScope, once
+from towline._worker.durable.state import Durable, current_once
 from towline._worker.shared_context import SharedContext
 from towline._worker.signal import AsyncSignal, Signal
-from towline._worker.transactions import Source
+from towline._worker.transactions import Scope, Source
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+_LOCK = threading.Lock()
 
 
 def _amount(value: object, name: str) -> int | float:
@@ -39,7 +48,13 @@ def _amount(value: object, name: str) -> int | float:
 
 
 class _Context(SharedContext):
-    __slots__ = ()
+    __slots__ = ("_durable", "_key")
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._durable: Durable | None = None
+        #: The step's idempotency key, once the handler has asked for it.
+        self._key: str | None = None
 
     @property
     def job_id(self) -> int:
@@ -80,8 +95,12 @@ class _Context(SharedContext):
 
     @property
     def idempotency_key(self) -> str:
-        """Unique in the world to this step, and the same in each of its attempts."""
-        return self._attempt.idempotency_key(self._claim)
+        """Unique in the world to this step, or inside `once` to that checkpoint. It is the same in each attempt."""
+        key = self._attempt.idempotency_key(self._claim)
+        if isinstance(scope := self._here(), OnceScope):
+            return digest(write([key, *scope.key]).encode(), 16)
+        self._key = key
+        return key
 
     def progress(self, done: float, total: float | None = None, note: str | None = None) -> None:
         """Report how far it has got. This never blocks: the latest report is stored a moment later."""
@@ -96,6 +115,21 @@ class _Context(SharedContext):
     def _followed(self) -> tuple[int, ...]:
         """The blockers that only keep its turn in a backfill, which the handler is not shown."""
         return extra.read(self._claim.extra, self._claim.step).follows
+
+    def _function(self) -> Durable:
+        if self._durable is None:
+            with _LOCK:
+                self._durable = self._durable or Durable(self._scope)
+        return self._durable
+
+    def _here(self) -> Scope:
+        scope = self._durable and current_once.get()
+        return scope if scope and scope.attempt is self._attempt else self._scope
+
+    def _begin(self, source: Source | None) -> Steps[Any]:
+        if (scope := self._here()) is self._scope and self._durable:
+            self._durable.check_no_calls()
+        return scope.begin(self, source)
 
     def _outputs(self, task: Task[..., Any] | str) -> Op[list[Any]]:
         names, claim, core = task_names(task), self._claim, self._core()
@@ -135,7 +169,7 @@ class Context(_Context):
     def begin(self, source: Callable[[], AbstractContextManager[T]]) -> T: ...
     def begin(self, source: Source | None = None) -> Any:
         """Open the transaction that commits with this step's completion, when the handler returns."""
-        return drive(self._scope.begin(self, source))
+        return drive(self._begin(source))
 
     @overload
     def prepare(self, source: None = None) -> AbstractContextManager[Any]: ...
@@ -158,15 +192,51 @@ class Context(_Context):
         found, followed = self.client._each(self._core().blockers(self.job_id, self.step)), self._followed()
         return [job for job in found if job.id not in followed]
 
+    def once(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `fn` and save its result, or give the result that an earlier run of this step saved.
+
+        Inside `fn`, `ctx.begin()` commits with the checkpoint, and `ctx.idempotency_key` is the checkpoint's own.
+        """
+        result: T = drive(once(self._function(), name, fn, args, kwargs, self._key))
+        return result
+
+    def sleep(self, when: clock.Duration | datetime, /, *, name: str | None = None) -> None:
+        """Park until an instant, or for a duration from when this was first reached."""
+        drive(waits.sleep(self._function(), when, name))
+
+    def receive(self, topic: Topic[T], *, timeout: clock.Duration | None = None, name: str | None = None) -> T | None:
+        """Take the oldest unread message on the topic, parking until there is one. None at the timeout."""
+        return drive(waits.receive(self._function(), topic, timeout, name))
+
+    def run(self, call: Call[T], *, name: str | None = None) -> T:
+        """Enqueue a child job, park until it has finished, and give its output. Raises `JobFailed`."""
+        output: T = drive(children.run(self._function(), call, name))
+        return output
+
+    @overload
+    def gather(
+        self, calls: Iterable[Call[T]], *, name: str | None = None, return_exceptions: Literal[False] = False
+    ) -> list[T]: ...
+    @overload
+    def gather(
+        self, calls: Iterable[Call[T]], *, name: str | None = None, return_exceptions: bool
+    ) -> list[T | JobFailed]: ...
+    def gather(
+        self, calls: Iterable[Call[Any]], *, name: str | None = None, return_exceptions: bool = False
+    ) -> list[Any]:
+        """`run` for many: their outputs in order, once all have finished."""
+        return drive(children.gather(self._function(), calls, name, return_exceptions))
+
     @contextmanager
     def _prepared(self, source: Source | None) -> Iterator[Any]:
-        connection = drive(self._scope.begin(self, source, final=False))
+        scope = self._here()
+        connection = drive(scope.begin(self, source, final=False))
         try:
             yield connection
         except BaseException as error:
-            drive(self._scope.end_prepare(error))
+            drive(scope.end_prepare(error))
         else:
-            drive(self._scope.end_prepare(None))
+            drive(scope.end_prepare(None))
 
 
 class AsyncContext(_Context):
@@ -193,7 +263,7 @@ class AsyncContext(_Context):
     async def begin(self, source: Callable[[], AbstractAsyncContextManager[T]]) -> T: ...
     async def begin(self, source: Source | None = None) -> Any:
         """Open the transaction that commits with this step's completion, when the handler returns."""
-        return await adrive(self._scope.begin(self, source))
+        return await adrive(self._begin(source))
 
     @overload
     def prepare(self, source: None = None) -> AbstractAsyncContextManager[Any]: ...
@@ -216,12 +286,56 @@ class AsyncContext(_Context):
         found, followed = self.client._each(self._core().blockers(self.job_id, self.step)), self._followed()
         return [job async for job in found if job.id not in followed]
 
+    # These are not `async def`, since a name is counted at the call and not when it is awaited.
+    @overload
+    def once(
+        self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def once(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]: ...
+    def once(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        """Call `fn` and save its result, or give the result that an earlier run of this step saved.
+
+        Inside `fn`, `ctx.begin()` commits with the checkpoint, and `ctx.idempotency_key` is the checkpoint's own.
+        Several may run at once. A plain `fn` is called on the event loop, so it must not block.
+        """
+        return adrive(once(self._function(), name, fn, args, kwargs, self._key))
+
+    def sleep(self, when: clock.Duration | datetime, /, *, name: str | None = None) -> Coroutine[Any, Any, None]:
+        """Park until an instant, or for a duration from when this was first reached."""
+        return adrive(waits.sleep(self._function(), when, name))
+
+    def receive(
+        self, topic: Topic[T], *, timeout: clock.Duration | None = None, name: str | None = None
+    ) -> Coroutine[Any, Any, T | None]:
+        """Take the oldest unread message on the topic, parking until there is one. None at the timeout."""
+        return adrive(waits.receive(self._function(), topic, timeout, name))
+
+    def run(self, call: Call[T], *, name: str | None = None) -> Coroutine[Any, Any, T]:
+        """Enqueue a child job, park until it has finished, and give its output. Raises `JobFailed`."""
+        return adrive(children.run(self._function(), call, name))
+
+    @overload
+    def gather(
+        self, calls: Iterable[Call[T]], *, name: str | None = None, return_exceptions: Literal[False] = False
+    ) -> Coroutine[Any, Any, list[T]]: ...
+    @overload
+    def gather(
+        self, calls: Iterable[Call[T]], *, name: str | None = None, return_exceptions: bool
+    ) -> Coroutine[Any, Any, list[T | JobFailed]]: ...
+    def gather(
+        self, calls: Iterable[Call[Any]], *, name: str | None = None, return_exceptions: bool = False
+    ) -> Coroutine[Any, Any, list[Any]]:
+        """`run` for many: their outputs in order, once all have finished."""
+        return adrive(children.gather(self._function(), calls, name, return_exceptions))
+
     @asynccontextmanager
     async def _prepared(self, source: Source | None) -> AsyncIterator[Any]:
-        connection = await adrive(self._scope.begin(self, source, final=False))
+        scope = self._here()
+        connection = await adrive(scope.begin(self, source, final=False))
         try:
             yield connection
         except BaseException as error:
-            await adrive(self._scope.end_prepare(error))
+            await adrive(scope.end_prepare(error))
         else:
-            await adrive(self._scope.end_prepare(None))
+            await adrive(scope.end_prepare(None))

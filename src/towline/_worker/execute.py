@@ -14,7 +14,7 @@ from towline._worker import logs
 from towline._worker.attempt import Attempt, Result
 from towline._worker.batches.execute import execute_batch
 from towline._worker.context import AsyncContext, Context
-from towline._worker.failures import failure
+from towline._worker.failures import crashed, failure
 from towline._worker.transactions import Scope
 
 _COMPLETED = Ending.COMPLETED
@@ -37,6 +37,7 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
     ctx = scope and (AsyncContext if task._is_async else Context)(scope)
     error: BaseException | None = None
     outcome = commit = None
+    resumed = claim.extra is not None and extra.has_checkpoints(claim.extra, claim.step)
     # True outside the application's code, where an error (arguments that no longer fit, say) would only repeat.
     no_retry = False
     try:
@@ -44,6 +45,8 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
             attempt.on_start(attempt)
         if scope:
             yield from scope.enter_middleware(ctx)
+        if ctx and resumed:
+            yield from ctx._function().load()
         no_retry = True
         kwargs = task._decode_args(claim.args)
         if handler.flow and handler.flow.has_costs:
@@ -55,6 +58,8 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
             control.called = False
             raise Aborted(control.reason)
         value = yield task._call(ctx, kwargs)
+        if ctx and ctx._durable:
+            yield from ctx._durable.returned()
         no_retry = True
         if type(value) is CoroutineType:
             value.close()
@@ -73,6 +78,13 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
             yield from scope.begin(ctx, None)
     except BaseException as raised:
         error = raised
+    durable = ctx._durable if ctx else None
+    if durable and error is not None:
+        yield from durable.raised()
+    if outcome and (resumed or durable):
+        outcome.has_checkpoints = True
+    if claim.id in attempt.host.crashes and not (durable and durable.restarting):
+        return (yield from _crash(attempt, scope))
     if outcome and control.log:
         outcome.log = control.log.text(outcome.ending)
     if scope:
@@ -93,8 +105,18 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
             logs.logger.error("job %d had committed when its clean-up failed", claim.id, exc_info=error)
         return Result(commit=commit)
     if error is not None:
-        return failure(attempt, error, no_retry=no_retry)
+        return durable.result(error, no_retry) if durable else failure(attempt, error, no_retry=no_retry)
     assert outcome
     if scope and control.log:  # middleware may have logged since
         outcome.log = control.log.text(outcome.ending)
     return Result((outcome,))
+
+
+def _crash(attempt: Attempt, scope: Scope | None) -> Steps[Result]:
+    """End as if the worker had been killed just now, which loses whatever is not yet committed."""
+    attempt.host.crashes.discard(attempt.claims[0].id)
+    if scope:
+        _, error = yield from scope.end_transaction(None, Aborted("taken_by_another_worker"))
+        yield from scope.exit_middleware(error)
+    attempt.control.phase = "ended"
+    return crashed(attempt)

@@ -25,16 +25,16 @@ _SELF_INFLICTED: Final = {
 
 def failure(attempt: Attempt, error: BaseException, *, no_retry: bool = False) -> Result:
     """An exception means the same inside a group. There `Cancel` wins, and a real error outranks `Reschedule`."""
-    reason, members = attempt.control.reason, list(_members(error))
-    for each in () if reason else members:
+    reason, leaves = attempt.control.reason, list(members(error))
+    for each in () if reason else leaves:
         if isinstance(each, Aborted) and each.reason in _SELF_INFLICTED:
             return _disowned(attempt, each.reason)
-    if cancel := next((each for each in members if isinstance(each, Cancel)), None):
+    if cancel := next((each for each in leaves if isinstance(each, Cancel)), None):
         return Result(attempt.outcomes(Ending.CANCELLED, error=describe(cancel)), exception=cancel, aborted=reason)
-    errors = [each for each in members if not isinstance(each, Reschedule)]
-    if not errors and isinstance(first := members[0], Reschedule):
+    errors = [each for each in leaves if not isinstance(each, Reschedule)]
+    if not errors and isinstance(first := leaves[0], Reschedule):
         try:
-            first = next((each for each in members if isinstance(each, Throttled)), first)
+            first = next((each for each in leaves if isinstance(each, Throttled)), first)
             delay, run_at = clock.due(first.delay, first.run_at)
             closes = _closes(attempt, first, delay) if isinstance(first, Throttled) else None
         except (InvalidJob, ConfigError) as refusal:
@@ -53,12 +53,17 @@ def failure(attempt: Attempt, error: BaseException, *, no_retry: bool = False) -
     return Result(outcomes, exception=error, aborted=reason)
 
 
+def crashed(attempt: Attempt) -> Result:
+    """What `Sandbox.crash` makes of an attempt."""
+    return Result(attempt.outcomes(Ending.CRASHED, error=JobError("WorkerLost", "the sandbox killed its worker")))
+
+
 def aborted(attempt: Attempt, reason: Reason, late: Result | None) -> Result:
     """An aborted attempt ends by its reason, whatever its handler came back with (`late`), if it has."""
     if reason in _SELF_INFLICTED:
         return _disowned(attempt, reason, aborted=reason)
     if reason != "timeout":
-        rescheduled = late and any(outcome.ending is Ending.RESCHEDULED for outcome in late.outcomes)
+        rescheduled = late and any(outcome.ending in (Ending.RESCHEDULED, Ending.PARKED) for outcome in late.outcomes)
         if attempt.handler.policy.at_most_once and attempt.control.called and not rescheduled:
             why = JobError("Aborted", f"the attempt was aborted ({reason}), and its task runs at most once")
             return Result(attempt.outcomes(Ending.FATAL, error=why), aborted=reason)
@@ -97,7 +102,7 @@ def _closes(attempt: Attempt, throttled: Throttled, delay: int) -> tuple[str, tu
     return corrections.closes((task.name, *task._aliases), flow, attempt.claims[0].args, throttled.rate)
 
 
-def _members(error: BaseException) -> Iterator[BaseException]:
+def members(error: BaseException) -> Iterator[BaseException]:
     todo = [error]
     while todo:
         if isinstance(each := todo.pop(), BaseExceptionGroup):

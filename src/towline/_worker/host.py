@@ -37,6 +37,11 @@ class Host:
     listeners: Sequence[Listener]
     #: Takes the place of the worker's own connections in `ctx.begin()` and `ctx.prepare()`.
     source: Callable[[], Any] | None = None
+    #: Checkpoints are kept in memory only, and their transactions are rolled back.
+    dry_run: bool = False
+    #: In a sandbox: whether a function starts again after each checkpoint, and the jobs that are to crash next time.
+    replay: bool = False
+    crashes: set[int] = field(default_factory=set)
     in_child: bool = False
     draining: bool = False
     _pools: dict[bool, HandlerPool] = field(default_factory=dict)

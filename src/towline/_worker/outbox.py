@@ -24,6 +24,7 @@ from towline._notify.contract import Wake
 from towline._ops import settle
 from towline._ops.activity import Activity
 from towline._tasks.flow import Flow
+from towline._tasks.step import Step
 from towline._worker import failures
 from towline._worker.announcer import Announcer
 from towline._worker.attempt import Attempt, Result
@@ -104,7 +105,7 @@ class Outbox:
                     announcer.ended("job.completed", attempt)
                 self._on_stored(Wake(commit.wake))
             for outcome in result.outcomes:
-                if outcome.ending is _COMPLETED and claims_may_carry and not outcome.log:
+                if claims_may_carry and outcome.plain:
                     activity.succeeded += 1
                     self.completions.append((attempt, outcome))
                     continue
@@ -234,7 +235,8 @@ def _one_batch(pending: list[PendingOutcome]) -> list[PendingOutcome]:
 
 def _size(outcome: Outcome) -> int:
     payload = outcome.step.args if outcome.step else outcome.error.traceback if outcome.error else outcome.output
-    return len(payload or "") + len(outcome.log or "")
+    children = outcome.parking.children if outcome.parking else ()
+    return len(payload or "") + len(outcome.log or "") + sum(len(each.args) for each in children if type(each) is Step)
 
 
 def _fitting(sizes: list[int], max_bytes: int) -> int:

@@ -67,8 +67,12 @@ class SharedContext(ContextBase):
         value: T = values[id(source)]
         return value
 
+    def _here(self) -> Scope:
+        """The scope of the code that is running."""
+        return self._scope
+
     def _core(self) -> Core:
-        scope, host = self._scope, self._attempt.host
+        scope, host = self._here(), self._attempt.host
 
         def check_write() -> None:
             scope.check_abort()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
-from towline._common.errors import Aborted, Contended, TransactionError
+from towline._common.errors import Aborted, Contended, Parked, TransactionError
 from towline._db.contract import CheckedWrite, Op, Unavailable, Work
 from towline._db.runner import Steps
 from towline._jobs.outcome import Ending, Outcome
@@ -57,12 +57,16 @@ class Scope:
         #: A `def` handler sets this just before it returns or raises, to make its job's transition itself and so commit
         #: other jobs and records with it.
         self.end: Callable[[LockedJobs, Row], Op[None]] | None = None
+        #: Whether a durable function is unwinding in order to park. It may commit nothing more.
+        self.parking = False
         self._is_async = attempt.handler.task._is_async
         self._middleware: list[_Entered] = []
 
     def check_abort(self) -> None:
         if reason := self.attempt.control.reason:
             raise Aborted(reason)
+        if self.parking:
+            raise Parked
 
     def enter_middleware(self, ctx: object) -> Steps[None]:
         return self._enter_hooks(self._middleware, self.attempt.handler.around, ctx)
@@ -91,12 +95,16 @@ class Scope:
             raise
         return connection
 
-    def end_prepare(self, error: BaseException | None) -> Steps[None]:
-        """Leave the block of `ctx.prepare`, which raised `error` if that is not None."""
+    def end_prepare(self, error: BaseException | None, last: Work[Any] | None = None) -> Steps[None]:
+        """Leave the block of `ctx.prepare`, which raised `error` if that is not None.
+
+        `last` takes the place of the token check, and must make that itself.
+        """
         control, [claim] = self.attempt.control, self.attempt.claims
         if not self.transaction:  # the handler returned inside the block, and the step has been rolled back
             return
-        committed, raised = yield from self._close(error, change_jobs(self.attempt.host.store, settle.hold, claim))
+        last = last or change_jobs(self.attempt.host.store, settle.hold, claim)
+        committed, raised = yield from self._close(error, last)
         if error is None and isinstance(raised, Aborted) and not (committed or control.reason):
             # The token check found that the job is no longer ours. Abort the attempt, in case the handler catches
             # `Aborted`, but leave one that lets it through the time to clean up.

@@ -12,7 +12,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, Final, Self, cast
 
-from towline._client.arguments import TaskLike, task_names
+from towline._client.arguments import JobLike, TaskLike, task_names
 from towline._client.backend import Backend, backend_for
 from towline._client.client import AsyncClient, Client
 from towline._client.core import Run
@@ -55,7 +55,7 @@ class Sandbox:
 
     The clients in `capture` point at it until the `with` block ends. The clock starts at `now` and moves only by
     `advance`. Jobs run one at a time and retries have no jitter, so a test goes the same way every time. With
-    `eager`, each enqueue is followed by a drain.
+    `eager`, each enqueue is followed by a drain. With `replay`, a function starts again after every checkpoint.
     """
 
     #: What `ctx.begin()` opens when it is given no source. By default, a connection of the worker's.
@@ -69,6 +69,7 @@ class Sandbox:
         capture: Iterable[Client | AsyncClient] = (),
         now: datetime | None = None,
         eager: bool = False,
+        replay: bool = False,
     ) -> None:
         # Outside the block they must not fall back on TOWLINE_URL, which may name a real store.
         self.client = Client("sqlite:///:memory:", notify=False)
@@ -79,6 +80,8 @@ class Sandbox:
         self._clients = [self.client, self.async_client, *captured]
         self._url = url
         self._eager = check_flag(eager, "eager")
+        self._replay = check_flag(replay, "replay")
+        self._crashes: set[int] = set()
         #: How many drains are in progress. An eager write meanwhile only tells them that there is more to do.
         self._drains, self._more_to_do = 0, False
         self._now = time.time_ns() // 1000 if now is None else clock.instant(now, "now")
@@ -123,6 +126,11 @@ class Sandbox:
         finally:
             self._drains -= 1
 
+    def crash(self, job: JobLike) -> None:
+        """Make the job's next attempt end as if its worker were killed just after the handler returned."""
+        self._check_open()
+        self._crashes.add(self.client.get(job).id)
+
     def enqueued(self, task: TaskLike | None = None) -> list[Job]:
         """The jobs that were enqueued as `task`, or all jobs, in any state, oldest first."""
         self._check_open()
@@ -156,6 +164,7 @@ class Sandbox:
         engine = self._engine = Engine(
             self._config, backend, self._handlers(), in_place=self._executor, source=self._source
         )
+        engine.host.replay, engine.host.crashes = self._replay, self._crashes
         try:
             await engine.open()
             await engine.run_what_is_due(self._now, schedules=self._ticks_schedules)

@@ -1,0 +1,5 @@
+def journal_kinds(client, job):
+    """How many entries of each kind the store keeps for a job."""
+    kinds = "checkpoint", "message", "message key", "bad message"
+    counts = {kind: len(client._read(lambda db, kind=kind: db.journal(job.id, kind))) for kind in kinds}
+    return {kind: count for kind, count in counts.items() if count}
