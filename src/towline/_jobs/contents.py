@@ -35,8 +35,8 @@ class Contents(NamedTuple):
             values += self.origins
         found = {each for value in values for each in patterns_for(value)}
         found.update(self.query.patterns if self.query else ())
-        # Numbers and long words are likely to be the rarest.
-        return sorted(found, key=lambda each: (not any(map(str.isdigit, each)), -len(each), each))[:_PATTERNS]
+        # Numbers and long words are likely to be the rarest, and a pattern without brackets is the quickest to test.
+        return sorted(found, key=lambda it: (not any(map(str.isdigit, it)), "[" in it, -len(it), it))[:_PATTERNS]
 
     def may_match(self, row: Row) -> bool:
         """As far as a row that was read without its payloads can tell."""

@@ -73,7 +73,7 @@ def patterns_for(value: object) -> list[str]:
     if isinstance(value, str):
         return [word[:50].lower() for word in re.findall(r"\w+", value, re.ASCII)]
     if type(value) is int and abs(value) < 10**15:  # a larger one may be stored with an exponent
-        return [f"[^a-z0-9]{abs(value)}[^a-z0-9]"]
+        return [str(abs(value)), f"[^a-z0-9]{abs(value)}[^a-z0-9]"]
     return []
 
 

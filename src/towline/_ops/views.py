@@ -31,7 +31,7 @@ PAGE: Final = 200
 #: A page ends early once its arguments and outputs take this much.
 PAGE_BYTES: Final = 8 * 2**20
 #: How many ids a store sifts for one page.
-SIFTED: Final = 25_000
+SIFTED: Final = 20_000
 
 
 class _StoredProgress(msgspec.Struct):
