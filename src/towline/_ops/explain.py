@@ -9,10 +9,12 @@ from towline._common.errors import Fatal
 from towline._common.text import span
 from towline._db.contract import Op
 from towline._jobs import extra
+from towline._jobs.checkpoint import FIRST_CHILD
 from towline._jobs.job_error import read_error
 from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, PENDING, RETRYING, RUNNING
 from towline._ops import fleet, stranded, views
+from towline._ops.durable import view
 from towline._ops.flow import gates
 from towline._store.contract import PAUSED, THROTTLED, Head, StoreTransaction
 from towline._tasks.flow import Flow
@@ -37,6 +39,8 @@ def why(db: StoreTransaction, job_id: int) -> Op[str]:
         then = "so another will recover it after its lease" if live else "and no other is running to recover it"
         silent = "" if row.holder in live else f", but that worker has gone silent, {then}"
         return f"It has been running on {row.worker} for {_span(now - (row.started_at or now))}{silent}."
+    if (wait := view.waiting_for(row)) and (wait.children or row.run_at > now):
+        return (yield from _parked(db, row, wait))
     if row.state == BLOCKED:
         return (yield from _blocked(db, row))
     if row.run_at >= clock.FOREVER:
@@ -51,6 +55,16 @@ def why(db: StoreTransaction, job_id: int) -> Op[str]:
 
 def _span(micros: int) -> str:
     return span(micros / clock.SECOND)
+
+
+def _parked(db: StoreTransaction, row: Row, wait: view.Wait) -> Op[str]:
+    named = ""
+    if wait.children:  # the last edges are those of this wait
+        edges = yield from db.edges(row.id, row.step, FIRST_CHILD + max(row.blockers - _EDGE_PAGE, 0) - 1, _EDGE_PAGE)
+        rows = yield from views.rows(db, [edge.blocker for edge in edges if not edge.closed][:_NAMED_BLOCKERS])
+        named = ", ".join(f"{each.id} ({each.task}, {each.state})" for each in rows)
+        named = named and f"{', such as' if wait.children > len(rows) else ':'} {named}"
+    return f"It is parked at ctx.{wait.kind}, and {wait}{named}."
 
 
 def _blocked(db: StoreTransaction, row: Row) -> Op[str]:

@@ -100,17 +100,17 @@ def page(db: StoreTransaction, match: Filter, contents: Contents, size: int, bef
         stop = found[0].id + 1
         found, reached = yield from db.sift(match, patterns, range(max(stop - SIFTED, 1), stop), size)
     wanted = {row.id: row.id for row in found if contents.may_match(row)}
-    rows, cursor = yield from _read_within_bytes(db, wanted, size)
+    rows, cursor = yield from read_within_bytes(db, wanted, size)
     return Page((yield from snapshots(db, list(filter(contents.matches, rows)))), cursor or reached)
 
 
 def unfinished(db: StoreTransaction, before: int | None) -> Op[list[Row]]:
     found = yield from db.page(Filter(states=sorted(UNFINISHED)), before, PAGE, payloads=False)
-    rows, cursor = yield from _read_within_bytes(db, {row.id: row.id for row in found}, PAGE)
+    rows, cursor = yield from read_within_bytes(db, {row.id: row.id for row in found}, PAGE)
     return rows if rows or cursor is None else (yield from unfinished(db, cursor))
 
 
-def _read_within_bytes(db: StoreTransaction, cursors: dict[int, int], size: int) -> Op[tuple[list[Row], int | None]]:
+def read_within_bytes(db: StoreTransaction, cursors: dict[int, int], size: int) -> Op[tuple[list[Row], int | None]]:
     """Read as many of a page's jobs as fit in `PAGE_BYTES`, and give the next page's cursor if there may be one.
 
     `cursors` maps the id of each job on the page, which holds up to `size`, to the cursor that continues after it.
@@ -128,7 +128,7 @@ def blocker_rows(
 ) -> Op[tuple[list[Row], int | None]]:
     edges = yield from db.edges(job_id, step, -1 if after is None else after, size)
     edges = [edge for edge in edges if edge.seq < FIRST_CHILD]
-    return (yield from _read_within_bytes(db, {edge.blocker: edge.seq for edge in edges}, size))
+    return (yield from read_within_bytes(db, {edge.blocker: edge.seq for edge in edges}, size))
 
 
 def blocker_page(db: StoreTransaction, job_id: int, step: int, after: int | None) -> Op[Page]:

@@ -109,6 +109,7 @@ _EVENTS: Final = {
     "job.failed": ("Failed", "retrying"),
     "job.reaped": ("Lost its worker", "retrying"),
     "job.rescheduled": ("Rescheduled", "scheduled"),
+    "job.parked": ("Parked", "scheduled"),
     "job.released": ("Interrupted by shutdown", "cancelled"),
     "job.dead": ("Died", "dead"),
     "job.cancelled": ("Cancelled", "cancelled"),

@@ -40,6 +40,10 @@ def read(db: StoreTransaction, job_id: int, step: int) -> Op[dict[Key, str]]:
     return {key_of(each): each.value for each in (yield from db.journal(job_id, CHECKPOINT)) if each.step == step}
 
 
+def calls(saved: dict[Key, str]) -> list[tuple[Key, Checkpoint]]:
+    return [(key, decode(text)) for key, text in saved.items() if key.kind != PAGE]
+
+
 def results(saved: dict[Key, str], wait: Key, checkpoint: Checkpoint) -> list[ChildResult]:
     return [each for number in range(checkpoint.pages) for each in decode_page(saved[page_key(wait, number)])]
 
