@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 T_co = TypeVar("T_co", covariant=True)
 
 Async: TypeAlias = Coroutine[Any, Any, R]
-Results: TypeAlias = Sequence[R | BaseException] | None
+Results: TypeAlias = Sequence[R | Exception] | None
 
 
 class Definition(TaskOptions, total=False):

@@ -45,7 +45,7 @@ def forward(docs: list[Doc]) -> list[Call[str]]:
 
 
 @tasks.batch
-def route(docs: list[Doc]) -> list[int | Call[str] | ValueError]:
+def route(docs: list[Doc]) -> list[int | Call[str] | Exception]:
     return []
 
 
