@@ -85,6 +85,8 @@ for distance in DISTANCES:
         sizes = STEP_JOBS[library].items()
         members = {label: jobs(min(count, 3_000 // distance) if distance else count) for label, count in sizes}
         members["towline+prefetch"] |= {"prefetch": True}
+        if library == "asyncpg":
+            members["towline+batch"] = jobs(40_000, task="batch")
         members.get("oban", {})["analyze"] = False  # it is faster before PostgreSQL has statistics for its table
         where = f", {distance} ms each way" if distance else ""
         group("steps", steps_group(library, distance), f"A job that writes one row through {title}{where}",

@@ -36,6 +36,8 @@ HEADLINE = [
     *(Target(f"A job that writes through {title}, 2 ms each way, to no queue", f"{steps_group(library, 2)}/towline",
              "rate", ("alone",), at_least=0.6)
       for library, title in LIBRARIES.items()),
+    Target("The same rows in batches, to one asyncpg transaction for each", "steps-asyncpg/towline+batch", "rate",
+           ("alone",), at_least=2),
     Target("PostgreSQL drain at 10, to the bare driver", "pg-drain-10/towline", "rate", ("bare",), at_least=0.8),
     Target("PostgreSQL drain at 10 with prefetch, to the bare driver", "pg-drain-10/towline+prefetch", "rate",
            ("bare",), at_least=1.1),

@@ -6,6 +6,7 @@ from . import writes
 from .protocol import hit, settings
 
 asyncpg_tasks = towline.Registry()
+batch_tasks = towline.Registry()
 django_tasks = towline.Registry()
 sqlalchemy_tasks = towline.Registry()
 
@@ -21,6 +22,13 @@ async def asyncpg(ctx: towline.AsyncContext, sent: float) -> None:
     number = hit(sent)
     db = await ctx.begin()
     await db.execute(writes.INSERT, number)
+
+
+@batch_tasks.batch
+async def batch(ctx: towline.AsyncBatchContext, items: list[float]) -> None:
+    numbers = list(map(hit, items))
+    db = await ctx.begin()
+    await db.execute(writes.INSERT_MANY, numbers)
 
 
 @django_tasks.task

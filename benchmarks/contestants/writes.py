@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from .protocol import settings
 
 INSERT = "insert into effects values ($1)"
+INSERT_MANY = "insert into effects select unnest($1::int[])"
 
 
 @functools.cache
