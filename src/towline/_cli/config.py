@@ -57,6 +57,7 @@ _TABLE: Final = (
     _store("notify", values.notifier, None, "URL", "Where wake-ups go, or false to poll.", secret=True),
     _store("max_payload", values.size(4), defaults.MAX_PAYLOAD, "SIZE", "The largest arguments or output."),
     _worker("concurrency", values.whole(1), defaults.CONCURRENCY, "N", "How many jobs a process runs at once."),
+    _worker("prefetch", values.switch, False, "", "Whether to claim short jobs ahead of free slots."),
     _worker("queues", values.queues, None, "NAME", "Serve only these queues."),
     _worker("poll_interval", values.interval, None, "TIME", "How often to look for unannounced jobs."),
     _worker("lease", values.interval, defaults.LEASE, "TIME", "How long a silent worker keeps its jobs."),

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _FLAGS: Final = (
     "concurrency queues processes max_memory max_jobs scale_interval scale_down_after shutdown_timeout id lease "
-    "poll_interval heartbeat_interval reap reap_interval notify log_format log_level health_port health_host"
+    "poll_interval heartbeat_interval reap reap_interval prefetch notify log_format log_level health_port health_host"
 )
 #: Any of these settings calls for a manager.
 _MANAGED: Final = ("processes", "max_jobs", "max_memory")

@@ -80,17 +80,19 @@ class Attempt(msgspec.Struct, frozen=True, eq=False):
     handler: Handler
     host: Host
     control: Control
-    #: When it was claimed, on the monotonic clock.
+    #: When it was given its slot, on the monotonic clock.
     began: float
     #: Called as the handler is about to start, in its thread and context.
     on_start: Callable[[Attempt], None] | None = None
     #: Whether it is a batch's second call or a later one.
     is_repeat: bool = False
+    #: The seconds from its claim until then, if it was claimed ahead.
+    waited: float = 0.0
 
     @property
     def now(self) -> Clock:
         """The store's clock without a request: its time at the claim, plus what has passed here since."""
-        started_at, began = self.claims[0].started_at, self.began
+        started_at, began = self.claims[0].started_at, self.began - self.waited
         return self.host.store.clock or (lambda: started_at + clock.micros(time.monotonic() - began))
 
     @property

@@ -30,6 +30,9 @@ class Timings:
     promote_every: float = 0.05
     #: Claims resume after the last job that they took, and go back to the front of the index this often.
     rewind_every: float = 1.0
+    #: With `prefetch`: the longest attempt that counts as short, and how long a job may wait for a slot.
+    short_attempt: float = 0.1
+    prefetch_wait: float = 0.25
     #: The longest that a read is put off because it keeps finding nothing.
     longest_throttle: float = 5.0
     #: The longest between two looks at a schedule made at run time that is waiting for its last job.
@@ -60,6 +63,7 @@ class Config:
     shutdown_timeout: float
     poll_interval: float | None
     next_job_delay: float
+    prefetch: bool = False
     heartbeat_interval: float
     reap: bool
     reap_interval: float

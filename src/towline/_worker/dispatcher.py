@@ -37,6 +37,7 @@ from towline._worker.labelling import Labeller
 from towline._worker.outbox import Outbox
 from towline._worker.pacing import MOST_BYTES, NEVER, Kind, Pacing, Request
 from towline._worker.partitions import Partitions
+from towline._worker.prefetch import Prefetch
 from towline._worker.process_state import WorkingDirectory
 from towline._worker.promotion import Promoter
 from towline._worker.slots import Slots
@@ -74,6 +75,7 @@ class Dispatcher:
 
         self.slots = Slots(config, host, handlers, self.dispatch_soon, in_place)
         self.outbox = Outbox(announcer, self._pass_on, keep_frames=config.keep_frames)
+        self._prefetch = Prefetch(config, handlers) if config.prefetch else None
         self._flows = {name: each.flow for name, each in handlers.items() if each.flow}
         self._in_child = {name for name, each in handlers.items() if each.settings.process}
         plain = [name for name in handlers if name not in self._flows]
@@ -128,7 +130,8 @@ class Dispatcher:
     @property
     def holding(self) -> bool:
         """Whether any job is this worker's, or may be about to be."""
-        return self.slots.busy or not self.outbox.empty or self.pacing.changing_jobs
+        prefetched = bool(self._prefetch and self._prefetch.waiting)
+        return self.slots.busy or prefetched or not self.outbox.empty or self.pacing.changing_jobs
 
     def start(self) -> None:
         self._running = True
@@ -216,18 +219,22 @@ class Dispatcher:
             if self._flows and any(attempt.handler.settings.limit for attempt, _ in results):
                 self.partitions.ended(attempt.claims[0].id for attempt, result in results if result.commit)
                 pacing.wake("limit_freed", now)
-        free = self._free_slots(now) - outbox.slots_held
+        free, room, overdue_at = self._free_slots(now) - outbox.slots_held, None, NEVER
+        if prefetch := self._prefetch:
+            prefetch.ended(results, now)
+            free -= self._start_prefetched(prefetch, free - pacing.slots_promised, now)
+            room, overdue_at = prefetch.room(self.slots.running, now), prefetch.overdue_at
         if outbox.batch:
             pacing.schedule("outcomes", 0)
         if outbox.slow:
             pacing.schedule("slow_outcomes", outbox.slow_due_at)
         waiting = len(outbox.completions)  # a claim takes its share of these only once its task runs
-        while self._running and (request := pacing.next_request(now, free, waiting)):
+        while self._running and (request := pacing.next_request(now, free, waiting, room)):
             waiting = max(waiting - request.rows, 0)
             task = self._loop.create_task(self._send(request))
             self._requests.add(task)
             task.add_done_callback(self._requests.discard)
-        if self._running and (wake_at := pacing.wake_at(now)) != self._timer_at:
+        if self._running and (wake_at := min(pacing.wake_at(now), overdue_at)) != self._timer_at:
             if self._timer:
                 self._timer.cancel()
             self._timer_at = wake_at
@@ -251,6 +258,16 @@ class Dispatcher:
             self._cursor = cursor
             self.wake()
         return free
+
+    def _start_prefetched(self, prefetch: Prefetch, free: int, now: float) -> int:
+        """Returns how many slots they took. If they should not wait any longer, it hands them all back instead."""
+        processes, before = self.slots.processes, len(self.slots.running)
+        stopping = self._host.draining or self.outbox.throttling or (processes and processes.crowded)
+        if stopping or prefetch.overdue_at <= now:
+            self.outbox.release(prefetch.give_up())
+        for claims, waited in prefetch.take(free, now):
+            self._start(claims, waited=waited)
+        return len(self.slots.running) - before
 
     async def _send(self, request: Request) -> None:
         try:
@@ -286,6 +303,8 @@ class Dispatcher:
         # If large outputs were left behind, catch up with those before taking on more.
         slots = request.slots if len(sent) == request.rows or not outbox.completions else 0
         wanted = cursor.request(slots, request.max_bytes, request.sent_at) if slots else None
+        if prefetch := self._prefetch if wanted and request.ahead else None:
+            wanted = wanted and wanted._replace(ahead=list(prefetch.short))
         claims: list[Claim] = []
         if sent or (wanted and wanted.tasks):
             completions = [Completion(each.job_id, each.token, each.output or "null") for _, each in sent]
@@ -304,7 +323,9 @@ class Dispatcher:
         outbox.completed(sent, ids)
         # A character is at most four bytes, so a claim this large may have been cut short by its size.
         full = len(claims) == slots or 4 * sum([len(claim.args) for claim in claims]) >= request.max_bytes
-        exhausted = bool(wanted and cursor.advance(wanted, claims, full, now - request.sent_at, now))
+        # A claim ahead may have stopped at a job that it must not take, so finding little says nothing of the rest.
+        moved = wanted if claims or not prefetch else None
+        exhausted = bool(moved and cursor.advance(moved, claims, full or bool(prefetch), now - request.sent_at, now))
         self.pacing.claimed(request, now, full=full and bool(claims), exhausted=exhausted and cursor is self._cursor)
         if wanted and cursor.choose_at <= now:
             self.pacing.schedule("choose_index", 0)
@@ -312,7 +333,10 @@ class Dispatcher:
             self.pacing.wake("due", now)
         if self._flows and self.partitions.ended(ids):
             self.pacing.wake("limit_freed", now)
-        self._start(claims)
+        if prefetch:
+            prefetch.add(claims, now, full=full)
+        else:
+            self._start(claims)
 
     async def _complete_and_claim(
         self, completions: Sequence[Completion], wanted: ClaimRequest | None, watched: bool
@@ -373,16 +397,16 @@ class Dispatcher:
         self._tokens.add(token := secrets.randbits(62))
         return Claimant(token, self._holder, self._host.worker)
 
-    def _start(self, claims: list[Claim], batches: Sequence[Sequence[int]] = ()) -> None:
+    def _start(self, claims: list[Claim], batches: Sequence[Sequence[int]] = (), waited: float = 0.0) -> None:
         if self._host.draining:  # the drain began while they were on their way, and its deadline may have passed
             self.outbox.release((claim.id, claim.token) for claim in claims)
         elif claims:
             self.jobs_started += len(claims)
-            claims = self.outbox.without_expired(claims)
+            claims = self.outbox.without_expired(claims, int(waited * clock.SECOND))
             activity = self.outbox.activity
             activity.started += len(claims)
             activity.waited += max(sum(map(_STARTED, claims)) - sum(map(max, map(_DUE, claims))), 0)
-            self.slots.start(claims, self.announcer.started if self.announcer.verbose else None, batches)
+            self.slots.start(claims, self.announcer.started if self.announcer.verbose else None, batches, waited)
             if not self.slots.free:
                 self.on_full()
 
@@ -432,11 +456,15 @@ class Dispatcher:
 
     async def _reconcile(self, request: Request) -> None:
         """Claims come and go while the store is read. Handing back one that has ended meanwhile changes nothing."""
-        slots = self.slots
-        running_before = set(slots.running)
+        slots, prefetch = self.slots, self._prefetch
+        running_before, prefetched_before = set(slots.running), prefetch.held() if prefetch else set()
         stored = {claim[:2] for claim in await self.background.transact(lambda db: db.claims(self._holder))}
         running = [attempt for attempt in slots.running if attempt not in slots.abandoned]
         ours = self.outbox.held() | {(claim.id, claim.token) for attempt in running for claim in slots.claims(attempt)}
+        if prefetch:
+            prefetch.drop(prefetched_before - stored)
+            ours |= prefetch.held()
+            running_before.update(a for a in running if (a.claims[0].id, a.claims[0].token) in prefetched_before)
         self.outbox.release(claim for claim in stored - ours if claim[1] not in self._tokens)  # its reply was lost
         for attempt in running_before.intersection(running):
             if attempt.control.phase == "running" and (claim := slots.lost_claim(attempt, stored)):

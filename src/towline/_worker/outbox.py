@@ -69,9 +69,14 @@ class Outbox:
         return not (self.completions or self.batch or self.slow or self._completing or self._storing)
 
     @property
+    def throttling(self) -> bool:
+        """No job may start between a `Throttled` and the pause that it asks for."""
+        return bool(self._throttling)
+
+    @property
     def slots_held(self) -> int:
         """Outcomes that pile up hold back new claims, or memory and the number of running jobs would have no bound."""
-        if self._throttling:  # no job may start between a `Throttled` and the pause that it asks for
+        if self._throttling:
             return sys.maxsize
         return len(self.batch) + max(len(self.slow) - MOST_ROWS, 0)
 
@@ -121,13 +126,13 @@ class Outbox:
         """Hand back these claims, each an id and a token, which were never started."""
         self.batch += (PendingOutcome(Outcome(job_id, token, Ending.RELEASED)) for job_id, token in claims)
 
-    def without_expired(self, claims: list[Claim]) -> list[Claim]:
-        """Those that may start. The jobs of the others are cancelled."""
+    def without_expired(self, claims: list[Claim], waited: int) -> list[Claim]:
+        """Those that may start, `waited` microseconds after their claim. The jobs of the others are cancelled."""
         expired = {
             claim.id: PendingOutcome(Outcome(claim.id, claim.token, Ending.EXPIRED))
             for claim in claims
             if claim.extra and (deadline := extra.deadline(claim.extra, claim.step, claim.run_at, RUNNING))
-            if deadline <= claim.started_at
+            if deadline <= claim.started_at + waited
         }
         self.batch += expired.values()
         return [claim for claim in claims if claim.id not in expired] if expired else claims

@@ -61,6 +61,8 @@ class Request(NamedTuple):
     max_bytes: int = 0
     #: How many wake-ups there had been. One that comes while a claim is on its way outweighs that claim's empty reply.
     wakes: int = 0
+    #: Whether it takes only jobs that may wait for a slot, and so keeps none from those that are waiting already.
+    ahead: bool = False
 
 
 class Admitted(NamedTuple):
@@ -115,6 +117,8 @@ class Pacing:
         }
         self._in_flight: list[Request] = []
         self._slots_reserved = 0
+        #: The slots that jobs claimed ahead must leave for the other requests that are on their way.
+        self.slots_promised = 0
         #: Until when claims leave the free slots alone, for the sake of each of these.
         self._head_starts: dict[Kind, float] = {}
         self._goes_first: set[Kind] = {"promote", "choose_index", "label", "admit"}
@@ -196,26 +200,32 @@ class Pacing:
         if at < self._due[kind]:
             self._due[kind] = at
 
-    def next_request(self, now: float, free: int, completions: int) -> Request | None:
-        """`free` counts the worker's empty slots, and `completions` the plain completions that wait to be stored."""
+    def next_request(self, now: float, free: int, completions: int, room: int | None = None) -> Request | None:
+        """`free` counts the worker's empty slots, and `completions` the plain completions that wait to be stored.
+
+        `room` is how many more jobs may wait for a slot, or None if none may be claimed ahead.
+        """
         if self._in_flight and self._timings.one_at_a_time:
             return None
-        free = max(free - self._slots_reserved, 0)
+        free -= self._slots_reserved
+        # Jobs that wait here take each slot as it comes free, so an admission would never find one.
+        ahead = max(free + room, 0) if room is not None and self._backlog and self._due["admit"] > now else 0
+        free = max(free, 0)
         if self._may_promote and not self._may_have_work:
             self._due["promote"] = 0
         if self._claim_next:
             self._claim_next = False
-            if request := self._next_claim(now, free, completions):
+            if request := self._next_claim(now, free, completions, ahead):
                 return request
         for kind, due_at in self._due.items() if min(self._due.values()) <= now else ():
-            if due_at <= now and self._can_send(kind, now, free):
+            if due_at <= now and self._can_send(kind, now, free or ahead):
                 # Completions may hold the very slots under a limit that an admission would look for.
                 if kind == "admit" and (request := self._next_claim(now, 0, completions)):
                     return request
                 return self._send_beside_claims(kind, now, free)
         if self._head_starts and max(self._head_starts.values()) > now:
-            free = 0
-        return self._next_claim(now, free, completions)
+            free = ahead = 0
+        return self._next_claim(now, free, completions, ahead)
 
     def wake_at(self, now: float) -> float:
         """When to ask again, unless something happens before then."""
@@ -330,6 +340,7 @@ class Pacing:
     def _ended(self, request: Request) -> None:
         self._in_flight.remove(request)
         self._slots_reserved -= request.slots
+        self.slots_promised -= 0 if request.ahead else request.slots
         self._head_starts.pop(request.kind, None)
 
     def _must_wait(self, kind: Kind, now: float) -> bool:
@@ -365,21 +376,25 @@ class Pacing:
         wanted = self._admission_slots if self._may_have_work or "admit" in self._retry_at else self._concurrency
         return max(min(wanted, self._concurrency - 1), 1)
 
-    def _next_claim(self, now: float, free: int, completions: int) -> Request | None:
+    def _next_claim(self, now: float, free: int, completions: int, ahead: int = 0) -> Request | None:
+        """`ahead` is how many jobs it could take in all, if it took only those that may wait for a slot."""
         if (self._retry_at or not self.connected) and self._must_wait("claim", now):
             return None
-        rows = self._half if self._backlog and self._half else MOST_ROWS
-        slots = min(free, rows) if self._may_have_work else 0
+        half = min(2 * self._half, MOST_ROWS) if ahead else self._half
+        rows = half if self._backlog and half else MOST_ROWS
+        slots = min(ahead or free, rows) if self._may_have_work else 0
         if claims := self._in_flight and [each.kind for each in self._in_flight].count("claim"):
-            if claims > 1 or not self._backlog or slots != self._half or not slots:
+            if claims > 1 or not self._backlog or slots != half or not slots:
                 return None
         elif not (slots or completions):
             return None
         if halvings := self._halvings:
             rows = max(rows >> halvings, 1)
-        return self._send(Request("claim", now, min(slots, rows), rows, MOST_BYTES >> halvings, self._wakes))
+        max_bytes = MOST_BYTES >> halvings
+        return self._send(Request("claim", now, min(slots, rows), rows, max_bytes, self._wakes, bool(ahead and slots)))
 
     def _send(self, request: Request) -> Request:
         self._in_flight.append(request)
         self._slots_reserved += request.slots
+        self.slots_promised += 0 if request.ahead else request.slots
         return request

@@ -74,14 +74,18 @@ class Slots:
         return len(self.running) > (len(self.abandoned) if self._abandoning else 0)
 
     def start(
-        self, claims: Sequence[Claim], on_start: Callable[[Attempt], None] | None, batches: Sequence[Sequence[int]] = ()
+        self,
+        claims: Sequence[Claim],
+        on_start: Callable[[Attempt], None] | None,
+        batches: Sequence[Sequence[int]] = (),
+        waited: float = 0.0,
     ) -> None:
         """Each claim takes a slot, except that those whose ids are in one of `batches` share theirs."""
         host, now = self._host, time.monotonic()
         if batches:
             claims = self._start_batches(claims, on_start, batches)
         for claim in claims:
-            self._start(Attempt((claim,), self._handlers[claim.task], host, Control(), now, on_start))
+            self._start(Attempt((claim,), self._handlers[claim.task], host, Control(), now, on_start, waited=waited))
 
     def claims(self, attempt: Attempt) -> Iterable[Claim]:
         """Those that a running attempt answers for."""

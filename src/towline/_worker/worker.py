@@ -38,7 +38,7 @@ class Worker:
     `poll_interval` is how often it looks for jobs that no wake-up announced, and `next_job_delay` rests a slot
     between jobs. It renews its leases every `heartbeat_interval`, or sooner if a lease is short, and with `reap`
     recovers lost workers' jobs every `reap_interval`. `recovery` gives its delays while the store fails.
-    Other keywords are defaults for its tasks.
+    With `prefetch` it claims short jobs ahead of its free slots. Other keywords are defaults for its tasks.
     """
 
     def __init__(
@@ -57,6 +57,7 @@ class Worker:
         recovery: Retry = _RECOVERY,
         require_middleware: Iterable[Middleware[Any]] = (),
         listeners: Iterable[Listener] = (),
+        prefetch: bool = False,
         **task_defaults: Unpack[RunOptions],
     ) -> None:
         if not isinstance(client, Client | AsyncClient):
@@ -86,6 +87,7 @@ class Worker:
             shutdown_timeout=seconds(shutdown_timeout, "shutdown_timeout"),
             poll_interval=None if poll_interval is None else seconds(poll_interval, "poll_interval", zero=False),
             next_job_delay=seconds(next_job_delay, "next_job_delay"),
+            prefetch=check_flag(prefetch, "prefetch"),
             heartbeat_interval=seconds(heartbeat_interval, "heartbeat_interval", zero=False),
             reap=check_flag(reap, "reap"),
             reap_interval=seconds(reap_interval, "reap_interval", zero=False),

@@ -232,7 +232,7 @@ class Queries(PostgresMigrator, SqlTransaction):
             params |= _claimable_params(request)
         if watched and self.own:
             yield from self.begin()
-        source = request and _claimable(request.lanes is not None, request.queues is not None, "ctid, size", "{skip}")
+        source = request and _to_claim(request.lanes is not None, request.queues is not None, request.ahead is not None)
         rows = yield from self.query(
             _complete_and_claim(bool(done), watched, self.mode is Mode.HANDLER_TX, source), **params
         )
@@ -318,7 +318,7 @@ def _claimable(by_lane: bool, by_queue: bool, columns: str, locking: str) -> str
     """A SELECT of the jobs that a claim may take, in order."""
     # The index is read in spans, one for each priority that `after` names. Each starts past the dead entries of earlier
     # claims, which an old snapshot can keep in the index for as long as it lives.
-    inner = "SELECT ctid, priority, run_at, id, {args_size} AS size FROM"
+    inner = "SELECT ctid, priority, run_at, id, {args_size} AS size, task AS its_task, key_hash FROM"
     tail = f"""AND (-priority, run_at, id) > (u.urgency, u.due, u.past) AND -priority < u.short_of AND {UNPAUSED}
         ORDER BY {{order}} LIMIT :limit {locking}"""
     if by_lane:
@@ -330,6 +330,19 @@ def _claimable(by_lane: bool, by_queue: bool, columns: str, locking: str) -> str
     return f"""SELECT {columns} FROM {unnest(_SPAN)}, LATERAL (
         {inner} {{ready}} AND task || '' = ANY(:tasks::text[]) {queues} {tail}
     ) AS claimable LIMIT :limit"""
+
+
+@lru_cache
+def _to_claim(by_lane: bool, by_queue: bool, ahead: bool) -> str:
+    """A SELECT that locks the jobs for a claim, and gives the `ctid` of those that it is to take."""
+    # A value's size is in its header, so the arguments of the jobs that do not fit are never read.
+    takes = "SUM(size) OVER so_far - size < :max_bytes"
+    if ahead:
+        takes += " AND bool_and(key_hash IS NULL AND its_task = ANY(:ahead::text[])) OVER so_far"
+    return f"""SELECT ctid FROM (
+        SELECT ctid, {takes} AS taken FROM ({_claimable(by_lane, by_queue, "claimable.*", "{skip}")}) AS locked
+        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+    ) AS judged WHERE taken"""
 
 
 def _claimable_params(request: ClaimRequest) -> dict[str, Any]:
@@ -345,13 +358,9 @@ def _claimable_params(request: ClaimRequest) -> dict[str, Any]:
 def _complete_and_claim(completes: bool, watched: bool, in_handler_tx: bool, source: str | None) -> str:
     parts, results = [], []
     if source:
-        # A value's size is in its header, so the arguments of the jobs that do not fit are never read.
-        fitting = f"""SELECT ctid FROM (
-            SELECT ctid, SUM(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS ahead FROM ({source}) AS sized
-        ) AS summed WHERE ahead < :max_bytes"""
         parts.append(
             f"""claimed AS (UPDATE {{jobs}} SET {START}, started_at = :now
-                WHERE ctid = ANY(ARRAY({fitting})) RETURNING {", ".join(CLAIM_COLUMNS)})"""
+                WHERE ctid = ANY(ARRAY({source})) RETURNING {", ".join(CLAIM_COLUMNS)})"""
         )
         results.append("SELECT * FROM claimed")
     if completes:

@@ -359,7 +359,7 @@ def batches(values: Collection[int] | Collection[str]) -> Iterator[list[str]]:
 
 
 def claim_body(request: ClaimRequest) -> dict[str, Any]:
-    body = {"limit": request.limit, "max_bytes": request.max_bytes}
+    body = without_nones({"limit": request.limit, "max_bytes": request.max_bytes, "ahead": request.ahead})
     if request.lanes is not None:
         return {**body, "lanes": [pack(*lane) for lane in dict.fromkeys(request.lanes)]}
     return without_nones({**body, "tasks": request.tasks, "queues": request.queues})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from itertools import accumulate, starmap
+from itertools import accumulate, starmap, takewhile
 from operator import itemgetter
 from typing import Any, Final
 
@@ -38,9 +38,9 @@ _EXPRESSIONS: Final = {
     "args": "CASE WHEN {args_size} <= :max_bytes / :limit THEN args ELSE '' END",
 }
 _SELECTED: Final = list(dict.fromkeys(["priority", "run_at", "id", *CLAIM_COLUMNS]))
-_TO_CLAIM: Final = ", ".join([*(_EXPRESSIONS.get(name, name) for name in _SELECTED), "{args_size}"])
+_TO_CLAIM: Final = ", ".join([*(_EXPRESSIONS.get(name, name) for name in _SELECTED), "key_hash IS NULL", "{args_size}"])
 _IN_ORDER: Final = itemgetter(*map(_SELECTED.index, CLAIM_COLUMNS))
-_SIZE: Final = itemgetter(-1)
+_TASK, _HAS_NO_KEY, _SIZE = map(itemgetter, (_SELECTED.index("task"), -2, -1))
 
 
 class Claims(Blockers, Jobs):
@@ -64,6 +64,9 @@ class Claims(Blockers, Jobs):
 
     def _lock_claimable(self, request: ClaimRequest, token: int) -> Op[list[Claim]]:
         rows = yield from self.select_claimable(request, _TO_CLAIM, "{skip}")
+        if request.ahead is not None:
+            short = set(request.ahead)
+            rows = list(takewhile(lambda row: _TASK(row) in short and _HAS_NO_KEY(row), rows))
         totals = list(accumulate(map(_SIZE, rows)))
         claims = list(starmap(Claim, map(_IN_ORDER, rows[: bisect_left(totals, request.max_bytes) + 1])))
         started_at, large = claims[0].started_at if claims else 0, {}

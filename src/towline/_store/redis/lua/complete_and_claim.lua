@@ -20,6 +20,17 @@ local function within_size(ids, max_bytes)
   return taken, args
 end
 
+-- Those before the first that has a key, or that is not of these tasks.
+local function may_wait(ids, tasks)
+  local short, taken = set_of(tasks), {}
+  for i, row in ipairs((fetch('job:', ids))) do
+    local job = row and parse_row(row) -- or else it was evicted
+    if job and (job.key or not short[cjson.decode('[' .. job.lane .. ']')[1]]) then break end
+    taken[i] = ids[i]
+  end
+  return taken
+end
+
 local earlier = earlier_answer()
 if earlier then
   local completed, claimed = match(earlier, '^(.*);(.*)$')
@@ -35,7 +46,9 @@ local done, tokens, outputs = request.done, request.tokens, request.outputs
 local members, lane_of, next_ids, next_args = {}, nil, {}, {}
 if request.claim then
   members, lane_of = first_claimable(request.claim, true)
-  next_ids, next_args = within_size(ids_of(members), request.claim.max_bytes)
+  next_ids = ids_of(members)
+  if request.claim.ahead then next_ids = may_wait(next_ids, request.claim.ahead) end
+  next_ids, next_args = within_size(next_ids, request.claim.max_bytes)
 end
 local done_rows, done_keys = fetch('job:', done)
 local next_rows, next_keys = fetch('job:', next_ids)
