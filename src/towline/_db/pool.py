@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import math
-import select
-import sys
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
@@ -38,6 +36,7 @@ class BaseConnection:
         self._classify = classify
         self._fd = fd
         self._broken: str | None = None  # why, once it is
+        self._readable: Callable[[], object] | None = None
         watchdog.watch(self)
 
     @property
@@ -52,11 +51,8 @@ class BaseConnection:
         """Asked as it leaves the pool. Between requests a server sends something only when it hangs up."""
         if self._broken or self.closed:
             return False
-        if sys.platform == "win32" or not hasattr(select, "poll"):
-            return not select.select([self._fd], [], [], 0)[0]
-        poll = select.poll()
-        poll.register(self._fd, select.POLLIN)
-        return not poll.poll(0)
+        self._readable = self._readable or sockets.readable(self._fd)
+        return not self._readable()
 
     def restore(self) -> None:
         """Undo what a handler is likely to have set on the connection."""
@@ -284,16 +280,8 @@ class AsyncConnectionPool(ForkAware):
         connections = self._by_loop.get(asyncio.get_running_loop()) or await self._add_loop()
         return await adrive(connections.run(work))
 
-    @asynccontextmanager
-    async def __call__(self) -> AsyncIterator[Any]:
-        connections = self._by_loop.get(asyncio.get_running_loop()) or await self._add_loop()
-        given = await adrive(connections.check_out())
-        try:
-            yield given
-        except BaseException as error:
-            await adrive(connections.check_in(given, error))
-            raise
-        await adrive(connections.check_in(given, None))
+    def __call__(self) -> _AsyncLoan:
+        return _AsyncLoan(self)
 
     async def close(self) -> None:
         for loop, connections in list(self._by_loop.items()):
@@ -315,6 +303,22 @@ class AsyncConnectionPool(ForkAware):
             if loop.is_closed() and (stale := self._by_loop.pop(loop, None)):
                 await stale.aclose()
         return connections
+
+
+class _AsyncLoan:
+    """A handler's use of one connection."""
+
+    def __init__(self, pool: AsyncConnectionPool) -> None:
+        self._pool = pool
+
+    async def __aenter__(self) -> Any:
+        pool = self._pool
+        self._connections = pool._by_loop.get(asyncio.get_running_loop()) or await pool._add_loop()
+        self._given = await adrive(self._connections.check_out())
+        return self._given
+
+    def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> Awaitable[None]:
+        return adrive(self._connections.check_in(self._given, error))
 
 
 class _LoopConnections(Connections):

@@ -1,10 +1,12 @@
-"""Keepalives and hanging up, done on a driver's socket because the driver offers neither."""
+"""Keepalives, hanging up and noticing a hang-up, done on a driver's socket because the driver offers none."""
 
 import _socket
+import select
 import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 
 # libpq's names. A peer that vanishes is noticed in about a minute.
 KEEPALIVE = {"keepalives": "1", "keepalives_idle": "30", "keepalives_interval": "10", "keepalives_count": "3"}
@@ -40,3 +42,12 @@ def _wrap(fd: int) -> Iterator[_socket.socket]:
         yield sock
     finally:
         sock.detach()
+
+
+def readable(fd: int) -> Callable[[], object]:
+    """A function that says, without waiting, whether the socket has something to read."""
+    if sys.platform == "win32" or not hasattr(select, "poll"):
+        return lambda: select.select([fd], [], [], 0)[0]
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return partial(poll.poll, 0)

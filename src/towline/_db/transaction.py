@@ -59,7 +59,9 @@ class HandlerTransaction:
         self._ending = self._aborted = False
 
     def begin(self) -> Any:
-        return (adrive if self._is_async else drive)(self._begin())
+        if self._kind != "sqlite":  # a server does its own waiting
+            return self._perform(self._try_begin())
+        return (adrive if self._is_async else drive)(self._begin_when_free())
 
     def run(self, work: Work[Any]) -> Any:
         return self._perform(self._run(work))
@@ -92,7 +94,7 @@ class HandlerTransaction:
         with self._checkout.connection:
             return (yield from steps)
 
-    def _begin(self) -> Steps[None]:
+    def _begin_when_free(self) -> Steps[None]:
         while not (yield self._perform(self._try_begin())):
             yield (asyncio.sleep if self._is_async else time.sleep)(_BUSY_PAUSE)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import random
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -112,6 +113,7 @@ class Dispatcher:
         self._requests: set[asyncio.Task[None]] = set()
         #: The tokens of the claims and admissions that are on their way.
         self._tokens: set[int] = set()
+        self._random = random.Random(secrets.randbits(128))  # its own, since the application may seed the module's
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = NEVER
         self._running = self._scheduled = self._claiming = False
@@ -394,7 +396,7 @@ class Dispatcher:
 
     def _new_claimant(self) -> Claimant:
         # Random, since a failover can rewind a counter. A job is in a batch only once, so the batch can share it.
-        self._tokens.add(token := secrets.randbits(62))
+        self._tokens.add(token := self._random.getrandbits(62))
         return Claimant(token, self._holder, self._host.worker)
 
     def _start(self, claims: list[Claim], batches: Sequence[Sequence[int]] = (), waited: float = 0.0) -> None:

@@ -108,7 +108,8 @@ class Outbox:
                     announcer.emit(event)
                 if commit.events is None and announcer.verbose:
                     announcer.ended("job.completed", attempt)
-                self._on_stored(Wake(commit.wake))
+                if commit.wake:
+                    self._on_stored(Wake(commit.wake))
             for outcome in result.outcomes:
                 if claims_may_carry and outcome.plain:
                     activity.succeeded += 1

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import importlib
-import inspect
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
 from towline._common.errors import TransactionError
-from towline._db.adapters.base import Adapter, Bridge
+from towline._db.adapters.base import Adapter, Bridge, unwrapped
 from towline._db.executor import Executor
 from towline._db.runner import Steps, adrive, drive
 
@@ -44,10 +43,13 @@ class Access:
         found = _recognise(connection)
         if is_async and bridge_django and (bridge := getattr(found, "bridge", None)):
             found = bridge()
-        check_async(_name(connection), awaits=isinstance(found, Bridge) or found.awaits, is_async=is_async)
-        self._bridge = found if isinstance(found, Bridge) else None
-        if isinstance(found, Adapter):
-            self.adapter = found
+        self._bridge: Bridge | None = None
+        if isinstance(found, Bridge):
+            self._bridge, awaits = found, True
+        else:
+            self.adapter, awaits = found, found.awaits
+        if awaits != is_async:
+            check_async(_name(connection), awaits=awaits, is_async=is_async)
 
     def run(self, steps: Steps[Any]) -> Any:
         """Run logic that yields what the methods of `adapter` return. From async code, await the result."""
@@ -76,7 +78,7 @@ def native(connection: object) -> Adapter:
 
 
 def _recognise(connection: Any) -> Adapter | Bridge:
-    cls: type = type(inspect.unwrap(connection))
+    cls: type = type(unwrapped(connection))
     if make := _maker(cls):
         return make(connection)
     if any(base.__name__.endswith(_FACTORIES) for base in cls.__mro__):

@@ -43,7 +43,7 @@ class Adapter(ABC):
 
     def __init__(self, connection: Any) -> None:
         self.given = connection  # as the application, or a handler, sees it
-        self.connection = inspect.unwrap(connection)  # Tracing libraries put a proxy around it.
+        self.connection = unwrapped(connection)
         self.exposed = self.connection  # whose methods a handler calls
 
     @abstractmethod
@@ -143,6 +143,11 @@ class Bridge(NamedTuple):
 
     call: Callable[[Callable[[], Any]], Awaitable[Any]]  # runs a function there
     adapter: Callable[[], Adapter]  # to be called there
+
+
+def unwrapped(connection: Any) -> Any:
+    """Tracing libraries put a proxy around a connection."""
+    return inspect.unwrap(connection) if hasattr(connection, "__wrapped__") else connection
 
 
 @lru_cache(maxsize=512)

@@ -47,10 +47,6 @@ class _Libpq(Adapter):
     def failed(self) -> bool:
         return self._status() == _IN_ERROR
 
-    def reported(self, setting: str) -> str | None:
-        value: str | None = self.connection.info.parameter_status(setting)
-        return value
-
     def disconnect(self) -> None:
         with suppress(self.connection.Error):
             self._cancel()  # The server would not notice a closed socket until its statement ended.
@@ -67,6 +63,10 @@ class Psycopg2(_Libpq):
 
     def _status(self) -> int:
         return int(self.connection.info.transaction_status)
+
+    def reported(self, setting: str) -> str | None:
+        value: str | None = self.connection.info.parameter_status(setting)
+        return value
 
     def _cancel(self) -> None:
         self.connection.cancel()
@@ -106,6 +106,10 @@ class Psycopg(_Libpq):
 
     def _status(self) -> int:
         return int(self.connection.pgconn.transaction_status)
+
+    def reported(self, setting: str) -> str | None:
+        value: bytes | None = self.connection.pgconn.parameter_status(setting.encode())
+        return value.decode() if value else None
 
     def _cancel(self) -> None:
         if not self.awaits:  # Cancelling a coroutine has cancelled its statement.
@@ -214,7 +218,7 @@ class Asyncpg(Adapter):
 
     @property
     def in_transaction(self) -> bool:
-        return not self.closed and bool(self.connection.is_in_transaction())
+        return bool(not self.connection.is_closed() and self.connection.is_in_transaction())
 
     def reported(self, setting: str) -> str | None:
         return getattr(self.connection.get_settings(), setting, None)
