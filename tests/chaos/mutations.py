@@ -38,3 +38,4 @@ MUTATIONS = {each.__name__: each for each in (no_token_check, no_blocker_flag)}
 
 def apply(name):
     settle.commit_step = partial(MUTATIONS[name], settle.commit_step)
+    settle.checked_completion = lambda *_: None  # or PostgreSQL would do most completions without `commit_step`

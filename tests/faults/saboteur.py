@@ -136,7 +136,9 @@ def _seams(store):
         case "postgres":
             handle = postgres.Asyncpg
             yield postgres.Psycopg, "execute", _statement, shut(lambda link: link.connection)
+            yield postgres.Psycopg, "send", _message, shut(lambda link: link.connection)
             yield handle, "execute", _statement, transport
+            yield handle, "commit_after", _message, transport
             yield handle, "begin", lambda link, *commands: "; ".join(commands), transport
             yield handle, "commit", lambda link: "COMMIT", transport
             yield handle, "rollback", lambda link: None if link.connection.is_closed() else "ROLLBACK", transport
@@ -167,6 +169,11 @@ def _statement(link, statement):
         return None
     reads = sql.startswith(("SELECT", "WITH")) and not re.search(r";|\b(INSERT|UPDATE|DELETE|SHARE|LOCK)\b|_lock", sql)
     return _READ * reads + "; ".join(map(_outline, sql.split("; ")))
+
+
+def _message(link, commands):
+    """Several statements that go straight to the driver."""
+    return "; ".join(map(_outline, commands.split("; ")))
 
 
 def _commands(link, commands):

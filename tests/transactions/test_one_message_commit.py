@@ -79,7 +79,9 @@ async def test_a_change_that_lands_while_the_commit_is_on_its_way_decides_it(way
             tx.commit()
 
     async def body(ctx, n, how):
-        await done(execute(await done(ctx.begin(source)), ledger.insert(n)))
+        db = await done(ctx.begin(source))
+        await done(execute(db, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"))  # or any change would fail it
+        await done(execute(db, ledger.insert(n)))
         rivals.append(threads.submit(rival, ctx.job_id, how, locked := threading.Event()))
         assert locked.wait(30)
         return "by the handler"
