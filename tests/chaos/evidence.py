@@ -9,11 +9,15 @@ def gather(client, site, jobs):
     written = effects.read(site.url)
     return Evidence(
         orders=ledger.read(site.directory),
-        jobs=[Stored(job.id, order_of(job.args["name"]), job.state) for job in jobs if not _is_last_tick(job)],
+        jobs=[Stored(job.id, order_of(_name(job)), job.state) for job in jobs if not _is_last_tick(job)],
         effects=written,
         starts=[(start["name"], start["at"]) for start in journal.read(site.directory / "starts")],
         spans=list(_spans(client, jobs, {effect.name: effect for effect in written})),
     )
+
+
+def _name(job):
+    return job.args.get("item", job.args)["name"]
 
 
 def _is_last_tick(job):

@@ -66,7 +66,11 @@ def limits(order, producer):
     return [task.bind(name, gate) for name in _writers(order, producer.chance.randint(2, 6))]
 
 
-KINDS = [bulk, singles, chains, fan_in, fan_out, latecomer, limits]
+def batches(order, producer):
+    return [tasks.batched.bind({"name": name}) for name in _writers(order, producer.chance.randint(1, 9))]
+
+
+KINDS = [bulk, singles, chains, fan_in, fan_out, latecomer, limits, batches]
 WITH_BLOCKERS = [fan_in, latecomer]
 
 

@@ -106,6 +106,18 @@ def ordered(ctx: towline.Context, name: str, gate: int):
     write(ctx, name)
 
 
+@tasks.batch(size=4)
+def batched(ctx: towline.BatchContext, items: list[dict[str, str]]):
+    names = [item["name"] for item in items]
+    began, tx = [started(name) for name in names], ctx.begin()
+    for name, at in zip(names, began, strict=True):
+        effects.write(tx, name, at)
+    first_tries = [name for name, job in zip(names, ctx.items, strict=True) if job.attempt == 1]
+    if any(name.endswith("/1") for name in first_tries):
+        raise PlannedError
+    return [PlannedError() if name in first_tries and name.endswith("/3") else name for name in names]
+
+
 @tasks.task
 def tick(ctx: towline.Context, name: str):
     write(ctx, f"{name}/{round(ctx.tick.timestamp() / TICK_EVERY)}")

@@ -7,10 +7,12 @@ import pytest
 
 import towline
 from tests.conformance.gym import Gym
+from tests.conformance.watching import operate
 from tests.support.steps import on_sql_servers, states, transaction
 from tests.support.waiting import async_until
 from tests.support.workers import around_store_call
 from towline import BatchContext, Limit, Rate
+from towline._ops import explain
 from towline._ops.flow import batches
 from towline.testing import Sandbox
 
@@ -222,6 +224,15 @@ async def test_a_batch_takes_one_of_its_workers_slots(async_client, tasks):
     async with towline.Worker(async_client, tasks, concurrency=2, shutdown_timeout=0):
         await async_until(lambda: len(gym.running) == 2)
         assert (await async_client.stats()).states["running"] == 6
+        assert [worker.running for worker in await async_client.workers()] == [2]
+
+
+@one_store
+def test_a_job_says_that_it_waits_for_its_batch_to_fill(client, tasks):
+    work, _ = recording(tasks, size=3, wait=7200)
+    with towline.Worker(client, tasks):
+        job, _ = client.enqueue_many(work.bind(Doc(name)) for name in "ab")
+        assert operate(client, explain.why, job.id).startswith("Its batch has 2 of 3 jobs, and waits up to ")
 
 
 def test_a_batch_is_bounded_in_bytes_and_leaves_out_expired_jobs(url, tasks, monkeypatch):

@@ -53,6 +53,7 @@ if __name__ == "__main__":
     folder, rules, *queues = sys.argv[1:]
     print(f"using {towline.__file__}")
     app, stopping = App("released", rules, Path(folder)), threading.Event()
+    app.tasks.task(name="now_batched")(lambda item: "alone")
     with towline.Client(os.environ["TOWLINE_URL"]) as client:
         if queues:
             app.enqueue(client, queues)

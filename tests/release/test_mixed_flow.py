@@ -110,6 +110,27 @@ def test_workers_with_different_rules_do_not_keep_relabelling(old, client, url, 
         finished(client, 8)
 
 
+def test_a_task_becomes_a_batch_task_while_the_release_still_serves_it(old, client, url):
+    tasks = towline.Registry()
+
+    @tasks.batch(size=4, wait=0.2, per="tenant")
+    def now_batched(items: list[dict]) -> list[int]:
+        return [len(items)] * len(items)
+
+    def outputs():
+        item = {"tenant": 1}
+        jobs = client.enqueue_many([now_batched.bind(item)] * 4 + [towline.call("now_batched", {"item": item})] * 4)
+        found = [client.wait(job.id, timeout=60) for job in jobs]
+        assert {len(client.history(job)) for job in jobs} == {3}, "each was enqueued, started and completed"
+        return found
+
+    with towline.Worker(client, tasks):
+        with old.worker("none"):
+            assert "alone" in outputs()
+            assert "ignore batches: released" in examine("--url", url)["features"]
+        assert outputs() == [4] * 8
+
+
 async def overview(url):
     async with towline.AsyncClient(url) as client:
         transport = httpx.ASGITransport(create_app(client, unprotected=True))

@@ -345,3 +345,12 @@ def test_whatever_happens_slots_are_never_overbooked_and_every_job_runs_without_
                 break
         assert world.finished == world.made
         assert world.pacing.idle and not world.pacing.unsure_of_claims and world.pacing.wake_at(world.now) == NEVER
+
+
+def test_behind_a_backlog_one_claim_still_carries_all_the_completions_of_a_batch():
+    pacing = idle()
+    pacing.may_claim()
+    [first] = requests(pacing, 2)
+    pacing.claimed(first, 2, full=True, exhausted=False)
+    carrier, other = requests(pacing, 2, completions=100)
+    assert (carrier.slots, carrier.rows, other.slots, other.rows) == (5, MOST_ROWS, 5, 5)

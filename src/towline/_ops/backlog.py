@@ -35,9 +35,13 @@ def backlog(
     holders: Collection[int],
     enough: int,
 ) -> Op[int]:
-    """The jobs that these workers are running, and those that they could start now. It stops counting at `enough`."""
+    """The jobs that these workers are running, and those that they could start now. A batch counts as one.
+
+    It stops counting at `enough`.
+    """
     # Running jobs first, so that one which is claimed meanwhile is not counted twice.
-    count = sum(each.jobs for each in (yield from db.running_groups()) if each.holder in holders)
+    groups = [each for each in (yield from db.running_groups()) if each.holder in holders]
+    count = sum(fleet.slots_taken({each.task: each.jobs}, tasks) for each in groups)
     if count >= enough:
         return enough
     heads, more = yield from db.lane_heads_page("", LANES_IN_A_PAGE)

@@ -104,6 +104,11 @@ def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
     flow = fleet.flows((yield from fleet.in_force(db))).get(row.task)
     if flow and (throttled := (yield from _throttled(db, row, flow, now))):
         return throttled
+    if flow and flow.batch and row.part.startswith(flow.signatures) and not row.crashes:
+        due = yield from db.first_in_partitions([(row.task, row.queue, row.part, flow.batch.size)])
+        left = min((head.run_at for head in due), default=row.run_at) + flow.batch.wait - now
+        if len(due) < flow.batch.size and left > 0:
+            return f"Its batch has {len(due):,} of {flow.batch.size:,} jobs, and waits up to {_span(left)} for more."
     if all(worker.running >= worker.concurrency for worker in able):
         slots = sum(worker.concurrency for worker in able)
         return f"All slots are busy on the workers that can run it ({slots} on {len(able)})."

@@ -266,14 +266,22 @@ def _is_served(db: StoreTransaction, task: str) -> Op[bool]:
 def workers(db: StoreTransaction) -> Op[list[WorkerInfo]]:
     live = yield from beats(db)
     found = yield from profiles(db, live)
-    running: Counter[int] = Counter()
+    running: dict[int, Counter[str]] = {holder: Counter() for holder in found}
     for group in (yield from db.running_groups()) if found else ():
-        running[group.holder] += group.jobs
+        if group.holder in running:
+            running[group.holder][group.task] += group.jobs
     infos = (worker_info(profile, live[holder], running[holder]) for holder, profile in found.items())
     return sorted(infos, key=lambda info: (info.started_at, info.id))
 
 
-def worker_info(profile: Profile, latest: Beat, jobs: int) -> WorkerInfo:
+def slots_taken(jobs: Mapping[str, int], tasks: Mapping[str, Definition]) -> int:
+    """By so many running jobs of each task. Their rows do not say how full each batch is, so all count as full."""
+    sizes = {name: task.batch.size for name, task in tasks.items() if task.batch}
+    return sum(-(-count // sizes.get(name, 1)) for name, count in jobs.items())
+
+
+def worker_info(profile: Profile, latest: Beat, jobs: Mapping[str, int]) -> WorkerInfo:
+    """`jobs` counts those that it holds, by task."""
     return WorkerInfo(
         id=profile.id,
         host=profile.host,
@@ -281,7 +289,7 @@ def worker_info(profile: Profile, latest: Beat, jobs: int) -> WorkerInfo:
         concurrency=profile.concurrency,
         tasks=tuple(sorted(profile.tasks)),
         queues=None if profile.queues is None else tuple(profile.queues),
-        running=jobs + latest.abandoned,
+        running=slots_taken(jobs, profile.rules or {}) + latest.abandoned,
         started_at=clock.to_datetime(profile.started_at),
         last_seen=clock.to_datetime(latest.at),
         draining=latest.draining,

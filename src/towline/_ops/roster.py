@@ -45,7 +45,7 @@ def page(db: StoreTransaction, offset: int, size: int) -> Op[tuple[list[Member],
     listed = [holder for holder, beat in beats.items() if holder in held or now - beat.at < _LOST_FOR]
     members = {
         holder: Member(
-            fleet.worker_info(profile, beats[holder], held[holder].total()),
+            fleet.worker_info(profile, beats[holder], held[holder]),
             now > beats[holder].at + beats[holder].fresh_for,
             held[holder],
             [],

@@ -93,6 +93,10 @@ class Batching:
     wait: int  # microseconds
     per: str | None = None
 
+    def __str__(self) -> str:
+        scope = f" for each {self.per}" if self.per else ""
+        return f"batches of up to {self.size}{scope}, within {self.wait / clock.SECOND:g} s"
+
 
 def _check(rule: Rule) -> None:
     kind = type(rule).__name__
@@ -203,7 +207,7 @@ class Flow:
 
     def partition_for(self, args: str) -> tuple[str, str | None]:
         """A job's `part`, and the `gate` at which it queues if its limit is ordered."""
-        values = self._values(args)
+        values = self.values(args)
 
         def words(*names: str | None) -> str:
             return "-".join([word(values.get(name)) if name else "" for name in names])
@@ -235,7 +239,7 @@ class Flow:
 
     def costs(self, args: str) -> list[int]:
         """What a start costs under each of `rules`. Raises `Fatal` for a job that could never start."""
-        values, costs = self._values(args), [1] * len(self.limits)
+        values, costs = self.values(args), [1] * len(self.limits)
         for rate in self.rates:
             cost = values.get(rate.cost) if rate.cost else 1
             if isinstance(cost, bool) or not isinstance(cost, int | float) or cost < 0:
@@ -248,7 +252,8 @@ class Flow:
             costs.append(math.ceil(cost))
         return costs
 
-    def _values(self, args: str) -> Mapping[str, object]:
+    def values(self, args: str) -> Mapping[str, object]:
+        """A job's values of `arguments`, and perhaps others."""
         try:
             values = msgspec.json.decode(args, type=dict[str, object]) if self.arguments else {}
         except (ValueError, RecursionError):

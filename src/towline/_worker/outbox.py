@@ -78,7 +78,7 @@ class Outbox:
         """Outcomes that pile up hold back new claims, or memory and the number of running jobs would have no bound."""
         if self._throttling:
             return sys.maxsize
-        return len(self.batch) + max(len(self.slow) - MOST_ROWS, 0)
+        return len(self.batch) + max(len(self.slow) - MOST_ROWS, 0) + len(self.completions) // MOST_ROWS
 
     @property
     def slow_due_at(self) -> float:

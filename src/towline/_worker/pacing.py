@@ -388,6 +388,8 @@ class Pacing:
                 return None
         elif not (slots or completions):
             return None
+        if completions > 2 * self._concurrency:  # batches end many jobs in one slot
+            rows = MOST_ROWS
         if halvings := self._halvings:
             rows = max(rows >> halvings, 1)
         max_bytes = MOST_BYTES >> halvings

@@ -8,20 +8,17 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from typing import Final, NamedTuple
 
 from towline._common import clock
-from towline._common.errors import InvalidJob
 from towline._common.stored import write
 from towline._db.contract import Op
 from towline._jobs.states import RUNNING
 from towline._ops import fleet, pointers, timers
 from towline._ops.flow import gates
 from towline._store.contract import THROTTLED, Filter, Span, StoreTransaction
-from towline._tasks import codec
 from towline._tasks.flow import Flow, Rule, integer_of, tenant_of, word
 
 _TENANTS_SHOWN: Final = 5
@@ -174,9 +171,9 @@ class _Sample:
         ids = {self._jobs[each] for each in words if each in self._jobs and each not in found}
         sizes = (yield from db.payload_sizes(ids)) if ids else {}
         for row in (yield from db.read([job for job, size in sizes.items() if size <= _LARGEST_READ], payloads=True)):
-            with suppress(InvalidJob):
-                if isinstance(args := codec.plain(row.args), dict) and row.task in self._flows:
-                    found |= {word(args.get(name)): write(args.get(name)) for name in self._flows[row.task].arguments}
+            if flow := self._flows.get(row.task):
+                values = flow.values(row.args)
+                found |= {word(values.get(name)): write(values.get(name)) for name in flow.arguments}
         return found
 
     def _see(self, job: int, task: str, part: str, *, running: bool = False) -> list[str]:
@@ -207,6 +204,7 @@ def _names(flow: Flow) -> list[str]:
 
 def _summary(flow: Flow | None) -> str:
     rules = [*map(str, flow.rules.values()), *[f"turns by {flow.fair_by}"] * bool(flow.fair_by)] if flow else []
+    rules += [str(flow.batch)] if flow and flow.batch else []
     return ", ".join(rules) or "no limit"
 
 
