@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Final
 
 import click
 
-from towline._cli import options, output
+from towline._cli import application, options, output
 from towline._cli.config import Settings
 from towline._client.client import Client
 from towline._common import clock
@@ -52,18 +51,9 @@ def check(settings: Settings, targets: tuple[str, ...], as_json: bool) -> None:
     Run it before a deploy. It exits with 1 if there are any. The queues that count as served are those of --queue
     or the settings, or else of the Worker named, or else of the live workers.
     """
-    from towline._manager.plan import assemble
-    from towline._worker.handlers import handlers
-
-    given = options.application_client(settings)
-    config = assemble(options.plan(settings, targets), given)._config
-    table = handlers(config.registries, config.task_defaults, config.require_middleware)
-    client, core = Client(), config.client
-    client._core = core.with_settings(core.notify, core.max_payload) if core.is_async else core
-    client._core.is_async = False  # the application may have given its Worker an AsyncClient
-    with nullcontext() if given else client:
+    with application.load(settings, targets) as (client, config, table):
         tasks = {name: each.task for name, each in table.items()}
-        checked, problems = _find_problems(options.existing(client), tasks, config.queues)
+        checked, problems = _find_problems(client, tasks, config.queues)
 
     if as_json:
         output.print_json({"ok": not problems, "checked": checked, "problems": problems})

@@ -66,13 +66,13 @@ def _details(job: Job, now: datetime) -> str:
     if job.state in (State.SCHEDULED, State.RETRYING):
         notes.append(f"due {relative(job.run_at, now)}" if job.run_at else "waits to be completed")
     if job.state in (State.RUNNING, State.BLOCKED) and job.progress:
-        notes.append(clip(_progress(job.progress), 60))
+        notes.append(clip(describe_progress(job.progress), 60))
     if job.state != State.COMPLETED and job.error:
         notes.append(clip(str(job.error), 80))
     return "; ".join(notes)
 
 
-def _progress(progress: Progress) -> str:
+def describe_progress(progress: Progress) -> str:
     total = "" if progress.total is None else f" of {progress.total:,}"
     return f"{progress.done:,}{total} done" + (f": {progress.note}" if progress.note else "")
 
@@ -112,7 +112,7 @@ def _facts(job: Job, report: Report, expiry: views.Expiry, now: datetime) -> Ite
         "Arguments": clip(compact(job.args), _CHARACTERS_SHOWN),
         "Output": job.state == State.COMPLETED and clip(compact(job.output), _CHARACTERS_SHOWN),
         "Error": job.error and str(job.error),
-        "Progress": job.progress and _progress(job.progress),
+        "Progress": job.progress and describe_progress(job.progress),
         "Step": job.step > 1 and f"{job.step}, of a job enqueued as {job.origin}",
         "Queue": job.queue + (f", priority {job.priority}" if job.priority else ""),
         "Expires": expires or (expiry.after and f"{lasting(expiry.after)} after it is due"),

@@ -92,7 +92,8 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
         commit, error = yield from scope.end_transaction(outcome, error)
         no_retry = no_retry or (returned and isinstance(error, InvalidJob | JobNotFound))  # a refused continuation
         error = yield from scope.exit_middleware(error)
-        if scope.end and not commit and returned == (error is None):  # or what it prepared for is no longer so
+        # If the error has changed, what `end` was prepared for is no longer so.
+        if scope.end and not commit and returned == (error is None) and not attempt.host.dry_run:
             try:
                 if before_end:
                     before_end(error)

@@ -37,7 +37,7 @@ class Host:
     listeners: Sequence[Listener]
     #: Takes the place of the worker's own connections in `ctx.begin()` and `ctx.prepare()`.
     source: Callable[[], Any] | None = None
-    #: Checkpoints are kept in memory only, and their transactions are rolled back.
+    #: Under `towline run`: transactions are rolled back, and checkpoints are kept in memory only.
     dry_run: bool = False
     #: In a sandbox: whether a function starts again after each checkpoint, and the jobs that are to crash next time.
     replay: bool = False

@@ -12,8 +12,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
+from towline._client.dry_run import RolledBack
 from towline._common.errors import Aborted, Contended, Parked, TransactionError
-from towline._db.contract import CheckedWrite, Op, Unavailable, Work
+from towline._db.contract import CheckedWrite, Mode, Op, Unavailable, Work
 from towline._db.runner import Steps
 from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.row import Row
@@ -188,6 +189,9 @@ class Scope:
                 if transaction.final:
                     self.attempt.control.start_commit()
                 self.check_abort()
+                if self.attempt.host.dry_run:
+                    yield transaction.driver.run(_nothing)  # this flushes an ORM's writes, which may fail
+                    raise RolledBack
                 if shortcut and (yield transaction.driver.commit_with(shortcut)):
                     committed = shortcut
                 else:
@@ -201,7 +205,8 @@ class Scope:
                 yield transaction.driver.rollback()
         transaction.unwatch()
         self.transaction = None
-        return committed, (yield from _exit(transaction.source, error))
+        error = yield from _exit(transaction.source, error)
+        return committed, None if isinstance(error, RolledBack) else error
 
     def _enter_hooks(self, stack: list[_Entered], hooks: Sequence[Hook], *args: object) -> Steps[None]:
         for hook in hooks:
@@ -233,6 +238,10 @@ class Scope:
             f"this handler's source must be a function that returns {kind} context manager, "
             f"such as a SQLAlchemy {example} or engine.connect, not {type(source).__name__}"
         )
+
+
+def _nothing(mode: Mode) -> Op[None]:
+    yield from ()
 
 
 def _enter(stack: list[_Entered], manager: Any, is_async: bool) -> Steps[Any]:

@@ -51,7 +51,7 @@ class Command(BaseCommand):  # type: ignore[misc]
 
 
 def _run(arguments: Sequence[str], *, standalone: bool) -> Any:
-    defaults = {name: {"targets": _targets} for name in ("worker", "check")}
+    defaults = {name: {"targets": _targets} for name in ("worker", "check", "run")}
     with ExitStack() as exits:
         given = client
         if arguments and arguments[0] in _ON_OWN_CONNECTIONS:
