@@ -35,6 +35,8 @@ def test_filters(cli, box):
         "--origin fail": [dead],
         "--since 1h": [slow, dead],
         "--since 2999-01-01T00:00Z": [],
+        "--until 1h": [],
+        "--since 1h --until 2999-01-01T00:00Z": [slow, dead],
         "--limit 1": [slow],
         "--limit 1 --all": [slow, dead],
     }.items():

@@ -52,6 +52,8 @@ def test_every_filter_narrows_the_list(box):
     assert found(state=["completed", towline.State.SCHEDULED]) == found(task=bill) == found(task="bill") == [late, paid]
     assert found(queue="slow") == found(key="k") == found(contains='"100%_é"') == [noted]
     assert found(since=box.now) == found(limit=2) == [late, noted]
+    assert found(until=box.now) == found()[2:] != []
+    assert found(until=box.now, contains="r-17") == found(since=box.now, until=box.now) == []
     assert found(contains="r-17") == found(task=bill, since=box.now) == [late]
     assert found(task=bill, queue="slow") == found(state=[]) == found(limit=0) == found(contains="1%7") == []
     with pytest.raises(towline.InvalidJob, match="the states are"):

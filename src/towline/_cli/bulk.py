@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 
 import click
 
-from towline._cli import filters, options, output
+from towline._cli import filters, hints, options, output
 from towline._cli import ids as job_ids
 from towline._cli.enqueue import arguments
 from towline._client.client import Client
@@ -154,6 +154,8 @@ def _choose(
         with output.progress() as bar:
             found = bar.track(client.jobs(**match, limit=limit), description="Finding jobs")
             chosen = {job.id: (job.task, job.state.value) for job in found}
+        if not chosen:
+            hints.mistyped(client, match)
     added = client._read(views.rows, client._read(control.owned_blockers, list(chosen))) if cascade else []
     reached = chosen | {row.id: (row.task, row.state) for row in added}
     affected = {job: (task, state) for job, (task, state) in reached.items() if state in action.possible}

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import click
 
-from towline._cli import application, options, output
+from towline._cli import application, check_outputs, options, output
 from towline._cli.config import Settings
 from towline._client.client import Client
 from towline._common import clock
@@ -25,6 +25,7 @@ _EXAMPLES: Final = 5
 _FIXES: Final = {
     "unknown_task": "Keep the old name with aliases=[...], or cancel those jobs.",
     "bad_arguments": "Give new parameters defaults, and accept the old ones until those jobs have finished.",
+    "bad_output": "Give an output's new fields defaults, until the jobs that wait on older outputs have finished.",
     "unserved_queue": "Have a worker serve the queue, or name it with --queue if one will.",
 }
 
@@ -84,11 +85,14 @@ def _find_problems(
         found: dict[tuple[object, ...], _Problem] = {}
         for step, is_fallback in _steps(row):
             for kind, message in _step_problems(step, tasks, queues, live):
-                key = kind, step.task, is_fallback, kind == "unserved_queue" and step.queue
+                key: tuple[object, ...] = kind, step.task, is_fallback, kind == "unserved_queue" and step.queue
                 if key not in problems:
                     hint = suggest(step.task, tasks) if kind == "unknown_task" else ""
                     problems[key] = _Problem(kind, step.task, is_fallback, f"{message}.{hint}" if hint else message)
                 found[key] = problems[key]
+        for blocker, message in check_outputs.unreadable(client, row, tasks):
+            key = "bad_output", row.task, False, blocker
+            found[key] = problems.setdefault(key, _Problem("bad_output", row.task, False, message))
         for problem in found.values():  # a job counts once, however many of its steps have the problem
             problem.jobs += 1
             problem.examples = [*problem.examples, row.id][:_EXAMPLES]

@@ -45,6 +45,7 @@ _FILTERS: Final[dict[str, dict[str, Any]]] = {
     "key": {"type": _TEXT, "help": "Enqueued with this key."},
     "error_type": {"type": _NAME, "help": "Whose last error is of this class, such as TimeoutError."},
     "since": {"type": options.Value("when", values.instant), "help": "Created since: 15m, 2d or 2030-01-31T09:00Z."},
+    "until": {"type": options.Value("when", values.instant), "help": "Created before then, written like --since."},
     "search": {"type": _TEXT, "help": "With this in their arguments, error and so on, in any case: order_id=7."},
     "contains": {"type": _TEXT, "help": "With this text in their arguments or meta."},
     "args": {"type": _OBJECT, "help": """With these arguments, now or at first: '{"order_id": 7}'."""},

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Any, Final
 
 import click
 
-from towline._cli import filters, options, output
+from towline._cli import filters, hints, options, output
 from towline._cli.output import Cell, clip, compact, relative, stamp, text
 from towline._client.client import Client
 from towline._common.text import lasting
@@ -38,7 +38,9 @@ _CHARACTERS_SHOWN: Final = 2000
 def jobs(client: Client, match: dict[str, Any], limit: int, unlimited: bool, as_json: bool) -> None:
     """List jobs, newest first."""
     found = client.jobs(**match, limit=None if unlimited else limit + 1)
-    wanted = islice(found, None if unlimited else limit)
+    if not (newest := list(islice(found, 1))):
+        hints.mistyped(client, match)
+    wanted = chain(newest, islice(found, None if unlimited else limit - 1))
     if as_json:
         output.print_json_list(wanted)
     else:

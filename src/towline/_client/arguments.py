@@ -70,6 +70,7 @@ def job_filter(
     key: str | None = None,
     error_type: str | type[BaseException] | None = None,
     since: datetime | None = None,
+    until: datetime | None = None,
 ) -> Filter:
     return Filter(
         None if state is None else states(state),
@@ -78,6 +79,7 @@ def job_filter(
         None if key is None else check_text(key, "key", KEY_CHARACTERS),
         None if error_type is None else check_name(getattr(error_type, "__name__", error_type), "error_type"),
         None if since is None else clock.instant(since, "since"),
+        None if until is None else clock.instant(until, "until"),
     )
 
 

@@ -89,6 +89,7 @@ class Client(_Client):
         key: str | None = None,
         error_type: str | type[BaseException] | None = None,
         since: datetime | None = None,
+        until: datetime | None = None,
         contains: str | None = None,
         args: Mapping[str, object] | None = None,
         meta: Mapping[str, str] | None = None,
@@ -97,7 +98,7 @@ class Client(_Client):
         limit: int | None = None,
     ) -> Iterator[Job]:
         """The jobs that match every filter given, newest first."""
-        match = job_filter(state, task, queue, key, error_type, since)
+        match = job_filter(state, task, queue, key, error_type, since, until)
         return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin, search), limit))
 
     def blockers(self, job: JobLike) -> Iterator[Job]:
@@ -339,6 +340,7 @@ class AsyncClient(_Client):
         key: str | None = None,
         error_type: str | type[BaseException] | None = None,
         since: datetime | None = None,
+        until: datetime | None = None,
         contains: str | None = None,
         args: Mapping[str, object] | None = None,
         meta: Mapping[str, str] | None = None,
@@ -347,7 +349,7 @@ class AsyncClient(_Client):
         limit: int | None = None,
     ) -> AsyncIterator[Job]:
         """The jobs that match every filter given, newest first."""
-        match = job_filter(state, task, queue, key, error_type, since)
+        match = job_filter(state, task, queue, key, error_type, since, until)
         return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin, search), limit))
 
     def blockers(self, job: JobLike) -> AsyncIterator[Job]:

@@ -459,7 +459,7 @@ def output_of(row: Row | ChildResult, task: BoundTask | None) -> Any:
     if task:
         try:
             return task._decode_output(output)
-        except InvalidJob:
+        except InvalidJob as error:
             if row.step == 1:  # a later step, such as a fallback, may rightly end with something else
-                raise
+                raise InvalidJob(f"job {row.id} has completed, but {error}") from error.__cause__
     return codec.plain(output)

@@ -47,7 +47,8 @@ class Query(NamedTuple):
         text = unicodedata.normalize("NFC", text)
         pairs, phrases, patterns = [], [], []
         # An ellipsis is where a listing cut a value short. A NUL is left there, so that the rest is taken as a phrase.
-        for piece in text.replace("...", "…").replace("…", "\0…").split("…"):
+        # `towline jobs` puts a semicolon between a job's arguments and its error, which are as far apart.
+        for piece in re.sub("(?<=[}…]); ", "…", text.replace("...", "…")).replace("…", "\0…").split("…"):
             for found in re.finditer(_PAIR, piece):
                 value = found["bare"] or _unescape(found["quoted"])
                 pairs.append(_Pair(_fold(found["name"] or found["member"]), _fold(value), not found["bare"]))

@@ -249,6 +249,7 @@ class Filter(NamedTuple):
     key: str | None = None
     error_type: str | None = None
     since: int | None = None  # created then or later
+    until: int | None = None  # created before then
 
 
 class Schema(NamedTuple):

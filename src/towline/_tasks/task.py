@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, ParamSpec, T
 from towline._common import clock
 from towline._common.errors import ConfigError, InvalidJob, LossyValueWarning, warn
 from towline._common.text import no_attribute, suggest
-from towline._tasks import codec, decoding, hints, round_trip, wrappers
+from towline._tasks import codec, decoding, direct_call, hints, round_trip, wrappers
 from towline._tasks.call import Call
 from towline._tasks.flow import Flow
 from towline._tasks.parameters import Parameters
@@ -110,6 +110,8 @@ class Task(Generic[P, R_co]):
         return self._name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._takes_context and not (args and isinstance(args[0], ContextBase)):
+            return direct_call.without_context(self._name, self._fn, args, kwargs)
         return self._fn(*args, **kwargs)
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]:

@@ -105,6 +105,7 @@ class Reads:
             "states": list(dict.fromkeys(match.states or _STATES)),
             "key": None if match.key is None else pack(match.key),
             "since": None,
+            "until": None,
         }
         found: list[Row] = []
         # The script narrows by index, and `_matches` decides, so a page may take several requests.
@@ -388,6 +389,7 @@ def _matches(row: Row, match: Filter) -> bool:
         and match.key in (None, row.job_key)
         and match.error_type in (None, row.error_type)
         and (match.since is None or row.created_at >= match.since)
+        and (match.until is None or row.created_at < match.until)
     )
 
 

@@ -152,6 +152,7 @@ def _conditions(match: Filter) -> tuple[str, list[str]]:
         "job_key = :key": match.key,
         "error_type = :error_type": match.error_type,
         "created_at >= :since": match.since,
+        "created_at < :until": match.until,
     }
     where = "".join(f" AND {test}" for test, value in tests.items() if value is not None)
     return where, [State(state).value for state in match.states or State]
