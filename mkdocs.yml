@@ -52,6 +52,7 @@ nav:
       - Transactions: transactions.md
       - Chains and blockers: chains.md
       - People and webhooks: waiting.md
+      - Live output: live.md
       - Keys: keys.md
       - Limits, rates and fairness: flow.md
       - Batches: batches.md

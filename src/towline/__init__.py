@@ -25,6 +25,7 @@ from towline._common.errors import (
     WaitTimeout,
 )
 from towline._db.executor import AsyncExecutor, Executor
+from towline._jobs.emitted import Chunk
 from towline._jobs.events import Event
 from towline._jobs.job import Job, JobFailed, JobFinished, Progress, Report, WrongStep
 from towline._jobs.job_error import JobError
@@ -67,6 +68,7 @@ __all__ = [
     "BatchItem",
     "Call",
     "Cancel",
+    "Chunk",
     "Client",
     "ConfigError",
     "Context",

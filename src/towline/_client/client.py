@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from datetime import date, datetime, tzinfo
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
-from towline._client import schedules
+from towline._client import following, schedules
 from towline._client.arguments import JobLike, Jobs, States, TaskLike, condition, job_contents, job_filter, seen
 from towline._client.core import Core, MetaSource, Run, Sleep
 from towline._common.clock import Duration
@@ -15,6 +15,7 @@ from towline._common.defaults import MAX_PAYLOAD
 from towline._db import passwords
 from towline._db.contract import Op
 from towline._db.runner import adrive, drive
+from towline._jobs.emitted import Chunk
 from towline._jobs.events import Event, Listener
 from towline._jobs.job import Job, Report
 from towline._jobs.stats import OverrideInfo, ScheduleInfo, Stats, WorkerInfo
@@ -112,6 +113,14 @@ class Client(_Client):
     def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any:
         """The output of the job's last step. Raises `JobFailed`, `JobNotFound` or `WaitTimeout`."""
         return self._do(self._core.wait(job, timeout))
+
+    @overload
+    def follow(self, job: JobLike, topic: Topic[R], *, after: int | None = None) -> Iterator[Chunk[R]]: ...
+    @overload
+    def follow(self, job: JobLike, topic: str, *, after: int | None = None) -> Iterator[Chunk[Any]]: ...
+    def follow(self, job: JobLike, topic: Topic[Any] | str, *, after: int | None = None) -> Iterator[Chunk[Any]]:
+        """What the job emits on a topic, from the start or past the position `after`. It ends when the job does."""
+        return self._each(following.pager(self._core, job, topic, after))
 
     def complete(
         self,
@@ -363,6 +372,14 @@ class AsyncClient(_Client):
     async def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any:
         """The output of the job's last step. Raises `JobFailed`, `JobNotFound` or `WaitTimeout`."""
         return await self._do(self._core.wait(job, timeout))
+
+    @overload
+    def follow(self, job: JobLike, topic: Topic[R], *, after: int | None = None) -> AsyncIterator[Chunk[R]]: ...
+    @overload
+    def follow(self, job: JobLike, topic: str, *, after: int | None = None) -> AsyncIterator[Chunk[Any]]: ...
+    def follow(self, job: JobLike, topic: Topic[Any] | str, *, after: int | None = None) -> AsyncIterator[Chunk[Any]]:
+        """What the job emits on a topic, from the start or past the position `after`. It ends when the job does."""
+        return self._each(following.pager(self._core, job, topic, after))
 
     async def complete(
         self,

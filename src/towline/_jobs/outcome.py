@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from towline._jobs.checkpoint import Checkpoint, Key, Parking
+from towline._jobs.emitted import Emitted
 from towline._jobs.job_error import JobError
 from towline._jobs.policy import Policy, Raised, class_names
 from towline._tasks.step import Step
@@ -56,11 +57,13 @@ class Outcome(msgspec.Struct):
     checkpoints: tuple[tuple[Key, Checkpoint], ...] = ()
     #: Whether the step may have saved checkpoints, which its completion must drop.
     has_checkpoints: bool = False
+    #: Live output to keep, if the step completes, continues or parks.
+    emitted: tuple[Emitted, ...] = ()
 
     @property
     def plain(self) -> bool:
         """Whether it only stores an output, and so can take the store's fast path."""
-        return self.ending is Ending.COMPLETED and not (self.log or self.has_checkpoints)
+        return self.ending is Ending.COMPLETED and not (self.log or self.has_checkpoints or self.emitted)
 
     def is_fatal(self) -> bool:
         """Whether the error is one that no retry would mend."""

@@ -12,12 +12,13 @@ from towline._common.errors import Aborted, InvalidJob, JobNotFound
 from towline._common.stored import read_meta, write
 from towline._db.contract import CheckedWrite, Op
 from towline._jobs import transitions
+from towline._jobs.emitted import Emitted
 from towline._jobs.events import Entry
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Outcome, Reason, Verdict
 from towline._jobs.row import Claim, Row
 from towline._jobs.states import CANCELLED, RUNNING
-from towline._ops import job_logs
+from towline._ops import job_logs, streams
 from towline._ops.durable import checkpoints, parking
 from towline._ops.enqueue import advance, check_continuation, enqueue
 from towline._ops.flow import corrections
@@ -61,8 +62,8 @@ def _awaited(outcome: Outcome) -> Sequence[int | Step]:
 
 
 def apply(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
-    if outcome.log:
-        yield from job_logs.put(jobs.db, row, outcome.log)
+    if outcome.log or outcome.emitted:
+        yield from _keep(jobs.db, row, outcome.log, outcome.emitted)
     jobs.journal += (checkpoints.entry(row, *each) for each in outcome.checkpoints)
     if outcome.parking:
         fatal = yield from parking.park(jobs, row, outcome.parking)
@@ -90,6 +91,13 @@ def apply(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
     if (on_dead := outcome.policy.on_dead) and _DEAD_JOB not in (meta := read_meta(row.meta)):
         step = replace(on_dead, args=write({"job_id": row.id}), queue=on_dead.queue or row.queue)
         yield from enqueue(jobs, [step], meta | {_DEAD_JOB: str(row.id)})
+
+
+def _keep(db: StoreTransaction, row: Row, log: str | None, emitted: Sequence[Emitted]) -> Op[None]:
+    """What an attempt leaves with its job as it ends."""
+    if log:
+        yield from job_logs.put(db, row, log)
+    yield from streams.keep(db, row, emitted)
 
 
 def hold(jobs: LockedJobs, claim: Claim) -> Op[Row]:
@@ -137,8 +145,8 @@ def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
 
 def finish_step(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
     """Complete or continue a job that a handler's transaction holds."""
-    if outcome.log:
-        yield from job_logs.put(jobs.db, row, outcome.log)
+    if outcome.log or outcome.emitted:
+        yield from _keep(jobs.db, row, outcome.log, outcome.emitted)
     if outcome.step:
         yield from check_continuation(jobs, row, outcome.step)
         yield from advance(jobs, row, outcome.step, None, outcome.first_args)
@@ -147,12 +155,15 @@ def finish_step(jobs: LockedJobs, row: Row, outcome: Outcome) -> Op[None]:
 
 
 def commit_own_end(
-    jobs: LockedJobs, claim: Claim, end: Callable[[LockedJobs, Row], Op[None]], log: str | None
+    jobs: LockedJobs,
+    claim: Claim,
+    end: Callable[[LockedJobs, Row], Op[None]],
+    log: str | None,
+    emitted: Sequence[Emitted],
 ) -> Op[bool]:
     """`commit_step`, for a handler that says by `end` what becomes of its job."""
     row = yield from hold(jobs, claim)
-    if log:
-        yield from job_logs.put(jobs.db, row, log)
+    yield from _keep(jobs.db, row, log, emitted)
     yield from end(jobs, row)
     return False
 

@@ -60,9 +60,14 @@ def get(db: StoreTransaction, job_id: int, lock: bool = False) -> Op[Job]:
 
 
 def snapshots(db: StoreTransaction, rows: Sequence[Row]) -> Op[list[Job]]:
-    records = yield from db.records("progress", [str(row.id) for row in rows if row.started_at is not None])
-    stored = {int(name): _read_progress(record.value).progress for name, record in records.items()}
+    stored = yield from progress_of(db, rows)
     return [snapshot(row, stored.get(row.id)) for row in rows]
+
+
+def progress_of(db: StoreTransaction, rows: Sequence[Row]) -> Op[dict[int, Progress]]:
+    """What these jobs' handlers last reported."""
+    records = yield from db.records("progress", [str(row.id) for row in rows if row.started_at is not None])
+    return {int(name): _read_progress(record.value).progress for name, record in records.items()}
 
 
 def _read_progress(text: str) -> _StoredProgress:

@@ -26,10 +26,12 @@ from towline._ops import views
 from towline._tasks import codec
 from towline._tasks.call import Call
 from towline._tasks.task import Task
-from towline._tasks.topic import Topic
+from towline._tasks.topic import Topic, encode_for, topic_name
+from towline._worker import logs
 from towline._worker.durable import children, waits
 from towline._worker.durable.once import OnceScope, once
 from towline._worker.durable.state import Durable, current_once
+from towline._worker.emissions import Emissions
 from towline._worker.shared_context import SharedContext
 from towline._worker.signal import AsyncSignal, Signal
 from towline._worker.transactions import Scope, Source
@@ -111,6 +113,26 @@ class _Context(SharedContext):
         )
         if not self._attempt.control.reason:
             self._attempt.host.report_progress(self._claim, report)
+
+    def emit(self, topic: Topic[T], value: T) -> None:
+        """Add a value to the job's live output, for `client.follow`. This never blocks."""
+        name, text = topic_name(topic), encode_for(topic, value)
+        attempt, scope, here = self._attempt, self._scope, self._here()
+        codec.check_size(text, attempt.host.max_payload, f"a value for the topic {name}")
+        if attempt.control.reason or scope.parking or attempt.host.dry_run:  # none of it could be kept
+            return
+        if scope.returned or here.over:
+            ended = "the function of its ctx.once had ended" if here.over else "its handler had returned"
+            raise InvalidJob(f"ctx.emit was called after {ended}, so nothing would keep the value; emit before then")
+        if here is scope and self._durable and self._durable.has_calls and logs.current.get() is not self._claim:
+            raise InvalidJob(
+                "ctx.emit was called from a thread that cannot tell whether it is inside a ctx.once; start that "
+                "thread's work with asyncio.to_thread or contextvars.copy_context().run"
+            )
+        if scope.emissions is None:
+            with _LOCK:
+                scope.emissions = scope.emissions or Emissions(self._claim, attempt.host.live_writer.add)
+        scope.emissions.add(name, text, None if here is scope else here)
 
     def _followed(self) -> tuple[int, ...]:
         """The blockers that only keep its turn in a backfill, which the handler is not shown."""

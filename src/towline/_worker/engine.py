@@ -33,6 +33,7 @@ from towline._worker.executors.contract import Finish, HandlerExecutor
 from towline._worker.health import Health
 from towline._worker.heartbeat import Heartbeat
 from towline._worker.host import Host
+from towline._worker.live_writer import LiveWriter
 from towline._worker.resources import Resources
 from towline._worker.ticker import Ticker
 from towline._worker.wakeups import Wakeups
@@ -83,6 +84,7 @@ class Engine:
             worker=self.profile.id,
             concurrency=config.concurrency,
             resources=Resources(),
+            live_writer=LiveWriter(backend, asyncio.get_running_loop()),
             report_progress=progress.add,
             report_spent=lambda *report: self.dispatcher.report_spent(*report),
             max_payload=config.client.max_payload,

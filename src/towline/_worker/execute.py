@@ -88,7 +88,9 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
     if outcome and control.log:
         outcome.log = control.log.text(outcome.ending)
     if scope:
-        returned = error is None
+        returned = scope.returned = error is None
+        if outcome and scope.emissions:
+            outcome.emitted = scope.emissions.close()
         commit, error = yield from scope.end_transaction(outcome, error)
         no_retry = no_retry or (returned and isinstance(error, InvalidJob | JobNotFound))  # a refused continuation
         error = yield from scope.exit_middleware(error)

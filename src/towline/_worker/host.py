@@ -15,7 +15,8 @@ from towline._jobs.job import Progress
 from towline._jobs.row import Claim
 from towline._store.contract import Store
 
-if TYPE_CHECKING:  # it needs asyncio, which `import towline` does not load
+if TYPE_CHECKING:  # they need asyncio, which `import towline` does not load
+    from towline._worker.live_writer import LiveWriter
     from towline._worker.resources import Resources
 
 #: The most connections for `def` handlers, and for `async def` ones. More handlers than that wait their turn.
@@ -28,6 +29,7 @@ class Host:
     worker: str
     concurrency: int
     resources: Resources
+    live_writer: LiveWriter
     report_progress: Callable[[Claim, Progress], None]
     #: Takes the position of a rate among the task's rules, and what to add to the start's cost under it.
     report_spent: Callable[[Claim, int, int], None]
@@ -75,6 +77,7 @@ class Host:
         try:
             await self.resources.close(seconds)
         finally:
+            await self.live_writer.close()
             for pool in self._pools.values():
                 if inspect.isawaitable(closing := pool.close()):
                     await closing

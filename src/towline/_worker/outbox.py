@@ -242,7 +242,8 @@ def _one_batch(pending: list[PendingOutcome]) -> list[PendingOutcome]:
 def _size(outcome: Outcome) -> int:
     payload = outcome.step.args if outcome.step else outcome.error.traceback if outcome.error else outcome.output
     children = outcome.parking.children if outcome.parking else ()
-    return len(payload or "") + len(outcome.log or "") + sum(len(each.args) for each in children if type(each) is Step)
+    kept = len(outcome.log or "") + sum(each.size for each in outcome.emitted)
+    return len(payload or "") + kept + sum(len(each.args) for each in children if type(each) is Step)
 
 
 def _fitting(sizes: list[int], max_bytes: int) -> int:

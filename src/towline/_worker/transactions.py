@@ -23,6 +23,7 @@ from towline._ops import settle
 from towline._ops.transactions import LockedJobs, change_jobs
 from towline._tasks.middleware import Hook
 from towline._worker.attempt import Attempt, Commit
+from towline._worker.emissions import Emissions
 
 Source = Callable[[], Any]
 
@@ -60,6 +61,11 @@ class Scope:
         self.end: Callable[[LockedJobs, Row], Op[None]] | None = None
         #: Whether a durable function is unwinding in order to park. It may commit nothing more.
         self.parking = False
+        #: Whether the handler has returned, and what it has emitted, if anything.
+        self.returned = False
+        self.emissions: Emissions | None = None
+        #: For the scope of a `ctx.once`: whether that call has ended.
+        self.over = False
         self._is_async = attempt.handler.task._is_async
         self._middleware: list[_Entered] = []
 
@@ -128,7 +134,7 @@ class Scope:
         store, [claim] = self.attempt.host.store, self.attempt.claims
         work = change_jobs(store, settle.commit_step, claim, outcome) if outcome else None
         if outcome and self.end:
-            work = change_jobs(store, settle.commit_own_end, claim, self.end, outcome.log)
+            work = change_jobs(store, settle.commit_own_end, claim, self.end, outcome.log, outcome.emitted)
         shortcut = settle.checked_completion(store, claim, outcome) if outcome and not self.end else None
         committed, error = yield from self._close(error, work, shortcut)
         if not committed:
@@ -145,7 +151,8 @@ class Scope:
         attempt, [claim], log = self.attempt, self.attempt.claims, self.attempt.control.log
         assert self.end
         text = log.text(Ending.FAILED if error else Ending.COMPLETED) if log else None
-        work = change_jobs(attempt.host.store, settle.commit_own_end, claim, self.end, text)
+        emitted = self.emissions.close() if self.emissions and not error else ()
+        work = change_jobs(attempt.host.store, settle.commit_own_end, claim, self.end, text, emitted)
         attempt.control.start_commit()
         while True:
             self.check_abort()

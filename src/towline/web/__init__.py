@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from towline._db.extras import require
+from towline.web._job_token import check_secret, job_token
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
+    from starlette.applications import Starlette
 
     from towline._client.client import AsyncClient, Client
     from towline.web._access import Authorize
 
-__all__ = ["create_app"]
+__all__ = ["create_app", "create_live_app", "job_token"]
 
 
 def create_app(
@@ -39,3 +41,15 @@ def create_app(
 
     rules = Rules(token, authorize, unprotected, read_only, hosts)
     return build(WebStore(client), rules)
+
+
+def create_live_app(client: Client | AsyncClient, *, secret: str | bytes) -> Starlette:
+    """An application that serves one job as server-sent events at `/{token}`, for each `job_token` with this secret.
+
+    Mount it under any path. The client stays yours to close.
+    """
+    require("fastapi", "web")
+    from towline.web._live import build
+    from towline.web._store import WebStore
+
+    return build(WebStore(client), check_secret(secret))

@@ -45,7 +45,7 @@ class _ThreadedClient(AsyncClient):
 class WebStore:
     def __init__(self, client: Client | AsyncClient) -> None:
         if not isinstance(client, Client | AsyncClient):
-            raise ConfigError(f"create_app takes a towline.Client or AsyncClient, not a {brief(type(client).__name__)}")
+            raise ConfigError(f"client must be a towline.Client or AsyncClient, not a {brief(type(client).__name__)}")
         self.client = _ThreadedClient(client) if isinstance(client, Client) else client
         self.read, self.max_payload = self.client._read, client._core.max_payload
         self.stats = SharedCount(self, dashboard.totals, lambda stats: sum(stats.states.values()))

@@ -31,7 +31,7 @@ class OnceScope(Scope):
     def __init__(self, outer: Scope, key: Key) -> None:
         super().__init__(outer.attempt)
         self.key, self.values = key, outer.values
-        self.begun = self.over = False
+        self.begun = False
 
     def begin(self, ctx: object, source: Source | None, *, final: bool = True) -> Steps[Any]:
         call = "ctx.begin()" if final else "ctx.prepare()"

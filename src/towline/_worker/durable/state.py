@@ -22,7 +22,7 @@ from towline._jobs.job import JobFailed
 from towline._jobs.outcome import Ending
 from towline._ops import settle
 from towline._ops.durable import checkpoints, messages
-from towline._ops.transactions import change_jobs, transact
+from towline._ops.transactions import LockedJobs, change_jobs, transact
 from towline._store.contract import JournalEntry, JournalWrite, StoreTransaction
 from towline._worker import failures
 from towline._worker.attempt import Result
@@ -140,7 +140,7 @@ class Durable:
     def save(self, change: JournalWrite, scope: Scope | None = None) -> Steps[None]:
         """Every write that a function makes while it runs. It commits the transaction of `scope`, if that has one."""
         host, control = self.attempt.host, self.attempt.control
-        work = change_jobs(host.store, settle.save_checkpoint, self.claim, change, not self._has_saved)
+        work = change_jobs(host.store, self._write, change, scope, not self._has_saved)
         if host.dry_run:
             with suppress(Parked):
                 yield from scope.end_prepare(Parked()) if scope else ()
@@ -153,11 +153,18 @@ class Durable:
                 control.abort(lost.reason, interrupt=False)  # type: ignore[arg-type]
                 raise
         self._has_saved = True
+        if self.scope.emissions:
+            self.scope.emissions.saved(scope)
         for each in change.put:
             if each.kind == CHECKPOINT:
                 key = checkpoints.key_of(each)
                 self._size += len(each.value) - len(self.saved.get(key, ""))
                 self.saved[key] = each.value
+
+    def _write(self, jobs: LockedJobs, change: JournalWrite, once: Scope | None, first: bool) -> Op[None]:
+        if (emissions := self.scope.emissions) and emissions.has_unkept():
+            yield from emissions.keep(jobs.db, (yield from settle.hold(jobs, self.claim)), once)
+        yield from settle.save_checkpoint(jobs, self.claim, change, first)
 
     def run(self, work: Work[T]) -> Steps[T]:
         """Work that is safe to repeat. It outlasts an outage, since failing now would repeat the call just made."""
@@ -207,6 +214,10 @@ class Durable:
             while self._when_idle and not self._in_progress:
                 self._when_idle.pop().set()
 
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._in_progress)
+
     def check_no_calls(self) -> None:
         if self._in_progress:
             raise TransactionError("ctx.begin() was called while a ctx.once is in progress; wait for that first")
@@ -253,7 +264,9 @@ class Durable:
         others = [each for each in failures.members(error) if not isinstance(each, Parked)]
         if not others and not self._failure:
             ending = Ending.PARKED if self._parking else Ending.RELEASED
-            return Result(attempt.outcomes(ending, parking=self._parking), aborted=attempt.control.reason)
+            emitted = self.scope.emissions.close() if self.scope.emissions and self._parking else ()
+            outcomes = attempt.outcomes(ending, parking=self._parking, emitted=emitted)
+            return Result(outcomes, aborted=attempt.control.reason)
         if not others:
             assert self._failure
             error, others = self._failure, [self._failure]

@@ -34,6 +34,7 @@ from towline._worker.execute import execute
 from towline._worker.executors.coroutines import CoroutineExecutor
 from towline._worker.executors.threads import ThreadExecutor
 from towline._worker.host import Host
+from towline._worker.live_writer import LiveWriter
 from towline._worker.processes import dumps, lookup, messages
 from towline._worker.processes.spawn import Parent
 from towline._worker.resources import Resources
@@ -165,6 +166,7 @@ class _Runner:
             worker=boot.worker,
             concurrency=1,
             resources=Resources(),
+            live_writer=LiveWriter(backend, self.loop),
             report_progress=self._progress.add,
             report_spent=lambda claim, rule, amount: send(messages.Spent(rule, amount)),
             max_payload=boot.max_payload,
