@@ -9,6 +9,7 @@ import towline
 from tests.drivers.libraries import SOURCES, done, each, engine_url, entered, execute
 from tests.drivers.test_transaction import HANDLER_POOLS as DRIVER_POOLS
 from tests.support.needs import need_module
+from tests.support.network import with_port
 from tests.support.steps import Ledger, sandbox, transaction
 from tests.support.stores import driver_url, query
 from tests.support.waiting import until
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.stores("postgres")
 NAMES = (
     *("psycopg", "psycopg-async-odd", "psycopg-pool", "asyncpg", "asyncpg-pool", "django"),
     *("sqlalchemy-psycopg-Session", "sqlalchemy-psycopg-engine.connect", "sqlalchemy-psycopg_async-Session"),
+    *("sqlalchemy-asyncpg-Session", "sqlalchemy-asyncpg-engine.begin"),
 )
 WAYS = [*HANDLER_POOLS, *(way for way in SOURCES if way.name in NAMES)]
 
@@ -103,20 +105,20 @@ async def test_a_change_that_lands_while_the_commit_is_on_its_way_decides_it(way
     assert [job.state for job in client.jobs(task="dependant")] == ["pending"]
 
 
-@each([*DRIVER_POOLS, *(way for way in WAYS[2:] if way.name != "sqlalchemy-psycopg_async-Session")])
-async def test_a_step_with_one_statement_is_three_round_trips(way, url, proxy):
+@each([*DRIVER_POOLS, *(way for way in WAYS[2:] if not way.name.endswith("engine.begin"))])
+async def test_a_step_with_one_statement_is_three_round_trips_or_four_under_async_sqlalchemy(way, url, proxy):
     if int(query(url, "SHOW server_version_num")[0][0]) < 140000:
         pytest.skip("PostgreSQL 13 has to be asked for the setting that marks the transaction")
-    ledger, driver = Ledger(url), open_store(parse(proxy.url)).driver
-    async with way.open(proxy.url) as source, entered(source()) as db:
-        for n in range(2):  # the first may connect
+    ledger, driver = Ledger(url), open_store(parse(url)).driver
+    async with way.open(with_port(url, proxy.port)) as source, entered(source()) as db:
+        for _ in range(2):  # the first may connect, and prepare statements
             before = proxy.requests
             step = driver.transaction(db, is_async=way.awaits)
             await done(step.begin())
-            await done(execute(db, ledger.insert(n)))
+            await done(execute(db, ledger.insert(1)))
             assert await done(step.commit_with(CheckedWrite("SELECT 1", "SELECT 2")))
-        assert proxy.requests - before == 3
-    assert ledger.entries() == [0, 1]
+        assert proxy.requests - before == 3 + (way.awaits and way.name.startswith("sqlalchemy"))
+    assert ledger.entries() == [1, 1]
 
 
 @each(HANDLER_POOLS)
@@ -170,16 +172,16 @@ def test_a_transaction_that_a_sessions_connection_owns_is_left_to_it(url, engine
         assert not step.commit_with(CheckedWrite("SELECT 1", "SELECT 2"))
 
 
-@each([way for way in WAYS if way.name in ("django", "sqlalchemy-psycopg-Session")])
+@each([way for way in WAYS if way.name in ("django", "sqlalchemy-psycopg-Session", "sqlalchemy-asyncpg-Session")])
 async def test_a_failed_commit_raises_the_orms_own_error(way, url):
     ledger = Ledger(url)
     query(url, f"ALTER TABLE {ledger.table} ADD UNIQUE (entry) DEFERRABLE INITIALLY DEFERRED")
 
     async def body(ctx, n, how):
-        execute(ctx.begin(source), f"{ledger.insert(1)}; {ledger.insert(1)}")
+        await done(execute(await done(ctx.begin(source)), f"{ledger.insert(1)}, (1)"))
 
     async with way.open(url) as source:
         with sandbox(url, registry(way, body)) as box:
             box.client.enqueue(call("step", {"n": 1, "how": ""}))
             with pytest.raises(need_module("django.db" if way.name == "django" else "sqlalchemy.exc").IntegrityError):
-                box.drain()
+                await done((box.adrain if way.awaits else box.drain)())

@@ -105,16 +105,21 @@ class Core(Adapter):
 
     @property
     def can_commit_in_sql(self) -> bool:
-        """psycopg sees for itself that the transaction has ended, so SQLAlchemy's commit then sends nothing."""
         connection = self.connection
-        if connection.dialect.driver != "psycopg" or connection.dispatch.commit or connection.in_nested_transaction():
+        if connection.dispatch.commit or connection.in_nested_transaction():
+            return False
+        if connection.dialect.driver == "asyncpg" and not self._asyncpg_block():
             return False
         return not isinstance(self._transaction, TwoPhaseTransaction) and self._driver.can_commit_in_sql
 
     def commit_after(self, commands: str) -> None:
+        """SQLAlchemy's own commit follows, for its bookkeeping. psycopg sees that there is nothing left to send."""
         if self._sends_to_driver:
             with self._wrapping_errors():
                 self._driver.commit_after(commands)
+        elif self._asyncpg_block():
+            with self._wrapping_errors():
+                self._dbapi.run_async(lambda _: self._commit_on_asyncpg(commands))
         else:
             super().commit_after(commands)
         self.exposed.commit()
@@ -132,6 +137,19 @@ class Core(Adapter):
         dialect = self.connection.dialect
         return dialect.driver == "psycopg" and not dialect.is_async
 
+    def _asyncpg_block(self) -> bool:
+        """Whether SQLAlchemy holds asyncpg's transaction where `_commit_on_asyncpg` expects it."""
+        block = getattr(self._driver.connection, "_top_xact", None)
+        return block is not None and block is getattr(self._dbapi, "_transaction", None)
+
+    async def _commit_on_asyncpg(self, commands: str) -> None:
+        """Through SQLAlchemy, a message could hold only one statement."""
+        try:
+            await self._driver.commit_after(commands)
+        except Exception as error:
+            self._dbapi._handle_exception(error)
+        self._driver.connection._top_xact, self._dbapi._transaction = None, _Ended()
+
     @contextmanager
     def _wrapping_errors(self) -> Iterator[None]:
         """SQLAlchemy raises a class of its own, tells its listeners, and discards a connection that is lost."""
@@ -142,6 +160,13 @@ class Core(Adapter):
 
     def _is_ours(self) -> bool:
         return bool(self._transaction and self._transaction.is_valid)
+
+
+class _Ended:
+    """Takes the place of an asyncpg transaction that has committed, which would send a second COMMIT."""
+
+    async def commit(self) -> None: ...
+    async def rollback(self) -> None: ...
 
 
 class Orm(Core):
