@@ -377,7 +377,8 @@ def test_a_blocker_is_completed_while_its_dependant_is_being_created(url, client
 
 @on_sql
 @pytest.mark.parametrize("atomic", [False, True], ids=["batched", "in its own transaction"])
-def test_a_running_blocker_returns_while_its_dependant_is_uncommitted(url, store, client, atomic):
+@pytest.mark.parametrize("earlier", [0, 1], ids=["its first", "its second"])
+def test_a_running_blocker_returns_while_its_dependant_is_uncommitted(url, store, client, atomic, earlier):
     own, gate, returned = towline.Registry(), Gate(), []
 
     @own.task
@@ -387,8 +388,9 @@ def test_a_running_blocker_returns_while_its_dependant_is_uncommitted(url, store
         if atomic:
             ctx.begin()
 
+    blocker = client.enqueue(slow.bind())
+    client.enqueue_many([manual().after(blocker)] * earlier)
     with Worker(client, tasks, own):
-        blocker = client.enqueue(slow.bind())
         gate.reached()
         with transaction(url) as tx:
             job = client.enqueue(join.bind().after(blocker), tx=tx)

@@ -209,8 +209,9 @@ class Machine(RuleBasedStateMachine):
         step = make(then)._step if ending is Ending.CONTINUED else None
         outcome = Outcome(claim.id, claim.token, ending, "7", step, ERROR, POLICY, 3 * SECOND)
         if ending is Ending.COMPLETED and fused:
-            done = [Completion(claim.id, claim.token, "7")]
-            completed, _ = self.read(lambda db: db.complete_and_claim(done, None, Claimant(0, 1, "w"), watched=True))
+            watched = sum(row.watched for row in self.read(lambda db: db.read([claim.id])))
+            done = [Completion(claim.id, claim.token, "7", watched)]
+            completed, _ = self.read(lambda db: db.complete_and_claim(done, None, Claimant(0, 1, "w")))
             assert bool(completed) == good
         elif ending is Ending.CRASHED:
             assert self.write(reaping.take_back, [outcome]) == good

@@ -214,7 +214,7 @@ def test_complete_and_claim_never_completes_a_blocker_without_telling_its_depend
     blocker, parent = bench.insert([new(watched=1), new("blocked")])
     bench.tie(Edge(parent, 1, 0, blocker, "wait", 1, 0))
     bench.claim(want())
-    completed, _ = bench.complete_and_claim([Completion(blocker, CLAIMANT.token, "1")], None, CLAIMANT, watched=warned)
+    completed, _ = bench.complete_and_claim([Completion(blocker, CLAIMANT.token, "1", int(warned))], None, CLAIMANT)
     assert bool(completed) == warned
     assert bench.row(blocker).state == ("completed" if completed else "running")
     assert bench.edges(parent, 1, -1, 9)[0].closed == len(completed) == sum(mark.met for mark in bench.marks(parent))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from towline._common.errors import Aborted
 from towline._db.contract import Op
-from towline._jobs.outcome import Ending, Outcome
+from towline._jobs.outcome import Outcome
 from towline._jobs.row import Claim
 from towline._jobs.states import RUNNING
 from towline._ops import settle
@@ -26,17 +26,16 @@ def hold(jobs: LockedJobs, claims: Sequence[Claim], lost: set[int]) -> Op[bool]:
 
 def commit(jobs: LockedJobs, claims: Sequence[Claim], outcomes: Sequence[Outcome], lost: set[int]) -> Op[bool]:
     """Complete or continue each job, or raise as `hold` does. There is one outcome for each claim, in order."""
-    watched = any(claim.watched for claim in claims)
     done = [
-        Completion(each.job_id, each.token, each.output or "null")
-        for each in outcomes
-        if each.ending is Ending.COMPLETED and not each.log
+        Completion(each.job_id, each.token, each.output or "null", claim.watched)
+        for claim, each in zip(claims, outcomes, strict=True)
+        if each.plain
     ]
     completed: set[int] = set()
     if done:
         done.sort()  # rows are locked in the order of their ids everywhere, which avoids deadlocks
-        ids, _ = yield from jobs.db.complete_and_claim(done, None, Claimant(0, 0, ""), watched=watched)
-        completed, jobs.has_blocker_results = set(ids), watched
+        ids, _ = yield from jobs.db.complete_and_claim(done, None, Claimant(0, 0, ""))
+        completed, jobs.has_blocker_results = set(ids), any(each.watched for each in done)
     if len(completed) < len(claims):
         yield from hold(jobs, [claim for claim in claims if claim.id not in completed], lost)
         for outcome in outcomes:

@@ -132,10 +132,8 @@ def checked_completion(store: Store, claim: Claim, outcome: Outcome) -> CheckedW
 def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
     """In a handler's transaction: complete or continue its step. True if the store's fast path completed it."""
     if outcome.plain:
-        done = [Completion(claim.id, claim.token, outcome.output or "null")]
-        completed, _ = yield from jobs.db.complete_and_claim(
-            done, None, Claimant(0, 0, ""), watched=bool(claim.watched)
-        )
+        done = [Completion(claim.id, claim.token, outcome.output or "null", claim.watched)]
+        completed, _ = yield from jobs.db.complete_and_claim(done, None, Claimant(0, 0, ""))
         if completed:
             jobs.has_blocker_results = bool(claim.watched)
             return True

@@ -46,6 +46,8 @@ class Completion(NamedTuple):
     job_id: int
     token: int
     output: str
+    #: As its claim had it. If it is not zero, the caller must apply the blocker results that this leaves.
+    watched: int = 0
 
 
 class ClaimRequest(NamedTuple):
@@ -318,14 +320,13 @@ class Claims(Protocol):
     """Handing plain jobs to workers, and knowing who has which."""
 
     def complete_and_claim(
-        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
+        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant
     ) -> Op[tuple[Collection[int], list[Claim]]]:
         """Complete some jobs and claim others, with the same effect as the transitions `complete` and `start`.
 
         Returns the ids completed and the claims in key order. It may leave any completion undone, and does for
         one whose claim is lost. For a locked row it does that or raises `Contended`.
-        A job that has dependants is completed only with `watched`, the caller's promise to apply the blocker results
-        that this leaves.
+        No job that has dependants is completed unless some completion is `watched`.
         """
 
     def peek(self, request: ClaimRequest) -> Op[list[OrderKey]]:

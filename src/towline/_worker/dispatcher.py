@@ -48,6 +48,7 @@ _LOCKED_RETRY: Final = 0.1
 #: The longest that an admission waits for the completions that it counts on.
 _COMPLETIONS_WITHIN: Final = 0.5
 
+_WATCHED: Final = attrgetter("watched")
 _STARTED: Final = attrgetter("started_at")
 _DUE: Final = attrgetter("run_at", "created_at")
 
@@ -309,10 +310,13 @@ class Dispatcher:
             wanted = wanted and wanted._replace(ahead=list(prefetch.short))
         claims: list[Claim] = []
         if sent or (wanted and wanted.tasks):
-            completions = [Completion(each.job_id, each.token, each.output or "null") for _, each in sent]
-            watched = bool([attempt for attempt, _ in sent if attempt.claims[0].watched])
+            completions = [
+                Completion(each.job_id, each.token, each.output or "null", attempt.claims[0].watched)
+                for attempt, each in sent
+            ]
+            watched = any(map(_WATCHED, completions))
             try:
-                ids, claims = await self._complete_and_claim(completions, wanted, watched)
+                ids, claims = await self._complete_and_claim(completions, wanted)
             except BaseException as error:
                 if isinstance(error, Contended) and self._host.store.single_writer:
                     outbox.put_back(sent)
@@ -341,13 +345,13 @@ class Dispatcher:
             self._start(claims)
 
     async def _complete_and_claim(
-        self, completions: Sequence[Completion], wanted: ClaimRequest | None, watched: bool
+        self, completions: Sequence[Completion], wanted: ClaimRequest | None
     ) -> tuple[Collection[int], list[Claim]]:
         claimant, store, first = self._new_claimant(), self.claims.store, not self._claiming
 
         def op(db: StoreTransaction) -> Op[tuple[Collection[int], list[Claim]]]:
             request = wanted if wanted and wanted.tasks else None
-            return db.complete_and_claim(completions, request, claimant, watched=watched)
+            return db.complete_and_claim(completions, request, claimant)
 
         self._claiming = True
         try:

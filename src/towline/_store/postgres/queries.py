@@ -46,7 +46,7 @@ _SEPARATOR: Final = "\x1e"
 _SEQUENCE: Final = "(SELECT pg_get_serial_sequence(:table, 'id')::regclass)"
 _MAY_USE_SEQUENCE: Final = f"(SELECT has_sequence_privilege({_SEQUENCE}::oid, 'USAGE, UPDATE'))"
 _FIRST: Final = -(2**62)
-_DONE: Final = ("id", "token", "result")
+_DONE: Final = ("id", "token", "result", "watched")
 _LANE: Final = ("task", "queue", "part")
 #: A range of an index: after the key (`urgency`, `due`, `past`), and before the urgency `short_of`.
 #: An urgency is minus a priority.
@@ -58,6 +58,13 @@ COMMIT_WITHIN: Final = "set_config('idle_in_transaction_session_timeout', '10000
 # when the server's queue of notifications is filling up, since a full one would fail the commit.
 _WAKE: Final = """CASE WHEN pg_try_advisory_xact_lock(hashtext('{prefix}wake')) AND pg_notification_queue_usage() < 0.5
     THEN pg_notify('{prefix}wake', :message)::text END"""
+
+#: Follows `_close_edges`.
+_ADD_RESULTS: Final = "INSERT INTO {marks} (job, step, met) SELECT job, step, COUNT(*) FROM met GROUP BY job, step"
+
+
+def _close_edges(where: str) -> str:
+    return f"met AS (UPDATE {{edges}} SET closed = 1 WHERE {where} RETURNING job, step)"
 
 
 def _type(column: str) -> str:
@@ -213,9 +220,10 @@ class Queries(PostgresMigrator, SqlTransaction):
         return ids
 
     def complete_and_claim(
-        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
+        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant
     ) -> Op[tuple[Collection[int], list[Claim]]]:
-        """One statement. Its snapshot could miss an edge added meanwhile, so edges get a statement of their own."""
+        """One statement. Its snapshot could miss a new edge, so a job that has gained one is left undone."""
+        watched = any(each.watched for each in done)
         if len(done) == 1 and not (request or watched):  # how a handler's transaction ends, so it is kept cheap
             setting = COMMIT_WITHIN if self.mode is Mode.HANDLER_TX else "NULL"
             rows = yield from self.query(
@@ -227,11 +235,9 @@ class Queries(PostgresMigrator, SqlTransaction):
             return [row[0] for row in rows], []
         params: dict[str, Any] = {"token": claimant.token, "holder": claimant.holder, "worker": claimant.worker}
         if done:
-            params |= by_columns(_DONE, done)
+            params |= _arrays(dict(zip(_DONE if watched else _DONE[:-1], zip(*done, strict=True), strict=False)))
         if request:
             params |= _claimable_params(request)
-        if watched and self.own:
-            yield from self.begin()
         source = request and _to_claim(request.lanes is not None, request.queues is not None, request.ahead is not None)
         rows = yield from self.query(
             _complete_and_claim(bool(done), watched, self.mode is Mode.HANDLER_TX, source), **params
@@ -242,9 +248,6 @@ class Queries(PostgresMigrator, SqlTransaction):
             undone = {int(job_id) for job_id in rows[-1][1].split()}
             completed = {each.job_id for each in done} - undone
             rows = rows[:-1]
-            if watched and completed:
-                self.begun = True
-                yield from self.add_blocker_results(completed, None, met=True)
         claims = [Claim(*row) for row in rows]
         claims.sort(key=lambda claim: (-claim.priority, claim.run_at, claim.id))
         return completed, claims
@@ -274,11 +277,7 @@ class Queries(PostgresMigrator, SqlTransaction):
     def report_to_dependants(self, where: str, met: bool, **params: Any) -> Op[None]:
         if not met:
             return (yield from super().report_to_dependants(where, met, **params))
-        yield from self.query(
-            f"""WITH met AS (UPDATE {{edges}} SET closed = 1 WHERE {where} RETURNING job, step)
-                INSERT INTO {{marks}} (job, step, met) SELECT job, step, COUNT(*) FROM met GROUP BY job, step""",
-            **params,
-        )
+        yield from self.query(f"WITH {_close_edges(where)} {_ADD_RESULTS}", **params)
 
     def group_heads(
         self,
@@ -365,10 +364,14 @@ def _complete_and_claim(completes: bool, watched: bool, in_handler_tx: bool, sou
         results.append("SELECT * FROM claimed")
     if completes:
         parts.append(
-            f"""completed AS (UPDATE {{jobs}} AS job SET {COMPLETE}, output = u.result FROM {unnest(_DONE)}
+            f"""completed AS (UPDATE {{jobs}} AS job SET {COMPLETE}, output = u.result
+                FROM {unnest(_DONE if watched else _DONE[:-1])}
                 WHERE job.id = u.id AND job.token = u.token AND job.state = 'running'
-                {"" if watched else "AND job.watched = 0"} RETURNING job.id)"""
+                AND job.watched = {"u.watched" if watched else 0} RETURNING job.id)"""
         )
+        if watched:
+            parts.append(_close_edges("blocker = ANY(ARRAY(SELECT id FROM completed)) AND closed = 0"))
+            parts.append(f"results AS ({_ADD_RESULTS})")
         undone = f"array_to_string(ARRAY(SELECT unnest({_array('id')}) EXCEPT SELECT id FROM completed), ' ')"
         rest = [COMMIT_WITHIN if in_handler_tx else "NULL", *["NULL"] * (len(CLAIM_COLUMNS) - 3)]
         results.append(f"SELECT NULL, {undone}, {', '.join(rest)}")

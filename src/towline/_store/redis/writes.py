@@ -180,18 +180,18 @@ class RedisTransaction(Reads):
         return ids
 
     def complete_and_claim(
-        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
+        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant
     ) -> Op[tuple[Collection[int], list[Claim]]]:
         # A handler's step must complete in the handler's MULTI, which only `commit` can do.
         if self.mode is Mode.HANDLER_TX or not (done or request):
             return (), []
         self.refuse_in_caller_tx()
-        ids, tokens, outputs = zip(*done, strict=True) if done else ((), (), ())
+        ids, tokens, outputs, watched = zip(*done, strict=True) if done else ((), (), (), ())
         body = {
             "done": list(map(str, ids)),
             "tokens": list(map(str, tokens)),
             "outputs": outputs,
-            "watched": watched,
+            "watched": any(watched),
             "claim": request and claim_body(request),
             "token": str(claimant.token),
             "holder": str(claimant.holder),

@@ -45,9 +45,9 @@ _TASK, _HAS_NO_KEY, _SIZE = map(itemgetter, (_SELECTED.index("task"), -2, -1))
 
 class Claims(Blockers, Jobs):
     def complete_and_claim(
-        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant, *, watched: bool = False
+        self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant
     ) -> Op[tuple[Collection[int], list[Claim]]]:
-        completed = (yield from self._complete(done, watched)) if done else ()
+        completed = (yield from self._complete(done)) if done else ()
         # Look before locking, so that an idle worker only ever reads.
         if request is None or not (self.begun or (yield from self.peek(request._replace(limit=1)))):
             return completed, []
@@ -81,13 +81,14 @@ class Claims(Blockers, Jobs):
                 large[job_id].args = args
         return claims
 
-    def _complete(self, done: Sequence[Completion], watched: bool) -> Op[Collection[int]]:
+    def _complete(self, done: Sequence[Completion]) -> Op[Collection[int]]:
         rows = yield from self.write(
             "SELECT id, token, watched FROM {jobs_by_id} WHERE id IN :ids AND state = 'running' {skip}",
             ids=[each.job_id for each in done],
         )
+        watched = any(each.watched for each in done)
         tokens = {row[0]: row[1] for row in rows if watched or not row[2]}
-        outputs = {job_id: output for job_id, token, output in done if tokens.get(job_id) == token}
+        outputs = {job_id: output for job_id, token, output, _ in done if tokens.get(job_id) == token}
         if outputs:
             yield from self.update_jobs(list(outputs), {"output": list(outputs.values())}, COMPLETE)
         if blockers := [row[0] for row in rows if row[2] and row[0] in outputs]:
