@@ -119,7 +119,7 @@ class _Context(SharedContext):
         name, text = topic_name(topic), encode_for(topic, value)
         attempt, scope, here = self._attempt, self._scope, self._here()
         codec.check_size(text, attempt.host.max_payload, f"a value for the topic {name}")
-        if attempt.control.reason or scope.parking or attempt.host.dry_run:  # none of it could be kept
+        if attempt.control.reason or scope.parking:  # none of it could be kept
             return
         if scope.returned or here.over:
             ended = "the function of its ctx.once had ended" if here.over else "its handler had returned"
@@ -131,7 +131,7 @@ class _Context(SharedContext):
             )
         if scope.emissions is None:
             with _LOCK:
-                scope.emissions = scope.emissions or Emissions(self._claim, attempt.host.live_writer.add)
+                scope.emissions = scope.emissions or Emissions(self._claim, attempt.host.report_emitted)
         scope.emissions.add(name, text, None if here is scope else here)
 
     def _followed(self) -> tuple[int, ...]:

@@ -63,6 +63,7 @@ def run(
         resources=Resources(),
         report_progress=lambda claim, report: on_progress(report),
         report_spent=lambda *report: None,
+        report_emitted=lambda emissions: None,
         max_payload=config.client.max_payload,
         meta=config.client.meta,
         listeners=(),

@@ -79,12 +79,13 @@ class Engine:
             self.profile.id, [*config.listeners, *of_frameworks, *ambient.listeners], config.client.listeners
         )
         progress = ProgressReports()
+        self._live_writer = LiveWriter(backend, asyncio.get_running_loop())
         self.host = Host(
             backend=backend,
             worker=self.profile.id,
             concurrency=config.concurrency,
             resources=Resources(),
-            live_writer=LiveWriter(backend, asyncio.get_running_loop()),
+            report_emitted=self._live_writer.add,
             report_progress=progress.add,
             report_spent=lambda *report: self.dispatcher.report_spent(*report),
             max_payload=config.client.max_payload,
@@ -200,6 +201,7 @@ class Engine:
         self.slots.abandon_all()
         for service in self._services:
             service.cancel()
+        await self._live_writer.close()
         await dispatcher.stop()
         await _briefly(asyncio.gather(*self._services, self.heartbeat.stop(), return_exceptions=True))
         if self._joined and dispatcher.pacing.connected:

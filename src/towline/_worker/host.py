@@ -14,9 +14,9 @@ from towline._jobs.events import Listener
 from towline._jobs.job import Progress
 from towline._jobs.row import Claim
 from towline._store.contract import Store
+from towline._worker.emissions import Emissions
 
-if TYPE_CHECKING:  # they need asyncio, which `import towline` does not load
-    from towline._worker.live_writer import LiveWriter
+if TYPE_CHECKING:  # it needs asyncio, which `import towline` does not load
     from towline._worker.resources import Resources
 
 #: The most connections for `def` handlers, and for `async def` ones. More handlers than that wait their turn.
@@ -29,10 +29,11 @@ class Host:
     worker: str
     concurrency: int
     resources: Resources
-    live_writer: LiveWriter
     report_progress: Callable[[Claim, Progress], None]
     #: Takes the position of a rate among the task's rules, and what to add to the start's cost under it.
     report_spent: Callable[[Claim, int, int], None]
+    #: Told of each value that an attempt emits.
+    report_emitted: Callable[[Emissions], None]
     # The settings of `ctx.client`.
     max_payload: int
     meta: MetaSource | None
@@ -77,7 +78,6 @@ class Host:
         try:
             await self.resources.close(seconds)
         finally:
-            await self.live_writer.close()
             for pool in self._pools.values():
                 if inspect.isawaitable(closing := pool.close()):
                     await closing

@@ -139,6 +139,7 @@ class _Runner:
                 else:
                     (coroutines if handler.task._is_async else threads).start(attempt)
         finally:
+            await self._live_writer.close()
             await self._host.close(_CLOSE_WITHIN)
             await self._host.backend.aclose()
 
@@ -161,12 +162,13 @@ class _Runner:
 
         backend = Backend(boot.address, boot.notify)
         backend.schema = boot.schema
+        self._live_writer = LiveWriter(backend, self.loop)
         return Host(
             backend=backend,
             worker=boot.worker,
             concurrency=1,
             resources=Resources(),
-            live_writer=LiveWriter(backend, self.loop),
+            report_emitted=self._live_writer.add,
             report_progress=self._progress.add,
             report_spent=lambda claim, rule, amount: send(messages.Spent(rule, amount)),
             max_payload=boot.max_payload,
