@@ -13,7 +13,9 @@ import towline
 from tests.manager.gates import JOBS, alive
 from tests.manager.jobs import held, held_apart
 from tests.support import workers
+from tests.support.processes import Process
 from tests.support.waiting import until
+from towline._worker.processes.location import Location
 
 pytestmark = pytest.mark.stores("sqlite")
 
@@ -220,3 +222,47 @@ def test_a_hang_up_cannot_kill_a_child_that_is_starting(client, gates):
             done.set()
             sender.join()
     assert signalled == {output}
+
+
+SCRIPT = """
+import pathlib, towline
+tasks, client = towline.Registry(retry=towline.Retry(max_attempts=1)), towline.Client()
+
+@tasks.task(process=True)
+def parse(path: int) -> int:
+    return path
+
+if __name__ == "__main__":
+    with towline.Worker(client, tasks):
+        pathlib.Path(__file__).write_text("raise SystemExit('this is the new script')")
+        print("output:", client.wait(client.enqueue(parse.bind(7)), timeout=60))
+"""
+
+
+def test_a_main_script_is_kept_too(client, url, tmp_path):
+    (tmp_path / "app.py").write_text(SCRIPT)
+    with Process("app.py", url=url, cwd=tmp_path) as script:
+        assert script.wait(90) == 0 and "output: 7" in script.output
+
+
+def test_a_reload_follows_the_link_to_another_virtual_environment(tmp_path, monkeypatch):
+    for name in "12":
+        for folder in ("app", "venv/bin", "venv/lib"):
+            (tmp_path / name / folder).mkdir(parents=True)
+        (tmp_path / name / "venv/bin/python").symlink_to(sys.executable)
+
+    def inside(name):
+        return Location(
+            f"{tmp_path / name}/venv/bin/python", [f"{tmp_path / name}/venv/lib", "hook"], f"{tmp_path / name}/app"
+        )
+
+    point(current := tmp_path / "current", tmp_path / "1")
+    with monkeypatch.context() as patch:
+        patch.chdir(current / "app")
+        patch.setenv("PWD", str(current / "app"))
+        patch.setattr(sys, "executable", inside("1").executable)
+        patch.setattr(sys, "path", inside("1").path)
+        named = Location.as_named()
+    assert named.resolved() == inside("1")
+    point(current, tmp_path / "2")
+    assert named.resolved() == inside("2")
