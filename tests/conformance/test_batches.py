@@ -5,14 +5,17 @@ import logging
 import signal
 
 import pytest
+import sqlalchemy
+from sqlalchemy import orm
 
 import towline
 from tests.conformance import batch_jobs
 from tests.conformance.batch_jobs import Item
 from tests.conformance.gym import Gym
 from tests.conformance.watching import operate
+from tests.drivers.libraries import engine_url
 from tests.support.steps import Gate, Ledger, names, on_sql, states
-from tests.support.stores import connect
+from tests.support.stores import connect, driver_url
 from tests.support.waiting import async_until, until
 from tests.support.workers import engine
 from towline import AsyncBatchContext, BatchContext, Retry
@@ -300,6 +303,49 @@ def test_after_a_worker_is_killed_each_member_runs_alone_and_commits_once(client
         assert [client.wait(job, timeout=60) for job in jobs] == [0, 2, 4, 6]
     assert sorted(calls.read_text().splitlines()) == ["0", "0 1 2 3", "1", "2", "3"]
     assert ledger is None or ledger.entries() == [0, 1, 2, 3]
+
+
+@one_store
+def test_a_sandbox_crashes_a_whole_batch_and_serves_a_durable_function(url, tasks, writes):
+    calls = []
+
+    @tasks.batch(size=3)
+    def double(ctx: BatchContext, numbers: list[int]) -> list[int]:
+        calls.append(numbers)
+        writes.add(ctx.begin(), numbers)
+        return [2 * n for n in numbers]
+
+    @tasks.task
+    def parent(ctx: towline.Context) -> list[int]:
+        return ctx.gather(map(double.bind, (4, 5, 6)))
+
+    with Sandbox(tasks, url=url) as box:
+        jobs = enqueue(box.client, double, (1, 2, 3))
+        box.crash(jobs[1])
+        gathered = box.client.enqueue(parent.bind())
+        box.drain()
+        assert sorted(calls) == [[1], [1, 2, 3], [2], [3], [4, 5, 6]]
+        assert failures(box.client, jobs) == [1, 1, 1]
+        assert (box.client.wait(gathered, timeout=0), writes.committed()) == ([8, 10, 12], [1, 2, 3, 4, 5, 6])
+
+
+@pytest.mark.stores("postgres")
+def test_a_sqlalchemy_session_commits_with_the_batch(url, tasks):
+    ledger, database = Ledger(url), sqlalchemy.create_engine(engine_url(driver_url(url), "postgresql+psycopg"))
+
+    @tasks.batch(size=3, wait=0)
+    def save(ctx: BatchContext, numbers: list[int]) -> list[Exception | None]:
+        db = ctx.begin(orm.sessionmaker(database))
+        for number in numbers:
+            db.execute(sqlalchemy.text(ledger.insert(number)))
+        return [towline.Fatal() if number == 1 else None for number in numbers]
+
+    with towline.Client(url) as client:
+        client.migrate()
+        jobs = enqueue(client, save, range(3))
+        towline.Worker(client, tasks).run(burst=True)
+        database.dispose()
+        assert (states(client, *jobs), ledger.entries()) == (["completed", "dead", "completed"], [0, 2])
 
 
 @pytest.mark.long

@@ -63,7 +63,7 @@ def test_public_classes_show_only_their_promised_names():
 
     assert names(ship) == {"name", "bind"}
     assert names(EARLY) == {"task", "args", "using", "after", "otherwise"}
-    assert names(shop) == {"name", "task", "resource", "cron", "every"}
+    assert names(shop) == {"name", "task", "batch", "resource", "cron", "every"}
 
 
 def test_bind_stores_only_what_was_passed():

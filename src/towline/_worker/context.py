@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from datetime import datetime
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from towline._client.arguments import task_names
-from towline._client.client import AsyncClient, Client
 from towline._client.core import output_of
 from towline._common import clock
 from towline._common.errors import InvalidJob
@@ -32,8 +30,7 @@ from towline._worker.durable import children, waits
 from towline._worker.durable.once import OnceScope, once
 from towline._worker.durable.state import Durable, current_once
 from towline._worker.emissions import Emissions
-from towline._worker.shared_context import SharedContext
-from towline._worker.signal import AsyncSignal, Signal
+from towline._worker.shared_context import Awaiting, Blocking, SharedContext
 from towline._worker.transactions import Scope, Source
 
 P = ParamSpec("P")
@@ -167,39 +164,10 @@ class _Context(SharedContext):
                 return outputs
 
 
-class Context(_Context):
+class Context(_Context, Blocking):
     """The context of a `def` handler."""
 
     __slots__ = ()
-    _is_async = False
-
-    @property
-    def signal(self) -> Signal:
-        """Tells when this attempt should stop."""
-        return Signal(self._attempt)
-
-    @property
-    def client(self) -> Client:
-        """A client on the worker's store. The jobs that it enqueues inherit this one's `meta`."""
-        client = Client.__new__(Client)
-        client._core = self._core()
-        return client
-
-    @overload
-    def begin(self, source: None = None) -> Any: ...
-    @overload
-    def begin(self, source: Callable[[], AbstractContextManager[T]]) -> T: ...
-    def begin(self, source: Source | None = None) -> Any:
-        """Open the transaction that commits with this step's completion, when the handler returns."""
-        return drive(self._begin(source))
-
-    @overload
-    def prepare(self, source: None = None) -> AbstractContextManager[Any]: ...
-    @overload
-    def prepare(self, source: Callable[[], AbstractContextManager[T]]) -> AbstractContextManager[T]: ...
-    def prepare(self, source: Source | None = None) -> AbstractContextManager[Any]:
-        """A short transaction that commits at the end of its block, if the job is still ours."""
-        return self._prepared(source)
 
     @overload
     def outputs(self, task: Task[..., T]) -> list[T]: ...
@@ -249,51 +217,11 @@ class Context(_Context):
         """`run` for many: their outputs in order, once all have finished."""
         return drive(children.gather(self._function(), calls, name, return_exceptions))
 
-    @contextmanager
-    def _prepared(self, source: Source | None) -> Iterator[Any]:
-        scope = self._here()
-        connection = drive(scope.begin(self, source, final=False))
-        try:
-            yield connection
-        except BaseException as error:
-            drive(scope.end_prepare(error))
-        else:
-            drive(scope.end_prepare(None))
 
-
-class AsyncContext(_Context):
+class AsyncContext(_Context, Awaiting):
     """The context of an `async def` handler: `Context`, with whatever waits awaited."""
 
     __slots__ = ()
-    _is_async = True
-
-    @property
-    def signal(self) -> AsyncSignal:
-        """Tells when this attempt should stop."""
-        return AsyncSignal(self._attempt)
-
-    @property
-    def client(self) -> AsyncClient:
-        """A client on the worker's store. The jobs that it enqueues inherit this one's `meta`."""
-        client = AsyncClient.__new__(AsyncClient)
-        client._core = self._core()
-        return client
-
-    @overload
-    async def begin(self, source: None = None) -> Any: ...
-    @overload
-    async def begin(self, source: Callable[[], AbstractAsyncContextManager[T]]) -> T: ...
-    async def begin(self, source: Source | None = None) -> Any:
-        """Open the transaction that commits with this step's completion, when the handler returns."""
-        return await adrive(self._begin(source))
-
-    @overload
-    def prepare(self, source: None = None) -> AbstractAsyncContextManager[Any]: ...
-    @overload
-    def prepare(self, source: Callable[[], AbstractAsyncContextManager[T]]) -> AbstractAsyncContextManager[T]: ...
-    def prepare(self, source: Source | None = None) -> AbstractAsyncContextManager[Any]:
-        """A short transaction that commits at the end of its block, if the job is still ours."""
-        return self._prepared(source)
 
     @overload
     async def outputs(self, task: Task[..., T]) -> list[T]: ...
@@ -350,14 +278,3 @@ class AsyncContext(_Context):
     ) -> Coroutine[Any, Any, list[Any]]:
         """`run` for many: their outputs in order, once all have finished."""
         return adrive(children.gather(self._function(), calls, name, return_exceptions))
-
-    @asynccontextmanager
-    async def _prepared(self, source: Source | None) -> AsyncIterator[Any]:
-        scope = self._here()
-        connection = await adrive(scope.begin(self, source, final=False))
-        try:
-            yield connection
-        except BaseException as error:
-            await adrive(scope.end_prepare(error))
-        else:
-            await adrive(scope.end_prepare(None))

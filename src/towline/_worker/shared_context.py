@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar, overload
 
+from towline._client.client import AsyncClient, Client
 from towline._client.core import Core
 from towline._common import clock
 from towline._common.errors import ConfigError, TransactionError
 from towline._common.text import brief
+from towline._db.runner import Steps, adrive, drive
 from towline._ops.flow import corrections
 from towline._tasks.flow import Rate
 from towline._tasks.middleware import Middleware
 from towline._tasks.registry import Resource
 from towline._tasks.task import ContextBase
-from towline._worker.transactions import Scope
+from towline._worker.signal import AsyncSignal, Signal
+from towline._worker.transactions import Scope, Source
 
 T = TypeVar("T")
 
@@ -71,6 +76,9 @@ class SharedContext(ContextBase):
         """The scope of the code that is running."""
         return self._scope
 
+    def _begin(self, source: Source | None) -> Steps[Any]:
+        return self._scope.begin(self, source)
+
     def _core(self) -> Core:
         scope, host = self._here(), self._attempt.host
 
@@ -89,3 +97,95 @@ class SharedContext(ContextBase):
         flow = self._attempt.handler.flow
         assert flow
         return flow.costs(self._claim.args)
+
+
+class Blocking(SharedContext):
+    """For a `def` handler."""
+
+    __slots__ = ()
+    _is_async = False
+
+    @property
+    def signal(self) -> Signal:
+        """Tells when this attempt should stop."""
+        return Signal(self._attempt)
+
+    @property
+    def client(self) -> Client:
+        """A client on the worker's store. The jobs that it enqueues inherit `ctx.meta`."""
+        client = Client.__new__(Client)
+        client._core = self._core()
+        return client
+
+    @overload
+    def begin(self, source: None = None) -> Any: ...
+    @overload
+    def begin(self, source: Callable[[], AbstractContextManager[T]]) -> T: ...
+    def begin(self, source: Source | None = None) -> Any:
+        """Open the transaction that commits with this step's completion, when the handler returns."""
+        return drive(self._begin(source))
+
+    @overload
+    def prepare(self, source: None = None) -> AbstractContextManager[Any]: ...
+    @overload
+    def prepare(self, source: Callable[[], AbstractContextManager[T]]) -> AbstractContextManager[T]: ...
+    def prepare(self, source: Source | None = None) -> AbstractContextManager[Any]:
+        """A short transaction that commits at the end of its block, if the job is still ours."""
+        return self._prepared(source)
+
+    @contextmanager
+    def _prepared(self, source: Source | None) -> Iterator[Any]:
+        scope = self._here()
+        connection = drive(scope.begin(self, source, final=False))
+        try:
+            yield connection
+        except BaseException as error:
+            drive(scope.end_prepare(error))
+        else:
+            drive(scope.end_prepare(None))
+
+
+class Awaiting(SharedContext):
+    """For an `async def` handler."""
+
+    __slots__ = ()
+    _is_async = True
+
+    @property
+    def signal(self) -> AsyncSignal:
+        """Tells when this attempt should stop."""
+        return AsyncSignal(self._attempt)
+
+    @property
+    def client(self) -> AsyncClient:
+        """A client on the worker's store. The jobs that it enqueues inherit `ctx.meta`."""
+        client = AsyncClient.__new__(AsyncClient)
+        client._core = self._core()
+        return client
+
+    @overload
+    async def begin(self, source: None = None) -> Any: ...
+    @overload
+    async def begin(self, source: Callable[[], AbstractAsyncContextManager[T]]) -> T: ...
+    async def begin(self, source: Source | None = None) -> Any:
+        """Open the transaction that commits with this step's completion, when the handler returns."""
+        return await adrive(self._begin(source))
+
+    @overload
+    def prepare(self, source: None = None) -> AbstractAsyncContextManager[Any]: ...
+    @overload
+    def prepare(self, source: Callable[[], AbstractAsyncContextManager[T]]) -> AbstractAsyncContextManager[T]: ...
+    def prepare(self, source: Source | None = None) -> AbstractAsyncContextManager[Any]:
+        """A short transaction that commits at the end of its block, if the job is still ours."""
+        return self._prepared(source)
+
+    @asynccontextmanager
+    async def _prepared(self, source: Source | None) -> AsyncIterator[Any]:
+        scope = self._here()
+        connection = await adrive(scope.begin(self, source, final=False))
+        try:
+            yield connection
+        except BaseException as error:
+            await adrive(scope.end_prepare(error))
+        else:
+            await adrive(scope.end_prepare(None))

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Final, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Final, NoReturn
 
-from towline._client.client import AsyncClient, Client
 from towline._common.stored import read_meta
 from towline._common.text import no_attribute
-from towline._db.runner import adrive, drive
-from towline._worker.batches.scope import BatchScope
-from towline._worker.shared_context import SharedContext
-from towline._worker.signal import AsyncSignal, Signal
-from towline._worker.transactions import Source
-
-T = TypeVar("T")
+from towline._worker.shared_context import Awaiting, Blocking, SharedContext
+from towline._worker.transactions import Scope
 
 #: For what only one job's context has: what to use here.
 _INSTEAD: Final = {
@@ -41,9 +33,8 @@ class BatchItem:
 class _BatchContext(SharedContext):
     __slots__ = ("_items",)
     _is_batch = True
-    _scope: BatchScope
 
-    def __init__(self, scope: BatchScope) -> None:
+    def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
         self._items: tuple[BatchItem, ...] = ()
 
@@ -78,91 +69,13 @@ class _BatchContext(SharedContext):
         return [sum(costs) if getattr(rule, "cost", None) else 1 for rule, costs in rules]
 
 
-class BatchContext(_BatchContext):
-    """The context of a `def` handler under `@tasks.batch`."""
+class BatchContext(_BatchContext, Blocking):
+    """The context of a `def` handler under `@tasks.batch`. `begin` commits with every member's outcome."""
 
     __slots__ = ()
-    _is_async = False
-
-    @property
-    def signal(self) -> Signal:
-        """Tells when this call should stop."""
-        return Signal(self._attempt)
-
-    @property
-    def client(self) -> Client:
-        """A client on the worker's store. The jobs that it enqueues inherit `ctx.meta`."""
-        client = Client.__new__(Client)
-        client._core = self._core()
-        return client
-
-    @overload
-    def begin(self, source: None = None) -> Any: ...
-    @overload
-    def begin(self, source: Callable[[], AbstractContextManager[T]]) -> T: ...
-    def begin(self, source: Source | None = None) -> Any:
-        """Open the transaction that commits with every member's outcome, when the handler returns."""
-        return drive(self._scope.begin(self, source))
-
-    @overload
-    def prepare(self, source: None = None) -> AbstractContextManager[Any]: ...
-    @overload
-    def prepare(self, source: Callable[[], AbstractContextManager[T]]) -> AbstractContextManager[T]: ...
-    def prepare(self, source: Source | None = None) -> AbstractContextManager[Any]:
-        """A short transaction that commits at the end of its block, if every member is still ours."""
-        return self._prepared(source)
-
-    @contextmanager
-    def _prepared(self, source: Source | None) -> Iterator[Any]:
-        connection = drive(self._scope.begin(self, source, final=False))
-        try:
-            yield connection
-        except BaseException as error:
-            drive(self._scope.leave_prepare(error))
-        else:
-            drive(self._scope.leave_prepare(None))
 
 
-class AsyncBatchContext(_BatchContext):
+class AsyncBatchContext(_BatchContext, Awaiting):
     """The context of an `async def` handler under `@tasks.batch`: `BatchContext`, with whatever waits awaited."""
 
     __slots__ = ()
-    _is_async = True
-
-    @property
-    def signal(self) -> AsyncSignal:
-        """Tells when this call should stop."""
-        return AsyncSignal(self._attempt)
-
-    @property
-    def client(self) -> AsyncClient:
-        """A client on the worker's store. The jobs that it enqueues inherit `ctx.meta`."""
-        client = AsyncClient.__new__(AsyncClient)
-        client._core = self._core()
-        return client
-
-    @overload
-    async def begin(self, source: None = None) -> Any: ...
-    @overload
-    async def begin(self, source: Callable[[], AbstractAsyncContextManager[T]]) -> T: ...
-    async def begin(self, source: Source | None = None) -> Any:
-        """Open the transaction that commits with every member's outcome, when the handler returns."""
-        return await adrive(self._scope.begin(self, source))
-
-    @overload
-    def prepare(self, source: None = None) -> AbstractAsyncContextManager[Any]: ...
-    @overload
-    def prepare(self, source: Callable[[], AbstractAsyncContextManager[T]]) -> AbstractAsyncContextManager[T]: ...
-    def prepare(self, source: Source | None = None) -> AbstractAsyncContextManager[Any]:
-        """A short transaction that commits at the end of its block, if every member is still ours."""
-        return self._prepared(source)
-
-    @asynccontextmanager
-    async def _prepared(self, source: Source | None) -> AsyncIterator[Any]:
-        connection = await adrive(self._scope.begin(self, source, final=False))
-        try:
-            yield connection
-        except BaseException as error:
-            await adrive(self._scope.leave_prepare(error))
-        else:
-            await adrive(self._scope.leave_prepare(None))

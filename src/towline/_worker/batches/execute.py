@@ -19,7 +19,7 @@ from towline._worker import logs
 from towline._worker.attempt import Attempt, Result
 from towline._worker.batches.context import AsyncBatchContext, BatchContext
 from towline._worker.batches.scope import BatchScope
-from towline._worker.failures import failure
+from towline._worker.failures import crashed, failure
 
 
 def execute_batch(attempt: Attempt) -> Steps[Result]:
@@ -92,6 +92,8 @@ class _Call:
                 yield from scope.begin(ctx, None)
         except BaseException as raised:
             error = raised
+        if attempt.host.crashes and not attempt.host.crashes.isdisjoint(claim.id for claim in attempt.claims):
+            return (yield from self._crash(scope))
         if scope.transaction and error is not None:
             error = (yield from scope.roll_back(error)) or error
         elif scope.transaction:
@@ -109,6 +111,17 @@ class _Call:
         elif rest := self._without_outcomes():
             return failure(attempt.only(*rest), error, no_retry=no_retry)
         return Result()
+
+    def _crash(self, scope: BatchScope) -> Steps[Result]:
+        """For `Sandbox.crash`: end as if the worker had been killed just now."""
+        killed = Aborted("taken_by_another_worker")
+        for claim in self.attempt.claims:
+            self.attempt.host.crashes.discard(claim.id)
+            self.own.pop(claim.id, None)
+        if scope.transaction:
+            yield from scope.roll_back(killed)
+        yield from scope.exit_middleware(killed)
+        return crashed(self.attempt)
 
     def _without_outcomes(self) -> Sequence[Claim]:
         return [claim for claim in self.attempt.claims if claim.id not in self.own] if self.own else self.attempt.claims

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+from towline._db.contract import Work
 from towline._db.runner import Steps
 from towline._jobs.outcome import Outcome
 from towline._jobs.row import Claim
@@ -19,10 +21,10 @@ class BatchScope(Scope):
         #: The ids of the members that a token check has found to be no longer ours.
         self.lost: set[int] = set()
 
-    def leave_prepare(self, error: BaseException | None) -> Steps[None]:
-        """`end_prepare`. Losing a member does not abort the attempt, since the others are to run again."""
+    def end_prepare(self, error: BaseException | None, last: Work[Any] | None = None) -> Steps[None]:
+        """Losing a member does not abort the attempt, since the others are to run again."""
         if self.transaction:
-            work = change_jobs(self.attempt.host.store, commit_batch.hold, self.attempt.claims, self.lost)
+            work = last or change_jobs(self.attempt.host.store, commit_batch.hold, self.attempt.claims, self.lost)
             _, raised = yield from self._close(error, work)
             if raised is not None:
                 raise raised
