@@ -33,7 +33,7 @@ async def test_a_task_and_its_queue_must_meet_in_one_worker(client):
         why = "No live worker that knows add serves the queue mail"
         assert cli.json("show", job.id)["why"] == f"{why}."
         assert "nobody serves the queue mail" in cli("check", APP, status=1).stdout
-        assert "no live worker can run: add in mail." in (await visit(client).get("/")).text
+        assert "serves the queue mail, with 1 job pending." in (await visit(client).get("/")).text
         assert "no worker" in (await visit(client).get("/queues")).text.partition("By task")[2]
 
 

@@ -13,7 +13,7 @@ from towline._jobs.events import Event
 from towline._jobs.job import Job, Report
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, COMPLETED, DEAD
-from towline._ops import explain, views
+from towline._ops import explain, task_types, views
 from towline._store.contract import StoreTransaction
 from towline._tasks import codec
 
@@ -50,6 +50,7 @@ class Detail:
     dependants: Side
     crowded: bool  # too many jobs wait on it to list
     now: datetime
+    types: task_types.TaskTypes
 
 
 def detail(db: StoreTransaction, job_id: int) -> Op[Detail]:
@@ -72,6 +73,7 @@ def detail(db: StoreTransaction, job_id: int) -> Op[Detail]:
         _side(dependants, len(dependants)),
         crowded,
         (yield from views.now(db)),
+        (yield from task_types.read(db, row.task)),
     )
 
 

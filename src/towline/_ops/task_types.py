@@ -10,8 +10,9 @@ import msgspec
 
 from towline._common.errors import InvalidJob
 from towline._common.stored import write
-from towline._common.text import suggest
+from towline._common.text import brief, suggest
 from towline._db.contract import Op
+from towline._jobs.seen import Seen
 from towline._store.contract import StoreTransaction
 from towline._tasks import json_schema
 from towline._tasks.json_schema import Schema
@@ -39,19 +40,6 @@ class TaskTypes(msgspec.Struct, omit_defaults=True):
         optional = {name: "" if name in self.required else "?" for name in self.args}
         return ", ".join(f"{name}{optional[name]}: {json_schema.describe(each)}" for name, each in self.args.items())
 
-    def check_output(self, value: object) -> None:
-        if found := json_schema.misfit(value, self.output, "the output"):
-            raise InvalidJob(found)
-
-    def check_args(self, values: Mapping[str, object]) -> None:
-        for name, value in values.items():
-            if self.closed and name not in self.args:
-                raise InvalidJob(f"the task takes no argument {name!r}.{suggest(name, self.args)}")
-            if found := json_schema.misfit(value, self.args.get(name, {}), f"the argument {name}"):
-                raise InvalidJob(found)
-        if missing := [name for name in self.required if name not in values]:
-            raise InvalidJob(f"the arguments lack {', '.join(map(repr, missing))}")
-
 
 def text_of(task: Task[..., Any]) -> str:
     """What to publish."""
@@ -74,7 +62,26 @@ def read(db: StoreTransaction, task: str) -> Op[TaskTypes]:
     return msgspec.json.decode(record.value, type=TaskTypes) if record else TaskTypes()
 
 
-def check_output(db: StoreTransaction, job_id: int, value: object) -> Op[None]:
+def check_output(db: StoreTransaction, job_id: int, value: object, seen: Seen) -> Op[None]:
     """Raise `InvalidJob` unless the task that the job is at could have returned this."""
-    for row in (yield from db.read([job_id])):
-        (yield from read(db, row.task)).check_output(value)
+    types = yield from _of_job(db, job_id, seen)
+    if found := json_schema.misfit(value, types.output, "the output"):
+        raise InvalidJob(found)
+
+
+def check_args(db: StoreTransaction, job_id: int, values: Mapping[str, object], seen: Seen) -> Op[None]:
+    """Raise `InvalidJob` unless the task that the job is at takes these."""
+    types = yield from _of_job(db, job_id, seen)
+    for name, value in values.items():
+        if types.closed and name not in types.args:
+            raise InvalidJob(f"the task takes no argument {brief(name)}.{suggest(name, types.args)}")
+        if found := json_schema.misfit(value, types.args.get(name, {}), f"the argument {name}"):
+            raise InvalidJob(found)
+    if missing := [name for name in types.required if name not in values]:
+        raise InvalidJob(f"the arguments lack {', '.join(map(repr, missing))}")
+
+
+def _of_job(db: StoreTransaction, job_id: int, seen: Seen) -> Op[TaskTypes]:
+    """Anything fits a job that has moved on or gone, since the change itself will be refused with the better reason."""
+    rows = [row for row in (yield from db.read([job_id])) if seen.matches(row)]
+    return (yield from read(db, rows[0].task)) if rows else TaskTypes()

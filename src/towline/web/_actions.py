@@ -1,104 +1,148 @@
-"""What the dashboard's forms do. Each goes back to the page that it came from, with a notice."""
+"""The forms that change jobs. Each names its jobs as the page showed them, and leaves alone any that has moved on."""
 
 from __future__ import annotations
 
-import re
-from typing import Final, Literal
-from urllib.parse import quote
+from collections.abc import Collection, Mapping
+from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.datastructures import QueryParams
 
 from towline._common import clock
 from towline._common.errors import InvalidJob
 from towline._common.text import plural
-from towline._jobs.states import CANCELLED, DEAD, RETRYING, SCHEDULED
-from towline._ops import failures
+from towline._jobs.job import JobFinished
+from towline._jobs.row import Row
+from towline._jobs.seen import Seen
+from towline._jobs.states import CANCELLED, COMPLETED, DEAD, FINISHED, RETRYING, SCHEDULED, UNFINISHED
+from towline._ops import failures, task_types, views
 from towline.web._formatting import duration
-from towline.web._forms import Form, redirect, set_cookie
-from towline.web._render import NOTICE_COOKIE
-from towline.web._steering import bad_request
-from towline.web._store import Store
+from towline.web._forms import Form, go_back, whole
+from towline.web._store import Store, WebStore
 
 router = APIRouter(include_in_schema=False)
 
-#: A job that someone has picked out is retried from any of these.
-_RETRIABLE: Final = (DEAD, RETRYING, CANCELLED, SCHEDULED)
+
+class _Verb(NamedTuple):
+    past: str
+    states: Collection[str]
+    #: Said of a job that has not moved, but is in none of those states.
+    otherwise: str
+
+
+#: To run a waiting step early may run an approval's deadline, so it is a verb of its own, which a page warns of.
+_VERBS: Final = {
+    "retry": _Verb("Retried", (DEAD, RETRYING), "had not failed"),
+    "run": _Verb("Started", (SCHEDULED, CANCELLED), "had not been scheduled or cancelled"),
+    "skip": _Verb("Skipped", (DEAD, CANCELLED), "had been skipped, or had not died"),
+    "cancel": _Verb("Cancelled", UNFINISHED, "had finished"),
+    "delete": _Verb("Deleted", UNFINISHED | FINISHED, "had changed"),
+}
 
 
 @router.post("/jobs/complete")
 async def complete(request: Request, store: Store, form: Form) -> Response:
+    number, seen = _seen(form.get("id", ""))
+    result = _json(form.get("result", "").strip() or "null", Any, 'the output must be JSON, as in true or "text"')
+    if not form.get("anyway"):
+        await store.read(task_types.check_output, number, result, seen._replace(started_at=None))
     try:
-        result = msgspec.json.decode(form.get("result", "").strip() or "null")
-    except (ValueError, RecursionError) as error:
-        raise InvalidJob(f'the output must be JSON, as in {{"ok": true}} or "text": {error}') from None
-    number = _whole(form.get("id", ""), "id")
-    await store.client.complete(number, result, expect=form.get("expect") or None)
-    return _back(request, store, form, f"Completed job {number}.")
+        await store.client.complete(number, result, states=seen.states, step=seen.step)
+    except JobFinished as error:  # a second click is no mistake
+        if (
+            error.job.state != COMPLETED
+            or error.job.worker
+            or msgspec.json.encode(error.job.output) != msgspec.json.encode(result)
+        ):
+            raise
+    return go_back(request, form, f"Completed job {number}.")
+
+
+@router.post("/jobs/mend")
+async def mend(request: Request, store: Store, form: Form) -> Response:
+    number, seen = _seen(form.get("id", ""))
+    args = _json(form.get("args", ""), dict[str, Any], 'the arguments must be a JSON object, as in {"order_id": 7}')
+    if not form.get("anyway"):
+        await store.read(task_types.check_args, number, args, seen)
+    if not await _change(store, "retry", {number: seen}, args=args):
+        raise await _left_alone(store, "retry", number, seen)
+    return go_back(request, form, f"Retried job {number} with other arguments.")
 
 
 @router.post("/jobs/{verb}")
-async def change(request: Request, store: Store, form: Form, verb: Literal["retry", "cancel", "delete"]) -> Response:
-    ids = [_whole(each, "id") for each in form.getlist("id")]
-    if verb == "retry":
-        done, count = "Retried", await store.client.retry(ids, states=_RETRIABLE)
-    elif verb == "cancel":
-        done, count = "Cancelled", await store.client.cancel(ids)
-    else:
-        done, count = "Deleted", await store.client.delete(ids)
-    left = f" Left {len(ids) - count:,} that had gone or had the wrong state." if count < len(ids) else ""
-    return _back(request, store, form, f"{done} {plural(count, 'job')}.{left}" if ids else "No job was selected.")
-
-
-@router.post("/failures/retry")
-async def retry_all(request: Request, store: Store, form: Form) -> Response:
-    group, spread = _group(form), _whole(form.get("spread") or "0", "spread")
-    ids = [row.id for row in await store.read(failures.members, group)]
-    count = await store.client.retry(ids, states=group.state, spread=spread)
-    over = f", spread over {duration(spread)}" if spread else ""
-    return _back(request, store, form, f"Retried {plural(count, 'job')} of {group.task}{over}.")
-
-
-@router.post("/queues/{verb}")
-async def pause(request: Request, store: Store, form: Form, verb: Literal["pause", "resume"]) -> Response:
-    queue = form.get("queue", "")
-    await (store.client.pause if verb == "pause" else store.client.resume)(queue)
-    notice = f"Paused {queue}. Running jobs will finish." if verb == "pause" else f"Resumed {queue}."
-    return _back(request, store, form, notice)
-
-
-@router.post("/schedules/{verb}")
-async def schedule(
-    request: Request, store: Store, form: Form, verb: Literal["pause", "resume", "run", "remove"]
+async def change(
+    request: Request, store: Store, form: Form, verb: Literal["retry", "run", "skip", "cancel", "delete"]
 ) -> Response:
-    name, client = form.get("name", ""), store.client
-    with bad_request():
-        if verb == "run":
-            notice = f"Enqueued job {(await client.run_schedule(name)).id} for {name}."
-        elif verb == "remove":
-            notice = f"Removed {name}." if await client.unschedule(name) else f"{name} had already gone."
-        else:
-            await (client.pause_schedule if verb == "pause" else client.resume_schedule)(name)
-            notice = f"{verb.capitalize()}d {name}."
-    return _back(request, store, form, notice)
+    if not (shown := dict(map(_seen, form.getlist("id")))):
+        return go_back(request, form, "No job was selected.")
+    count, words = await _change(store, verb, shown), _VERBS[verb]
+    if not count and len(shown) == 1 and (verb != "delete" or await store.read(views.rows, shown)):
+        raise await _left_alone(store, verb, *shown.popitem())
+    unfit = sum(set(seen.states or words.states).isdisjoint(words.states) for seen in shown.values())
+    left = {words.otherwise: unfit, "had changed or gone since the page showed them": len(shown) - count - unfit}
+    notice = f"{words.past} {plural(count, 'job')}." + "".join(
+        f" Left {n:,} that {why}." for why, n in left.items() if n
+    )
+    return go_back(request, form, notice, form.get("gone") if verb == "delete" else None)
+
+
+@router.post("/failures/{verb}")
+async def change_group(
+    request: Request, store: Store, form: Form, verb: Literal["retry", "cancel", "delete"]
+) -> Response:
+    group, spread = _group(form), whole(form.get("spread") or "0", "spread") if verb == "retry" else 0
+    rows = await store.read(failures.members, group)
+    if 0 < group.jobs < len(rows):  # more were failing as it was counted
+        earliest = sorted(rows, key=lambda row: row.finished_at or row.started_at or 0)[: group.jobs]
+        rows = sorted(earliest, key=lambda row: row.id)
+    shown = {row.id: Seen([row.state], row.step, row.started_at or 0) for row in rows}
+    count = await _change(store, verb, shown, spread)
+    over = f", spread over {duration(spread)}" if spread else ""
+    left = f" Left {group.jobs - count:,} that had changed or gone." if count < group.jobs else ""
+    return go_back(request, form, f"{_VERBS[verb].past} {plural(count, 'job')} of {group.task}{over}.{left}")
+
+
+async def _change(
+    store: WebStore, verb: str, shown: Mapping[int, Seen], spread: int = 0, args: Mapping[str, object] | None = None
+) -> int:
+    def only(row: Row) -> bool:
+        # Another attempt is a reason not to retry again. It is none not to cancel a job that keeps failing.
+        seen = shown[row.id]
+        return (seen._replace(started_at=None) if verb == "cancel" else seen).matches(row)
+
+    core, ids = store.client._core, list(shown)
+    if verb in ("retry", "run"):
+        return await store.client._do(core.retry(ids, _VERBS[verb].states, spread, None, args=args, only=only))
+    if verb == "skip":
+        return await store.client._do(core.skip(ids, None, only=only))
+    return await store.client._do((core.cancel if verb == "cancel" else core.delete)(ids, False, None, only=only))
+
+
+async def _left_alone(store: WebStore, verb: str, number: int, seen: Seen) -> HTTPException:
+    row = await store.read(views.row, number, payloads=False)
+    if seen.matches(row):
+        return HTTPException(409, f"job {number} was left alone, because it {_VERBS[verb].otherwise}")
+    return HTTPException(409, f"job {number} was left alone, because it has moved on: it {seen.difference(row)}")
+
+
+def _seen(text: str) -> tuple[int, Seen]:
+    """Reads what the filter `as_seen` wrote."""
+    match text.split(":"):
+        case [number, step, state, started_at]:
+            return whole(number, "id"), Seen([state], whole(step, "step"), whole(started_at, "started_at"))
+    return whole(text, "id"), Seen()
+
+
+def _json(text: str, shape: Any, expected: str) -> Any:
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except (ValueError, RecursionError) as error:
+        raise InvalidJob(f"{expected} ({error})") from None
 
 
 def _group(form: QueryParams) -> failures.Group:
     state = RETRYING if form.get("state") == RETRYING else DEAD
-    numbers = {name: _whole(form.get(name, "0"), name) for name in ("jobs", "oldest", "newest")}
-    at = _whole(form["at"], "at") if "at" in form else clock.FOREVER
+    numbers = {name: whole(form.get(name, "0"), name) for name in ("jobs", "oldest", "newest")}
+    at = whole(form["at"], "at") if "at" in form else clock.FOREVER
     return failures.Group(state, form.get("task", ""), form.get("error_type", ""), form.get("cause"), **numbers, at=at)
-
-
-def _whole(text: str, name: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text):
-        raise InvalidJob(f"{name} must be a whole number")
-    return int(text)
-
-
-def _back(request: Request, store: Store, form: QueryParams, notice: str) -> Response:
-    store.changed()
-    response = redirect(request, form.get("back", ""))
-    set_cookie(request, response, NOTICE_COOKIE, quote(notice), 30)
-    return response

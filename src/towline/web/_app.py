@@ -10,8 +10,9 @@ from starlette.exceptions import HTTPException
 
 from towline._common import errors
 from towline._jobs.job import JobFinished, WrongStep
-from towline.web import _actions, _api, _fleet_pages, _openapi, _pages, _repair, _sign_in, _steering
+from towline.web import _actions, _api, _fleet_actions, _fleet_pages, _openapi, _pages, _repair, _sign_in, _steering
 from towline.web._access import Guard, Rules
+from towline.web._forms import refuse_in_place
 from towline.web._render import compile_templates, refusal
 from towline.web._store import WebStore
 
@@ -34,7 +35,7 @@ def build(store: WebStore, rules: Rules) -> FastAPI:
     # FastAPI's own documentation pages load scripts from elsewhere.
     app = FastAPI(title="Towline", openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.store, app.state.rules = store, rules
-    for module in (_api, _steering, _repair, _openapi, _pages, _fleet_pages, _actions, _sign_in):
+    for module in (_api, _steering, _repair, _openapi, _pages, _fleet_pages, _actions, _fleet_actions, _sign_in):
         app.include_router(module.router)
     for kind in (errors.TowlineError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _answer)
@@ -44,9 +45,14 @@ def build(store: WebStore, rules: Rules) -> FastAPI:
 
 
 async def _answer(request: Request, error: Exception) -> Response:
+    headers = None
     if isinstance(error, HTTPException):
-        return refusal(request, error.status_code, error.detail, error.headers)
-    if isinstance(error, RequestValidationError):
-        return refusal(request, 422, "; ".join(f"{each['loc'][1]}: {each['msg']}" for each in error.errors()))
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
-    return refusal(request, status, str(error))
+        status, message, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, RequestValidationError):
+        status, message = 422, "; ".join(f"{each['loc'][1]}: {each['msg']}" for each in error.errors())
+    else:
+        status, message = (
+            next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500),
+            str(error),
+        )
+    return await refuse_in_place(request, status, message) or refusal(request, status, message, headers)

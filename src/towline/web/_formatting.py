@@ -13,6 +13,7 @@ import msgspec
 
 from towline._common import clock
 from towline._common.text import plural
+from towline._jobs.job import Job
 
 #: A page shows this many characters of a payload. The API has the rest.
 _SHOWN: Final = 20_000
@@ -74,6 +75,11 @@ def summary(args: Mapping[str, object]) -> str:
     return _cut(" ".join(pairs), 160)
 
 
+def as_seen(job: Job) -> str:
+    """How a form names a job, so that it is changed only if it is still as it was shown."""
+    return f"{job.id}:{job.step}:{job.state}:{clock.instant(job.started_at, 'started_at') if job.started_at else 0}"
+
+
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "?")))
 
@@ -84,5 +90,6 @@ def _cut(text: str, limit: int) -> str:
 
 FILTERS: Final[dict[str, Callable[..., Any]]] = {
     "instant": clock.to_datetime,
+    "as_seen": as_seen,
     **{each.__name__: each for each in (number, plural, duration, relative, stamp, compact, pretty, summary, sentence)},
 }

@@ -51,13 +51,13 @@ async def backfill(request: Request, store: Store, name: str) -> Response:
     """A job for each of a schedule's ticks in a range. One that an earlier backfill made has `created` false."""
     body = await read_body(request, Backfill)
     with bad_request():
-        start, end = _day_or_time(body.start, "start"), _day_or_time(body.end, "end")
+        start, end = day_or_time(body.start, "start"), day_or_time(body.end, "end")
         refs = await store.client.backfill(name, start, end, priority=body.priority)
     store.changed()
     return json(Backfilled([Enqueued(ref.id, ref.created) for ref in refs]))
 
 
-def _day_or_time(text: str, name: str) -> date:
+def day_or_time(text: str, name: str) -> date:
     try:
         return clock.day_or_time(text)
     except ValueError as error:

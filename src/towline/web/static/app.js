@@ -151,6 +151,9 @@ addEventListener("click", ({ target }) => {
   }
 });
 
+// The second click of a double one would send a form again, or press whatever the answer has put in its place.
+addEventListener("click", (event) => event.detail > 1 && event.target.closest("form button") && event.preventDefault());
+
 addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
@@ -167,6 +170,7 @@ addEventListener("submit", (event) => {
 
 addEventListener("DOMContentLoaded", () => {
   if (!one("#live")) return;
+  if (one("#refused")) history.replaceState(null, "", one("#refused").dataset.here);
   const [nav, current] = [one(".top nav"), one(".top [aria-current]")];
   if (current) nav.scrollLeft = current.offsetLeft - (nav.clientWidth - current.offsetWidth) / 2;
   if (location.hash === "#search") one("#search")?.focus();
