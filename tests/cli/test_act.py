@@ -19,6 +19,22 @@ def test_never_everything_by_accident(cli, verb, flags):
     cli(verb, *flags, status=2)
 
 
+def test_a_step_can_be_named(cli, box):
+    moved, still = box.client.enqueue_many([add.bind(1).using(delay=math.inf)] * 2)
+    box.client.complete(moved, add.bind(2).using(delay=math.inf), expect=add)
+    assert "not at step 1" in cli.error("complete", moved.id, 3, "--step", 1)
+    assert "at step 2 (add)" in cli("cancel", moved.id, still.id, "--step", 1).stderr
+    assert cli.json("delete", "--state", "scheduled,cancelled", "--step", 1)["ids"] == [still.id]
+
+
+def test_an_output_of_the_wrong_type(cli, box):
+    job = box.client.enqueue(add.bind(1), delay=math.inf)
+    box.drain()
+    assert 'the output must be int, not "3"' in cli.error("complete", job.id, '"3"', "--check")
+    assert "Warning: the output must be int" in cli("complete", job.id, '"3"').stderr
+    assert box.client.get(job).output == "3"
+
+
 @pytest.mark.parametrize("verb", ["retry", "cancel", "delete"])
 def test_a_dry_run_changes_nothing(cli, box, verb):
     kill(box)

@@ -10,7 +10,9 @@ from starlette.responses import HTMLResponse
 from starlette.routing import Mount
 
 import towline
+from tests.support import processes, released
 from tests.support.needs import need_binary, need_module
+from tests.support.waiting import until
 from tests.web import shop
 from towline._ops import search, views
 from towline.web import create_app
@@ -229,3 +231,91 @@ def test_two_dashboards_on_one_host_keep_their_own_sign_ins(page, site, local):
         page.wait_for_url(f"{other}/ops/sign-in?back=%2Fqueues")
     page.goto(f"{site}/jobs")
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+
+def test_no_slip_of_the_hand_runs_an_approvals_deadline(page, site, local):
+    tasks, broken = towline.Registry(retry=towline.Retry(max_attempts=1)), [True]
+
+    @tasks.task
+    def approval() -> bool:
+        return False
+
+    @tasks.task
+    def ask():
+        assert not broken
+        return approval.bind().using(delay=3600)
+
+    def slowly(route):
+        response = route.fetch(max_redirects=0)
+        until(lambda: local.get(job).step == 2)  # the latency is just long enough for the job to move on
+        route.fulfill(response=response)
+
+    job = local.enqueue(ask.bind())
+    with towline.Worker(local, tasks):
+        until(lambda: local.get(job).state == "dead")
+        broken.clear()
+        page.goto(f"{site}/jobs/{job.id}")
+        page.route("**/jobs/retry", slowly)
+        page.get_by_role("button", name="Retry now").dblclick(delay=50)
+        expect(page.get_by_role("status")).to_have_text("Retried 1 job.")
+
+        page.get_by_role("button", name="Run now…").click()
+        expect(page.get_by_text("what happens when nobody answers")).to_be_visible()
+        page.goto(f"{site}/jobs")
+        posts = []
+        page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
+        page.get_by_label(f"Select job {job.id}").check()
+        page.keyboard.press("Enter")
+
+        page.goto(f"{site}/jobs/{job.id}")
+        page.get_by_role("button", name="Complete…").click()
+        page.get_by_label("Output, as JSON").fill('"yes"')
+        page.get_by_role("button", name="Complete the job").click()
+        expect(page.locator("#refused")).to_contain_text('The output must be bool, not "yes".')
+        expect(page).to_have_url(f"{site}/jobs/{job.id}")
+        expect(page.get_by_label("Output, as JSON")).to_have_value('"yes"')
+        page.get_by_label("Output, as JSON").fill("true")
+        page.get_by_role("button", name="Complete the job").click()
+        expect(page.get_by_role("status")).to_have_text(f"Completed job {job.id}.")
+    assert local.get(job).output is True and posts == [f"{site}/jobs/complete"] * 2
+
+
+OLD_CODE = """
+import asyncio, towline
+tasks = towline.Registry()
+
+@tasks.task(lease=1, limit=towline.Limit(1))
+async def hang():
+    await asyncio.Event().wait()
+"""
+
+
+def test_workers_of_two_versions_that_are_killed_and_drain(page, site, local, tmp_path):
+    try:
+        release = released.environment(released.checkout(), tmp_path)
+    except released.NoHistory as error:
+        pytest.skip(str(error))
+    (tmp_path / "old_code.py").write_text(OLD_CODE)
+    first = local.enqueue(towline.call("hang"))
+    url, main = f"sqlite:///{tmp_path / 'local.db'}", page.locator("main")
+    with processes.worker("old_code", "--id", "old", url=url, env=release, cwd=tmp_path) as old:
+        until(lambda: local.get(first).state == "running", 60)
+        with processes.worker("tests.web.hanging", "--id", "new", "--shutdown-timeout", 600, url=url) as new:
+            second = local.enqueue(towline.call("hang"))
+            until(lambda: local.get(second).worker == "new", 60)
+            page.goto(f"{site}/limits")
+            expect(main).to_contain_text("On 1 older worker: 1 at a time")
+            new.terminate()
+            page.goto(f"{site}/workers")
+            expect(page.locator("[data-id=old]")).to_contain_text("older release")
+            expect(page.locator("[data-id=new]")).to_contain_text("draining")
+            expect(page.locator("[data-id=new]").get_by_role("link", name=f"#{second.id} hang")).to_be_visible()
+            new.kill()
+        expect(page.locator("[data-id=new]")).to_contain_text("lost")
+        page.goto(f"{site}/limits")
+        expect(main).to_contain_text("1 at a time")
+        expect(main).not_to_contain_text("2 at a time")
+        old.kill()
+    page.goto(site)
+    page.get_by_role("link", name="went silent").click()
+    expect(page.locator("[data-id=old]")).to_contain_text(f"#{first.id} hang")

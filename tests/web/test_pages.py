@@ -50,7 +50,7 @@ async def test_each_page_tells_its_story(http, client):
         assert "w1" in await read(http, "/workers")
 
         async def scheduled():
-            return "new year echo 0 3 1 1 * Asia/Tokyo in " in await read(http, "/schedules")
+            return "new year echo value=1 0 3 1 1 * Asia/Tokyo in " in await read(http, "/schedules")
 
         await async_until(scheduled)
 

@@ -7,8 +7,10 @@ import click
 from towline._cli import documents, filters, options, output
 from towline._cli.enqueue import arguments
 from towline._client.client import Client
+from towline._common.errors import InvalidJob
 from towline._common.text import suggest
-from towline._ops import views
+from towline._jobs.seen import Seen
+from towline._ops import task_types, views
 from towline._tasks.call import call
 
 
@@ -18,6 +20,8 @@ from towline._tasks.call import call
 @click.option("--then", metavar="TASK", help="Continue the job with this task. JSON is then its arguments.")
 @click.option("--queue", metavar="NAME", help="The queue of that next step.  [default: default]")
 @click.option("--expect", metavar="TASK", help="Refuse unless the job is at this task.")
+@click.option("--step", type=click.IntRange(1), metavar="N", help="Refuse unless the job is at this step.")
+@click.option("--check/--no-check", default=None, help="Refuse an output of the wrong type.  [default: at a terminal]")
 @options.json
 @options.pass_existing_client
 def complete(
@@ -27,6 +31,8 @@ def complete(
     then: str | None,
     queue: str | None,
     expect: str | None,
+    step: int | None,
+    check: bool | None,
     as_json: bool,
 ) -> None:
     """Complete a job's current step without a worker.
@@ -36,11 +42,19 @@ def complete(
     if then is not None:
         if expect is None:
             raise click.UsageError("--then needs --expect, the task that the job is at, so it cannot happen twice.")
-        client.complete(job_id, call(then, arguments(value), queue=queue), expect=expect)
+        client.complete(job_id, call(then, arguments(value), queue=queue), expect=expect, step=step)
     elif queue is not None:
         raise click.UsageError("--queue needs --then.")
     else:
-        client.complete(job_id, None if value is None else documents.value(value, """'"yes"'"""), expect=expect)
+        result = None if value is None else documents.value(value, """'"yes"'""")
+        try:
+            client._read(task_types.check_output, job_id, result, Seen(step=step))
+        except InvalidJob as error:
+            if output.console().is_terminal if check is None else check:
+                raise click.ClickException(f"{error}; to store it anyway, add --no-check") from None
+            if check is None:  # a script may always have done this
+                output.say(f"Warning: {error}.", err=True)
+        client.complete(job_id, result, expect=expect, step=step)
     if as_json:
         output.print_json(client.get(job_id))
     else:

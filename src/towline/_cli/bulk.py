@@ -41,6 +41,7 @@ def _selection_options(command: options.Command) -> options.Command:
         click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing."),
         click.option("--all", "everything", is_flag=True, help="Every job that it applies to."),
         click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the newest N that match."),
+        click.option("--step", type=click.IntRange(1), metavar="N", help="Only those that are at this step."),
         filters.filtered,
         job_ids.several(),
     ):
@@ -103,7 +104,7 @@ def _run(client: Client, action: _Action, extra: dict[str, Any], dry_run: bool, 
     if dry_run and action is _DELETE:  # it raises if the deletion would be refused
         client._read(control.plan, control.Selection(list(affected)), deleting=True)
     if not dry_run:
-        change = partial(getattr(client._core, action.verb), only=Seen(states).matches)
+        change = partial(getattr(client._core, action.verb), only=Seen(states, given["step"]).matches)
         if action is _RETRY:
             change = partial(change, states=states)
         with output.progress() as bar:
@@ -133,6 +134,7 @@ def _choose(
     action: _Action,
     ids: Sequence[int] | None,
     match: dict[str, Any],
+    step: int | None,
     limit: int | None,
     everything: bool,
     cascade: bool,
@@ -148,12 +150,12 @@ def _choose(
     if ids and cascade and not match:  # as in the client, a job that has finished still passes a cascade on
         states = UNFINISHED | FINISHED
     if ids is not None:
-        chosen = _named(client, action, ids, states)
+        chosen = _named(client, action, ids, states, step)
     else:
         match["state"] = states
         with output.progress() as bar:
             found = bar.track(client.jobs(**match, limit=limit), description="Finding jobs")
-            chosen = {job.id: (job.task, job.state.value) for job in found}
+            chosen = {job.id: (job.task, job.state.value) for job in found if step in (None, job.step)}
         if not chosen:
             hints.mistyped(client, match)
     added = client._read(views.rows, client._read(control.owned_blockers, list(chosen))) if cascade else []
@@ -164,13 +166,17 @@ def _choose(
     return sorted(chosen), states, affected
 
 
-def _named(client: Client, action: _Action, ids: Sequence[int], states: Collection[str]) -> dict[int, tuple[str, str]]:
+def _named(
+    client: Client, action: _Action, ids: Sequence[int], states: Collection[str], step: int | None
+) -> dict[int, tuple[str, str]]:
     rows = client._read(views.rows, ids)
     if missing := set(ids) - {row.id for row in rows}:
         raise JobNotFound(min(missing))
+    done = "Did not skip" if action is _SKIP else "Skipped"
     for row in rows:
-        if row.state not in states:
+        if step not in (None, row.step):
+            output.say(f"{done} job {row.id}, which is at step {row.step} ({row.task}).", err=True)
+        elif row.state not in states:
             hint = f"; add --state {row.state} to include it" if row.state in action.possible else ""
-            done = "Did not skip" if action is _SKIP else "Skipped"
             output.say(f"{done} job {row.id}, which is {row.state}{hint}.", err=True)
-    return {row.id: (row.task, row.state) for row in rows if row.state in states}
+    return {row.id: (row.task, row.state) for row in rows if Seen(states, step).matches(row)}

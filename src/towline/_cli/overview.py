@@ -94,9 +94,9 @@ def workers(client: Client, as_json: bool) -> None:
     now = client._read(views.now)
     rows = [
         (
-            each.id,
+            each.id + " (draining)" * each.draining + " (stalled)" * each.stalled,
             f"{each.host}, pid {each.pid}",
-            f"{each.running}/{each.concurrency}",
+            f"{each.running}/{each.concurrency}" + (f", {each.abandoned} told to stop" if each.abandoned else ""),
             "(all)" if each.queues is None else ", ".join(each.queues),
             clip(", ".join(each.tasks), 60),
             relative(each.started_at, now),

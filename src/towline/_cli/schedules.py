@@ -179,6 +179,8 @@ def _fields(status: listing.Status) -> dict[str, object]:
 def _row(status: listing.Status, now: datetime) -> Sequence[Cell]:
     each = status.info
     upcoming = "paused" if each.paused else _tick(each.next_tick, each.tz, now)
+    note = "; it waits for its last job" * bool(status.waiting and each.next_tick and each.next_tick <= now)
+    note = note if status.served else "; no live worker has it"
     return (
         each.name,
         each.task,
@@ -186,7 +188,7 @@ def _row(status: listing.Status, now: datetime) -> Sequence[Cell]:
         each.tz,
         _tick(each.last_tick, each.tz, now),
         None if each.last_job is None else str(each.last_job),
-        upcoming + ("" if status.served else "; no live worker has it"),
+        "never; it is no longer in the code" if status.removed else upcoming + note,
     )
 
 

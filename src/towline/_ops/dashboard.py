@@ -36,6 +36,11 @@ class Live(NamedTuple):
     paused: tuple[str, ...]
     workers: list[WorkerInfo]
 
+    @property
+    def slots(self) -> int:
+        """A worker that is draining has no free ones."""
+        return sum(each.running if each.draining else each.concurrency for each in self.workers)
+
 
 def live(db: StoreTransaction) -> Op[Live]:
     return Live((yield from views.now(db)), (yield from views.paused(db)), (yield from fleet.workers(db)))

@@ -19,6 +19,7 @@ from towline._notify.contract import Notifier
 from towline._notify.notifier import LocalNotifier
 from towline._ops import features, fleet, schema, stranded
 from towline._ops.schedules import health as schedule_health
+from towline._ops.schedules import ticking
 from towline._ops.transactions import transact
 from towline._store.contract import PAUSED, Store, StoreTransaction
 from towline._store.findings import Finding, ok, problem, warning
@@ -71,7 +72,7 @@ def examine(
         yield problem("schema", f"{cause}.", f"{fix[0].upper()}{fix[1:]}.")
     else:
         yield from attempt("workers", _fleet)
-        yield from attempt("schedules", schedule_health.findings)
+        yield from attempt("schedules", _schedules)
 
 
 def _fleet(db: StoreTransaction) -> Op[list[Finding]]:
@@ -100,6 +101,11 @@ def _fleet(db: StoreTransaction) -> Op[list[Finding]]:
         *paused,
         *(stuck or [ok("tasks", "Every pending job has a worker that can run it.")]),
     ]
+
+
+def _schedules(db: StoreTransaction) -> Op[list[Finding]]:
+    unticked = [warning("schedules", each.message, each.fix) for each in (yield from ticking.unticked(db))]
+    return [*unticked, *(yield from schedule_health.findings(db))]
 
 
 def _ping(db: StoreTransaction) -> Op[tuple[Mode, float, float]]:

@@ -12,6 +12,7 @@ from uuid import UUID
 
 import msgspec
 
+from towline._common.text import brief
 from towline._tasks import codec, hints, pydantic_models
 
 #: An empty one admits anything.
@@ -87,36 +88,37 @@ def describe(schema: Schema, root: Schema | None = None, depth: int = 0) -> str:
     return f"{name} ({schema['format']})" if "format" in schema else name
 
 
-def misfit(value: Any, schema: Schema, path: str, root: Schema | None = None) -> str | None:
-    """How a plain JSON value, which is called `path`, does not fit. None if it does."""
+def misfit(value: Any, schema: Schema, what: str, root: Schema | None = None, path: str = "") -> str | None:
+    """How a plain JSON value, which is called `what`, does not fit. None if it does."""
     root = schema if root is None else root
     schema = _resolved(schema, root)
     if choices := _choices(schema):
-        if not all(misfit(value, each, path, root) for each in choices):
+        if not all(misfit(value, each, what, root, path) for each in choices):
             return None
         if len(alike := [each for each in choices if _has_type(value, _resolved(each, root))]) == 1:
-            return misfit(value, alike[0], path, root)
+            return misfit(value, alike[0], what, root, path)
+    name = f"{what} at {path.lstrip('.')}" if path else what
     if choices or not _has_type(value, schema):
-        return f"{path} must be {describe(schema, root)[:200]}, not {codec.dumps(value).decode()[:60]}"
+        return f"{name} must be {describe(schema, root)[:200]}, not {codec.dumps(value).decode()[:60]}"
     if type(value) in (int, float):
         for keyword, (holds, words) in _BOUNDS.items():
             if isinstance(bound := schema.get(keyword), int | float) and not holds(value, bound):
-                return f"{path} must be {words} {bound}, not {value}"
+                return f"{name} must be {words} {bound}, not {value}"
     parts: list[tuple[object, Any, Any]] = []
     if isinstance(value, dict):
-        if missing := [name for name in schema.get("required", ()) if name not in value]:
-            return f"{path} lacks {', '.join(map(repr, missing))}"
+        if missing := [key for key in schema.get("required", ()) if key not in value]:
+            return f"{name} lacks {', '.join(map(repr, missing))}"
         fields, others = schema.get("properties", {}), schema.get("additionalProperties")
-        parts = [(name, item, fields.get(name, others)) for name, item in value.items()]
+        parts = [(key, item, fields.get(key, others)) for key, item in value.items()]
     elif isinstance(value, list):
         if len(value) < schema.get("minItems", 0):
-            return f"{path} must have at least {schema['minItems']} items"
+            return f"{name} must have at least {schema['minItems']} items"
         columns = dict(enumerate(schema.get("prefixItems", ())))
         parts = [(index, item, columns.get(index, schema.get("items"))) for index, item in enumerate(value)]
     for key, item, part in parts:
         if part is False:
-            return f"{path}{codec.path_part(key)} is not expected"
-        if isinstance(part, dict) and (found := misfit(item, part, path + codec.path_part(key), root)):
+            return f"{name} may not have {f'the item {key}' if isinstance(key, int) else brief(key)}"
+        if isinstance(part, dict) and (found := misfit(item, part, what, root, path + codec.path_part(key))):
             return found
     return None
 

@@ -132,6 +132,7 @@ class Schedule:
     _ticks: _Interval | _Cron
     aliases: tuple[str, ...]  # the default names that it had under its task's older names
     offset: int = 0  # added to each tick
+    beside: tuple[str, ...] = ()  # some of its registry's tasks, by which a worker that runs that registry is known
 
     def after(self, instant: int) -> int | None:
         """The first tick that is strictly later."""

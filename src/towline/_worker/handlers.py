@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from towline._common.errors import ConfigError
@@ -73,9 +73,13 @@ def handlers(
 
 def schedules(registries: Sequence[Registry]) -> list[Schedule]:
     found: dict[str, Schedule] = {}
-    for schedule in (schedule for registry in registries for schedule in registry._schedules):
-        if found.setdefault(schedule.name, schedule) is not schedule:
-            raise ConfigError(f"two schedules are named {schedule.name}; give one of them name=...")
+    for registry in registries:
+        names = [task.name for task in registry._tasks]
+        for schedule in registry._schedules:
+            if schedule.name in found:
+                raise ConfigError(f"two schedules are named {schedule.name}; give one of them name=...")
+            own = [schedule.step.task] if schedule.step.task in names else []
+            found[schedule.name] = replace(schedule, beside=tuple(dict.fromkeys((*own, *names[:3], *names[-3:]))))
     return list(found.values())
 
 

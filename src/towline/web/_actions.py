@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
@@ -10,7 +11,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.datastructures import QueryParams
 
 from towline._common import clock
-from towline._common.errors import InvalidJob
+from towline._common.errors import InvalidJob, JobNotFound
 from towline._common.text import plural
 from towline._jobs.job import JobFinished
 from towline._jobs.row import Row
@@ -77,14 +78,15 @@ async def change(
     if not (shown := dict(map(_seen, form.getlist("id")))):
         return go_back(request, form, "No job was selected.")
     count, words = await _change(store, verb, shown), _VERBS[verb]
-    if not count and len(shown) == 1 and (verb != "delete" or await store.read(views.rows, shown)):
-        raise await _left_alone(store, verb, *shown.popitem())
+    if not count and len(shown) == 1:
+        with suppress(JobNotFound):  # its page has gone too, so the notice below is all that there is to say
+            raise await _left_alone(store, verb, *next(iter(shown.items())))
     unfit = sum(set(seen.states or words.states).isdisjoint(words.states) for seen in shown.values())
     left = {words.otherwise: unfit, "had changed or gone since the page showed them": len(shown) - count - unfit}
     notice = f"{words.past} {plural(count, 'job')}." + "".join(
         f" Left {n:,} that {why}." for why, n in left.items() if n
     )
-    return go_back(request, form, notice, form.get("gone") if verb == "delete" else None)
+    return go_back(request, form, notice, form.get("gone") if verb == "delete" or not count else None)
 
 
 @router.post("/failures/{verb}")

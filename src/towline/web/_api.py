@@ -19,7 +19,8 @@ from towline._jobs.job import Job, Report
 from towline._jobs.seen import Seen
 from towline._jobs.states import DEAD, FINISHED, TRANSITIONS, State
 from towline._jobs.stats import Counts
-from towline._ops import dashboard, search, views
+from towline._ops import dashboard, search, stranded, task_types, views
+from towline._ops.schedules import ticking
 from towline._ops.schedules.health import survey
 from towline._tasks.call import call, job_id
 from towline.web import _bodies
@@ -81,7 +82,9 @@ async def metrics(store: Store) -> Response:
     require("prometheus_client", "web")
     from towline.web._metrics import exposition
 
-    text = exposition(*await store.stats.recent(), await store.read(dashboard.live), await store.read(survey))
+    (totals, age), live = await store.stats.recent(), await store.read(dashboard.live)
+    found, unticked = await store.read(stranded.find, totals.backlog, live.workers), await store.read(ticking.unticked)
+    text = exposition(totals, age, live, await store.read(survey), found, unticked)
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
@@ -209,9 +212,14 @@ async def retry(request: Request, store: Store, id: int, state: InState = None, 
 
 @router.post("/api/jobs/{id}/complete", **described(Job, 400, 404, 409, 413, body=_bodies.Completion))
 async def complete(request: Request, store: Store, id: int, state: InState = None, step: AtStep = None) -> Response:
-    """Complete its current step without a worker. With `expect`, only if it is at that task."""
+    """Complete its current step without a worker. With `expect`, only if it is at that task.
+
+    With `check`, only if `result` fits that task's return annotation.
+    """
     body = await read_body(request, _bodies.Completion)
     check_size(store, body.result, "result")
+    if body.check:
+        await store.read(task_types.check_output, job_id(id), body.result, Seen(state, step))
     await store.client.complete(id, body.result, expect=body.expect, states=state, step=step)
     return await _changed(store, id)
 

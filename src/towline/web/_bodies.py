@@ -34,6 +34,7 @@ class NewJob(Struct, forbid_unknown_fields=True):
 class Completion(Struct, forbid_unknown_fields=True):
     result: Any = None
     expect: str | None = None
+    check: bool = False
 
 
 class Retry(Struct, forbid_unknown_fields=True):

@@ -35,7 +35,7 @@ async def backfill(request: Request, store: Store, form: Form) -> Response:
         *(day_or_time(form.get(each, "").strip(), each) for each in ("start", "end")),
     )
     with bad_request():
-        refs = await store.client.backfill(name, start, end, priority=-10 if form.get("behind") else None)
+        refs = await store.client.backfill(name, start, end, priority=codec.plain(form.get("priority") or "null"))
     made = sum(ref.created for ref in refs)
     kept = f" {plural(len(refs) - made, 'tick')} had one already." if made < len(refs) else ""
     return go_back(request, form, f"Enqueued {plural(made, 'job')} for {name}.{kept}")

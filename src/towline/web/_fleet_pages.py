@@ -12,7 +12,7 @@ from towline._jobs.states import DEAD, RETRYING
 from towline._jobs.stats import Counts
 from towline._ops import activity, dashboard, features, roster, stranded, views
 from towline._ops.flow import overrides, usage
-from towline._ops.schedules import listing
+from towline._ops.schedules import health, listing, ticking
 from towline.web import _charts
 from towline.web._render import link, page
 from towline.web._steering import bad_request
@@ -123,6 +123,10 @@ async def _alerts(
     if rest := found[_ALERTS_SHOWN:]:
         text = f"{plural(len(rest), 'more cause')}, with {plural(sum(each.jobs for each in rest), 'job')} held up."
         alerts.append(Alert(DEAD, text, link(request, "/queues"), "`towline doctor` lists them all."))
+    to_schedules = link(request, "/schedules")
+    alerts += (Alert(DEAD, each.message, to_schedules, each.fix) for each in await store.read(ticking.unticked))
+    for each in await store.read(health.findings):
+        alerts.append(Alert(DEAD if each.level == "problem" else RETRYING, each.message, to_schedules, each.fix))
     if stats and stats[DEAD]:
         worst = max(stats.tasks, key=lambda name: stats.tasks[name][DEAD])
         most = f": {worst}" if stats.tasks[worst][DEAD] == stats[DEAD] else f", most often {worst}"

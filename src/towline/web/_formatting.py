@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from towline._common import clock
-from towline._common.text import plural
+from towline._common.text import period, plural
 from towline._jobs.job import Job
 
 #: A page shows this many characters of a payload. The API has the rest.
@@ -75,6 +75,11 @@ def summary(args: Mapping[str, object]) -> str:
     return _cut(" ".join(pairs), 160)
 
 
+def timing(spec: str) -> str:
+    """A schedule's cron expression as it is, or its interval in the largest unit that fits."""
+    return f"every {period(float(spec.split()[1]))}" if spec.startswith("every ") else spec
+
+
 def as_seen(job: Job) -> str:
     """How a form names a job, so that it is changed only if it is still as it was shown."""
     return f"{job.id}:{job.step}:{job.state}:{clock.instant(job.started_at, 'started_at') if job.started_at else 0}"
@@ -91,5 +96,6 @@ def _cut(text: str, limit: int) -> str:
 FILTERS: Final[dict[str, Callable[..., Any]]] = {
     "instant": clock.to_datetime,
     "as_seen": as_seen,
+    "timing": timing,
     **{each.__name__: each for each in (number, plural, duration, relative, stamp, compact, pretty, summary, sentence)},
 }

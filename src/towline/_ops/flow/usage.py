@@ -1,7 +1,7 @@
 """The limits and rates that are in force, and how much of each is used, for people to read.
 
 A rule can have millions of tenants, and nothing sorts them by use. The busiest are picked from samples of fixed size:
-the running jobs, the newest jobs, the gates at which jobs are deferred, and the gates that have records.
+the running jobs, the newest jobs, and the gates that have timers or records.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from towline._db.contract import Op
 from towline._jobs.states import RUNNING
 from towline._ops import fleet, pointers, timers
 from towline._ops.flow import gates
-from towline._store.contract import THROTTLED, Filter, Span, StoreTransaction
+from towline._store.contract import THROTTLED, Filter, Head, Span, StoreTransaction
 from towline._tasks.flow import Flow, Rule, integer_of, tenant_of, word
 
 _TENANTS_SHOWN: Final = 5
@@ -87,7 +87,7 @@ def page(db: StoreTransaction, pending: Collection[str], contains: str, after: s
     sample = _Sample(flows)
     yield from sample.take(db)
     reading = yield from gates.read(db, by_gate | {gate: by_gate[_stem(gate)] for gate in sample.candidates()})
-    uses = {name: _use(gate, reading.now, name in sample.waiting) for name, gate in reading.gates.items()}
+    uses = {name: _use(gate, reading.now, sample) for name, gate in reading.gates.items()}
     busiest: dict[str, list[str]] = defaultdict(list)
     for name in sorted(uses.keys() - by_gate.keys(), key=lambda name: (_pressure(uses[name]), name)):
         if (uses[name].used or uses[name].waiting or uses[name].held_until) and len(
@@ -133,23 +133,33 @@ class _Sample:
         self._samples: list[Collection[str]] = []
         #: For each tenant's word, a job that has its value.
         self._jobs: dict[str, int] = {}
-        self.waiting: set[str] = set()
+        #: For each gate, one of its partitions.
+        self._partitions: dict[str, pointers.Key] = {}
+        #: The gates that have pending jobs, and those of them at which a worker has deferred some.
+        self.pending: set[str] = set()
+        self.deferred: set[str] = set()
         self.turns: dict[str, Counter[str]] = defaultdict(Counter)
 
     def take(self, db: StoreTransaction) -> Op[None]:
-        spans = [timers.of_gates(stem, _CANDIDATES) for stem in self._rules]
-        timed = [timers.gate_of(item) for items in (yield from db.items(spans)) for item in items]
-        deferred = yield from db.items([Span(pointers.deferred_list(gate), "", "~", 1) for gate in timed])
-        partitions = [(*pointers.read(item).key, 1) for items in deferred for item in items]
-        for head in (yield from db.first_in_partitions(partitions)) if partitions else ():
-            self.waiting.update(set(self._see(head.id, head.task, head.part)).intersection(timed))
-        self._samples.append(sorted(self.waiting))
-        if not any(flow.fair_by or any(rule.per for rule in flow.rules.values()) for flow in self._flows.values()):
-            return
+        timed = yield from db.items([timers.of_gates(stem, _CANDIDATES) for stem in self._rules])
+        self._samples.append([timers.gate_of(item) for items in timed for item in items])
+        if any(flow.fair_by or any(rule.per for rule in flow.rules.values()) for flow in self._flows.values()):
+            yield from self._find_tenants(db)
+        names = [*self._rules, *self.candidates()]
+        deferred = yield from db.items([Span(pointers.deferred_list(gate), "", "~", 1) for gate in names])
+        deferrals = {
+            gate: pointers.read(item).key for gate, items in zip(names, deferred, strict=True) for item in items
+        }
+        keys = {*deferrals.values(), *(self._partitions[gate] for gate in names if gate in self._partitions)}
+        heads = (yield from db.first_in_partitions([(*key, 1) for key in keys])) if keys else []
+        self.pending.update(gate for head in heads for gate in self._see(head))
+        self.deferred = self.pending.intersection(deferrals)
+
+    def _find_tenants(self, db: StoreTransaction) -> Op[None]:
         for match in (Filter(states=[RUNNING]), Filter()):
             seen: Counter[str] = Counter()
             for row in (yield from db.page(match, None, _SAMPLE, payloads=False)):
-                seen.update(self._see(row.id, row.task, row.part, running=bool(match.states)))
+                seen.update(self._see(Head.of(row), running=bool(match.states)))
             self._samples.append([gate for gate, _ in seen.most_common()])
         for kind in (gates.CLOSED, gates.RATE):
             records = yield from db.some_records(kind, _SAMPLE)
@@ -176,19 +186,21 @@ class _Sample:
                 found |= {word(values.get(name)): write(values.get(name)) for name in flow.arguments}
         return found
 
-    def _see(self, job: int, task: str, part: str, *, running: bool = False) -> list[str]:
+    def _see(self, job: Head, *, running: bool = False) -> list[str]:
         """Note one job, and give its gates."""
-        if not ((flow := self._flows.get(task)) and part.startswith(flow.signatures)):
+        if not ((flow := self._flows.get(job.task)) and job.part.startswith(flow.signatures)):
             return []
-        names = flow.gates(part) if flow.rules else []
-        for each in (*map(_word, names), tenant_of(part)):
-            self._jobs.setdefault(each, job)
+        names = flow.gates(job.part) if flow.rules else []
+        self._partitions |= dict.fromkeys(names, pointers.Key(*job[:3]))
+        for each in (*map(_word, names), tenant_of(job.part)):
+            self._jobs.setdefault(each, job.id)
         if running and flow.fair_by:
-            self.turns[flow.task][tenant_of(part)] += 1
+            self.turns[flow.task][tenant_of(job.part)] += 1
         return names
 
 
-def _use(gate: gates.Gate, now: int, waiting: bool) -> Use:
+def _use(gate: gates.Gate, now: int, sample: _Sample) -> Use:
+    waiting = gate.name in (sample.pending if gate.used >= gate.count else sample.deferred)
     return Use(
         gate.used, gate.count, clock.to_datetime(gate.closed_until) if gate.closed_until > now else None, waiting
     )

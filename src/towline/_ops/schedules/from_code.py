@@ -40,6 +40,7 @@ class Definition(msgspec.Struct):
     step: Step
     missed: Missed
     overlap: bool
+    beside: tuple[str, ...] | None = None
 
 
 class Pause(NamedTuple):
@@ -157,7 +158,7 @@ def tick(jobs: LockedJobs, schedules: Sequence[Schedule], started_at: int) -> Op
 
 def _definitions(schedules: Iterable[Schedule]) -> dict[str, str]:
     small = (each for each in schedules if graph.size(each.step) <= _LARGEST_CALL)
-    return {each.name: write(Definition(each.step, each.missed, each.overlap)) for each in small}
+    return {each.name: write(Definition(each.step, each.missed, each.overlap, each.beside)) for each in small}
 
 
 def _taken(db: StoreTransaction, schedules: Sequence[Schedule]) -> Op[set[str]]:

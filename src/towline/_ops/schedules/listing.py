@@ -7,9 +7,9 @@ from typing import Final, NamedTuple
 from towline._common import clock
 from towline._common.errors import ScheduleNotFound
 from towline._db.contract import Op
+from towline._jobs.states import UNFINISHED
 from towline._jobs.stats import ScheduleInfo
-from towline._ops import fleet
-from towline._ops.schedules import from_code, run_time
+from towline._ops.schedules import from_code, run_time, ticking
 from towline._ops.schedules.rules import Position
 from towline._store.contract import StoreTransaction
 from towline._tasks import codec
@@ -22,8 +22,10 @@ class Page(NamedTuple):
     schedules: list[ScheduleInfo]
     #: The name after which the next page starts, or None if this is the last.
     cursor: str | None
-    #: The names of those that are from code.
-    in_code: set[str]
+    #: By name, those that are from code.
+    in_code: dict[str, tuple[Position, from_code.Definition | None]]
+    #: The names of those that do not wait for their last job.
+    overlapping: set[str]
 
 
 class Status(NamedTuple):
@@ -33,6 +35,8 @@ class Status(NamedTuple):
     in_code: bool
     served: bool  # whether a live worker ticks it
     state: str | None  # of its last job
+    waiting: bool  # its next tick cannot become a job until that one finishes
+    removed: bool  # it has been taken out of the code
 
 
 def page(db: StoreTransaction, prefix: str, after: str, limit: int) -> Op[Page]:
@@ -50,7 +54,9 @@ def page(db: StoreTransaction, prefix: str, after: str, limit: int) -> Op[Page]:
         else:
             step = published[name].step if name in published else None
             found.append(_info(name, positions[name], step, name in pauses and pauses[name].paused))
-    return Page(found, names[limit - 1] if len(names) > limit else None, in_code)
+    cursor = names[limit - 1] if len(names) > limit else None
+    overlapping = {name for name, each in (published | stored).items() if each.overlap}
+    return Page(found, cursor, {name: (positions[name], published.get(name)) for name in in_code}, overlapping)
 
 
 def one(db: StoreTransaction, name: str) -> Op[ScheduleInfo]:
@@ -61,21 +67,26 @@ def one(db: StoreTransaction, name: str) -> Op[ScheduleInfo]:
 
 
 def statuses(db: StoreTransaction, prefix: str, after: str, limit: int) -> Op[tuple[list[Status], str | None]]:
-    found, cursor, in_code = yield from page(db, prefix, after, limit)
-    live = yield from fleet.live_profiles(db)
-    served = {name for profile in live for name in profile.schedules}
-    if any(run_time.FEATURE in profile.features for profile in live):
-        served.update(each.name for each in found if each.name not in in_code)
+    found, cursor, in_code, overlapping = yield from page(db, prefix, after, limit)
+    live = yield from ticking.tickers(db)
     states = {row.id: row.state for row in (yield from db.read({each.last_job for each in found if each.last_job}))}
     return [
-        Status(each, each.name in in_code, each.name in served, states.get(each.last_job or 0)) for each in found
+        Status(
+            each,
+            each.name in in_code,
+            each.name in live.schedules if each.name in in_code else live.tick_run_time,
+            states.get(each.last_job or 0),
+            states.get(each.last_job or 0) in UNFINISHED and each.name not in overlapping,
+            each.name in in_code and live.has_dropped(each.name, *in_code[each.name]),
+        )
+        for each in found
     ], cursor
 
 
 def _info(name: str, position: Position, step: Step | None, paused: bool) -> ScheduleInfo:
     return ScheduleInfo(
         name=name,
-        task=position.task,
+        task=step.task if step else position.task,  # the position names a new task only from its next tick
         args=codec.plain(step.args) if step else {},
         timing=position.spec,
         tz=position.zone,

@@ -107,6 +107,11 @@ def next_due(db: StoreTransaction) -> Op[tuple[Span | None, int]]:
     return Span(_LIST, first[0].sort_key, _sort_key(now + 1), BATCH) if wait <= 0 else None, wait
 
 
+def count_due(db: StoreTransaction, until: int) -> Op[int]:
+    """How many workers should have looked at by then, up to `BATCH`."""
+    return len((yield from db.items([Span(_LIST, "", _sort_key(until + 1), BATCH)]))[0])
+
+
 def tick(jobs: LockedJobs, span: Span, longest_wait: int, taken: list[Item]) -> Op[Ticked]:
     """Tick one batch. It leaves the items in `taken`, even if it fails.
 

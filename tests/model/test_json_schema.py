@@ -1,0 +1,73 @@
+"""A published schema names a type, and refuses what its task's own decoder would."""
+
+import dataclasses
+import enum
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+import msgspec
+import pydantic
+import pytest
+
+from towline._tasks import json_schema
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclasses.dataclass
+class Tree:
+    size: int
+    children: "list[Tree]" = dataclasses.field(default_factory=list)
+
+
+class Yes(pydantic.BaseModel):
+    by: str
+    colour: Colour | None = None
+
+
+class No(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid")
+    why: str
+
+
+@pytest.mark.parametrize(
+    ("annotation", "shown", "fits", "misfits"),
+    [
+        (bool, "bool", [True], ["yes", 1, None]),
+        (float | None, "float | null", [1, 1.5, None], [True, "1"]),
+        (Annotated[int, msgspec.Meta(gt=0)], "int", [1], [0, 1.0]),
+        (Literal[1, "a"], None, [1, "a"], [True, "b"]),
+        (Colour, '"red"', ["red"], ["RED"]),
+        (datetime, "str", ["2030-01-01T00:00:00Z"], [5]),
+        (UUID, "str (uuid)", [str(UUID(int=1))], ["1"]),
+        (Decimal, "str (decimal)", ["1.5", 1.5], [None]),
+        (tuple[int, str], "[int, str]", [[1, "a"]], [[1], ["a", 1], [1, "a", 2]]),
+        (dict[str, list[int]], "dict[str, list[int]]", [{"a": [1]}], [{"a": ["1"]}, []]),
+        (Tree, None, [{"size": 1, "children": [{"size": 2}], "more": 0}], [{}, {"size": 1, "children": [{}]}]),
+        (
+            Yes | No,
+            '{"by": str, "colour"?: "red" | null} | {"why": str}',
+            [{"by": "Ada", "colour": "red"}, {"why": "no"}],
+            [{"by": "Ada", "colour": "blue"}, {"why": "no", "more": 0}],
+        ),
+        (list[Yes], 'list[{"by": str, "colour"?: "red" | null}]', [[{"by": "Ada"}]], [[{"by": 1}]]),
+        (Path, "any value", ["/tmp"], []),
+        (Any, "any value", [None, {}], []),
+        (42, "any value", [None], []),
+    ],
+)
+def test_a_schema_as_it_is_read_back(annotation, shown, fits, misfits):
+    schema = msgspec.json.decode(msgspec.json.encode(json_schema.of(annotation)))
+    assert len(json_schema.describe(schema)) < 200 and shown in (None, json_schema.describe(schema))
+    assert [json_schema.misfit(value, schema, "it") for value in fits] == [None] * len(fits)
+    assert [value for value in misfits if not json_schema.misfit(value, schema, "it")] == []
+
+
+def test_a_misfit_is_named_by_its_path():
+    found = json_schema.misfit({"size": 1, "children": [{"size": "big"}]}, json_schema.of(Tree | None), "the output")
+    assert found == 'the output at children[0].size must be int, not "big"'
