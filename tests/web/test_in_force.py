@@ -53,8 +53,8 @@ async def test_limits_are_those_of_the_live_workers(http, client):
 async def test_jobs_under_an_alias_are_counted(http, client):
     client.enqueue_many([towline.call("old")] * 2 + [towline.call("sync")] * 3)
     async with running(client, code(aliases=["old"], limit=towline.Limit(2))):
-        text = await says(http, "/limits", "sync also old 2 at a time 2 of 2 used")
-        assert "Override Close 2 3 " in text  # running and pending
+        await says(http, "/limits", "sync also old 2 at a time 2 of 2 used")
+        await says(http, "/limits", "Override Close 2 3 ")  # running and pending
 
 
 async def test_the_busiest_tenants_and_their_overrides(http, client):
