@@ -12,7 +12,7 @@ import towline
 from tests.conformance import batch_jobs
 from tests.conformance.batch_jobs import Item
 from tests.conformance.gym import Gym
-from tests.conformance.watching import operate
+from tests.conformance.watching import operate, tamper
 from tests.drivers.libraries import engine_url
 from tests.support.steps import Gate, Ledger, names, on_sql, states
 from tests.support.stores import connect, driver_url
@@ -182,19 +182,27 @@ def test_in_an_outage_halving_stops_and_each_item_backs_off(url, tasks, error):
         assert calls[10:] == [[n for n in range(32) if n not in died]]
 
 
-@pytest.mark.parametrize("how", ["cancel", "delete", "complete"])
-def test_a_member_that_is_taken_rolls_the_transaction_back(client, tasks, writes, how):
+@pytest.mark.parametrize("how", ["cancel", "delete", "complete", "another worker"])
+def test_a_member_that_is_taken_rolls_the_transaction_back(client, store, tasks, writes, how):
     calls = []
+
+    def take():
+        if len(calls) == 1 and how == "another worker":
+            tamper(client, jobs[1], token=1, holder=1)
+        elif len(calls) == 1:
+            getattr(client, how)(jobs[1])
 
     @tasks.batch(size=3)
     def save(ctx: BatchContext, numbers: list[int]) -> None:
         calls.append(numbers)
-        if len(calls) == 1:
-            getattr(client, how)(jobs[1])  # first, since on SQLite it would wait for the transaction
+        if store == "sqlite":  # its one writer cannot be interrupted
+            take()
         writes.add(ctx.begin(), numbers)
+        if store != "sqlite":
+            take()
 
     jobs = enqueue(client, save, range(3))
-    towline.Worker(client, tasks).run(burst=True)
+    towline.Worker(client, tasks, reap=False).run(burst=True)
     assert calls == [[0, 1, 2], [0, 2]]
     assert writes.committed() == [0, 2]
     assert [names(client, jobs[n]) for n in (0, 2)] == [["enqueued", "started", "completed"]] * 2

@@ -150,6 +150,15 @@ def _tasks(shop):
 
     shop.limited = limited
 
+    @tasks.batch(name="batched", size=2, wait=0)
+    def batched(ctx: towline.BatchContext, entries: list[int]):
+        db = ctx.begin()
+        for entry in entries:
+            ledger.write(db, entry)
+        return entries
+
+    shop.batched = batched
+
     @tasks.task(name="daily")
     async def daily(ctx: AsyncContext):
         await ledger.awrite(await ctx.begin(), shop.tick_entry)
@@ -222,6 +231,11 @@ def limit(shop, n):
     shop.given(*((shop.limited.bind(entry), None, entry) for entry in (n, n + 1)))
     shop.work()
     assert shop.crowds
+
+
+def batch(shop, n):
+    shop.given(*((shop.batched.bind(entry), entry, entry) for entry in (n, n + 1)))
+    shop.work()
 
 
 def retry(shop, n):

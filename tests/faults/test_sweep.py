@@ -13,7 +13,7 @@ from tests.support.network import with_options
 
 pytestmark = pytest.mark.long
 
-SCENARIOS = ["enqueues", "chain", "fan_out", "fan_in", "limit", "retry", "backlog", "tick", "rescue", "shift"]
+SCENARIOS = ["enqueues", "chain", "fan_out", "fan_in", "limit", "retry", "backlog", "tick", "rescue", "shift", "batch"]
 # Failing every call, reads too, is slow on a SQL server. By default each scenario has that done on one of the two.
 LEFT_TO_THE_OTHER = {"postgres": SCENARIOS[0::2], "mariadb": SCENARIOS[1::2]}
 

@@ -37,6 +37,7 @@ def execute_batch(attempt: Attempt) -> Steps[Result]:
     attempt.control.phase = "ended"
     result.outcomes += tuple(call.own.values())
     result.exceptions = call.exceptions
+    result.exception = result.exception or next(iter(call.exceptions.values()), None)
     return result
 
 
