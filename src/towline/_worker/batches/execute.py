@@ -119,6 +119,7 @@ class _Call:
         for claim in self.attempt.claims:
             self.attempt.host.crashes.discard(claim.id)
             self.own.pop(claim.id, None)
+            self.exceptions.pop(claim.id, None)
         if scope.transaction:
             yield from scope.roll_back(killed)
         yield from scope.exit_middleware(killed)
