@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Final
 
@@ -10,6 +11,7 @@ from towline._common.stored import read_meta
 from towline._db.extras import require
 from towline._jobs.events import Event
 from towline._worker import logs
+from towline._worker.durable.once import around_once
 
 if not TYPE_CHECKING:
     require("opentelemetry.trace", "otel")
@@ -21,7 +23,7 @@ __all__ = ["Telemetry"]
 #: The events that end an attempt.
 _ENDINGS: Final = {
     *("job.completed", "job.continued", "job.fell_back", "job.failed", "job.dead", "job.reaped", "job.cancelled"),
-    *("job.rescheduled", "job.released", "job.aborted"),
+    *("job.rescheduled", "job.parked", "job.released", "job.aborted"),
 }
 _SECONDS: Final = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 #: A request's baggage is the caller's to choose, and must not make a job's `meta` too large to store.
@@ -83,6 +85,8 @@ class Telemetry:
             self._stored(event)
         elif event.name == "job.started":
             self._started(event)
+        elif event.name == "job.checkpointed" and not _tracing.get():
+            self._checkpointed_in_child(event)
         elif event.name in _ENDINGS:
             self._ended(event)
         elif event.name == "worker.stopped":
@@ -124,8 +128,18 @@ class Telemetry:
         # There is no need to detach: each attempt runs in its own copy of the context, and this event is sent in it.
         context.attach(trace.set_span_in_context(span, carried))
         _tracing.set(True)
+        around_once.set(lambda name: self._tracer.start_as_current_span("once", attributes=_of_once(name)))
         self._consumed.add(1, labels)
         self._waited.record(event.waited or 0, labels)
+
+    def _checkpointed_in_child(self, event: Event) -> None:
+        """The call ran in another process, so its span can only be made afterwards."""
+        with self._lock:
+            attempts = self._open.get((event.worker, event.job_id, event.step), [])[-1:]
+        for attempt in attempts:
+            began = time.time_ns() - round((event.duration or 0) * 1e9)
+            parent, attributes = trace.set_span_in_context(attempt), _of_once(event.reason or "")
+            self._tracer.start_span("once", parent, attributes=attributes, start_time=began).end()
 
     def _ended(self, event: Event) -> None:
         labels, key = _labels("process", event), (event.worker, event.job_id, event.step)
@@ -150,6 +164,11 @@ class Telemetry:
         span.end()
         if event.duration is not None:
             self._ran.record(event.duration, labels)
+
+
+def _of_once(name: str) -> dict[str, str]:
+    """A checkpoint's name may hold an id, and a span's name must not."""
+    return {"towline.checkpoint": name}
 
 
 def _operation(name: str) -> dict[str, str]:

@@ -43,5 +43,5 @@ class Metrics:
             if event.waited is not None:
                 self._wait.labels(event.queue, event.task).observe(event.waited)
             # An aborted attempt's duration also comes with the event that caused the abort, so it is counted there.
-            if event.duration is not None and what != "aborted":
+            if event.duration is not None and what not in ("aborted", "checkpointed"):
                 self._duration.labels(event.queue, event.task).observe(event.duration)

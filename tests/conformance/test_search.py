@@ -86,8 +86,8 @@ def test_a_chain_is_found_by_any_part_of_its_life(box, found):
 
 def test_a_search_reads_few_of_the_jobs_that_it_passes(box, monkeypatch):
     oldest, *_ = box.client.enqueue_many(call("ship", {"order_id": number}) for number in range(1, 500))
-    read, sizes = [], views._read_within_bytes
-    monkeypatch.setattr(views, "_read_within_bytes", lambda db, ids, size: read.extend(ids) or sizes(db, ids, size))
+    read, sizes = [], views.read_within_bytes
+    monkeypatch.setattr(views, "read_within_bytes", lambda db, ids, size: read.extend(ids) or sizes(db, ids, size))
     assert [job.id for job in box.client.jobs(search="order_id=1")] == read == [oldest.id]
     assert len(list(box.client.jobs(search="order_id"))) == 499
 

@@ -17,3 +17,9 @@ def tasks():
 def sandbox(url, store, tasks):
     """Makes a sandbox on each store. Call it once the tasks have been defined."""
     return lambda **options: Sandbox(tasks, url=None if store == "sqlite" else url, now=NOON, **options)
+
+
+@pytest.fixture
+def local(tasks):
+    """The same on SQLite alone, for what does not depend on the store."""
+    return lambda **options: Sandbox(tasks, now=NOON, **options)

@@ -7,13 +7,13 @@ from tests.support.steps import Ledger, transaction
 from tests.support.stores import connect, family
 
 
-def ledger_on(url):
-    return (_RedisLedger if family(url) == "redis" else _SqlLedger)(url)
+def ledger_on(url, *, create=True):
+    return _RedisLedger(url) if family(url) == "redis" else _SqlLedger(url, create)
 
 
 class _SqlLedger(Ledger):
-    def __init__(self, url):
-        super().__init__(url)
+    def __init__(self, url, create):
+        super().__init__(url, create=create)
         self._reader = None
 
     @contextmanager

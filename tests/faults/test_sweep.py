@@ -40,11 +40,11 @@ def sweep(scenario, shop, saboteur):
             return
 
 
-def check_every_call(name, when, shop, store, monkeypatch, caplog):
+def check_every_call(scenario, when, shop, store, monkeypatch, caplog):
     caplog.set_level(logging.ERROR, "towline")
     saboteur = Saboteur(store, when, monkeypatch)
-    sweep(getattr(scenarios, name), shop, saboteur)
-    print(f"swept {store} {name} {when}: {len(saboteur.failed)} calls")  # `pytest -s` gives the manual its figures
+    sweep(scenario, shop, saboteur)
+    print(f"swept {store} {scenario.__name__} {when}: {len(saboteur.failed)} calls")  # for the manual, by `pytest -s`
     # The last run went to its end unharmed, and each call of it had been made to raise in an earlier one.
     assert len(saboteur.calls) >= (5 if when == BEFORE else 2) and set(saboteur.calls) <= set(saboteur.failed)
     assert saboteur.raised == len(saboteur.failed)
@@ -56,13 +56,13 @@ def check_every_call(name, when, shop, store, monkeypatch, caplog):
 def test_no_failed_call_breaks_a_promise(name, when, shop, store, monkeypatch, caplog):
     if when == BEFORE and name in LEFT_TO_THE_OTHER.get(store, ()) and os.environ.get("TOWLINE_TEST_MATRIX") != "full":
         pytest.skip("PostgreSQL and MariaDB share these scenarios out: set TOWLINE_TEST_MATRIX=full")
-    check_every_call(name, when, shop, store, monkeypatch, caplog)
+    check_every_call(getattr(scenarios, name), when, shop, store, monkeypatch, caplog)
 
 
 @pytest.mark.stores("redis")
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_nor_does_a_call_that_redis_gets_twice(name, shop, store, monkeypatch, caplog):
-    check_every_call(name, RESENT, shop, store, monkeypatch, caplog)
+    check_every_call(getattr(scenarios, name), RESENT, shop, store, monkeypatch, caplog)
 
 
 @pytest.mark.parametrize("when", [BEFORE, AFTER])

@@ -52,3 +52,14 @@ def in_child(crash: bool) -> None:
 @tasks.task(process=True)
 def enqueue_from_child(ctx: towline.Context) -> None:
     ctx.client.enqueue(current.bind())
+
+
+def workflow(ctx: towline.Context) -> tuple[str, object]:
+    inside = ctx.once("look", current)
+    ctx.run(current.bind())
+    ctx.once("again", int)
+    return inside
+
+
+in_thread = tasks.task(name="in_thread")(workflow)
+in_process = tasks.task(name="in_process", process=True)(workflow)

@@ -138,3 +138,19 @@ def test_large_baggage_and_a_broken_context_harm_no_job(app):
     context.detach(token)
     app.worker.run(burst=True)
     assert outcomes(app) == [("current", "completed")]
+
+
+@pytest.mark.parametrize("task", [jobs.in_thread, jobs.in_process], ids=repr)
+def test_one_trace_runs_across_parking_with_a_span_for_each_call_that_is_made(app, task):
+    job = app.client.enqueue(task.bind())
+    app.worker.run(burst=True)
+    assert outcomes(app) == [("current", "completed"), (task.name, "completed"), (task.name, "parked")]
+    assert len({span.context.trace_id for span in app.exporter.get_finished_spans()}) == 1
+    runs = [span.context.span_id for span in app.spans("CONSUMER") if span.attributes["towline.task"] == task.name]
+    calls = app.spans("INTERNAL")
+    assert [(span.name, span.attributes["towline.checkpoint"], span.parent.span_id) for span in calls] == [
+        ("once", "look", runs[0]),
+        ("once", "again", runs[1]),
+    ]
+    if task is jobs.in_thread:
+        assert app.client.wait(job)[0] == str(calls[0].context.span_id)

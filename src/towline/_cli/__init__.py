@@ -35,6 +35,7 @@ _GROUPS: Final = {
         "cancel": "bulk",
         "delete": "bulk",
         "complete": "act",
+        "send": "function",
         "pause": "act",
         "resume": "act",
     },

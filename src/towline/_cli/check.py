@@ -8,13 +8,13 @@ from typing import Any, Final
 
 import click
 
-from towline._cli import application, check_outputs, options, output
+from towline._cli import application, check_checkpoints, check_outputs, options, output
 from towline._cli.config import Settings
 from towline._client.client import Client
 from towline._common import clock
 from towline._common.errors import InvalidJob
 from towline._common.text import plural, suggest
-from towline._jobs import transitions
+from towline._jobs import extra, transitions
 from towline._jobs.row import Row
 from towline._jobs.stats import WorkerInfo
 from towline._ops import stranded, views
@@ -26,6 +26,8 @@ _FIXES: Final = {
     "unknown_task": "Keep the old name with aliases=[...], or cancel those jobs.",
     "bad_arguments": "Give new parameters defaults, and accept the old ones until those jobs have finished.",
     "bad_output": "Give an output's new fields defaults, until the jobs that wait on older outputs have finished.",
+    "bad_checkpoint": "Keep the type able to read what was saved, or give the call a new name so that it runs again.",
+    "bad_message": "Keep the topic's type able to read those messages, or they will be set aside.",
     "unserved_queue": "Have a worker serve the queue, or name it with --queue if one will.",
 }
 
@@ -93,6 +95,9 @@ def _find_problems(
         for blocker, message in check_outputs.unreadable(client, row, tasks):
             key = "bad_output", row.task, False, blocker
             found[key] = problems.setdefault(key, _Problem("bad_output", row.task, False, message))
+        for kind, source, message in check_checkpoints.problems(client, row, tasks):
+            key = kind, row.task, False, source
+            found[key] = problems.setdefault(key, _Problem(kind, row.task, False, message))
         for problem in found.values():  # a job counts once, however many of its steps have the problem
             problem.jobs += 1
             problem.examples = [*problem.examples, row.id][:_EXAMPLES]
@@ -110,7 +115,8 @@ def _unfinished(client: Client) -> Iterator[Row]:
 
 def _steps(row: Row) -> Iterator[tuple[Step, bool]]:
     """Each step that a worker may have to run for this job, and whether it is a fallback or a blocker of one."""
-    current = Step(row.task, row.args, row.queue, run_at=row.run_at, fallback=transitions.fallback(row))
+    run_at = None if extra.parked(row) else row.run_at  # a message may wake it at any time
+    current = Step(row.task, row.args, row.queue, run_at=run_at, fallback=transitions.fallback(row))
     left = [current]
     while left:
         step = left.pop()

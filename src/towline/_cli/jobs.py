@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 import click
 
-from towline._cli import filters, hints, options, output
+from towline._cli import filters, function, hints, options, output
 from towline._cli.output import Cell, clip, compact, relative, stamp, text
 from towline._client.client import Client
 from towline._common.text import lasting
@@ -18,6 +18,7 @@ from towline._jobs.events import Event
 from towline._jobs.job import Job, Progress, Report
 from towline._jobs.states import State
 from towline._ops import explain, views
+from towline._ops.durable import view
 from towline._ops.job_logs import LogEntry
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def _listing(some: Sequence[Job], now: datetime, *, header: bool = True) -> Rend
 def _details(job: Job, now: datetime) -> str:
     notes = [clip(compact(job.args), 60)] if job.args else []
     if job.state in (State.SCHEDULED, State.RETRYING):
-        notes.append(f"due {relative(job.run_at, now)}" if job.run_at else "waits to be completed")
+        notes.append(f"due {relative(job.run_at, now)}" if job.run_at else "waits to be completed, or for a message")
     if job.state in (State.RUNNING, State.BLOCKED) and job.progress:
         notes.append(clip(describe_progress(job.progress), 60))
     if job.state != State.COMPLETED and job.error:
@@ -88,10 +89,10 @@ def show(client: Client, job_id: int, as_json: bool) -> None:
     job = client.get(job_id)
     why = client._read(explain.why, job_id)
     history, report = client.history(job_id), client.report(job_id)
-    logs = client.logs(job_id)
+    logs, saved = client.logs(job_id), client._read(view.read, job_id)
     if as_json:
         more = {"why": why, "report": report, "history": history, "blockers": list(client.blockers(job_id))}
-        return output.print_json(wire.fields(job) | more | {"logs": logs})
+        return output.print_json(wire.fields(job) | more | {"function": saved, "logs": logs})
     now = client._read(views.now)
     title = text(f"Job {job.id}  {job.task}  ", "bold") + output.state(job.state) + "\n" + text(why, "not bold")
     facts = _facts(job, report, client._read(views.expiry, job_id), now)
@@ -99,6 +100,9 @@ def show(client: Client, job_id: int, as_json: bool) -> None:
     if blockers := list(islice(client.blockers(job_id), _BLOCKERS_SHOWN + 1)):
         cut = f" (the first {_BLOCKERS_SHOWN}; --json lists all)" if len(blockers) > _BLOCKERS_SHOWN else ""
         parts += text(f"Blockers{cut}", "bold"), _listing(blockers[:_BLOCKERS_SHOWN], now)
+    parts += function.sections(saved)
+    if children := saved.children[:_BLOCKERS_SHOWN]:
+        parts += function.heading("Children", "showing", len(children), saved.child_count), _listing(children, now)
     headings = ("When", "Event", "Step", "Attempt", "Worker", "Details")
     parts.append(output.table(headings, map(_history_row, history), right=["Attempt"], whole=["When", "Event"]))
     if logs:

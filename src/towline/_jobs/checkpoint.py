@@ -51,6 +51,7 @@ class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
 class ChildResult(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """How a child ended. `task` is the one that it was enqueued as."""
 
+    id: int
     task: str
     step: int
     output: str | None

@@ -27,6 +27,7 @@ EventName: TypeAlias = Literal[
     "job.failed",
     "job.reaped",
     "job.rescheduled",
+    "job.checkpointed",
     "job.parked",
     "job.woken",
     "job.released",

@@ -10,7 +10,18 @@ from starlette.exceptions import HTTPException
 
 from towline._common import errors
 from towline._jobs.job import JobFinished, WrongStep
-from towline.web import _actions, _api, _fleet_actions, _fleet_pages, _openapi, _pages, _repair, _sign_in, _steering
+from towline.web import (
+    _actions,
+    _api,
+    _fleet_actions,
+    _fleet_pages,
+    _functions,
+    _openapi,
+    _pages,
+    _repair,
+    _sign_in,
+    _steering,
+)
 from towline.web._access import Guard, Rules
 from towline.web._forms import refuse_in_place
 from towline.web._render import compile_templates, refusal
@@ -35,7 +46,18 @@ def build(store: WebStore, rules: Rules) -> FastAPI:
     # FastAPI's own documentation pages load scripts from elsewhere.
     app = FastAPI(title="Towline", openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.store, app.state.rules = store, rules
-    for module in (_api, _steering, _repair, _openapi, _pages, _fleet_pages, _actions, _fleet_actions, _sign_in):
+    for module in (
+        _api,
+        _steering,
+        _repair,
+        _functions,
+        _openapi,
+        _pages,
+        _fleet_pages,
+        _actions,
+        _fleet_actions,
+        _sign_in,
+    ):
         app.include_router(module.router)
     for kind in (errors.TowlineError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _answer)

@@ -35,7 +35,8 @@ def read(db: StoreTransaction, ids: Sequence[int]) -> Op[dict[int, ChildResult |
 def _result(row: Row) -> ChildResult | None:
     if row.state not in FINISHED:
         return None
-    return ChildResult(row.origin or row.task, row.step, row.output, None if row.state == COMPLETED else snapshot(row))
+    failed = None if row.state == COMPLETED else snapshot(row)
+    return ChildResult(row.id, row.origin or row.task, row.step, row.output, failed)
 
 
 def _deleted(job_id: int, now: int) -> ChildResult:
@@ -62,4 +63,4 @@ def _deleted(job_id: int, now: int) -> ChildResult:
         started_at=None,
         finished_at=at,
     )
-    return ChildResult(job.origin, job.step, None, job)
+    return ChildResult(job_id, job.origin, job.step, None, job)

@@ -71,7 +71,7 @@ def _wait(durable: Durable, key: Key, calls: list[Call[Any]], named: bool, retur
         steps = tuple(call._step for call in calls)
         _check_new(durable, steps)
         hashes = "".join(_hash(step.task, step.args) for step in steps)
-        saved = Checkpoint(durable.attempt.now(), open=True, calls=hashes)
+        saved = Checkpoint(durable.stamp(), open=True, calls=hashes)
         if steps:
             yield from durable.park(Parking(key, saved, children=steps))
     elif not named:

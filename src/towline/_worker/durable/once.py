@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from towline._common.errors import InvalidJob, TransactionError
+from towline._common.stored import read_meta
 from towline._common.text import brief
 from towline._db.runner import Steps
 from towline._jobs.checkpoint import Checkpoint, Key
+from towline._jobs.events import Entry, deliver
 from towline._ops.durable import checkpoints
 from towline._store.contract import JournalWrite
 from towline._tasks import codec
@@ -76,7 +80,7 @@ def _once(
     durable.check(key)
     if saved := durable.find(key):
         return durable.decoded(returns.decode, saved.value, what)
-    scope = OnceScope(durable.scope, key)
+    scope, began = OnceScope(durable.scope, key), time.monotonic()
     durable.start_call()
     outside = current_once.set(scope)
     try:
@@ -88,7 +92,7 @@ def _once(
             except BaseException as error:
                 yield from scope.end_prepare(error)
                 raise
-            checkpoint = Checkpoint(durable.attempt.now(), value=text, source=returns.source)
+            checkpoint = Checkpoint(durable.stamp(), value=text, source=returns.source)
             yield from durable.save(JournalWrite([checkpoints.entry(durable.claim, key, checkpoint)]), scope)
     except BaseException as error:
         durable.fail(error)
@@ -97,8 +101,17 @@ def _once(
         scope.over = True
         durable.end_call()
         current_once.reset(outside)
+    if durable.attempt.host.listeners:
+        _announce(durable, key, time.monotonic() - began)
     yield from durable.after_new_checkpoint()
     return durable.decoded(returns.decode, text, what)
+
+
+def _announce(durable: Durable, key: Key, duration: float) -> None:
+    attempt, claim = durable.attempt, durable.claim
+    entry = Entry("job.checkpointed", attempt.now(), claim.step, claim.task, claim.queue, claim.attempt)
+    event = entry.event(claim.id, read_meta(claim.meta))
+    deliver(attempt.host.listeners, replace(event, worker=attempt.host.worker, duration=duration, reason=key.name))
 
 
 def _call(

@@ -57,7 +57,7 @@ class Durable:
         self.waiting: Key | None = None
         #: Each `JobFailed` that a wait gave, by its id: the wait, and the positions to forget if it is not caught.
         self.failed_children: dict[int, tuple[JobFailed, Key, Sequence[int]]] = {}
-        self._size = 0
+        self._size = self._latest = 0
         self._has_saved = False
         #: For each kind and name, the task or thread that uses it and how many times it has come up.
         self._names: dict[tuple[str, str], tuple[object, int]] = {}
@@ -122,11 +122,18 @@ class Durable:
     def find(self, key: Key) -> Checkpoint | None:
         """The saved checkpoint. If there is none, it raises unless there is room for one."""
         if (text := self.saved.get(key)) is not None:
-            return checkpoints.decode(text)
+            found = checkpoints.decode(text)
+            self._latest = max(self._latest, found.at)
+            return found
         if len(self.saved) >= MOST_CHECKPOINTS:
             raise self.mistake(InvalidJob(f"a step may have {MOST_CHECKPOINTS:,} checkpoints; {_START_AFRESH}"))
         self.check_room(0)
         return None
+
+    def stamp(self) -> int:
+        """The time for a new checkpoint. It is after those before it, even on a clock that stands still."""
+        self._latest = max(self.attempt.now(), self._latest + 1)
+        return self._latest
 
     def check_room(self, characters: int) -> None:
         if self._size + characters > MOST_CHARACTERS:

@@ -51,7 +51,7 @@ def sleep(durable: Durable, when: clock.Duration | datetime, name: str | None) -
 def _sleep(durable: Durable, key: Key, until: int) -> Steps[None]:
     """Its checkpoint is never closed, since the clock says whether it is over."""
     now, saved = durable.attempt.now(), durable.find(key)
-    checkpoint = saved or Checkpoint(now, until=until)
+    checkpoint = saved or Checkpoint(durable.stamp(), until=until)
     assert checkpoint.until is not None
     if now < checkpoint.until:
         yield from durable.park(Parking(key, None if saved else checkpoint, checkpoint.until))
@@ -85,12 +85,12 @@ def _receive(durable: Durable, key: Key, topic: Topic[T], until: int) -> Steps[T
         except InvalidJob as error:
             yield from durable.save(JournalWrite([messages.set_aside(stored, scrub(str(error), 2000))], taken))
         else:
-            yield from _end(durable, key, Checkpoint(now, value=text, source=topic.name), taken)
+            yield from _end(durable, key, Checkpoint(durable.stamp(), value=text, source=topic.name), taken)
             return value
     if now < until:
-        new = None if saved else Checkpoint(now, open=True, source=topic.name, until=until)
+        new = None if saved else Checkpoint(durable.stamp(), open=True, source=topic.name, until=until)
         yield from durable.park(Parking(key, new, until, topic.name, durable.extra.messages))
-    yield from _end(durable, key, Checkpoint(now, source=topic.name), None)
+    yield from _end(durable, key, Checkpoint(durable.stamp(), source=topic.name), None)
     return None
 
 
