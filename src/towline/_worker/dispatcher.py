@@ -21,7 +21,6 @@ from towline._db.contract import Op, Unavailable
 from towline._jobs.job_error import JobError
 from towline._jobs.row import Claim
 from towline._notify.contract import Wake
-from towline._ops import settle
 from towline._ops.flow import corrections
 from towline._ops.flow.corrections import Correction
 from towline._ops.transactions import LockedJobs, transact
@@ -41,6 +40,7 @@ from towline._worker.partitions import Partitions
 from towline._worker.prefetch import Prefetch
 from towline._worker.process_state import WorkingDirectory
 from towline._worker.promotion import Promoter
+from towline._worker.reconciling import reconcile
 from towline._worker.slots import Slots
 
 #: How soon to come back for due jobs that another transaction has locked.
@@ -306,8 +306,9 @@ class Dispatcher:
         # If large outputs were left behind, catch up with those before taking on more.
         slots = request.slots if len(sent) == request.rows or not outbox.completions else 0
         wanted = cursor.request(slots, request.max_bytes, request.sent_at) if slots else None
-        if prefetch := self._prefetch if wanted and request.ahead else None:
-            wanted = wanted and wanted._replace(ahead=list(prefetch.short))
+        prefetch = self._prefetch if wanted and request.ahead else None
+        if wanted and prefetch:
+            wanted = wanted._replace(ahead=list(prefetch.short))
         claims: list[Claim] = []
         if sent or (wanted and wanted.tasks):
             completions = [
@@ -461,20 +462,7 @@ class Dispatcher:
         self.pacing.succeeded(request)
 
     async def _reconcile(self, request: Request) -> None:
-        """Claims come and go while the store is read. Handing back one that has ended meanwhile changes nothing."""
-        slots, prefetch = self.slots, self._prefetch
-        running_before, prefetched_before = set(slots.running), prefetch.held() if prefetch else set()
-        stored = {claim[:2] for claim in await self.background.transact(lambda db: db.claims(self._holder))}
-        running = [attempt for attempt in slots.running if attempt not in slots.abandoned]
-        ours = self.outbox.held() | {(claim.id, claim.token) for attempt in running for claim in slots.claims(attempt)}
-        if prefetch:
-            prefetch.drop(prefetched_before - stored)
-            ours |= prefetch.held()
-            running_before.update(a for a in running if (a.claims[0].id, a.claims[0].token) in prefetched_before)
-        self.outbox.release(claim for claim in stored - ours if claim[1] not in self._tokens)  # its reply was lost
-        for attempt in running_before.intersection(running):
-            if attempt.control.phase == "running" and (claim := slots.lost_claim(attempt, stored)):
-                slots.abort(attempt, await self.background.transact(settle.why_lost, claim))
+        await reconcile(self.background, self._holder, self.slots, self.outbox, self._prefetch, self._tokens)
         self.pacing.reconciled(request, time.monotonic())
 
     async def _reconnect(self, request: Request) -> None:
