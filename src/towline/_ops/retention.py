@@ -63,6 +63,6 @@ def sweep_journals(db: StoreTransaction, after: int) -> Op[tuple[int, int]]:
     Returns how many, and where to go on from.
     """
     ids = yield from db.with_journals(after, BATCH)
-    orphans = set(ids).difference(row.id for row in (yield from db.read(ids))) if ids else set()
+    orphans = set(ids).difference((yield from db.payload_sizes(ids))) if ids else set()  # far lighter than their rows
     yield from db.drop_journals(orphans)
     return len(orphans), ids[-1] if len(ids) == BATCH else 0
