@@ -132,6 +132,20 @@ def test_a_batch_costs_the_sum_and_is_cut_to_fit_its_rate(url, tasks):
 
 
 @one_store
+def test_a_task_that_waits_for_its_rate_is_read_one_batch_deep(client, url, tasks, monkeypatch):
+    depths = []
+    work, calls = recording(tasks, size=10, rate=Rate(15, 3600, cost="tokens"))
+    limited = tasks.task(name="limited", limit=Limit(1))(lambda: None)
+    client.enqueue_many(work.bind(Doc("a")) for _ in range(200))
+    with towline.Worker(client, tasks):
+        client.wait(client.enqueue(limited.bind(), priority=-1), timeout=30)
+        client.wait(client.enqueue(limited.bind(), priority=-1), timeout=30)
+        around_store_call(monkeypatch, url, "candidates", lambda op, asked: depths.append(asked[0][3]) or op)
+        client.wait(client.enqueue(limited.bind(), priority=-1), timeout=30)
+    assert (calls, set(depths)) == (["a" * 10], {11})
+
+
+@one_store
 @pytest.mark.parametrize(("halved", "started"), [(False, 2), (True, 1)])
 def test_spent_replaces_the_sum_and_a_half_adds_to_it(url, tasks, halved, started):
     @tasks.batch(size=2, wait=0, rate=Rate(100, 60, cost="tokens", group="tokens"))

@@ -17,7 +17,7 @@ from tests.drivers.libraries import engine_url
 from tests.support.steps import Gate, Ledger, names, on_sql, states
 from tests.support.stores import connect, driver_url
 from tests.support.waiting import async_until, until
-from tests.support.workers import engine
+from tests.support.workers import engine, with_timings
 from towline import AsyncBatchContext, BatchContext, Retry
 from towline._ops import views
 from towline._ops.flow import batches
@@ -381,6 +381,22 @@ def test_a_call_that_times_out_is_halved(client, tasks):
     towline.Worker(client, tasks).run(burst=True)
     assert states(client, *jobs) == ["completed", "completed", "dead", "completed"]
     assert client.get(jobs[2]).error.type == "TimeoutError"
+
+
+@one_store
+def test_halving_leaves_no_more_threads_stuck_than_the_worker_has_slots(client, tasks):
+    gate, calls = Gate(), []
+
+    @tasks.batch(size=8, timeout=0.05, retry=Retry(delay=60))
+    def work(numbers: list[int]) -> None:
+        calls.append(numbers)
+        gate.stop_here()
+
+    jobs = enqueue(client, work, range(8))
+    with with_timings(towline.Worker(client, tasks, concurrency=2), abort_grace=0.01):
+        until(lambda: states(client, *jobs) == ["retrying"] * 8)
+        gate.open()
+    assert [len(numbers) for numbers in calls] == [8, 4]
 
 
 @pytest.mark.stores("postgres", "mariadb", "mysql", "redis")

@@ -172,7 +172,8 @@ class Slots:
     def _continue_batch(self, call: Attempt, result: Result) -> list[tuple[Attempt, Result]]:
         """Start its next call, if it needs one. Returns the results of the members that have ended."""
         batch = self._batches.pop(call)
-        results, next_call = batch.ended(result)
+        has_slot = call not in self.abandoned or len(self.running) < self._config.concurrency
+        results, next_call = batch.ended(result, has_slot=has_slot)
         if next_call:
             self._batches[next_call] = batch
             self._start(next_call)

@@ -265,7 +265,7 @@ def _details(
     flows, slots, stretch = request.flows, request.plain.limit, memory.stretch
     share = min(max(3 * slots * stretch // (2 * (among or len(keys) or 1)), 1), slots * stretch, slots + MOST)
     # One more than can start shows where the partition then stands.
-    depths = {task: _depth(flows[task], share, slots, stretch) + 1 for task in {key.task for key in keys}}
+    depths = {task: _depth(flows[task], share, slots, memory) + 1 for task in {key.task for key in keys}}
     names = {gate: flow for key in keys for flow in [flows[key.task]] for gate in flow.gates(key.part)}
     batched = {key: list[Candidate]() for key in keys if flows[key.task].batch}
     heads, candidates, reading = yield from db.together(
@@ -282,10 +282,13 @@ def _details(
     return {key: (jobs[key], len(jobs[key]) < depths[key.task], batched.get(key, ())) for key in keys}, reading
 
 
-def _depth(flow: Flow, share: int, slots: int, stretch: int) -> int:
+def _depth(flow: Flow, share: int, slots: int, memory: Memory) -> int:
     """How many jobs of one partition could start, if it had that share of the slots."""
-    starts = min([share, *(limit.count * stretch for limit in flow.limits)])
-    return min(starts, slots + 1) * flow.batch.size if flow.batch else starts
+    starts = min([share, *(limit.count * memory.stretch for limit in flow.limits)])
+    if not flow.batch:
+        return starts
+    # While a task is held up, every admission reads it again, so one batch is enough.
+    return min(starts, 1 if flow.task in memory.closed else slots + 1) * flow.batch.size
 
 
 def _merged(first: Reading, second: Reading) -> Reading:

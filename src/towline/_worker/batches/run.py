@@ -56,8 +56,13 @@ class BatchRun:
             return self._slot_holder
         return self.call.claims[0] if self._lost.issuperset(claim.id for claim in self.call.claims) else None
 
-    def ended(self, result: Result) -> tuple[Results, Attempt | None]:
-        """Given how the call ended: the results that are final, and the next call if there is one."""
+    def ended(self, result: Result, *, has_slot: bool) -> tuple[Results, Attempt | None]:
+        """Given how the call ended: the results that are final, and the next call if there is one.
+
+        It lacks a slot for that if the call's thread runs on past its timeout, and the worker has no other free.
+        """
+        if not has_slot:
+            self._most_failures = 0
         reason = self.call.control.reason or result.aborted
         stop = reason not in (None, "timeout")
         if stop and not result.commit:
