@@ -88,12 +88,21 @@ def signed_in(browser, address, name):
 def cancel_in_the_browser(browser, site, queue):
     with signed_in(browser, f"{site}/admin/towline/jobs?state=pending", "operator") as page:
         job = queue.enqueue(towline.call("greet"))
-        page.locator(f"[name=id][value='{job.id}']").check()  # once the page has refreshed itself
+        page.get_by_label(f"Select job {job.id}", exact=True).check()  # once the page has refreshed itself
         page.get_by_role("button", name="Cancel").click()
         expect(page.get_by_role("status")).to_have_text("Cancelled 1 job.")
         assert queue.get(job).state == "cancelled"
         page.reload()
         expect(page.get_by_role("status")).to_have_count(0)
+
+        job = queue.enqueue(towline.call("greet"), delay=3600)
+        page.goto(f"{site}/admin/towline/jobs/{job.id}")
+        page.get_by_role("button", name="Complete…").click()
+        for typed, answer in [("not JSON", "#refused"), ("true", "#notice")]:  # the refusal's own form can be sent
+            page.get_by_label("Output, as JSON").fill(typed)
+            page.get_by_role("button", name="Complete the job").click()
+            expect(page.locator(answer)).to_be_visible()
+        assert queue.get(job).output is True
 
 
 def test_with_the_permission_to_act(browser, runserver, queue):
