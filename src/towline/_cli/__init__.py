@@ -23,6 +23,7 @@ _GROUPS: Final = {
     "Look": {
         "jobs": "jobs",
         "show": "jobs",
+        "run": "run",
         "failures": "failures",
         "stats": "overview",
         "workers": "overview",
