@@ -31,6 +31,10 @@ def main() -> None:
         url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/shop.db"
         client = stack.enter_context(towline.Client(url))
         client.enqueue_many([shop.import_album.bind(), shop.export_sales.bind(), *map(shop.order, range(1000, 1040))])
+        waiting = client.enqueue(shop.handle_return.bind(999))
+        for seller in shop.SELLERS:
+            client.schedule(f"stock/{seller}", shop.sync_stock.bind(seller), every=8, spread=8)
+        client.override(shop.resize_photo, 1, value="globex")
 
         def start(*arguments: str, quiet: bool = False) -> subprocess.Popen[bytes]:
             output = subprocess.DEVNULL if quiet else None
@@ -49,6 +53,7 @@ def main() -> None:
             time.sleep(0.1)
         if server.poll() is None:
             print(f"The dashboard is at http://127.0.0.1:{port}. Press Ctrl-C to stop.", flush=True)
+            print(f"A return will wait for you at http://127.0.0.1:{port}/jobs/{waiting.id}: send it true.", flush=True)
             if not options.no_browser:
                 webbrowser.open(f"http://127.0.0.1:{port}")
 
@@ -56,6 +61,8 @@ def main() -> None:
             if ended := [process for process in processes if process.poll() is not None]:
                 sys.exit(f"This ended early: {ended[0].args}")
             client.enqueue(shop.order(order_id), meta={"request_id": f"req-{order_id:x}"})
+            if order_id % 40 == 0:
+                client.send(client.enqueue(shop.handle_return.bind(order_id - 40)), shop.approval, True)
             time.sleep(1 / (3.5 + 2.5 * math.sin(time.time() / 60)))  # trade comes in waves
 
 

@@ -1,6 +1,7 @@
 """The dashboard in Chromium."""
 
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -231,6 +232,34 @@ def test_two_dashboards_on_one_host_keep_their_own_sign_ins(page, site, local):
         page.wait_for_url(f"{other}/ops/sign-in?back=%2Fqueues")
     page.goto(f"{site}/jobs")
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+
+def test_a_function_is_watched_and_approved(page, site, local):
+    tasks, words, approval = towline.Registry(), towline.Topic("words", str), towline.Topic("approval", bool)
+    seen = threading.Event()
+
+    @tasks.task
+    def review(ctx: towline.Context):
+        ctx.emit(words, "Looks ")
+        seen.wait(60)
+        ctx.emit(words, shop.MARKUP)
+        ctx.once(shop.MARKUP, str, shop.MARKUP + "w" * 300)
+        return ctx.receive(approval)
+
+    job = local.enqueue(review.bind())
+    page.set_viewport_size({"width": 360, "height": 700})
+    with towline.Worker(local, tasks):
+        page.goto(f"{site}/jobs/{job.id}")
+        expect(page.locator(".prose")).to_have_text("Looks")
+        seen.set()
+        expect(page.locator(".prose")).to_have_text(f"Looks {shop.MARKUP}")
+        expect(page.get_by_label("Topic")).to_have_value("approval")
+        expect(page.locator(".timeline")).to_contain_text(f"Saved {shop.MARKUP}")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        page.get_by_label("Value, as JSON").fill("true")
+        page.get_by_role("button", name="Send").click()
+        expect(page.get_by_role("status")).to_have_text("Sent a message on approval.")
+        assert local.wait(job, timeout=60) is True
 
 
 def test_no_slip_of_the_hand_runs_an_approvals_deadline(page, site, local):

@@ -141,6 +141,11 @@ def append(db: StoreTransaction, by_claim: dict[tuple[int, int], list[Emitted]])
     return holds
 
 
+def topics(db: StoreTransaction, job_id: int) -> Op[list[str]]:
+    """Those that a job has emitted on, by name."""
+    return list(dict.fromkeys(entry.name for entry in (yield from db.journal(job_id, _HEADS))))
+
+
 class Extent(NamedTuple):
     """How far a stream can be read."""
 

@@ -12,6 +12,7 @@ from starlette.datastructures import QueryParams
 
 from towline._common import clock
 from towline._common.errors import InvalidJob, JobNotFound
+from towline._common.stored import digest, write
 from towline._common.text import plural
 from towline._jobs.job import JobFinished
 from towline._jobs.row import Row
@@ -69,6 +70,16 @@ async def mend(request: Request, store: Store, form: Form) -> Response:
     if not await _change(store, "retry", {number: seen}, args=args):
         raise await _left_alone(store, "retry", number, seen)
     return go_back(request, form, f"Retried job {number} with other arguments.")
+
+
+@router.post("/jobs/send")
+async def send(request: Request, store: Store, form: Form) -> Response:
+    number, topic = whole(form.get("id", ""), "id"), form.get("topic", "").strip()
+    value = _json(form.get("message", ""), Any, 'the value must be JSON, as in true or "text"')
+    # The message is part of its key, since the browser's Back button can bring the same form up for another one.
+    key = digest(write([form["key"], topic, value]).encode(), 16) if "key" in form else None
+    stored = await store.client.send(number, topic, value, key=key)
+    return go_back(request, form, f"Sent a message on {topic}." if stored else "That message had been sent already.")
 
 
 @router.post("/jobs/{verb}")

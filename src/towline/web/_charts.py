@@ -1,4 +1,4 @@
-"""The geometry of the overview's charts and of a job's timeline. Templates draw it."""
+"""The geometry of the overview's charts. A template draws them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from datetime import datetime
 from typing import Final, NamedTuple
 
 from towline._common import clock
-from towline._jobs.events import Event
 from towline._ops.activity import MINUTE, Activity
 from towline.web._formatting import duration, number, stamp
 
@@ -85,51 +84,3 @@ def _mean_wait(activity: Activity) -> float:
 def _round_up(value: float) -> float:
     power = 10.0 ** math.floor(math.log10(value))
     return next(step * power for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10) if step * power >= value)
-
-
-class Moment(NamedTuple):
-    """A line of the timeline: an attempt, or something else that happened."""
-
-    event: Event
-    words: str
-    tone: str  # the state whose colour it has
-    seconds: float | None  # how long the attempt ran
-    left: float  # where it lies in the job's life, out of 100
-    width: float
-
-
-_EVENTS: Final = {
-    "job.enqueued": ("Enqueued", "pending"),
-    "job.replaced": ("Replaced by a newer call", "pending"),
-    "job.unblocked": ("Unblocked", "pending"),
-    "job.started": ("Running", "running"),
-    "job.completed": ("Completed", "completed"),
-    "job.continued": ("Continued", "completed"),
-    "job.fell_back": ("Fell back", "dead"),
-    "job.failed": ("Failed", "retrying"),
-    "job.reaped": ("Lost its worker", "retrying"),
-    "job.rescheduled": ("Rescheduled", "scheduled"),
-    "job.parked": ("Parked", "scheduled"),
-    "job.released": ("Interrupted by shutdown", "cancelled"),
-    "job.dead": ("Died", "dead"),
-    "job.cancelled": ("Cancelled", "cancelled"),
-    "job.skipped": ("Skipped, so its dependants go on", "cancelled"),
-    "job.retried": ("Retried by request", "pending"),
-}
-
-
-def timeline(history: Sequence[Event], end: datetime) -> list[Moment]:
-    start = history[0].at
-    life = max((max(end, history[-1].at) - start).total_seconds(), 1e-6)
-    moments = []
-    for event in history:
-        seconds, until = event.duration, event.at
-        if event.name == "job.started":
-            if event is not history[-1]:
-                continue  # the event that ended the attempt stands for all of it
-            seconds, until = max((end - event.at).total_seconds(), 0), end
-        width = min(max(100 * (seconds or 0) / life, 1), 100)
-        left = min(max(100 * (until - start).total_seconds() / life - width, 0), 100 - width)
-        words, tone = _EVENTS.get(event.name, (event.name, "pending"))
-        moments.append(Moment(event, words, tone, seconds, round(left, 2), round(width, 2)))
-    return moments

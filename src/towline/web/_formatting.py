@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import UTC, datetime, tzinfo
 from itertools import islice
@@ -36,6 +37,18 @@ def stamp(at: datetime, layout: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
         return at.strftime(layout)
 
 
+def zoned(text: str) -> str:
+    """A sentence, with any time that it gives in UTC put in the viewer's zone."""
+
+    def convert(found: re.Match[str]) -> str:
+        try:
+            return stamp(datetime.fromisoformat(f"{found[1]}Z"))
+        except ValueError:  # a job's error may quote anything
+            return found[0]
+
+    return re.sub(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC", convert, text)
+
+
 def number(value: float) -> str:
     return f"{value:,.0f}" if value == int(value) else f"{value:,.1f}"
 
@@ -61,12 +74,20 @@ def relative(at: datetime, now: datetime) -> str:
     return f"{size} ago" if seconds > 0 else f"in {size}"
 
 
-def pretty(value: object) -> str:
-    return _cut(msgspec.json.format(msgspec.json.encode(value), indent=2).decode(), _SHOWN)
+def pretty(value: object, limit: int = _SHOWN) -> str:
+    return _cut(msgspec.json.format(msgspec.json.encode(value), indent=2).decode(), limit)
 
 
 def compact(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def transcript(values: Sequence[object]) -> str:
+    """Live output. Texts that bring their own spaces, as a model's tokens do, run on; anything else gets a line."""
+    texts = [value if isinstance(value, str) else compact(value) for value in values]
+    runs_on = all(isinstance(value, str) for value in values) and any(text != text.strip() for text in texts)
+    text = ("" if runs_on else "\n").join(texts)
+    return text if len(text) <= _SHOWN else f"…{text[-_SHOWN:]}"
 
 
 def summary(args: Mapping[str, object]) -> str:
@@ -97,5 +118,8 @@ FILTERS: Final[dict[str, Callable[..., Any]]] = {
     "instant": clock.to_datetime,
     "as_seen": as_seen,
     "timing": timing,
-    **{each.__name__: each for each in (number, plural, duration, relative, stamp, compact, pretty, summary, sentence)},
+    **{
+        each.__name__: each
+        for each in (number, plural, duration, relative, stamp, zoned, compact, transcript, pretty, summary, sentence)
+    },
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import secrets
 from datetime import UTC, datetime
 from typing import Annotated, Final
 
@@ -14,11 +15,11 @@ from towline._jobs.states import DEAD, RETRYING
 from towline._ops import failures, search, views
 from towline._ops.detail import detail
 from towline._tasks.call import job_id
-from towline.web import _charts
 from towline.web._api import json_object
 from towline.web._forms import redirect
 from towline.web._render import ASSETS, asset, page
 from towline.web._store import Store
+from towline.web._timeline import timeline
 
 router = APIRouter(include_in_schema=False)
 
@@ -68,9 +69,17 @@ async def jobs(
 @router.get("/jobs/{id:int}")
 async def job(request: Request, store: Store, id: int) -> Response:
     found = await store.read(detail, job_id(id))
-    moments = _charts.timeline(found.history, found.job.finished_at or found.now)
     logs = await store.client.logs(id)
-    return page(request, "job", detail=found, job=found.job, now=found.now, moments=moments, logs=logs)
+    return page(
+        request,
+        "job",
+        detail=found,
+        job=found.job,
+        now=found.now,
+        timeline=timeline(found),
+        logs=logs,
+        message_key=secrets.token_hex(16),
+    )
 
 
 @router.get("/failures")

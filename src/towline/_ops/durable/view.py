@@ -10,7 +10,7 @@ from towline._common import clock
 from towline._common.text import plural
 from towline._db.contract import Op
 from towline._jobs import extra
-from towline._jobs.checkpoint import Checkpoint, Key
+from towline._jobs.checkpoint import CHECKPOINT, Checkpoint, Key
 from towline._jobs.job import Job
 from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED
@@ -89,7 +89,7 @@ class Function:
     set_aside: list[Message]
 
     def __bool__(self) -> bool:
-        return bool(self.checkpoints or self.messages or self.set_aside)
+        return bool(self.checkpoint_count or self.messages or self.set_aside)
 
 
 def waiting_for(row: Row) -> Wait | None:
@@ -99,10 +99,13 @@ def waiting_for(row: Row) -> Wait | None:
     return Wait(kind=parked.kind, name=parked.name, topic=parked.topic, until=until, children=row.waiting)
 
 
-def read(db: StoreTransaction, job_id: int) -> Op[Function]:
+def read(db: StoreTransaction, job_id: int, most: int | None = None) -> Op[Function]:
+    """If it has more than `most` checkpoints, they are only counted, and roughly."""
     row = yield from views.row(db, job_id, payloads=False)
     found, now = extra.read(row.extra, row.step), (yield from db.now())
-    saved = (yield from checkpoints.read(db, job_id, row.step)) if found.checkpoints else {}
+    stored = (yield from db.count_journal(job_id, CHECKPOINT)) if found.checkpoints and most else 0
+    skipped = stored if most and stored > most else 0
+    saved = (yield from checkpoints.read(db, job_id, row.step)) if found.checkpoints and not skipped else {}
     calls = sorted(checkpoints.calls(saved), key=lambda each: (each[1].at, each[0].repeat))
     ids = list(dict.fromkeys(job_id for _, checkpoint in calls for job_id in checkpoint.children))
     unread = (yield from db.journal(job_id, messages.UNREAD)) if found.messages else []
@@ -110,7 +113,7 @@ def read(db: StoreTransaction, job_id: int) -> Op[Function]:
     return Function(
         waiting_for=waiting_for(row),
         checkpoints=[_saved_call(saved, key, checkpoint, now) for key, checkpoint in calls[-SHOWN:]],
-        checkpoint_count=len(calls),
+        checkpoint_count=skipped or len(calls),
         children=(yield from _children(db, ids[-_CHILDREN_READ:])),
         child_count=len(ids),
         messages=list(map(_message, sorted(unread, key=lambda each: each.seq)[:SHOWN])),

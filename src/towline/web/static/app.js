@@ -52,7 +52,7 @@ function morph(old, fresh) {
 
 // Nothing moves while someone is choosing jobs, copying text or filling in a form.
 function busy() {
-  const choosing = one("main :checked[type=checkbox], main :popover-open, main select:focus");
+  const choosing = one("main :checked[type=checkbox], main :popover-open, main select:focus, .send :focus");
   return document.hidden || choosing || !getSelection().isCollapsed;
 }
 
