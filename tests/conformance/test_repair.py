@@ -97,6 +97,8 @@ def test_limited_jobs_run_after_their_pointers_and_an_added_column_are_lost(clie
     query(url, f"ALTER TABLE {dumps.namespace(url)}_jobs DROP COLUMN extra")
     with pytest.raises(towline.SchemaError, match="towline migrate"):
         client.get(jobs[0])
+    with pytest.raises(towline.SchemaError, match="towline migrate"):
+        client.enqueue(key_of.bind(), expires=60)
     assert re.search(r"Lost \(jobs.extra\).*Lost \(items\)", repair(url, caplog))
     work(client)
     assert [client.get(job).state for job in jobs] == ["completed"] * 3

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from pathlib import Path
 
 import towline
 
@@ -18,6 +19,8 @@ def note(*words):
 async def limited(tenant: str):
     note("in", tenant)
     try:
+        while Path(os.environ["LOG"]).read_text().count(f"in {tenant}") < 3:  # so that the limit is surely reached
+            await asyncio.sleep(0.01)
         await asyncio.sleep(0.03)
     finally:
         note("out", tenant)

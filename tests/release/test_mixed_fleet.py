@@ -5,7 +5,7 @@ Today's code refuses a schema older than its own. So once there is a new migrati
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -44,9 +44,6 @@ class Fleet:
 
             def wait(predicate):
                 def check():
-                    if any(producer.done() and producer.exception() for producer in producers):
-                        with suppress(AssertionError, TimeoutError):  # what broke today's code may break the release
-                            until(lambda: "Traceback" in old.output)
                     assert old.running and "Traceback" not in old.output, f"the release failed:\n{old.output}"
                     for producer in producers:
                         if producer.done():
@@ -138,7 +135,11 @@ def test_every_job_finishes_once_through_a_made_up_migration(fleet, url):
 @pytest.mark.parametrize(
     ("step", "complaint"),
     [
-        ("ALTER TABLE {jobs} RENAME COLUMN args TO arguments", "the release failed"),
+        (
+            "CREATE TRIGGER refuse BEFORE INSERT ON {jobs} WHEN NEW.args LIKE '%after/released/%' "
+            "BEGIN SELECT RAISE(ABORT, 'refused'); END",
+            "the release failed",
+        ),
         ("UPDATE {jobs} SET state = 'pending' WHERE state = 'completed' AND task = 'plain'", "ran twice"),
         ("DELETE FROM {jobs} WHERE state = 'pending' AND task = 'transactional'", "did not run"),
     ],

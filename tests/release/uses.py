@@ -137,6 +137,7 @@ def celery():
     from towline.celery import Celery
 
     app = Celery("shop")
+    app.conf.worker_pool = "threads"
 
     @app.task(name="add")
     def add(a, b):

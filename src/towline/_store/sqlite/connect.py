@@ -199,7 +199,7 @@ def _classify(error: Exception) -> type[StoreError] | None:
         return DiskFull
     if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONLY):
         return None
-    return SchemaError if str(error).startswith(_PART_MISSING) else StoreError
+    return SchemaError if any(part in str(error) for part in _PART_MISSING) else StoreError
 
 
 class _FileConnection(BaseConnection):
