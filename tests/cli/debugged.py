@@ -7,6 +7,7 @@ import towline
 from tests.support.steps import Ledger
 
 tasks = towline.Registry(retry=towline.Retry(max_attempts=1))
+answer = towline.Topic("answer", str)
 
 #: Called in the middle of `busy`, in a worker's thread only.
 in_worker = []
@@ -39,6 +40,8 @@ def busy(ctx: towline.Context, other: int, sql: bool):
     if threading.current_thread() is not threading.main_thread():
         in_worker[0]()
     ctx.progress(1)
+    ctx.emit(answer, "a")
+    ctx.client.send(other, answer, "b")
     first = ctx.client.enqueue(double.bind(1))
     second = ctx.client.enqueue(double.bind(2).after(first))
     ctx.client.schedule("made", double.bind(3), cron="@yearly")
@@ -82,6 +85,7 @@ def ends(how: str):
 def durable(ctx: towline.Context, question: str) -> list:
     def note(n: int) -> int:
         seen.append(n)
+        ctx.emit(answer, "c")
         ledger().write(ctx.begin(), n)
         return n
 
@@ -89,9 +93,6 @@ def durable(ctx: towline.Context, question: str) -> list:
     if question == "more":
         ctx.run(double.bind(11))
     return notes
-
-
-answer = towline.Topic("answer", str)
 
 
 @tasks.batch(size=10)

@@ -49,7 +49,7 @@ def test_a_step_that_writes_continues_and_enqueues_leaves_nothing(run, client, u
     assert "Other effects, such as files and requests, are real" in said
     assert "It would continue with <Call double(n=5) blockers=2>, after enqueueing 1 job (1 double)" in said
     assert f"It would have enqueued {3 if task is debugged.busy else 2} jobs" in said
-    assert "It would have made 2 other changes" in said
+    assert f"It would have made {3 if task is debugged.busy else 2} other changes" in said
 
 
 def test_a_worker_that_runs_the_same_job_is_not_disturbed(run, client, url, monkeypatch):

@@ -46,6 +46,12 @@ def relay(ctx: towline.Context, hops: int):
     return relay.bind(hops - 1).using(priority=9 if hops == 2 else None) if hops else None
 
 
+@tasks.task
+def gathers(ctx: towline.Context, base: int) -> int:
+    first = ctx.once("base", lambda: base)
+    return first + sum(ctx.gather([parse.bind(str(ctx.tick.day)), parse.bind("1").using(priority=3)])) // base
+
+
 @pytest.fixture
 def box(url):
     with Sandbox(tasks, url=url, now=MONDAY) as box:
@@ -190,6 +196,17 @@ def test_a_ticks_own_blockers_wait_their_turn_too(box):
     assert {job.priority for job in box.client.jobs()} == {-7}
     box.drain(raise_errors=False)
     assert [box.client.get(day).output for day in days] == [2, 2, 2]
+
+
+def test_a_durable_function_is_backfilled_and_mended(box):
+    box.client.schedule("nightly", gathers.bind(0), cron="@daily")
+    days = march(box, 1, 2, priority=-7)
+    box.drain(raise_errors=False)
+    assert states(box, days) == ["dead", "dead"]
+    assert box.client.retry(days[1], args={"base": 1}) == 1
+    box.drain()
+    assert box.client.get(days[1]).output == 0 + 3  # its checkpoints are kept
+    assert [(job.output, job.priority) for job in box.enqueued(parse)] == [(1, -7), (1, 3), (2, -7), (1, 3)]
 
 
 def test_backfills_at_once_make_each_tick_once(client):

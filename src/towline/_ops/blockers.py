@@ -95,7 +95,7 @@ def unfinished_before(jobs: LockedJobs, job_id: int) -> Op[int | None]:
 
 def _keep_turn(jobs: LockedJobs, row: Row) -> Op[None]:
     """Cancelling a job in the middle of a line must not start the next one beside the first."""
-    if row.state == BLOCKED and (follows := extra.read(row.extra, row.step).follows):
+    if row.state == BLOCKED and row.started_at is None and (follows := extra.read(row.extra, row.step).follows):
         previous = yield from unfinished_before(jobs, follows[-1])
         if previous and previous not in follows:
             yield from follow(jobs, [(row.id, previous)])
