@@ -15,9 +15,10 @@ PSYCOPG = "psycopg[binary,pool]"
 ORMS = ["django", "sqlalchemy"]
 # The runner, both versions of Towline and the bare drivers share this one, so they use the very same drivers.
 OURS = ["--editable", f"{ROOT}[postgres,sqlite,mysql,redis,web,celery]", "psycopg[binary]", "hiredis", *ORMS]
+OURS += ["packaging"]  # kombu imports it for Redis, but does not ask for it
 PYTHON_PEERS = {
     "awa": ["awa-pg", "asyncpg"],
-    "celery": ["celery[redis]", "hiredis"],
+    "celery": ["celery[redis]", "hiredis", "packaging"],
     "dbos": ["dbos"],
     "django_tasks": ["django-tasks-db", "django>=6", "PyMySQL"],
     "dramatiq": ["dramatiq[redis]", "hiredis"],
