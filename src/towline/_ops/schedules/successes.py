@@ -18,7 +18,7 @@ class Success(msgspec.Struct, frozen=True, omit_defaults=True):
     awaited: int | None = None
 
     def updated(self, last_job: int | None, rows: Mapping[int, Row]) -> Success:
-        jobs = [rows[job] for job in (self.awaited, last_job) if job in rows]
+        jobs = [rows[job] for job in (self.awaited, last_job) if job and job in rows]
         ends = [self.at, *(row.finished_at for row in jobs if row.state == COMPLETED)]
         unfinished = next((row.id for row in jobs if row.state not in FINISHED), None)
         return Success(max(filter(None, ends), default=None), unfinished)
