@@ -51,6 +51,7 @@ nav:
       - The client: client.md
       - Transactions: transactions.md
       - Chains and blockers: chains.md
+      - Durable functions: durable.md
       - People and webhooks: waiting.md
       - Live output: live.md
       - Keys: keys.md
