@@ -1,6 +1,7 @@
 """The store contract, primitive by primitive, with no operation in between."""
 
 import dataclasses
+import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -172,7 +173,8 @@ def test_an_update_writes_each_rows_own_values_and_only_the_columns_named(bench)
 
 
 def test_complete_and_claim_leaves_rows_exactly_as_the_transitions_would(bench):
-    ids = bench.insert([new(meta=ODD, tick=5, zone="UTC", key_hash="k", job_key="k"), new(args='{"a":1}', extra=ODD)])
+    extra = json.dumps({"first_args": ODD}, ensure_ascii=False)
+    ids = bench.insert([new(meta=ODD, tick=5, zone="UTC", key_hash="k", job_key="k"), new(args='{"a":1}', extra=extra)])
     bench.change(ids[0], failures=2, crashes=1, attempt=3, step=4, error="{}", error_type="E", token=7, started_at=1)
     rows, journal = [bench.row(job) for job in ids], Transitions()
 

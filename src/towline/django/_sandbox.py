@@ -51,9 +51,10 @@ class DjangoSandbox(Sandbox):
         capture: Iterable[Client | AsyncClient] = (),
         now: datetime | None = None,
         eager: bool | None = None,
+        replay: bool = False,
     ) -> None:
         """Unless `eager` is given it follows TOWLINE["EAGER"], which a test may override part way through."""
-        super().__init__(*registries, capture=[client, *capture], now=now, eager=eager or False)
+        super().__init__(*registries, capture=[client, *capture], now=now, eager=eager or False, replay=replay)
         self._follows_setting = eager is None
 
     def drain(self, *, raise_errors: bool = True) -> None:

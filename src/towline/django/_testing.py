@@ -24,8 +24,11 @@ class TestCase(test.TestCase):  # type: ignore[misc]
     towline_now: ClassVar[datetime | None] = None
     #: Whether each job runs as it is enqueued. By default, TOWLINE["EAGER"] says.
     towline_eager: ClassVar[bool | None] = None
+    #: Whether a durable function starts again after each checkpoint.
+    towline_replay: ClassVar[bool] = False
 
     def _callSetUp(self) -> None:  # not setUp, which subclasses replace without calling it
         registries = _discovery.registries() if self.towline_registries is None else self.towline_registries
-        self.towline = self.enterContext(DjangoSandbox(*registries, now=self.towline_now, eager=self.towline_eager))
+        box = DjangoSandbox(*registries, now=self.towline_now, eager=self.towline_eager, replay=self.towline_replay)
+        self.towline = self.enterContext(box)
         super()._callSetUp()

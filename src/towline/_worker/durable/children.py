@@ -27,6 +27,7 @@ from towline._worker.durable.waits import alone
 MOST_CHILDREN: Final = 500_000
 _PAGE_CHARACTERS: Final = 2**19
 _HASH: Final = 8  # characters for each call
+_HASHES_AT_ONCE: Final = 2000
 
 
 def run(durable: Durable, call: Call[Any], name: str | None) -> Steps[Any]:
@@ -70,12 +71,11 @@ def _wait(durable: Durable, key: Key, calls: list[Call[Any]], named: bool, retur
     if saved is None:
         steps = tuple(call._step for call in calls)
         _check_new(durable, steps)
-        hashes = "".join(_hash(step.task, step.args) for step in steps)
-        saved = Checkpoint(durable.stamp(), open=True, calls=hashes)
+        saved = Checkpoint(durable.stamp(), open=True, calls="".join((yield from _hashes(durable, calls))))
         if steps:
             yield from durable.park(Parking(key, saved, children=steps))
     elif not named:
-        _check_same(durable, key, calls, saved.calls)
+        _check_same(durable, key, calls, (yield from _hashes(durable, calls)), saved.calls)
     results = checkpoints.results(durable.saved, key, saved)
     if saved.open:
         results = yield from _collect(durable, key, saved, results)
@@ -101,14 +101,14 @@ def _check_new(durable: Durable, steps: Sequence[Step]) -> None:
         raise durable.mistake(error) from None
 
 
-def _check_same(durable: Durable, key: Key, calls: list[Call[Any]], hashes: str) -> None:
+def _check_same(durable: Durable, key: Key, calls: list[Call[Any]], now: list[str], hashes: str) -> None:
     """Calls without a name are matched by their order, which is safe only while their arguments agree."""
     before, problem = len(hashes) // _HASH, ""
     if len(calls) != before:
         problem = f"it had {before:,} calls, and now has {len(calls):,}"
     for index, call in enumerate(() if problem else calls):
         saved = hashes[index * _HASH : (index + 1) * _HASH]
-        if not any(_hash(name, call._base.args) == saved for name in _names(call)):
+        if now[index] != saved and not any(_hash(alias, call._base.args) == saved for alias in _names(call)[1:]):
             problem = f"{f'call {index + 1:,}' if before > 1 else 'its call'} is now {call!r}"
             break
     if problem:
@@ -181,6 +181,15 @@ def _outputs(
 
 def _names(call: Call[Any]) -> tuple[str, ...]:
     return (call.task, *call._task._aliases) if call._task else (call.task,)
+
+
+def _hashes(durable: Durable, calls: list[Call[Any]]) -> Steps[list[str]]:
+    hashes: list[str] = []
+    for start in range(0, len(calls), _HASHES_AT_ONCE):
+        if start:
+            yield durable.pause(0)  # other jobs share the event loop
+        hashes += (_hash(call.task, call._base.args) for call in calls[start : start + _HASHES_AT_ONCE])
+    return hashes
 
 
 def _hash(task: str, args: str) -> str:

@@ -35,6 +35,8 @@ MOST_CHECKPOINTS: Final = 100_000
 MOST_CHARACTERS: Final = 256 * 2**20
 _NAME_BYTES: Final = 200
 _RETRY_EVERY: Final = 0.2
+#: Not for ever, since on SQLite it may be the handler itself that holds the lock, on a connection of its own.
+_WAIT_FOR_LOCKS: Final = 60.0
 _START_AFRESH: Final = "return a call of the task to start a new step, which drops them"
 
 #: The scope of the `ctx.once` whose function is running.
@@ -175,12 +177,14 @@ class Durable:
 
     def run(self, work: Work[T]) -> Steps[T]:
         """Work that is safe to repeat. It outlasts an outage, since failing now would repeat the call just made."""
-        backend = self.attempt.host.backend
+        backend, began = self.attempt.host.backend, time.monotonic()
         while True:
             self.scope.check_abort()
             try:
                 result: T = yield (backend.async_pool if self.is_async else backend.pool).run(work)
-            except (Unavailable, Contended):
+            except (Unavailable, Contended) as error:
+                if isinstance(error, Contended) and time.monotonic() - began > _WAIT_FOR_LOCKS:
+                    raise
                 yield self.pause(_RETRY_EVERY)
             else:
                 return result

@@ -7,7 +7,7 @@ from django.db import DatabaseError, connection, transaction
 import towline
 from shop import jobs
 from shop.models import Note
-from towline.django import TestCase, async_client, client
+from towline.django import TestCase, async_client, atomic, client
 
 
 def notes():
@@ -99,3 +99,33 @@ class SandboxTests(TestCase):
             self.assertFalse(connection.needs_rollback)
             client.complete(client.get(job, lock=True), "b")
         self.assertEqual(client.wait(job), "b")
+
+
+functions = towline.Registry()
+approval = towline.Topic("approval", str)
+
+
+@functions.task
+def noted(ctx: towline.Context) -> str:
+    def note(text: str) -> None:
+        ctx.begin(atomic)
+        Note.objects.create(text=text)  # it is unique, so a repeat would fail
+
+    ctx.once("asked", note, "asked")
+    ctx.once("answered", note, ctx.receive(approval))
+    return ctx.run(jobs.echo.bind("done"))
+
+
+class FunctionTests(TestCase):
+    towline_registries = (functions, jobs.tasks)
+    towline_replay = True
+
+    def test_checkpoints_commit_with_the_orms_writes_and_a_message_with_the_senders(self):
+        job = client.enqueue(noted.bind())
+        self.towline.drain()
+        with transaction.atomic():
+            client.send(job, approval, "rolled back")
+            transaction.set_rollback(True)
+        client.send(job, approval, "yes")
+        self.towline.drain()
+        self.assertEqual((client.wait(job, timeout=0), notes()), ("done", ["asked", "yes"]))
