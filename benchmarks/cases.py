@@ -304,6 +304,7 @@ PAGES = {
     "jobs_by_cause": "/jobs?state=dead&task=doomed&error_type=KeyError&cause=*",
     "one_job": "/jobs/{id}",
     "parent": "/jobs/{parent}",
+    "function": "/jobs/{function}",
     "failures": "/failures",
     "workers": "/workers",
     "queues": "/queues",

@@ -14,6 +14,7 @@ rows_tasks = towline.Registry()
 message_tasks = towline.Registry()
 chunk_tasks = towline.Registry()
 filler_tasks = towline.Registry()
+lengthy_tasks = towline.Registry()
 
 times = towline.Topic("times", float)
 
@@ -56,3 +57,11 @@ async def chunk(ctx: towline.AsyncContext, sent: float) -> None:
 async def parked(ctx: towline.AsyncContext, number: int) -> list[float]:
     saved = await ctx.once("echo", echo, number)
     return [saved, await ctx.receive(times, timeout=timedelta(days=30))]
+
+
+@lengthy_tasks.task
+async def lengthy(ctx: towline.AsyncContext) -> None:
+    """It parks with much for its page to show."""
+    for number in range(1_000):
+        ctx.emit(times, await ctx.once("echo", echo, number))
+    await ctx.receive(times)

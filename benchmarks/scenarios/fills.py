@@ -11,8 +11,8 @@ from ..contestants import towline_tasks as tasks
 from ..harness.workdir import ROOT
 
 BATCH = 10_000
-#: In `history`: the argument of the oldest job, which no other has, and how many jobs a parent and its children make.
-OLDEST, FAMILY = 471_100, 6_000
+#: In `history`: the argument of the oldest job, which no other has, and how many jobs are added after the copies.
+OLDEST, UNCOPIED = 471_100, 6_000
 _filled = set()
 # Part of every recipe, so that a store is never reused under another schema.
 _SCHEMA = [path.read_text() for path in sorted(ROOT.glob("src/towline/_store/migrations/*/*.sql"))]
@@ -65,19 +65,21 @@ def crowd(trial, client):
 
 
 def history(trial, client):
-    """A thousand real jobs, mostly finished, then copied in SQL; and a parent whose last child is dead."""
+    """A thousand real jobs, mostly finished, then copied in SQL; a parent with a dead child; a parked function."""
     add(client, 890, tasks.filler.bind)
     add(client, 10, tasks.doomed.bind)
     work_off(trial, "filler", "doomed")
     add(client, 50, lambda number: tasks.filler.bind(number).using(queue=f"queue{number % 5}"))
     add(client, 50, lambda number: tasks.filler.bind(number).using(delay=30 * 86_400))
-    copies = (trial.settings.crowd - FAMILY) // 1_000 - 1
+    copies = (trial.settings.crowd - UNCOPIED) // 1_000 - 1
     columns = ", ".join(f'"{name}"' for name in trial.store.columns("towline_jobs") if name != "id")
     trial.store.query(
         f"with recursive copies (copy) as (select 1 union all select copy + 1 from copies where copy < {copies}) "
         f"insert into towline_jobs ({columns}) select {columns} from copies cross join towline_jobs"
     )
     trial.store.query(f"""update towline_jobs set args = '{{"number":{OLDEST}}}' where id = 1""")
-    children = [tasks.filler.bind(number) for number in range(FAMILY - 2)]
+    children = [tasks.filler.bind(number) for number in range(UNCOPIED - 3)]
     client.enqueue(towline.call("parent").after(*children, tasks.doomed.bind(0)))
     work_off(trial, "doomed")
+    client.enqueue(towline.call("lengthy"))
+    trial.run("worker", module="durable_tasks", task="lengthy", burst=True)

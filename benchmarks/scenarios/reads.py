@@ -43,6 +43,7 @@ def stats(trial):
 def pages(trial):
     client = _open_history(trial)
     [dead], [parent] = client.jobs(state="dead", limit=1), client.jobs(task="parent", limit=1)
+    [function] = client.jobs(task="lengthy", state="scheduled", limit=1)
     # A live worker with nothing to run gives the pages a worker, limits and a schedule to show.
     trial.start("worker", task="yearly", also=["throttled", "limited"])
     port = servers.free_port()
@@ -75,6 +76,6 @@ def pages(trial):
             return bool(client.workers())
 
     trial.wait_until(is_up, "the dashboard and a worker")
-    paths = {page: path.format(id=dead.id, parent=parent.id) for page, path in PAGES.items()}
+    paths = {page: path.format(id=dead.id, parent=parent.id, function=function.id) for page, path in PAGES.items()}
     times = {f"{page}_ms": _slowest_ms(lambda path=path: get(path)) for page, path in paths.items()}
     return times | search(f"/jobs?search=number%3D{fills.OLDEST}")
