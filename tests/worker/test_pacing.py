@@ -119,11 +119,37 @@ def test_it_sleeps_until_the_next_job_is_due():
     assert kinds(requests(pacing, 610)) == ["promote"]
 
 
-@pytest.mark.parametrize(("concurrency", "overlaps", "slots"), [(10, True, [5, 5]), (10, False, [10]), (6, True, [6])])
-def test_behind_a_backlog_two_claims_share_the_slots(concurrency, overlaps, slots):
+@pytest.mark.parametrize(
+    ("concurrency", "overlaps", "slots"), [(20, True, [10, 10]), (20, False, [20]), (10, True, [10]), (6, True, [6])]
+)
+def test_behind_a_backlog_two_claims_share_many_slots(concurrency, overlaps, slots):
     pacing = idle(concurrency, overlaps=overlaps)
     pacing.claimed(claim(pacing, 10, concurrency), 10, full=True, exhausted=False)
     assert [request.slots for request in requests(pacing, 10, concurrency)] == slots
+
+
+def test_at_a_distance_they_share_few_slots_too():
+    pacing = idle()
+    pacing.claimed(claim(pacing, 10), 10.004, full=True, exhausted=False)
+    assert [request.slots for request in requests(pacing, 10.004)] == [5, 5]
+
+
+@pytest.mark.parametrize(("took", "freed", "slots"), [(0.001, 4, []), (0.001, 5, [5]), (0.004, 1, [1])])
+def test_a_second_claim_waits_for_half_the_slots_unless_the_store_is_distant(took, freed, slots):
+    pacing = idle()
+    pacing.claimed(claim(pacing, 10), 10 + took, full=True, exhausted=False)
+    assert [request.slots for request in requests(pacing, 10 + took, free=2)] == [2]
+    assert [request.slots for request in requests(pacing, 10 + took, free=2 + freed)] == slots
+
+
+def test_claims_ahead_need_a_backlog_and_keep_no_slot_from_jobs_that_are_waiting():
+    pacing = idle()
+    pacing.may_claim()
+    first = pacing.next_request(10, 10, 0, room=10)
+    assert (first.slots, first.ahead, pacing.slots_promised) == (10, False, 10)
+    pacing.claimed(first, 10, full=True, exhausted=False)
+    *sent, nothing = (pacing.next_request(10, 10, 0, room=10) for _ in range(3))
+    assert ([(each.slots, each.ahead) for each in sent], nothing, pacing.slots_promised) == ([(10, True)] * 2, None, 0)
 
 
 @pytest.mark.parametrize("kind", ["outcomes", "slow_outcomes", "promote", "choose_index", "reconcile"])
@@ -348,9 +374,9 @@ def test_whatever_happens_slots_are_never_overbooked_and_every_job_runs_without_
 
 
 def test_behind_a_backlog_one_claim_still_carries_all_the_completions_of_a_batch():
-    pacing = idle()
+    pacing = idle(20)
     pacing.may_claim()
-    [first] = requests(pacing, 2)
+    [first] = requests(pacing, 2, 20)
     pacing.claimed(first, 2, full=True, exhausted=False)
-    carrier, other = requests(pacing, 2, completions=100)
-    assert (carrier.slots, carrier.rows, other.slots, other.rows) == (5, MOST_ROWS, 5, 5)
+    carrier, other = requests(pacing, 2, 20, completions=100)
+    assert (carrier.slots, carrier.rows, other.slots, other.rows) == (10, MOST_ROWS, 10, 10)

@@ -43,8 +43,12 @@ NEVER: Final = math.inf
 MOST_ROWS: Final = 1000
 MOST_BYTES: Final = 8 * 2**20
 
-#: With fewer slots than this, two claims of half the slots each are slower than one claim of all.
+#: With fewer slots than this, a second claim at once is not worth its connection.
 _WORTH_OVERLAPPING: Final = 8
+#: A claim costs as much CPU as ten jobs in it do. So one for fewer slots than this is split only at a distance.
+_WORTH_SPLITTING: Final = 20
+#: If no claim has ever been quicker than this, most of their time is spent waiting, on a network or a disk.
+_DISTANT: Final = 0.002
 #: However little admissions and labelling find, a wake-up is acted on within this many seconds.
 _LONGEST_PAUSE: Final = 0.25
 #: These take turns unless one is slow, so that an idle worker needs one connection for them all.
@@ -126,10 +130,11 @@ class Pacing:
 
         self._may_have_work = True
         self._wakes = 0
-        #: Whether the last claim was full. Behind such a backlog two claims of half the slots each are on their way
-        #: at once, so that the store and this process work side by side.
+        #: Whether the last claim was full. Behind such a backlog two claims may be on their way at once, so that
+        #: the store and this process work side by side.
         self._backlog = False
         self._half = min(concurrency // 2, MOST_ROWS) if overlaps and concurrency >= _WORTH_OVERLAPPING else 0
+        self._quickest_claim = NEVER
         #: How many times batches have been halved, because they timed out.
         self._halvings = 0
 
@@ -241,6 +246,8 @@ class Pacing:
         self.succeeded(request)
         if request.slots:
             self._backlog = full
+        if full:
+            self._quickest_claim = min(self._quickest_claim, now - request.sent_at)
         if exhausted and request.wakes == self._wakes:
             self._may_have_work = False
         # A claim that found little proves nothing: the jobs of one that timed out may not have been handed back yet.
@@ -381,10 +388,12 @@ class Pacing:
         if (self._retry_at or not self.connected) and self._must_wait("claim", now):
             return None
         half = min(2 * self._half, MOST_ROWS) if ahead else self._half
-        rows = half if self._backlog and half else MOST_ROWS
+        distant = self._quickest_claim >= _DISTANT
+        rows = half if self._backlog and half and (distant or 2 * half >= _WORTH_SPLITTING) else MOST_ROWS
         slots = min(ahead or free, rows) if self._may_have_work else 0
         if claims := self._in_flight and [each.kind for each in self._in_flight].count("claim"):
-            if claims > 1 or not self._backlog or slots != half or not slots:
+            # Slots that wait for the first claim to end share the next one, but at a distance that wait costs more.
+            if claims > 1 or not (self._backlog and half) or slots < (1 if distant else half):
                 return None
         elif not (slots or completions):
             return None

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Connection, TwoPhaseTransaction, event
@@ -36,8 +35,8 @@ class Core(Adapter):
         if dialect.paramstyle not in _PLACEHOLDERS:
             raise TransactionError(f"the engine's paramstyle {dialect.paramstyle!r} is not supported: use its default")
         self._placeholders = _PLACEHOLDERS[dialect.paramstyle]
-        self._dbapi = connection.connection.dbapi_connection
-        self._driver = native(connection.connection.driver_connection)
+        pooled = connection.connection
+        self._dbapi, self._driver = pooled.dbapi_connection, native(pooled.driver_connection)
         self._transaction: Any = None
         self._begun_in_sql = False
 
@@ -68,12 +67,16 @@ class Core(Adapter):
         return None if self.connection.dialect.driver == "asyncpg" else self._driver.failed
 
     def destination(self) -> Destination | None:
-        return self._driver.destination()
+        known = self.connection.info  # It lasts as long as the driver's connection.
+        if "towline.destination" not in known:
+            known["towline.destination"] = self._driver.destination()
+        destination: Destination | None = known["towline.destination"]
+        return destination
 
     def file(self) -> str | None:
         if self.kind != "sqlite":
             return None
-        known = self.connection.info  # It lasts as long as the driver's connection.
+        known = self.connection.info
         if "towline.file" not in known:
             known["towline.file"] = self.execute(Statement("PRAGMA database_list"))[0][2]
         return str(known["towline.file"])
@@ -89,8 +92,7 @@ class Core(Adapter):
     def begin(self, *commands: str) -> None:
         self._begun_in_sql = commands[0].startswith(("BEGIN", "START")) and self.autocommits
         if self._sends_to_driver:
-            with self._wrapping_errors():
-                self._driver.begin(*commands)
+            self._call(self._driver.begin, *commands)
         else:
             super().begin(*commands)
 
@@ -115,11 +117,9 @@ class Core(Adapter):
     def commit_after(self, commands: str) -> None:
         """SQLAlchemy's own commit follows, for its bookkeeping. psycopg sees that there is nothing left to send."""
         if self._sends_to_driver:
-            with self._wrapping_errors():
-                self._driver.commit_after(commands)
+            self._call(self._driver.commit_after, commands)
         elif self._asyncpg_block():
-            with self._wrapping_errors():
-                self._dbapi.run_async(lambda _: self._commit_on_asyncpg(commands))
+            self._call(self._dbapi.run_async, lambda _: self._commit_on_asyncpg(commands))
         else:
             super().commit_after(commands)
         self.exposed.commit()
@@ -150,11 +150,10 @@ class Core(Adapter):
             self._dbapi._handle_exception(error)
         self._driver.connection._top_xact, self._dbapi._transaction = None, _Ended()
 
-    @contextmanager
-    def _wrapping_errors(self) -> Iterator[None]:
-        """SQLAlchemy raises a class of its own, tells its listeners, and discards a connection that is lost."""
+    def _call(self, of_driver: Callable[..., object], *args: object) -> None:
+        """If it fails, SQLAlchemy raises a class of its own, tells its listeners, and discards a lost connection."""
         try:
-            yield
+            of_driver(*args)
         except Exception as error:
             self.connection._handle_dbapi_exception(error, None, None, None, None)
 
