@@ -112,8 +112,7 @@ def save_checkpoint(jobs: LockedJobs, claim: Claim, change: JournalWrite, first:
     """Safe to repeat. Raises `Aborted` if the job is no longer ours. Only an attempt's `first` changes the row."""
     db = jobs.db
     if db.combines:
-        extra = checkpoints.with_checkpoints(claim.extra, claim.step) if first else None
-        changed = extra if extra != claim.extra or claim.attempt > 1 else None
+        changed = checkpoints.first_change(claim) if first else None
         if (yield from cast("CombiningTransaction", db).write_journal(claim, change, changed)):
             return
     checkpoints.note_progress((yield from hold(jobs, claim)))

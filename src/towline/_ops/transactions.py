@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from itertools import compress
 from operator import ne
-from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+from typing import Any, Concatenate, Final, ParamSpec, TypeVar, cast
 
 from msgspec.structs import astuple
 
@@ -22,7 +22,7 @@ from towline._jobs.states import COMPLETED, FINISHED, PENDING, RUNNING, WAITING
 from towline._jobs.transitions import Transitions
 from towline._notify.contract import Wake
 from towline._ops import expiry_list, pointers, timers
-from towline._store.contract import Head, JournalEntry, Store, StoreTransaction
+from towline._store.contract import CombiningTransaction, Head, JournalEntry, Store, StoreTransaction, in_turn
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -103,17 +103,14 @@ class LockedJobs(Transitions):
                     expiring.append((row.id, row.step))
             if row.watched and row.state in FINISHED and before[_STATE] not in FINISHED:
                 (completed if row.state == COMPLETED else failed).append(job_id)
-        for columns, rows in batches.items():
-            yield from self.db.update(columns, rows)
+        yield from self._write(batches)
         if arrived or expiring:
             yield from self.db.put_items([*pointers.for_jobs(arrived), *expiry_list.items(expiring)])
         if gates_left:
             yield from self._wake_those_behind(gates_left)
-        if self.history:
-            yield from self.db.append([(job_id, number, write(entry)) for job_id, number, entry in self.history])
-            self.history = []
-        if self.journal or self.checkpoints_dropped:
-            yield from self._save_journals()
+        if self.checkpoints_dropped:
+            dropped, self.checkpoints_dropped = self.checkpoints_dropped, []
+            yield from self.db.drop_journals(dropped, CHECKPOINT)
         if completed:
             yield from self.db.add_blocker_results(completed, None, met=True)
         if failed:
@@ -121,11 +118,18 @@ class LockedJobs(Transitions):
             yield from self.db.add_blocker_results(failed, "cancel", met=False)
         self.has_blocker_results |= bool(completed or failed)
 
-    def _save_journals(self) -> Op[None]:
-        entries, dropped, self.journal, self.checkpoints_dropped = self.journal, self.checkpoints_dropped, [], []
-        if entries:
-            yield from self.db.put_journal(entries)
-        yield from self.db.drop_journals(dropped, CHECKPOINT)
+    def _write(self, batches: dict[tuple[str, ...], list[Row]]) -> Op[None]:
+        db, history, journal, self.history, self.journal = self.db, self.history, self.journal, [], []
+        writes = [db.update(columns, rows) for columns, rows in batches.items()]
+        if history:
+            writes.append(db.append([(job_id, number, write(entry)) for job_id, number, entry in history]))
+        if journal:
+            writes.append(db.put_journal(journal))
+        # Each mix of updates would be another statement for the server to plan and keep.
+        if db.combines and len(batches) == 1 and journal:
+            yield from cast("CombiningTransaction", db).write_together(*writes)
+        else:
+            yield from in_turn(writes)
 
     def _wake_those_behind(self, gates: list[str]) -> Op[None]:
         """The first job at these ordered gates has gone. The rest may be deferred until it was to be tried again."""

@@ -184,6 +184,14 @@ class JournalWrite(NamedTuple):
     trim: tuple[str, str, int] | None = None
 
 
+class ClaimedEntry(NamedTuple):
+    """An entry to put if its job is running under `claim`. `extra` is as in `write_journal`."""
+
+    claim: Claim
+    entry: JournalEntry
+    extra: str | None
+
+
 class Start(NamedTuple):
     job: Head
     gate: str | None
@@ -555,6 +563,12 @@ class CombiningTransaction(StoreTransaction, Protocol):
 
         Given `extra`, it also stores that and zeroes the failures and crashes, and needs the old one to be the claim's.
         """
+
+    def write_journals(self, writes: Sequence[ClaimedEntry]) -> Op[list[bool]]:
+        """The same for entries of several jobs, and False too for one whose job another has locked."""
+
+    def write_together(self, *writes: Op[None]) -> Op[None]:
+        """Writes that return nothing, touch different rows, and do not read what another writes."""
 
 
 def in_turn(reads: Sequence[Op[Any]]) -> Op[list[Any]]:

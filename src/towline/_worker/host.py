@@ -15,6 +15,7 @@ from towline._jobs.job import Progress
 from towline._jobs.row import Claim
 from towline._store.contract import Store
 from towline._worker.emissions import Emissions
+from towline._worker.group_commit import GroupCommit
 
 if TYPE_CHECKING:  # it needs asyncio, which `import towline` does not load
     from towline._worker.resources import Resources
@@ -45,6 +46,7 @@ class Host:
     #: In a sandbox: whether a function starts again after each checkpoint, and the jobs that are to crash next time.
     replay: bool = False
     crashes: set[int] = field(default_factory=set)
+    group_commit: GroupCommit = field(default_factory=GroupCommit)
     in_child: bool = False
     draining: bool = False
     _pools: dict[bool, HandlerPool] = field(default_factory=dict)

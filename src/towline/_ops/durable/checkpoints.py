@@ -58,3 +58,9 @@ def with_checkpoints(stored: str | None, step: int) -> str | None:
     """Having begun its work, the step no longer expires."""
     found = extra.read(stored, step)
     return stored if found.checkpoints else write(replace(found, checkpoints=True, expires_at=None, expires_after=None))
+
+
+def first_change(claim: Claim) -> str | None:
+    """The `extra` to store with an attempt's first checkpoint, unless `note_progress` would change nothing."""
+    changed = with_checkpoints(claim.extra, claim.step)
+    return changed if changed != claim.extra or claim.attempt > 1 else None

@@ -10,7 +10,7 @@ from msgspec import json, to_builtins
 
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
-from towline._store.contract import Admission, Item, JournalWrite
+from towline._store.contract import Admission, ClaimedEntry, Item, JournalWrite
 from towline._store.postgres.queries import COMMIT_WITHIN, Queries, by_columns, unnest
 from towline._store.sql.claims import START
 from towline._store.sql.jobs import insert_one
@@ -88,6 +88,21 @@ def _write_journal(updates: bool, one_entry: bool, trims: bool, in_handler_tx: b
         ){trim if trims else ""} SELECT id, {COMMIT_WITHIN if in_handler_tx else "NULL"} AS setting FROM held"""
 
 
+_WRITES: Final = (*JOURNAL_COLUMNS, "token", "extra", "seen")
+_WRITE_JOURNALS: Final = f"""WITH held AS MATERIALIZED (
+        SELECT u.* FROM {unnest(_WRITES)}, LATERAL (
+            SELECT FROM {{jobs}} WHERE id = u.job AND token = u.token AND state || '' = 'running'
+            AND (u.extra IS NULL OR extra IS NOT DISTINCT FROM u.seen) {{skip}}
+        ) AS ours
+    ), noted AS (
+        UPDATE {{jobs}} SET failures = 0, crashes = 0, extra = held.extra FROM held
+        WHERE id = held.job AND held.extra IS NOT NULL
+    ), put AS (
+        INSERT INTO {{journal}} ({", ".join(JOURNAL_COLUMNS)}) SELECT {", ".join(JOURNAL_COLUMNS)} FROM held
+        ON CONFLICT ({", ".join(JOURNAL_KEY)}) DO UPDATE SET step = excluded.step, body = excluded.body
+    ) SELECT job, token, kind, name, seq FROM held"""
+
+
 class PostgresTransaction(Queries):
     combines = True
 
@@ -137,6 +152,18 @@ class PostgresTransaction(Queries):
             params |= zip(("trim_kind", "trim_name", "before"), trim, strict=True)
         template = _write_journal(extra is not None, len(put) == 1, bool(trim), self.mode is Mode.HANDLER_TX)
         return bool((yield from self.query(template, **params)))
+
+    def write_journals(self, writes: Sequence[ClaimedEntry]) -> Op[list[bool]]:
+        rows = [(*entry, claim.token, extra, extra and claim.extra) for claim, entry, extra in writes]
+        written = set(map(tuple, (yield from self.query(_WRITE_JOURNALS, **by_columns(_WRITES, rows)))))
+        return [(claim.id, claim.token, *entry[1:4]) in written for claim, entry, _ in writes]
+
+    def write_together(self, *writes: Op[None]) -> Op[None]:
+        """Each write's next statement becomes part of one WITH clause, until none of them has another."""
+        yield from self.begin()
+        while statements := [statement for each in writes if (statement := next(each, None))]:
+            parts = ", ".join(f"write_{index} AS ({each.sql})" for index, each in enumerate(statements))
+            yield Statement(f"WITH {parts} SELECT 1", [param for each in statements for param in each.params])
 
     def insert_with_items(self, rows: Sequence[NewRow], items: Sequence[Item]) -> Op[list[int | None]]:
         if len(rows) != 1:

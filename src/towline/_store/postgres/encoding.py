@@ -10,7 +10,7 @@ from typing import Any, Final
 WIDE_ENCODINGS: Final = ("UTF8", "SQL_ASCII")
 #: The parameters that hold JSON. An exception's name is among them, so that recording a failure cannot fail.
 JSON_PARAMETERS: Final = frozenset(
-    {"args", "output", "result", "meta", "error", "error_type", "fallback", "extra", "entry", "body"}
+    {"args", "output", "result", "meta", "error", "error_type", "fallback", "extra", "seen", "entry", "body"}
 )
 
 

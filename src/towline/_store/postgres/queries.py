@@ -37,7 +37,7 @@ _PLANNER: Final = {
 }
 _TEXTS: Final = frozenset(
     """state task queue part worker origin gate key_hash zone error_type job_key meta error fallback args output
-       extra policy entry kind name body list sort_key tag low high""".split()  # noqa: SIM905
+       extra policy entry kind name body list sort_key tag low high seen""".split()  # noqa: SIM905
 )
 # Drivers are slow over each element of an array, so most go as one text. These large ones need no quoting, since they
 # are JSON, which escapes the separator.

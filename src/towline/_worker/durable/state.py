@@ -23,7 +23,7 @@ from towline._jobs.outcome import Ending
 from towline._ops import settle
 from towline._ops.durable import checkpoints, messages
 from towline._ops.transactions import LockedJobs, change_jobs, transact
-from towline._store.contract import JournalEntry, JournalWrite, StoreTransaction
+from towline._store.contract import ClaimedEntry, JournalEntry, JournalWrite, StoreTransaction
 from towline._worker import failures
 from towline._worker.attempt import Result
 from towline._worker.transactions import Scope
@@ -157,7 +157,7 @@ class Durable:
             yield from scope.end_prepare(None, work)
         else:
             try:
-                yield from self.run(work)
+                yield from self._save_in_group(change, work) if self.is_async else self.run(work)
             except Aborted as lost:
                 control.abort(lost.reason, interrupt=False)  # type: ignore[arg-type]
                 raise
@@ -169,6 +169,21 @@ class Durable:
                 key = checkpoints.key_of(each)
                 self._size += len(each.value) - len(self.saved.get(key, ""))
                 self.saved[key] = each.value
+
+    def _save_in_group(self, change: JournalWrite, alone: Work[Any]) -> Steps[None]:
+        host, emissions = self.attempt.host, self.scope.emissions
+        simple = len(change.put) == 1 and not change.trim and not (emissions and emissions.has_unkept())
+        host.group_commit.saving += 1
+        try:
+            if simple and host.store.combines:
+                self.scope.check_abort()
+                changed = None if self._has_saved else checkpoints.first_change(self.claim)
+                stored = host.group_commit.join(host.backend, ClaimedEntry(self.claim, change.put[0], changed))
+                if stored and (yield stored):
+                    return
+            yield from self.run(alone)
+        finally:
+            host.group_commit.saving -= 1
 
     def _write(self, jobs: LockedJobs, change: JournalWrite, once: Scope | None, first: bool) -> Op[None]:
         if (emissions := self.scope.emissions) and emissions.has_unkept():
