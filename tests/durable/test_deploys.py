@@ -71,6 +71,13 @@ def test_the_wait_itself_is_renamed_and_another_is_put_before_it(app):
     assert app.output == [1, "go"]
 
 
+def test_a_job_whose_topic_is_renamed_goes_on_once_it_is_woken(app):
+    app.park(lambda ctx: ctx.receive(Topic("old", str)))
+    assert app.client.retry(app.job, states="scheduled") == 1
+    app.deploy(lambda ctx: ctx.receive(note))
+    assert app.output == "go"
+
+
 def test_a_sleep_that_has_been_passed_stays_so_when_it_is_made_longer(app):
     app.park(lambda ctx: [ctx.sleep(0), ctx.receive(note)])
     app.deploy(lambda ctx: [ctx.sleep(3600), ctx.receive(note)])

@@ -24,6 +24,9 @@ class Topic(Generic[T]):
     Type checkers cannot infer a union, so say it twice: `Topic[Yes | No]("answer", Yes | No)`.
     """
 
+    name: str
+    type: object
+
     @overload
     def __init__(self, name: str, type: builtins.type[T]) -> None: ...
     @overload
