@@ -113,8 +113,11 @@ def _by_state(table, column, success):
 
 
 _BARE = "jobs where state = 'ready' or state = 'running'", "jobs where state = 'done' and output is not null"
+# One row for each job with no receipt of success. Its view `jobs` takes longer to read than the jobs take to run.
+_AWA = """generate_series(1, (select count(*) from awa.ready_entries)
+    - (select coalesce(sum(completed_count), 0)::bigint from awa.receipt_completion_batches))"""
 TABLES = {
-    "awa": _by_state("awa.jobs", "state", "completed"),
+    "awa": (_AWA,),
     "bare.postgres": _BARE,
     "bare.sqlite": _BARE,
     "bare.mariadb": _BARE,
