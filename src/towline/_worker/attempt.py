@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -20,6 +19,9 @@ from towline._store.contract import Clock
 from towline._worker.handlers import Handler
 from towline._worker.host import Host
 from towline._worker.kept_log import KeptLog
+
+if TYPE_CHECKING:  # `import towline` does not load it
+    import asyncio
 
 _LOCK = threading.Lock()
 
