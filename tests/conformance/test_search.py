@@ -31,6 +31,11 @@ def fail(message):
     raise RuntimeError(message)
 
 
+@tasks.task
+def fetch(gone):
+    raise RuntimeError("HTTP 410" if gone else "HTTP 503") from KeyError("upstream")
+
+
 @pytest.fixture
 def box(url):
     with Sandbox(tasks, url=url) as box:
@@ -82,6 +87,13 @@ def test_a_chain_is_found_by_any_part_of_its_life(box, found):
     assert found(origin=take_order) == found(args={"order_id": 0}) == [chain]
     assert found("RuntimeError: get") == found("runtimeerror GET") == found("id=7") == found("http 503") == [dead]
     assert found("needle") == [large]
+
+
+def test_a_traceback_is_searched_but_not_the_code_that_it_quotes(box, found):
+    gone, busy = box.client.enqueue_many([fetch.bind(True), fetch.bind(False)])
+    box.drain(raise_errors=False)
+    assert found("HTTP 503") == [busy]
+    assert found("KeyError: 'upstream'") == found("test_search.py") == [busy, gone]
 
 
 def test_a_search_reads_few_of_the_jobs_that_it_passes(box, monkeypatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
@@ -14,6 +15,8 @@ from towline._jobs.row import Row
 from towline._tasks import codec
 
 _PATTERNS: Final = 4
+#: A traceback's lines of source. They are not searched, since they may spell out errors that this job did not have.
+_QUOTED_CODE: Final = r"(?m)^(?: *\| )?+ {4}.*"
 
 
 class Contents(NamedTuple):
@@ -55,7 +58,14 @@ class Contents(NamedTuple):
                 return False
         if self.args and not (_has(row.args, self.args) or _has(extra.read(row.extra, row.step).first_args, self.args)):
             return False
-        return self.may_match(row) and (not self.query or self.query.matches(_searched(row)))
+        return self.may_match(row) and (not self.query or _is_found(row, self.query))
+
+
+def _is_found(row: Row, query: Query) -> bool:
+    """The patterns come first, since they rule most jobs out without decoding a payload that may be large."""
+    names = (row.task, row.origin, row.queue, row.worker, row.job_key)
+    text = " ".join(filter(None, (" ", *names, row.meta, row.error, row.args, row.output, row.extra, " "))).lower()
+    return all(re.search(each, text) for each in query.patterns[:_PATTERNS]) and query.matches(_searched(row))
 
 
 def _searched(row: Row) -> list[object]:
@@ -67,7 +77,9 @@ def _searched(row: Row) -> list[object]:
             found.append(codec.plain(stored))
         except InvalidJob:  # another producer wrote it
             found.append(stored)
-    found += row.job_key, row.queue, row.worker, error and str(error), error and error.traceback
+    found += row.job_key, row.queue, row.worker, error and str(error)
+    if error and error.traceback:
+        found.append(re.sub(_QUOTED_CODE, "", error.traceback))
     return [each for each in found if each is not None]
 
 

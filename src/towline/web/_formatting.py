@@ -15,6 +15,7 @@ import msgspec
 from towline._common import clock
 from towline._common.text import period, plural
 from towline._jobs.job import Job
+from towline._jobs.job_error import cause_of
 
 #: A page shows this many characters of a payload. The API has the rest.
 _SHOWN: Final = 20_000
@@ -116,6 +117,7 @@ def _cut(text: str, limit: int) -> str:
 
 FILTERS: Final[dict[str, Callable[..., Any]]] = {
     "instant": clock.to_datetime,
+    "cause": cause_of,
     "as_seen": as_seen,
     "timing": timing,
     **{
