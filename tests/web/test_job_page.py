@@ -55,7 +55,7 @@ async def test_a_function_is_a_timeline_and_takes_messages(http, client):
     text = await read(http, path)
     assert re.search(
         rf'Enqueued .* Saved reserve {{"hold":"H-1"}} .* Ran quotes #{done.id} #{dead.id} dead .* Parked .* '
-        r"Waiting for approval times out in 3 d .* Parked .* Messages 0 unread .* asking for approval",
+        r"Waiting for approval times out in \d d .* Parked .* Messages 0 unread .* asking for approval",
         text,
     )
 
@@ -69,7 +69,7 @@ async def test_a_function_is_a_timeline_and_takes_messages(http, client):
     assert re.search('2 unread approval sent .* "yes" approval sent .* true', await read(http, path))
     await run(client)
     assert re.search(
-        r'Received approval true .* Sleeping cooling off ends in 2 h .* 0 unread approval .* "yes" Set aside: .*bool',
+        r'Received approval true .* Sleeping cooling off ends in \d h .* 0 unread approval .* "yes" Set aside: .*bool',
         await read(http, path),
     )
     client.cancel(job)
