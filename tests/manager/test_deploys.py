@@ -120,7 +120,7 @@ def test_a_child_with_other_libraries_takes_no_job(client, tmp_path, load, caplo
         why = until(lambda: workers.why_unhealthy(worker))
         assert ("the task parse has other parameters" if change == "field" else "No module named 'absent'") in why
         client.wait(client.enqueue(towline.call("count", {})), timeout=30)
-        assert caplog.text.count("does not have this worker's code") == 1
+        assert caplog.text.count("cannot run this worker's tasks") == 1
 
         (library / "models.py").write_text(LIBRARY.format(field="number"))
         assert [client.wait(ref, timeout=60) for ref in refs] == [1, 1, 1]
@@ -134,7 +134,18 @@ def test_an_earlier_child_goes_on_serving(client, tmp_path, load, caplog):
         client.wait(client.enqueue(call), timeout=60)
         (library / "models.py").write_text(LIBRARY.format(field="index"))
         assert {client.wait(ref, timeout=60) for ref in client.enqueue_many([call] * 20)} == {1}
-        assert "does not have this worker's code" in caplog.text and worker.healthy
+        assert "cannot run this worker's tasks" in caplog.text and worker.healthy
+
+
+@pytest.mark.parametrize("flags", [[], ["--processes", "1"]])
+def test_a_burst_fails_if_no_child_can_run_its_jobs(client, start_worker, tmp_path, flags):
+    with (release(tmp_path, "path") / "pipeline.py").open("a") as file:
+        file.write("os.mkdir('only one process can have this')")
+    apart, plain = client.enqueue_many(towline.call(task, {"path": 7}) for task in ("parse", "count"))
+    worker = start_worker("pipeline", "--burst", *flags, cwd=tmp_path)
+    assert worker.wait(60) == 1
+    assert "the burst left jobs pending, because no child process can run" in worker.output
+    assert [client.get(job).state for job in (apart, plain)] == ["pending", "completed"]
 
 
 @pytest.mark.parametrize("deploy", ["in place", "link as directory", "link in path"])
@@ -151,11 +162,13 @@ def test_a_manager_runs_the_old_code_until_it_is_told(client, start_worker, tmp_
     os.kill(first, signal.SIGTERM)
     until(lambda: not alive(first))
     assert outputs(client, "path") == {"path 7"}
+    manager.wait_for_log("workers keep the old code until the manager gets SIGHUP")
 
     (second,) = pids(client)
     manager.send_signal(signal.SIGHUP)
     until(lambda: not alive(second), 60)
     assert outputs(client, "file") == {"file 7"}
+    assert manager.output.count("the code on disk has changed") == 1
 
 
 def test_a_lone_worker_keeps_its_code_when_its_release_is_deleted(client, start_worker, tmp_path):

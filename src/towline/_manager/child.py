@@ -36,6 +36,9 @@ def main(parent: Parent) -> None:
     try:
         managed.run()
     except Exception as error:
+        if managed.started and boot.plan.burst and isinstance(error, ConfigError):
+            parent.send(messages.BurstFailed(str(error)))
+            return
         if managed.started:
             logs.logger.exception("the worker failed")
         else:
@@ -107,6 +110,7 @@ class _Managed:
             tasks={name: handler.definition for name, handler in engine.handlers.items()},
             policies=engine.profile.policies,
             code=self._code,
+            files_changed=sources.has_changed(),
         )
         with self._reporting:
             self._parent.send(hello)

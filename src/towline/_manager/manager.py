@@ -108,6 +108,7 @@ class Manager:
         self._location = Location.as_named()
         #: Where the first worker since the last reload started, and what it imported.
         self._deployed: tuple[Location, messages.Code] | None = None
+        self._warned_behind = False
         #: Under --fail-on-dead, the ids of the jobs that have died.
         self.died: list[int] = []
         self._backends: dict[Address, Backend] = {}  # more than one only if new code has named another store
@@ -126,7 +127,7 @@ class Manager:
             self._listeners.append(meter.listener)
 
     def run(self) -> None:
-        """Block until stopped. Raises if the first workers cannot start."""
+        """Block until stopped. Raises if the first workers cannot start, or a burst cannot run its jobs."""
         asyncio.run(self._serve())
         if self._error:
             raise ConfigError(self._error)
@@ -235,6 +236,7 @@ class Manager:
                 process.hello = self._hello = report
                 process.status = messages.Status()
                 if not process.draining:
+                    self._warn_if_behind(process, report)
                     for old in self._processes:
                         if old.outdated and not old.draining:
                             old.order(old.outdated)
@@ -242,6 +244,8 @@ class Manager:
                 process.status = report
             case messages.Died():
                 self.died.append(report.job_id)
+            case messages.BurstFailed():
+                self._error = report.error
             case messages.StartFailed():
                 process.start_error = report.error
                 if report.traceback and not self._stopping:
@@ -250,6 +254,12 @@ class Manager:
                 logger.info("worker process %d %s, and is draining", process.child.pid, report.why)
                 process.draining = True
                 self._changed.set()
+
+    def _warn_if_behind(self, process: _Process, hello: messages.Hello) -> None:
+        """Someone may expect a replacement to pick up a deploy."""
+        if not self._warned_behind and (hello.files_changed or process.location != self._location.resolved()):
+            self._warned_behind = True
+            logger.warning("the code on disk has changed; workers keep the old code until the manager gets SIGHUP")
 
     def _on_exit(self, process: _Process, status: int) -> None:
         rest = tuple(each for each in self._processes if each is not process)
@@ -325,6 +335,7 @@ class Manager:
             else:
                 process.order(order)
         self._crashes, self._start_at, self._deployed = 0, 0, None
+        self._warned_behind = False
         self._changed.set()
 
     def _client(self, hello: messages.Hello) -> AsyncClient:

@@ -47,6 +47,7 @@ class Hello(_Message, kw_only=True):
     tasks: dict[str, Definition]
     policies: dict[str, Policy]
     code: Code | None  # None if it was given its fleet's
+    files_changed: bool  # since its fleet's code was read from them
 
 
 class Status(_Message):
@@ -65,9 +66,15 @@ class Died(_Message):
     job_id: int
 
 
+class BurstFailed(_Message):
+    """The burst is over with jobs left, and another worker would do no better."""
+
+    error: str
+
+
 class StartFailed(_Message):
     error: str
     traceback: str | None = None  # for an error that is not one of ours
 
 
-Report: TypeAlias = Hello | Status | Leaving | Died | StartFailed
+Report: TypeAlias = Hello | Status | Leaving | Died | BurstFailed | StartFailed

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, Final
 
 from towline._client.backend import Backend
-from towline._common.errors import Contended, StoreError
+from towline._common.errors import ConfigError, Contended, StoreError
 from towline._common.text import plural, suggest
 from towline._db.contract import Op, Unavailable
 from towline._jobs.job_error import JobError
@@ -162,11 +162,14 @@ class Engine:
         self.dispatcher.start()
         try:
             await (self._run_burst() if burst else self._stop_asked.wait())
+            stuck = burst and not self.host.draining and await self._why_children_left_jobs()
             await self._drain()
         except asyncio.CancelledError:  # whoever embeds us is in a hurry
             self.stop(hurry=True)
             await self._drain()
             raise
+        if stuck:
+            raise ConfigError(f"the burst left jobs pending, because {stuck}")
 
     async def run_what_is_due(self, now: int, *, schedules: bool = True) -> None:
         """For a clock that stands still at `now`: do each thing once, in order, in place of `serve`."""
@@ -270,9 +273,16 @@ class Engine:
 
     async def _jobs_are_held_up(self) -> bool:
         """Timers are the whole store's, and may outlast their jobs, so it also looks for a job of its own."""
-        if not self.dispatcher.pacing.jobs_held_up:
-            return False
-        tasks = list(self.profile.signatures or ())
+        return self.dispatcher.pacing.jobs_held_up and await self._may_have_pending(list(self.profile.signatures or ()))
+
+    async def _why_children_left_jobs(self) -> str | None:
+        """A worker stops claiming what no child can run, and a burst would take that for having finished."""
+        processes = self.slots.processes
+        if processes and (why := processes.problem) and await self._may_have_pending(list(processes.fingerprints)):
+            return why
+        return None
+
+    async def _may_have_pending(self, tasks: list[str]) -> bool:
         try:
             lanes, paused = await self.dispatcher.background.transact(
                 lambda db: db.together(db.lane_heads(tasks), db.records(PAUSED))

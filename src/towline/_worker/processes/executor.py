@@ -144,8 +144,9 @@ class ProcessExecutor:
             return
         if self.mismatch != str(why):
             logs.logger.error(
-                "a new child process does not have this worker's code (%s). Jobs with process=True wait, unless an "
-                "earlier child can take them. After a deploy, restart the worker or send SIGHUP to its manager%s",
+                "a new child process cannot run this worker's tasks (%s). Jobs with process=True wait, unless an "
+                "earlier child can take them. If a deploy is the cause, restart the worker or send SIGHUP to its "
+                "manager%s",
                 why,
                 f"\n{why.traceback.rstrip()}" if why.traceback else "",
             )
@@ -156,7 +157,7 @@ class ProcessExecutor:
 
     def matched(self) -> None:
         if self.mismatch:
-            logs.logger.info("child processes have this worker's code again")
+            logs.logger.info("child processes can run this worker's tasks again")
             self.mismatch, self._tries = None, 0
             self.child_freed()
             self._on_room()

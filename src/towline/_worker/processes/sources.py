@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from towline._tasks.registry import Registry
 
@@ -59,6 +59,12 @@ def serve(sources: Sources) -> None:
         sys.meta_path.insert(sys.meta_path.index(PathFinder) if PathFinder in sys.meta_path else 0, _FINDER)
 
 
+def has_changed() -> bool:
+    """Whether this process has imported a module whose file is no longer as it was."""
+    modules = (sys.modules.get(name) for name in served)
+    return any(isinstance(_attributes(module).get("__loader__"), _KeptLoader) for module in modules)
+
+
 def loader(source: Source, name: str) -> SourceFileLoader:
     """Python's own while the file is unchanged, since that one can use cached bytecode."""
     file, text = os.fsdecode(source.file), zlib.decompress(source.compressed)
@@ -96,9 +102,8 @@ def _modules(homes: Collection[str]) -> Iterator[tuple[str, str, bool]]:
     imported = dict(sys.modules)
     for name, module in imported.items():
         top = name.partition(".")[0]
-        if top == "towline" or not issubclass(type(module), ModuleType):
+        if top == "towline" or not (values := _attributes(module)):
             continue
-        values = object.__getattribute__(module, "__dict__")  # leaves lazy modules asleep
         file, directories = _file(values.get("__loader__")), _directories(values.get("__path__"))
         places = [file] if file else directories
         if values.get("__name__") != name or not places or (top not in homes and _is_library(places[0])):
@@ -124,6 +129,11 @@ def _not_imported(
             yield name, file, False
             inside = _directories(spec.submodule_search_locations)
             yield from _not_imported(_names(inside, f"{name}."), inside, imported)
+
+
+def _attributes(module: object) -> dict[str, Any]:
+    """It leaves a lazy module asleep. `sys.modules` may hold anything, and what is not a module has none."""
+    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
 
 
 def _names(directories: list[str], prefix: str) -> Iterator[str]:
