@@ -37,10 +37,12 @@ _NO_TOKEN: Final = -1
 class _DryHost(Host):
     dry_run: bool = True
     dropped: DroppedWrites = field(default_factory=DroppedWrites)
+    _core_class: type[Core] = DryCore
 
     def client(self, inherited: dict[str, str], check_write: Callable[[], None], *, is_async: bool) -> Core:
-        core = DryCore.__new__(DryCore)
-        vars(core).update(vars(super().client(inherited, check_write, is_async=is_async)), dropped=self.dropped)
+        core = super().client(inherited, check_write, is_async=is_async)
+        assert isinstance(core, DryCore)
+        core.dropped = self.dropped
         return core
 
 

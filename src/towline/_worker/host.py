@@ -50,6 +50,7 @@ class Host:
     in_child: bool = False
     draining: bool = False
     _pools: dict[bool, HandlerPool] = field(default_factory=dict)
+    _core_class: type[Core] = Core
 
     @property
     def store(self) -> Store:
@@ -73,7 +74,7 @@ class Host:
             return {**inherited, **((self.meta and self.meta()) or {})}
 
         settings = self.listeners, meta, self.max_payload
-        return Core(None, None, *settings, is_async=is_async, backend=self.backend, guard=check_write)
+        return self._core_class(None, None, *settings, is_async=is_async, backend=self.backend, guard=check_write)
 
     async def close(self, seconds: float) -> None:
         """`seconds` is how long resources have to close."""
