@@ -9,6 +9,7 @@ def test_skip(cli, box):
     first, second = kill(box, 2)
     waiting = box.client.enqueue(add.bind(1).after(first, second))
     assert "Did not skip job 3, which is blocked" in cli("skip", waiting.id, status=1).stderr
+    assert f"Start with `towline show {waiting.id}`." in cli("doctor").stdout
     assert cli("skip", first).stdout == "Skipped 1 job.\n"
     assert ["It was skipped" in cli.json("show", job)["why"] for job in (first, second)] == [True, False]
     assert cli.json("skip", "--task", "fail", "--dry-run")["changed"] == 0
@@ -36,6 +37,7 @@ def test_backfill_and_wait(cli, box):
     made = cli("backfill", "nightly", "2020-03-01", "2020-03-03", "--priority", "-5")
     assert (made.stdout, made.stderr) == ("1\n2\n", "2 ticks, 2 new jobs.\n")
     assert box.client.get(1).priority == -5
+    assert cli.json("show", 2)["why"] == "It waits its turn in a backfill, behind job 1 (echo, pending)."
     assert cli.json("backfill", "nightly", "2020-03-01T15:00Z", "2020-03-02T15:00:01Z") == [
         {"id": 2, "created": False},
         {"id": 3, "created": True},

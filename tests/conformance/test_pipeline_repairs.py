@@ -174,11 +174,12 @@ def test_a_backfill_again_makes_only_what_is_missing(box):
     assert [day.created for day in march(box, 1, 5)] == [False, True, False, False, False]
 
 
-def test_cancelling_days_does_not_start_later_ones_early(box):
+def test_ending_days_by_hand_does_not_start_later_ones_early(box):
     box.client.schedule("nightly", nightly.bind(bad_day=1), cron="@daily")
     days = march(box, 1, 5)
     box.drain(raise_errors=False)
-    box.client.cancel([days[1], days[2], days[4]])
+    box.client.cancel([days[1], days[4]])
+    box.client.complete(days[2], 0)
     days += march(box, 6, 6)
     box.drain(raise_errors=False)
     assert states(box, [days[3], days[5]]) == ["blocked", "blocked"]

@@ -57,7 +57,10 @@ class ScheduleNotFound(TowlineError, LookupError):
         self.name = name
 
     def __str__(self) -> str:
-        return f"there is no schedule {self.name!r}; `towline schedules` lists them"
+        return (
+            f"there is no schedule {self.name!r}; `towline schedules` lists them, "
+            "and one from code appears once a worker has started with it"
+        )
 
 
 class JobInUse(TowlineError):

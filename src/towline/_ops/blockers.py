@@ -15,7 +15,7 @@ from towline._db.contract import Op
 from towline._jobs import extra
 from towline._jobs.job_error import JobError
 from towline._jobs.row import Row
-from towline._jobs.states import BLOCKED, CANCELLED, COMPLETED, FINISHED
+from towline._jobs.states import BLOCKED, COMPLETED, FINISHED
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import Edge, StoreTransaction
 
@@ -82,19 +82,19 @@ def follow(jobs: LockedJobs, pairs: Sequence[tuple[int, int]]) -> Op[None]:
 
 
 def unfinished_before(jobs: LockedJobs, job_id: int) -> Op[int | None]:
-    """This job if it is unfinished or, if it was cancelled before its turn, the unfinished one that it followed."""
+    """This job if it is unfinished or, if it was ended before its turn, the unfinished one that it followed."""
     while found := (yield from jobs.db.read([job_id])):
         row = found[0]
         if row.state not in FINISHED:
             return row.id
-        if row.state != CANCELLED or not (follows := extra.read(row.extra, row.step).follows):
+        if row.started_at or not (follows := extra.read(row.extra, row.step).follows):
             break
         job_id = follows[-1]
     return None
 
 
 def _keep_turn(jobs: LockedJobs, row: Row) -> Op[None]:
-    """Cancelling a job in the middle of a line must not start the next one beside the first."""
+    """Cancelling or completing a job in the middle of a line must not start the next one beside the first."""
     if row.state == BLOCKED and row.started_at is None and (follows := extra.read(row.extra, row.step).follows):
         previous = yield from unfinished_before(jobs, follows[-1])
         if previous and previous not in follows:

@@ -80,7 +80,9 @@ def _fleet(db: StoreTransaction) -> Op[list[Finding]]:
     # Some installations stop their workers when there is little to do, so to have none is only a warning.
     stuck = [
         (warning if each.mild or not live else problem)(
-            _CHECKS.get(each.reason.cause, "workers"), str(each), each.reason.fix
+            _CHECKS.get(each.reason.cause, "workers"),
+            str(each),
+            each.reason.fix + (f" Start with `towline show {each.example}`." if each.example else ""),
         )
         for each in found
     ]

@@ -86,6 +86,8 @@ def _blocked(db: StoreTransaction, row: Row) -> Op[str]:
     named = ", ".join(f"{each.id} ({each.task}, {each.state})" for each in blockers[:_NAMED_BLOCKERS])
     count = max(row.waiting, len(ids)) if partial else len(ids)
     more = f" and {rest:,} more" if (rest := count - min(len(blockers), _NAMED_BLOCKERS)) else ""
+    if set(ids).issubset(extra.read(row.extra, row.step).follows):
+        return f"It waits its turn in a backfill, behind job {named}."
     return f"It is blocked by job{'s' * (count > 1)} {named}{more}."
 
 
