@@ -138,13 +138,18 @@ def test_a_step_whose_next_is_refused_counts_as_failed(client):
 
 
 def test_a_worker_says_when_it_is_full_of_cancelled_threads_and_when_it_drains(client):
-    stubborn, release = towline.Registry(), threading.Event()
-    hold = stubborn.task(name="hold")(lambda: release.wait(60))
+    stubborn, release, started = towline.Registry(), threading.Event(), []
+
+    @stubborn.task
+    def hold(ctx: towline.Context):
+        started.append(ctx.job_id)  # the row says that it is running a moment sooner
+        release.wait(60)
+
     first, second = client.enqueue_many([hold.bind()] * 2)
     # Its beats are far apart, so only the changes themselves can be what is published.
     with towline.Worker(client, stubborn, concurrency=1, heartbeat_interval=100, lease=600) as worker:
         try:
-            until(lambda: client.get(first).state == "running")
+            until(lambda: first.id in started)
             client.cancel(first)
             until(lambda: "abandoned" in causes(client).values())
             release.set()
@@ -152,7 +157,7 @@ def test_a_worker_says_when_it_is_full_of_cancelled_threads_and_when_it_drains(c
             until(lambda: not client.workers()[0].abandoned)
             release.clear()
             third, _ = client.enqueue_many([hold.bind()] * 2)
-            until(lambda: client.get(third).state == "running")
+            until(lambda: third.id in started)
             worker.stop()
             until(lambda: "draining" in causes(client).values())
         finally:

@@ -9,6 +9,7 @@ import pytest
 import towline
 import towline.web
 from tests.support.waiting import async_until
+from tests.support.workers import engine
 from tests.web.test_actions import post
 from tests.web.test_pages import read
 
@@ -25,9 +26,9 @@ def code(name="sync", **options):
 
 
 @asynccontextmanager
-async def running(client, *registries):
-    async with towline.Worker(client, *registries, shutdown_timeout=0):
-        yield
+async def running(client, *registries, **options):
+    async with towline.Worker(client, *registries, shutdown_timeout=0, **options) as worker:
+        yield worker
 
 
 async def says(http, path, text):
@@ -117,6 +118,26 @@ async def test_a_schedule_that_is_retargeted_orphaned_and_then_taken_out(http, c
         assert "No worker ticks" not in await read(http, "/")
         text = await read(http, "/schedules")
         assert "no longer in the code" in text and "no worker" not in text
+
+
+async def test_calls_and_types_go_back_when_newer_code_is_stopped(http, client):
+    def version(target, returns):
+        def approval():
+            pass
+
+        approval.__annotations__["return"] = returns
+        (tasks := scheduled(target)).task(approval)
+        return tasks
+
+    path = f"/jobs/{client.enqueue(towline.call('approval'), delay=3600).id}"
+    async with running(client, version("report", bool), heartbeat_interval=0.1) as old:
+        await says(http, "/schedules", "monthly report")
+        async with running(client, version("digest", int)):
+            await says(http, "/schedules", "monthly digest")
+            await async_until(lambda: engine(old).heartbeat.peers == 2)
+            assert "Its output is int" in await read(http, path)
+        await says(http, "/schedules", "monthly report")
+        await says(http, path, "Its output is bool")
 
 
 async def test_a_schedule_that_waits_for_its_last_job_and_one_that_nobody_ticks(http, client):

@@ -1,4 +1,4 @@
-"""The types of each task's arguments and output, as the last worker to start with that task published them."""
+"""The types of each task's arguments and output, as the newest worker with that task published them."""
 
 from __future__ import annotations
 

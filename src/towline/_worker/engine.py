@@ -15,12 +15,12 @@ from typing import Any, Final
 from towline._client.backend import Backend
 from towline._common.errors import ConfigError, Contended, StoreError
 from towline._common.text import plural, suggest
-from towline._db.contract import Op, Unavailable
+from towline._db.contract import Unavailable
 from towline._jobs.job_error import JobError
-from towline._ops import features, fleet, task_types
+from towline._ops import features, fleet
 from towline._ops.backlog import LANES_IN_A_PAGE
 from towline._ops.schedules import from_code
-from towline._store.contract import PAUSED, StoreTransaction
+from towline._store.contract import PAUSED
 from towline._tasks.retry import backoff
 from towline._worker import ambient, logs
 from towline._worker import handlers as tasks
@@ -34,6 +34,7 @@ from towline._worker.health import Health
 from towline._worker.heartbeat import Heartbeat
 from towline._worker.host import Host
 from towline._worker.live_writer import LiveWriter
+from towline._worker.publisher import Publisher
 from towline._worker.resources import Resources
 from towline._worker.ticker import Ticker
 from towline._worker.wakeups import Wakeups
@@ -102,6 +103,7 @@ class Engine:
         self.heartbeat = Heartbeat(
             config, backend, self.holder, self.profile, self.dispatcher, lambda: self.host.draining
         )
+        self.publisher = Publisher(self.holder, self.profile, handlers, timetable, self.heartbeat, shared)
         self.health = Health(config, self.dispatcher, self.heartbeat)
         self.wakeups = Wakeups(config, self.dispatcher, backend.notifier, self.heartbeat, self.ticker)
         self._services: list[asyncio.Task[None]] = []
@@ -120,14 +122,7 @@ class Engine:
         """
         logs.stamp_records()
         connection = self.dispatcher.claims
-        definitions = {name: handler.definition for name, handler in self.handlers.items()}
-        types = {name: task_types.text_of(handler.task) for name, handler in self.handlers.items()}
-
-        def publish(db: StoreTransaction) -> Op[None]:
-            yield from fleet.join(db, self.holder, self.profile, self.heartbeat.beat, definitions)
-            yield from task_types.publish(db, types)
-
-        join = partial(connection.transact, publish)
+        join = partial(connection.transact, self.publisher.join)
         try:
             async with asyncio.timeout(0 if self.host.draining else None) as opening:
                 self._opening = opening
@@ -351,6 +346,7 @@ class Engine:
             repeat("storing its activity", chores.store_activity),
             repeat("removing old jobs", chores.remove_old, 0.5),
             repeat("cancelling expired jobs", chores.cancel_expired, 1),
+            repeat("publishing its code", self.publisher.after_departures, heartbeat.interval),
             repeat("checking its claims", self._reconcile, heartbeat.interval),
             *([repeat("recovering lost jobs", self._reap)] if self.config.reap else []),
         ]

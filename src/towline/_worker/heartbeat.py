@@ -48,6 +48,9 @@ class Heartbeat:
         self.beat = fleet.Beat(clock.micros(2 * self.interval + self._timeout), kind, at=0)
         #: Our place among the live workers that can run the same jobs, and their number.
         self.rank, self.peers = 0, 1
+        #: How many workers its beats have seen go.
+        self.departures = 0
+        self._live: set[int] = set()
         #: The worker's loop sets this whenever it gets a turn.
         self.loop_seen = time.monotonic()
         self._backend, self._holder, self._profile, self._dispatcher = backend, holder, profile, dispatcher
@@ -134,6 +137,8 @@ class Heartbeat:
         self._trying_since = self.error = None
         peers = sorted(holder for holder, beat in live.items() if beat.kind == self.beat.kind)
         self.rank, self.peers = peers.index(self._holder), len(peers)
+        self.departures += len(self._live - live.keys())
+        self._live = set(live)
         return True
 
     def _condition(self) -> tuple[int, bool, bool]:
