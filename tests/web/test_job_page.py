@@ -58,6 +58,7 @@ async def test_a_function_is_a_timeline_and_takes_messages(http, client):
         r"Waiting for approval times out in \d d .* Parked .* Messages 0 unread .* asking for approval",
         text,
     )
+    assert "Run now" not in text
 
     def form(value, key):
         return {"id": job.id, "topic": "approval", "message": value, "key": key, "back": path}
