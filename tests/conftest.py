@@ -1,10 +1,12 @@
 """Fixtures for every test. One that uses `store`, `url`, `client` or `async_client` runs once on each store.
+`tests.support.sampling` leaves some of those runs out, unless `--store` or TOWLINE_TEST_MATRIX=full asks for them.
 
 Servers come from TOWLINE_TEST_POSTGRES, _MARIADB, _MYSQL, _REDIS and _NATS, or are started when first needed. They are
 shared, so a test that stops or reconfigures a server starts its own from `tests.support.servers`.
 """
 
 import gc
+import inspect
 import os
 from contextlib import ExitStack
 
@@ -13,6 +15,7 @@ import pytest
 from tests.support import processes, servers
 from tests.support.needs import missing
 from tests.support.proxy import Proxy
+from tests.support.sampling import sample_stores
 from tests.support.stores import private_namespace
 
 STORES = ["sqlite", "postgres", "mariadb", "mysql", "redis"]
@@ -30,7 +33,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*names): run a per-store test on these stores only")
-    config.addinivalue_line("markers", "long: MariaDB stands for MySQL too, unless TOWLINE_TEST_MATRIX=full")
+    config.addinivalue_line("markers", "long: MariaDB always stands for MySQL, unless TOWLINE_TEST_MATRIX=full")
     # A developer's own settings must not lead a test to their real database.
     for name in list(os.environ):
         if name.startswith("TOWLINE_") and not name.startswith("TOWLINE_TEST_"):
@@ -40,12 +43,15 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "store" not in metafunc.fixturenames:
         return
-    brief = metafunc.definition.get_closest_marker("long") and os.environ.get("TOWLINE_TEST_MATRIX") != "full"
-    stores = metafunc.config.getoption("store") or [store for store in STORES if not (brief and store == "mysql")]
-    for marker in metafunc.definition.iter_markers("stores"):
+    test, asked = metafunc.definition, metafunc.config.getoption("store")
+    stores, markers = asked or STORES, list(test.iter_markers("stores"))
+    for marker in markers:
         if not marker.args or not set(marker.args) <= set(_KNOWN_STORES):
             pytest.fail(f"stores{marker.args} must name some of {_KNOWN_STORES}", pytrace=False)
         stores = [store for store in stores if _kind(store) in marker.args]
+    if not asked:
+        particular = bool(markers) or "store" in inspect.signature(metafunc.function).parameters
+        stores = sample_stores(test.nodeid, stores, long=bool(test.get_closest_marker("long")), particular=particular)
     none = pytest.param("none", marks=pytest.mark.skip(reason="it is for a store that is not in this run"))
     metafunc.parametrize("store", stores or [none], indirect=True)
 
@@ -58,8 +64,15 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason="Django needs PostgreSQL 14 or later"))
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection would walk every test and every library
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Nearly all that is made here stays, and the garbage collector would walk it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _kind(store):

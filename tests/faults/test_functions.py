@@ -10,7 +10,7 @@ from tests.faults import function_jobs
 from tests.faults.books import ledger_on
 from tests.faults.saboteur import AFTER, BEFORE, RESENT, unwatched
 from tests.faults.sweep_scenarios import TWICE, Shop, _again
-from tests.faults.test_sweep import check_every_call
+from tests.faults.test_sweep import check_every_call, skip_out_of_turn
 from tests.support.network import with_options
 from tests.support.waiting import until
 
@@ -94,11 +94,15 @@ def message(shop, n):
     finish(shop, 1)
 
 
+SCENARIOS = [checkpoints, child, message]
+
+
 @pytest.mark.parametrize("when", [BEFORE, AFTER, RESENT])
-@pytest.mark.parametrize("scenario", [checkpoints, child, message])
-def test_each_store_call_fails_in_turn(scenario, when, shop, store, monkeypatch, caplog):
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_each_store_call_fails_in_turn(scenario, when, shop, store, monkeypatch, caplog, pytestconfig):
     if when == RESENT and store != "redis":
         pytest.skip("only Redis's requests are sent again")
+    skip_out_of_turn(SCENARIOS.index(scenario), when, store, pytestconfig)
     check_every_call(scenario, when, shop, store, monkeypatch, caplog)
 
 

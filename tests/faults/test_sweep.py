@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import os
 
 import pytest
 
@@ -10,12 +9,20 @@ import towline
 from tests.faults import sweep_scenarios as scenarios
 from tests.faults.saboteur import AFTER, BEFORE, RESENT, Saboteur
 from tests.support.network import with_options
+from tests.support.sampling import FULL
 
 pytestmark = pytest.mark.long
 
 SCENARIOS = ["enqueues", "chain", "fan_out", "fan_in", "limit", "retry", "backlog", "tick", "rescue", "shift", "batch"]
-# Failing every call, reads too, is slow on a SQL server. By default each scenario has that done on one of the two.
-LEFT_TO_THE_OTHER = {"postgres": SCENARIOS[0::2], "mariadb": SCENARIOS[1::2]}
+SERVERS = ["redis", "mariadb", "postgres"]
+
+
+def skip_out_of_turn(turn, when, store, config):
+    """A sweep is slow on a server, so they take turns. PostgreSQL has the most ways to commit, and loses each reply."""
+    if FULL or config.getoption("store") or store == "sqlite" or when == RESENT or (store, when) == ("postgres", AFTER):
+        return
+    if store != SERVERS[(turn + (when == AFTER)) % len(SERVERS)]:
+        pytest.skip("it is another server's turn: set TOWLINE_TEST_MATRIX=full")
 
 
 @pytest.fixture
@@ -53,9 +60,8 @@ def check_every_call(scenario, when, shop, store, monkeypatch, caplog):
 
 @pytest.mark.parametrize("when", [BEFORE, AFTER])
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_no_failed_call_breaks_a_promise(name, when, shop, store, monkeypatch, caplog):
-    if when == BEFORE and name in LEFT_TO_THE_OTHER.get(store, ()) and os.environ.get("TOWLINE_TEST_MATRIX") != "full":
-        pytest.skip("PostgreSQL and MariaDB share these scenarios out: set TOWLINE_TEST_MATRIX=full")
+def test_no_failed_call_breaks_a_promise(name, when, shop, store, monkeypatch, caplog, pytestconfig):
+    skip_out_of_turn(SCENARIOS.index(name), when, store, pytestconfig)
     check_every_call(getattr(scenarios, name), when, shop, store, monkeypatch, caplog)
 
 

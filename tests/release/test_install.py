@@ -1,10 +1,12 @@
 """Towline installs from a wheel and from a git URL, away from the checkout, and each extra is enough by itself.
 
-Each extra is tried from the wheel on the oldest Python, and from git on the newest. TOWLINE_TEST_MATRIX=full adds the
-other two pairs. uv does most of the installing, because it takes a second where pip takes ten.
+Each extra is tried from the wheel on the newest Python, since the other tests run on the oldest. Towline alone is tried
+from the wheel and from git on both, and TOWLINE_TEST_MATRIX=full does the same with each extra. uv does most of the
+installing, because it takes a second where pip takes ten.
 """
 
 import ctypes.util
+import itertools
 import os
 import re
 import shlex
@@ -20,6 +22,7 @@ import pytest
 
 from tests.support.needs import CACHE, missing, need_binary, need_module
 from tests.support.processes import ROOT, Process
+from tests.support.sampling import FULL
 from tests.support.stores import private_namespace
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -27,9 +30,11 @@ EXTRAS = sorted(PROJECT["optional-dependencies"].keys() - {"dev"})
 OLDEST = int(PROJECT["requires-python"].removeprefix(">=3."))
 NEWEST = max(int(each.rpartition(".")[2]) for each in PROJECT["classifiers"] if ":: 3." in each)
 
-PAIRS = [("wheel", OLDEST), ("git", NEWEST)]
-if os.environ.get("TOWLINE_TEST_MATRIX") == "full":
-    PAIRS += [("wheel", NEWEST), ("git", OLDEST)]
+INSTALLS = [
+    pytest.param(source, minor, extra, id=f"{source}-3.{minor}-{extra}")
+    for source, minor, extra in itertools.product(["wheel", "git"], [OLDEST, NEWEST], ["nothing", *EXTRAS])
+    if FULL or extra == "nothing" or (source, minor) == ("wheel", NEWEST)
+]
 
 
 def run(*command, **options):
@@ -114,8 +119,7 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel, repository):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == files
 
 
-@pytest.mark.parametrize("extra", ["nothing", *EXTRAS])
-@pytest.mark.parametrize(("source", "minor"), PAIRS, ids=[f"{source}-3.{minor}" for source, minor in PAIRS])
+@pytest.mark.parametrize(("source", "minor", "extra"), INSTALLS)
 def test_it_installs_and_works(request, source, minor, extra, repository, use, tmp_path):
     if extra == "postgres" and not ctypes.util.find_library("pq"):
         missing("libpq is not installed")
