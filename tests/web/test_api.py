@@ -69,6 +69,8 @@ async def test_filters_and_paging(http, client):
     assert await listed(meta='{"n": "3"}') == ids[3:4]
     assert await listed(state="cancelled") == await listed(key="k0") == ids[:1]
     assert await listed(since="2999-01-01T00:00:00Z") == await listed(error_type="Nope") == []
+    assert await listed(until="2001-01-01T00:00:00Z") == []
+    assert await listed(until="2999-01-01T00:00:00Z") == await listed() != []
 
 
 @pytest.mark.parametrize("search", [{"key": "old"}, {"error_type": "ValueError"}, {"contains": "needle"}])
@@ -203,7 +205,7 @@ async def test_the_openapi_document_describes_what_is_sent(local, visit):
     job = local.enqueue(shop.echo.bind(1))
     local.schedule("nightly", shop.echo.bind(1), cron="@daily")
     document = (await http.get("/openapi.json")).json()
-    assert len(document["paths"]) == 28 and document["security"] == [{"token": []}]
+    assert len(document["paths"]) == 30 and document["security"] == [{"token": []}]
 
     def check(value, schema):
         schema = document["components"]["schemas"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema

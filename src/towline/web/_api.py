@@ -41,6 +41,7 @@ _LISTING: Final = (
     "key",
     "error_type",
     "since",
+    "until",
     "contains",
     "args",
     "meta",
@@ -134,6 +135,7 @@ async def jobs(
     key: str | None = None,
     error_type: str | None = None,
     since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
     contains: str | None = None,
     args: Annotated[str | None, Query(description='A JSON object, such as {"order_id": 7}.')] = None,
     meta: Annotated[str | None, Query(description="A JSON object of strings.")] = None,
@@ -145,7 +147,7 @@ async def jobs(
 ) -> Response:
     """Jobs, newest first. Pass `cursor` back until it is null: a page of a search may be short, or empty."""
     check_parameters(request, _LISTING)
-    match = job_filter(state, task, queue, key, error_type, since)
+    match = job_filter(state, task, queue, key, error_type, since, until)
     contents = job_contents(contains, json_object(args, "args"), json_object(meta, "meta"), origin, text)
     found, cursor, _ = await store.read(search.search, match, contents._replace(cause=cause), limit, cursor)
     return json(_bodies.Jobs(found, cursor))
