@@ -1,12 +1,15 @@
 """`ctx.run` and `ctx.gather`."""
 
+from itertools import count
+
 import pytest
 
 import towline
-from tests.durable.support import function, outcome
+from tests.durable.support import function, journal_kinds, outcome
 from towline import Context, JobFailed
 from towline._ops.durable import child_results
 from towline._worker.durable import children
+from towline._worker.durable.state import Durable
 
 pytestmark = pytest.mark.filterwarnings("ignore::towline.LossyValueWarning")  # the parents return whatever they saw
 
@@ -122,6 +125,37 @@ def test_a_failure_that_leaves_the_handler_is_fatal_and_a_retry_waits_on_that_ch
         box.drain()
         assert box.client.wait(job, timeout=0) == ["dead", [1, 1], [2, 2], [3, 3]]
         assert (charges, len(box.enqueued(double))) == ([1], 4)
+
+
+def test_a_failure_while_results_are_saved_again_mixes_none_up(tasks, sandbox, double, broken, monkeypatch):
+    monkeypatch.setattr(children, "_PAGE_CHARACTERS", 60)  # a failure fills a page, and so do three outputs
+    save, saves = Durable.save, count()
+
+    def fail_the_second(*args):
+        if next(saves) == 1:
+            raise ConnectionError
+        return save(*args)
+
+    @tasks.task(retry=towline.Retry(delay=0))
+    def parent(ctx: Context):
+        outputs = ctx.gather(double.bind(n) for n in range(8))
+        ctx.sleep(60)
+        return [n for n, _ in outputs]
+
+    broken.add(0)
+    with sandbox() as box:
+        job = outcome(box, parent.bind())
+        broken.clear()
+        box.client.retry(box.enqueued(double))
+        box.drain()
+        monkeypatch.setattr(Durable, "save", fail_the_second)
+        box.client.retry(job)
+        box.drain(raise_errors=False)
+        stored = journal_kinds(box.client, job)
+        box.advance(60)
+        box.drain()
+        assert box.client.wait(job, timeout=0) == list(range(8))
+        assert stored == {"checkpoint": 5}  # two waits and three pages: the old pages are gone
 
 
 def test_a_childs_output_is_that_of_its_last_step(tasks, local, double, broken):

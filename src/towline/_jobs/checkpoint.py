@@ -42,8 +42,9 @@ class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
     children: tuple[int, ...] = ()
     #: A short hash of each child's call, end to end.
     calls: str = ""
-    #: How many further entries hold the children's results.
+    #: How many further entries hold the children's results, and the number of the first.
     pages: int = 0
+    first_page: int = 0
     #: The positions of the children whose failures are to be read again.
     forgotten: tuple[int, ...] = ()
 

@@ -45,7 +45,8 @@ def calls(saved: dict[Key, str]) -> list[tuple[Key, Checkpoint]]:
 
 
 def results(saved: dict[Key, str], wait: Key, checkpoint: Checkpoint) -> list[ChildResult]:
-    return [each for number in range(checkpoint.pages) for each in decode_page(saved[page_key(wait, number)])]
+    numbers = range(checkpoint.first_page, checkpoint.first_page + checkpoint.pages)
+    return [each for number in numbers for each in decode_page(saved[page_key(wait, number)])]
 
 
 def note_progress(row: Row) -> None:

@@ -13,7 +13,7 @@ from towline._common.errors import InvalidJob
 from towline._common.stored import digest
 from towline._common.text import brief
 from towline._db.runner import Steps
-from towline._jobs.checkpoint import Checkpoint, ChildResult, Key, Parking
+from towline._jobs.checkpoint import CHECKPOINT, Checkpoint, ChildResult, Key, Parking
 from towline._jobs.job import JobFailed, failure_of
 from towline._ops.durable import checkpoints, child_results
 from towline._ops.transactions import transact
@@ -136,15 +136,19 @@ def _collect(durable: Durable, key: Key, saved: Checkpoint, kept: list[ChildResu
     if unfinished := tuple(job_id for job_id, result in found.items() if result is None):
         yield from durable.park(Parking(key, None, children=unfinished))
     results = [found.get(job_id) or kept[index] for index, job_id in enumerate(saved.children)]
+    # Pages count only once the checkpoint names them, so all but the last can be written ahead of it. Any that it
+    # names now must stay whole until then, so the new ones take later numbers.
+    first = saved.first_page + saved.pages
     entries = [
-        checkpoints.entry(claim, checkpoints.page_key(key, number), page) for number, page in enumerate(_pages(results))
+        checkpoints.entry(claim, checkpoints.page_key(key, number), page)
+        for number, page in enumerate(_pages(results), first)
     ]
     durable.check_room(sum(len(each.value) for each in entries))
-    # Pages count only once the checkpoint names them, so all but the last can be written ahead of it.
     for each in entries[:-1]:
         yield from durable.save(JournalWrite([each]))
-    closed = replace(saved, open=False, pages=len(entries), forgotten=())
-    yield from durable.save(JournalWrite([*entries[-1:], checkpoints.entry(claim, key, closed)]))
+    closed = replace(saved, open=False, pages=len(entries), first_page=first, forgotten=())
+    old_pages = (CHECKPOINT, entries[0].name, first) if first else None
+    yield from durable.save(JournalWrite([*entries[-1:], checkpoints.entry(claim, key, closed)], old_pages))
     yield from durable.after_new_checkpoint()
     return results
 
