@@ -184,6 +184,21 @@ def test_a_retried_job_goes_on_past_the_positions_that_were_withdrawn(client, ta
     assert list(client.follow(job, words, after=1)) == [Chunk(None, 2, rewind_to=0), Chunk("run 1", 3)]
 
 
+def test_a_job_that_is_retried_after_it_completed_adds_all_that_it_says(url, tasks):
+    @tasks.task
+    def say(ctx: Context, text: str):
+        for word in text.split():
+            ctx.once("think", int)
+            ctx.emit(words, word)
+
+    with sandbox(url, tasks, replay=True) as box:
+        job = box.client.enqueue(say.bind("a b"))
+        box.drain()
+        box.client.retry(job, states="completed", args={"text": "x y z"})
+        box.drain()
+        assert values(box.client, job) == ["a", "b", "x", "y", "z"]
+
+
 def test_each_step_counts_afresh_and_a_fallback_starts_clean(url, tasks):
     @tasks.task(retry=ONCE)
     def count(ctx: Context, left: int):

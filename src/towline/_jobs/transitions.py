@@ -127,6 +127,8 @@ class Transitions:
         """With new `args`, the row must have been read with its payloads."""
         if row.state == COMPLETED:
             self._record(row, completion(row))
+            found = extra.read(row.extra, row.step)
+            row.extra = extra.text(replace(found, reruns=found.reruns + 1))
         with self._transition(row, "job.retried") as entry:
             if args is not None:  # they may put it in another partition, which a worker will work out
                 entry.old_args, row.args, row.part, row.gate, row.place = row.args, args, "", None, None

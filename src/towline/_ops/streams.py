@@ -19,6 +19,7 @@ import msgspec
 
 from towline._common.stored import write
 from towline._db.contract import Op
+from towline._jobs import extra
 from towline._jobs.emitted import Emitted
 from towline._jobs.row import Row
 from towline._jobs.states import RUNNING
@@ -43,8 +44,9 @@ class _Head(msgspec.Struct, omit_defaults=True):
     token: int | None = None
     base: int = 0
     repeats: int = 0
-    #: How many values `step` has emitted outside `once`, up to `position`.
+    #: How many values `step` has emitted outside `once`, up to `position`. A rerun of it counts afresh.
     step: int = 0
+    reruns: int = 0
     outside: int = 0
 
 
@@ -93,11 +95,12 @@ def put(db: StoreTransaction, emitted: Sequence[tuple[Row, Emitted]], *, keep: b
     found = yield from _read_heads(db, [Stream(row.id, each.topic) for row, each in emitted])
     entries, writer = [], _KEPT if keep else _WRITTEN
     for row, each in emitted:
-        heads = found[Stream(row.id, each.topic)]
+        heads, reruns = found[Stream(row.id, each.topic)], extra.read(row.extra, row.step).reruns
         if ours := next((head for head in heads if head.token == row.token), None):
             base, repeats = ours.base, ours.repeats
         else:
-            base, repeats = heads.last, heads.kept.outside if heads.kept.step == row.step else 0
+            resumed = (heads.kept.step, heads.kept.reruns) == (row.step, reruns)
+            base, repeats = heads.last, heads.kept.outside if resumed else 0
             if heads.last > heads.settled:
                 base += 1
                 if not each.started:  # or it has been done, and a handler's transaction is too old to see that
@@ -110,7 +113,7 @@ def put(db: StoreTransaction, emitted: Sequence[tuple[Row, Emitted]], *, keep: b
                 text = f'{{"values":[{",".join(values)}]}}'
                 entries.append(JournalEntry(row.id, _VALUES, each.topic, _seq(position, writer), 0, text))
         position = max(base + each.end.values_stored(repeats), heads.kept.position)
-        head = _Head(position, row.token, base, repeats, row.step, max(each.end.outside, repeats))
+        head = _Head(position, row.token, base, repeats, row.step, reruns, max(each.end.outside, repeats))
         entries.append(JournalEntry(row.id, _HEADS, each.topic, writer, 0, write(head)))
     yield from db.put_journal(entries)
 
