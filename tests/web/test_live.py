@@ -169,3 +169,25 @@ async def test_a_thousand_followers_share_one_reader(url, async_client, monkeypa
     assert all(body.count(b"event: chunk") == 2 for body in sent)
     assert max(reads) <= 30  # the worker's three topics of each job
     assert len(reads) < 500
+
+
+@one_store
+async def test_a_long_stream_is_sent_to_a_late_follower_in_pieces(client):
+    wordy, bodies = towline.Registry(), []
+
+    @wordy.task
+    def count(ctx: towline.Context):
+        for number in range(5000):
+            ctx.emit(words, str(number))
+
+    async def send(message):
+        bodies.append(message.get("body", b""))
+
+    job = client.enqueue(count.bind())
+    await towline.Worker(client, wordy).serve(burst=True)
+    path = f"/{job_token(job, secret=SECRET, topics=[words])}"
+    request = {"type": "http", "method": "GET", "path": path, "headers": [], "query_string": b""}
+    await create_live_app(client, secret=SECRET)(request, asyncio.Future, send)
+    sent = [data["value"] for name, data, _ in events(b"".join(bodies).decode().split("\n")) if name == "chunk"]
+    assert sent == list(map(str, range(5000)))
+    assert max(map(len, bodies)) < 100_000

@@ -20,6 +20,8 @@ from towline.web._store import WebStore
 
 #: Proxies close a connection that is silent for long, and only a write finds out that a browser has gone.
 _KEEP_ALIVE: Final = 15.0
+#: A late follower of a long stream is sent it in pieces, so that it neither copies it all nor holds up the event loop.
+_BYTES_IN_A_WRITE: Final = 64 * 2**10
 #: The id of the last event. A browser that comes back with it is told to stop.
 _END: Final = "end"
 #: Any other id is the position in each of the token's topics.
@@ -67,7 +69,13 @@ async def _stream(reader: SharedReader, follower: Follower, grant: Grant) -> Asy
     told = Status(None)
     yield b"retry: 1000\n\n"
     while True:
-        events = list(_chunks(follower))
+        events, size = [], 0
+        for event in _chunks(follower):
+            events.append(event)
+            if (size := size + len(event)) >= _BYTES_IN_A_WRITE:
+                yield b"".join(events)
+                events, size = [], 0
+                await asyncio.sleep(0)
         status = follower.status or told
         if status.progress and status.progress != told.progress:
             events.append(_event("progress", status.progress))
