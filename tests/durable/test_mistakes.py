@@ -105,6 +105,37 @@ def test_a_mistake_is_fatal_and_names_its_cure(tasks, local, act, cure):
         raise Exception(job.error.traceback or job.error.message)
 
 
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda ctx: ctx.once("pay", int),
+        lambda ctx: ctx.sleep(60),
+        lambda ctx: ctx.receive(note),
+        lambda ctx: ctx.run(child),
+        lambda ctx: ctx.gather([child]),
+    ],
+)
+def test_a_call_that_is_not_awaited_does_not_pass_for_done(tasks, local, act):
+    @tasks.task
+    async def hasty(ctx: AsyncContext):
+        return "approved" if act(ctx) else "rejected"
+
+    with local() as box:
+        job = outcome(box, hasty.bind())
+    assert job.state == "dead" and "was never awaited" in job.error.message
+
+
+def test_a_call_may_be_awaited_after_later_ones(tasks, local):
+    @tasks.task
+    async def patient(ctx: AsyncContext):
+        first = ctx.once("first", int, "1")
+        return await ctx.once("second", int, "2") + await first
+
+    with local() as box:
+        assert outcome(box, patient.bind()).output == 3
+
+
 def test_a_key_that_is_made_from_the_steps_own_is_allowed(tasks, local):
     @tasks.task
     def pay(ctx: Context):

@@ -6,6 +6,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import partial
 
@@ -194,6 +195,18 @@ def test_every_run_gets_the_result_as_its_annotation_decodes_it(tasks, local, fn
     assert seen == [Price(Decimal("1.10"))] * 2
 
 
+def test_an_id_or_a_time_from_the_standard_library_keeps_its_type(tasks, local):
+    @tasks.task
+    def stamp(ctx: Context):
+        made = ctx.once("id", uuid.uuid4), ctx.once("now", datetime.now, UTC), ctx.once("day", date.today)
+        assert [type(each) for each in made] == [uuid.UUID, datetime, date]
+
+    with local(replay=True) as box:
+        job = box.client.enqueue(stamp.bind())
+        box.drain()
+        assert box.client.get(job).state == "completed"
+
+
 def test_a_result_that_would_change_on_its_way_is_warned_about(tasks, local):
     @tasks.task
     def tag(ctx: Context):
@@ -221,6 +234,7 @@ def test_a_failure_that_is_caught_still_fails_the_attempt(tasks, local, then):
     with local() as box:
         job = outcome(box, branch.bind())
         assert (job.state, job.error.type, other_branch) == ("retrying", "ZeroDivisionError", [])
+        assert job.error.traceback.count("catch it inside the function and return a value") == 1
         assert journal_kinds(box.client, job) == {}
 
 

@@ -9,8 +9,9 @@ import weakref
 from collections import abc
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date, datetime
 from functools import partial
-from typing import Any, Final, get_args
+from typing import Any, Final, cast, get_args
 
 from towline._common.errors import InvalidJob, LossyValueWarning, warn
 from towline._tasks import codec, hints, wrappers
@@ -30,6 +31,8 @@ class Returns:
         scope = hints.Scope(described, {})
         if isinstance(fn, type):
             written = fn
+        elif made := _made_by(fn):
+            written = made
         else:
             with suppress(ValueError, TypeError):  # some built-in functions have no signature
                 written = hints.signature(fn).return_annotation
@@ -80,3 +83,13 @@ class Returns:
 
     def decode(self, text: str, what: str) -> Any:
         return self._type.decode(text, what)
+
+
+def _made_by(fn: object) -> type | None:
+    """The standard library's ids and times are what `ctx.once` is often given, and have no annotations at run time."""
+    name, owner = getattr(fn, "__name__", None), getattr(fn, "__self__", None)
+    if name in ("now", "utcnow", "today") and (owner is datetime or owner is date):
+        return owner
+    if getattr(fn, "__module__", None) == "uuid" and str(name).startswith("uuid"):
+        return cast(type, sys.modules["uuid"].UUID)
+    return None

@@ -77,7 +77,7 @@ def _once(
     durable: Durable, key: Key, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Steps[Any]:
     returns, what = Returns.of(fn), f"the result of {key}"
-    durable.check(key)
+    durable.awaited(key)
     if saved := durable.find(key):
         return durable.decoded(returns.decode, saved.value, what)
     scope, began = OnceScope(durable.scope, key), time.monotonic()

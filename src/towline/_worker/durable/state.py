@@ -38,6 +38,10 @@ _RETRY_EVERY: Final = 0.2
 #: Not for ever, since on SQLite it may be the handler itself that holds the lock, on a connection of its own.
 _WAIT_FOR_LOCKS: Final = 60.0
 _START_AFRESH: Final = "return a call of the task to start a new step, which drops them"
+_CAUGHT: Final = (
+    "An exception from ctx.once fails the attempt even if the handler catches it. To branch on it, catch it inside "
+    "the function and return a value, or make the function a task for ctx.run."
+)
 
 #: The scope of the `ctx.once` whose function is running.
 current_once: ContextVar[Scope | None] = ContextVar("towline_once", default=None)
@@ -63,6 +67,8 @@ class Durable:
         self._has_saved = False
         #: For each kind and name, the task or thread that uses it and how many times it has come up.
         self._names: dict[tuple[str, str], tuple[object, int]] = {}
+        #: The calls that have been made and not started, since an `async def` handler has yet to await them.
+        self._unawaited: set[Key] = set()
         #: What went wrong in a call. It fails the attempt even if the handler catches it.
         self._failure: BaseException | None = None
         self._fatal: list[BaseException] = []
@@ -92,7 +98,7 @@ class Durable:
             first_user, repeat = self._names.get((kind, name), (user, 0))
             self._names[kind, name] = first_user, repeat + 1
         key = Key(kind, name, repeat)
-        self.check(key)
+        self._check(key)
         if first_user is not user:
             raise self.mistake(
                 InvalidJob(
@@ -101,15 +107,21 @@ class Durable:
                 )
             )
         if key not in self.saved:
-            return next((old for each in aliases if (old := Key(kind, each, repeat)) in self.saved), key)
+            key = next((old for each in aliases if (old := Key(kind, each, repeat)) in self.saved), key)
+        if self.is_async:
+            self._unawaited.add(key)
         return key
 
-    def check(self, key: Key) -> None:
+    def awaited(self, key: Key) -> None:
+        """The call is starting. Much may have happened since it was counted, so it is checked again."""
+        self._unawaited.discard(key)
+        self._check(key)
+
+    def _check(self, key: Key) -> None:
         """Raise unless this call may go ahead here and now."""
         scope = self.scope
         scope.check_abort()
-        if self._failure:
-            raise self._failure
+        self._check_no_failure()
         if self.attempt.control.phase != "running":
             raise TransactionError(f"{key} came after its step had ended; await it before the handler returns")
         if (once := current_once.get()) and once.attempt is self.attempt:
@@ -223,6 +235,14 @@ class Durable:
         if not (self._failure or isinstance(error, Parked) or id(error) in self.failed_children):
             self._failure = error
 
+    def _check_no_failure(self) -> None:
+        """The handler is going on after a call that failed, so its author will wonder why the error came back."""
+        if error := self._failure:
+            if isinstance(error, Exception) and not self._fatal and _CAUGHT not in getattr(error, "__notes__", ()):
+                with suppress(AttributeError):  # a frozen dataclass takes no notes
+                    error.add_note(_CAUGHT)
+            raise error
+
     def mistake(self, error: E) -> E:
         """Make an error one that kills the job, since a retry would only repeat it."""
         self._fatal.append(error)
@@ -256,8 +276,7 @@ class Durable:
             yield from self._until_idle()
             with self._lock:
                 self.scope.check_abort()
-                if self._failure:
-                    raise self._failure
+                self._check_no_failure()
                 if not self._in_progress:
                     self._parking, self.scope.parking = parking, True
                     raise Parked
@@ -269,10 +288,11 @@ class Durable:
     def returned(self) -> Steps[None]:
         """The handler has returned. Raise whatever it swallowed on the way."""
         yield from self._until_idle()
-        if self._failure:
-            raise self._failure
+        self._check_no_failure()
         if self.scope.parking:
             raise Parked
+        if self._unawaited:
+            raise self.mistake(InvalidJob(f"{min(self._unawaited)} was never awaited, so it did nothing; await it"))
 
     def raised(self) -> Steps[None]:
         """The handler has raised. Calls that are still in progress may yet save what they have done."""

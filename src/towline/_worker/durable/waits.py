@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 def alone(durable: Durable, key: Key, wait: Steps[T]) -> Steps[T]:
     """Run a wait. A job parks for one thing, so there is one at a time."""
-    durable.check(key)
+    durable.awaited(key)
     if durable.waiting:
         raise durable.mistake(
             InvalidJob(
