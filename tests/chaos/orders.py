@@ -1,85 +1,106 @@
-"""What producers enqueue. Each kind returns its calls, and fills in on the order what should come of them."""
+"""What producers enqueue, as far as the release can too. `new_orders.py` and `canvas.py` have the rest."""
 
-from dataclasses import dataclass, field
+import time
 from itertools import pairwise
-from random import Random
 
-from tests.chaos import tasks
+from tests.chaos import journal, ledger, tasks
+from tests.chaos.kinds import kind, names, writers
 
-
-@dataclass
-class Producer:
-    chance: Random
-    bulk: int
-    recent: dict = field(default_factory=dict)  # some jobs that it has just enqueued, by name
+#: How many values each rule's `per` takes.
+GATES = 8
 
 
+def _remember(order, producer, refs):
+    producer.recent = dict(zip(order.effects, refs[: order.jobs], strict=False))
+
+
+def _note_place(order, producer, refs):
+    producer.last_in_line[producer.client.get(refs[0]).args["gate"]] = order.line[-1]
+
+
+def cancel_some(order, producer, refs):
+    """They may be pending, claimed ahead, running or completing at this moment."""
+    for name, ref in zip(order.to_cancel, refs, strict=False):
+        time.sleep(producer.chance.uniform(0, 0.02))
+        if producer.chance.random() < 0.7 and producer.client.cancel(ref):
+            order.cancelled.append(name)
+            ledger.amend(journal.directory(), order, cancelled=order.cancelled)
+
+
+@kind()
 def bulk(order, producer):
-    order.plain += _names(order, producer.chance.randint(1, producer.bulk))
-    order.jobs = len(order.plain)
+    order.plain += names(order, producer.chance.randint(1, producer.bulk))
     return [tasks.plain.bind(name) for name in order.plain]
 
 
+@kind(then=_remember)
 def singles(order, producer):
-    names = _writers(order, producer.chance.randint(1, 8))
     return [
         tasks.atomic.bind(name)
         if producer.chance.random() < 0.5
         else tasks.staged.bind(name, producer.chance.uniform(0, 0.1))
-        for name in names
+        for name in writers(order, producer.chance.randint(1, 16))
     ]
 
 
+@kind()
 def chains(order, producer):
-    names = _writers(order, producer.chance.randint(1, 2))
-    for name in names:
+    firsts = writers(order, producer.chance.randint(1, 2))
+    for name in firsts:
         steps = [name, f"{name}.2", f"{name}.2.3", f"{name}.2.3.child"]
         order.effects += steps[1:]
         order.after |= {step: [before] for before, step in pairwise(steps)}
         order.jobs += 1
-    return [tasks.chain.bind(name) for name in names]
+    return [tasks.chain.bind(name) for name in firsts]
 
 
+@kind(reads=True)
 def fan_in(order, producer):
-    name, *parts = _writers(order, producer.chance.randint(3, 9))
+    name, *parts = writers(order, producer.chance.randint(3, 9))
     order.after[name] = parts
     return [tasks.join.bind(name, parts).after(*map(tasks.staged.bind, parts))]
 
 
+@kind()
 def fan_out(order, producer):
-    name, *parts = _writers(order, producer.chance.randint(3, 9))
+    name, *parts = writers(order, producer.chance.randint(3, 9))
     order.effects.append(f"{name}.join")
     order.after[f"{name}.join"] = [name, *parts]
     return [tasks.fan_out.bind(name, parts)]
 
 
+@kind(reads=True)
 def latecomer(order, producer):
     """Waits on jobs that exist already, and may be pending, running or completing at this moment."""
-    [name] = _writers(order, 1)
+    [name] = writers(order, 1)
     order.after[name] = list(producer.recent)
     call = tasks.atomic.bind(name)
     return [call.after(*producer.recent.values()) if producer.recent else call]
 
 
+@kind()
 def limits(order, producer):
-    task, gate = producer.chance.choice([tasks.limited, tasks.ordered]), producer.chance.randrange(4)
-    return [task.bind(name, gate) for name in _writers(order, producer.chance.randint(2, 6))]
+    gate = producer.chance.randrange(GATES)
+    return [tasks.limited.bind(name, gate) for name in writers(order, producer.chance.randint(2, 6))]
 
 
-def batches(order, producer):
-    return [tasks.batched.bind({"name": name}) for name in _writers(order, producer.chance.randint(1, 9))]
+@kind(then=_note_place)
+def lines(order, producer):
+    """Their priorities must not reorder them, and they come after this producer's last order for that line."""
+    chance, gate = producer.chance, producer.chance.randrange(GATES)
+    steps = writers(order, chance.randint(2, 5))
+    order.line = [producer.last_in_line[gate], *steps] if gate in producer.last_in_line else steps
+    return [tasks.ordered.bind(name, gate).using(priority=chance.randrange(3)) for name in steps]
 
 
-KINDS = [bulk, singles, chains, fan_in, fan_out, latecomer, limits, batches]
-WITH_BLOCKERS = [fan_in, latecomer]
+@kind()
+def rates(order, producer):
+    gate = producer.chance.randrange(GATES)
+    return [tasks.rated.bind(name, gate) for name in writers(order, producer.chance.randint(2, 2 * tasks.RATE))]
 
 
-def _names(order, count):
-    return [f"{order.name}/{number}" for number in range(count)]
-
-
-def _writers(order, count):
-    names = _names(order, count)
-    order.effects += names
-    order.jobs += count
-    return names
+@kind(then=cancel_some)
+def cancels(order, producer):
+    """They go to the front, or behind a backlog every cancel would find its job pending."""
+    order.to_cancel = names(order, 4)
+    return [tasks.staged.bind(name, producer.chance.uniform(0, 0.1)).using(priority=5) for name in order.to_cancel]

@@ -9,7 +9,7 @@ import psutil
 
 import towline
 from tests.chaos import journal, ledger
-from tests.chaos.invariants import Order
+from tests.chaos.records import Order
 from tests.chaos.tasks import SETTINGS, atomic, awrite
 from tests.support.waiting import until
 
@@ -47,7 +47,7 @@ async def linger(ctx: towline.AsyncContext, name: str):
 def overtake(client, directory):
     """A worker freezes with its writes made, and wakes to commit them while another runs the job's next step."""
     order = Order("overtake", jobs=1, effects=["overtake/1", "overtake/1.2"])
-    job = _enqueue(client, directory, order, doze.bind("overtake/1"))
+    [job] = ledger.enqueue(client, directory, order, doze.bind("overtake/1"))
     until((directory / f"running-{job.id}").exists, 120, what="another worker to take over from the frozen one")
     pid = journal.read(directory / "dozer")[0]["pid"]
     psutil.Process(pid).resume()
@@ -57,16 +57,10 @@ def overtake(client, directory):
 
 def late_dependant(client, directory):
     """A job gains its first dependant after it was claimed."""
-    job = _enqueue(client, directory, Order("blocker", jobs=1, effects=["blocker/1"]), linger.bind("blocker/1"))
+    order = Order("blocker", jobs=1, effects=["blocker/1"])
+    [job] = ledger.enqueue(client, directory, order, linger.bind("blocker/1"))
     until((directory / f"running-{job.id}").exists, 120, what="the blocker to start")
     order = Order("dependant", jobs=1, effects=["dependant/1"], after={"dependant/1": ["blocker/1"]})
-    _enqueue(client, directory, order, atomic.bind("dependant/1").after(job))
+    ledger.enqueue(client, directory, order, atomic.bind("dependant/1").after(job))
     (directory / f"release-{job.id}").touch()
     client.wait(job, timeout=120)
-
-
-def _enqueue(client, directory, order, call):
-    ledger.intend(directory, order)
-    job = client.enqueue(call)
-    ledger.acknowledge(directory, order, [job])
-    return job

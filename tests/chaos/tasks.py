@@ -1,4 +1,7 @@
-"""The application under test. Each attempt notes its start outside the store, and most steps write one effect."""
+"""The application under test, as far as the release can run it too. `new_tasks.py` has the rest.
+
+Each attempt notes its start outside the store, and most steps write one effect.
+"""
 
 import asyncio
 import threading
@@ -6,11 +9,15 @@ import time
 
 import towline
 from tests.chaos import effects, journal
-from tests.chaos.invariants import TICK
+from tests.chaos.records import TICK
 
 LEASE = 3
 TICK_EVERY = 0.5
+CODE_SCHEDULE = f"{TICK}/code"
 LIMITS = {"limited": 2, "ordered": 1}
+#: Of every rate, in seconds.
+WINDOW = 0.25
+RATE = 4
 #: No number of faults may kill a job, so that each one has to complete.
 SETTINGS = {
     "lease": LEASE,
@@ -25,25 +32,25 @@ class PlannedError(Exception):
     pass
 
 
-def started(name):
+def started(*names):
     has_worked.set()
     now = time.monotonic()
-    journal.append(journal.directory() / "starts", name=name, at=now)
+    journal.note("starts", names=names, at=now)
     return now
 
 
-def write(ctx, name):
+def write(ctx, name, value="-"):
     began = started(name)
     tx = ctx.begin()
-    effects.write(tx, name, began)
+    effects.write(tx, [name], began, value)
     return tx
 
 
-async def awrite(ctx, name, pause=0.0):
+async def awrite(ctx, name, pause=0.0, value="-"):
     began = started(name)
     await asyncio.sleep(pause)
     tx = await ctx.begin()
-    await effects.awrite(tx, name, began)
+    await effects.awrite(tx, [name], began, value)
     return tx
 
 
@@ -104,18 +111,13 @@ async def limited(ctx: towline.AsyncContext, name: str, gate: int):
 @tasks.task(limit=towline.Limit(LIMITS["ordered"], per="gate", ordered=True))
 def ordered(ctx: towline.Context, name: str, gate: int):
     write(ctx, name)
-
-
-@tasks.batch(size=4)
-def batched(ctx: towline.BatchContext, items: list[dict[str, str]]):
-    names = [item["name"] for item in items]
-    began, tx = [started(name) for name in names], ctx.begin()
-    for name, at in zip(names, began, strict=True):
-        effects.write(tx, name, at)
-    first_tries = [name for name, job in zip(names, ctx.items, strict=True) if job.attempt == 1]
-    if any(name.endswith("/1") for name in first_tries):
+    if ctx.attempt == 1 and name.endswith("/1"):  # it must keep its place
         raise PlannedError
-    return [PlannedError() if name in first_tries and name.endswith("/3") else name for name in names]
+
+
+@tasks.task(rate=towline.Rate(RATE, WINDOW, per="gate"))
+async def rated(ctx: towline.AsyncContext, name: str, gate: int):
+    await awrite(ctx, name)
 
 
 @tasks.task
@@ -124,4 +126,4 @@ def tick(ctx: towline.Context, name: str):
     return ctx.tick.timestamp()
 
 
-tasks.every(TICK_EVERY, tick.bind(TICK), missed="all", overlap=True)
+tasks.every(TICK_EVERY, tick.bind(CODE_SCHEDULE), missed="all", overlap=True)

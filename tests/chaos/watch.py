@@ -3,8 +3,10 @@
 import threading
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import towline
+from tests.chaos.records import TICK
 from tests.support.waiting import until
 
 UNFINISHED = ["blocked", "scheduled", "pending", "running", "retrying"]
@@ -21,16 +23,22 @@ class Watch:
         self._site, self._backlog, self._patience = site, backlog, patience
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
-        self._latest = (0.0, set())  # when a look began, and the unfinished jobs that it saw
 
     def __enter__(self):
-        (self._site.directory / "permit").touch()
-        self._thread.start()
+        self.permit()
         return self
 
     def __exit__(self, *exc_info):
         self._stopped.set()
-        self._thread.join()
+        if self._thread.ident:
+            self._thread.join()
+
+    def start(self):
+        """Not before the migration: today's client would refuse the release's schema, or migrate it."""
+        self._thread.start()
+
+    def permit(self):
+        (self._site.directory / "permit").touch()
 
     def client(self):
         """A new one each time: it follows a failover, and does not keep SQLite's file open through a crash."""
@@ -40,14 +48,11 @@ class Watch:
         with self.client() as client:
             return client.stats()["completed"]
 
-    def recovery(self, workers):
-        """The seconds from now until every job that is now unfinished has finished, and every worker is back."""
-        began = time.monotonic()
-        self._wait(lambda: self._latest[0] > began, "the store to answer")
-        _, owed = self._latest
+    def recovery(self, workers, held_up=()):
+        """The seconds from now until every worker is back, and every unfinished job but those `held_up` is finished."""
+        began, now = time.monotonic(), datetime.now(UTC)
         self.wait_for_workers(workers)
-        while owed := owed & self._latest[1]:  # a slow machine is no stall, for as long as some of them finish
-            self._wait(lambda owed=owed: owed - self._latest[1], "any of the unfinished jobs to finish")
+        self._drain(lambda job: job.id in held_up, created_before=now)
         return time.monotonic() - began
 
     def wait_for_workers(self, seats):
@@ -58,36 +63,66 @@ class Watch:
 
         self._ask(all_live, "every worker to be live", 120)
 
-    def wait_for_load(self):
-        self._ask(lambda client: client.stats()["completed"] > 50, "the producers' jobs to flow", 120)
+    def wait_until_running(self, jobs):
+        files = [self._site.directory / f"running-{job.id}" for job in jobs]
+        self._wait(lambda: all(file.exists() for file in files), "the handlers that hang to start")
 
-    def wait_for_the_end(self):
+    def wait_for_load(self, *, blind=False):
+        """While `blind`, nothing else permits the producers."""
+
+        def flowing():
+            if blind:
+                self.permit()
+            return starts.exists() and starts.read_bytes().count(b'["producer') > 20
+
+        starts = self._site.directory / "starts"
+        self._wait(flowing, "the producers' jobs to flow", 120)
+
+    def wait_for_the_end(self, schedules):
         def ticked(client):
-            return any(job.output >= now for job in client.jobs(task="tick", state="completed", limit=1))
+            latest = client.jobs(task=TICK, state="completed", limit=20 * len(schedules))
+            return {job.args["name"] for job in latest if job.output >= now} >= {*schedules}
 
         now = time.time()
-        self._ask(ticked, "the schedule to catch up", 120)
-        self._ask(lambda client: not any(map(client.stats().__getitem__, UNFINISHED)), "every job to finish")
+        self._drain(lambda job: job.task == TICK)
+        self._ask(ticked, "the schedules to catch up", 120)
+        self._drain(lambda job: False, created_before=datetime.now(UTC))
 
-    def _ask(self, question, what, patience=None):
-        def answer():
-            time.sleep(0.1)
-            with suppress(towline.StoreError):
-                return question(client)
+    def _drain(self, excused, created_before=None):
+        """A slow machine is no stall, for as long as some of the jobs finish."""
+
+        def owed(client):
+            jobs = client.jobs(state=UNFINISHED, until=created_before, limit=self._backlog)
+            return {job.id for job in jobs if not excused(job)}
 
         with self.client() as client:
-            self._wait(answer, what, patience)
+            left = self._answer(client, owed)
+            while left:
+                before, deadline = left, time.monotonic() + self._patience
+                while (left := self._answer(client, owed)) >= before:
+                    if time.monotonic() > deadline:
+                        raise StallError(f"none of these jobs finished in {self._patience} s: {sorted(before)[:10]}")
+
+    def _answer(self, client, question):
+        return self._wait(lambda: self._try(client, lambda client: [question(client)]), "the store to answer", 120)[0]
+
+    def _ask(self, question, what, patience=None):
+        with self.client() as client:
+            self._wait(lambda: self._try(client, question), what, patience)
+
+    def _try(self, client, question):
+        time.sleep(0.2)
+        with suppress(towline.StoreError):
+            return question(client)
 
     def _wait(self, predicate, what, patience=None):
         try:
-            until(predicate, patience or self._patience, what=what)
+            return until(predicate, patience or self._patience, what=what)
         except AssertionError as error:
-            raise StallError(f"{str(error).splitlines()[0]}; unfinished: {sorted(self._latest[1])[:10]}") from None
+            raise StallError(str(error).splitlines()[0]) from None
 
     def _follow(self):
-        while not self._stopped.wait(0.4):
-            began = time.monotonic()
+        while not self._stopped.wait(0.35):
             with suppress(towline.StoreError), self.client() as client:
-                self._latest = began, {job.id for job in client.jobs(state=UNFINISHED)}
-            if len(self._latest[1]) < self._backlog:
-                (self._site.directory / "permit").touch()
+                if len(list(client.jobs(state=UNFINISHED, limit=self._backlog))) < self._backlog:
+                    self.permit()
