@@ -11,12 +11,13 @@ _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _WINDOW = round(tasks.WINDOW * 1e6)
 
 
-def gather(client, site, schedules, old_workers):
+def gather(client, site, schedules, old_workers, end):
+    """Schedules go on while the workers stop, so ticks after `end`, a `time.time()`, are left out."""
     directory = site.directory
     found = Evidence(
         orders=ledger.read(directory),
         jobs=[],
-        effects=effects.read(site.url),
+        effects=[each for each in effects.read(site.url) if not _is_tick_after(each.name, end)],
         starts=[(name, start["at"]) for start in journal.read(directory / "starts") for name in start["names"]],
         schedules=schedules,
         replays=[(each["name"], each["value"]) for each in journal.read(directory / "replays")],
@@ -26,7 +27,7 @@ def gather(client, site, schedules, old_workers):
     starts = Counter(name for name, _ in found.starts)
     for job in client.jobs():
         name = _name(job)
-        if job.task == TICK and job.state != "completed" and job.created_at > _last_moment(directory):
+        if job.task == TICK and job.state != "completed" and job.created_at.timestamp() > end:
             continue
         found.jobs.append(Stored(job.id, name, job.state))
         if "gate" in job.args:
@@ -46,9 +47,8 @@ def _name(job):
     return job.key if job.task == "link" else job.args.get("item", job.args)["name"]
 
 
-def _last_moment(directory):
-    """The schedules go on while the workers stop, which is after a moment when nothing was unfinished."""
-    return datetime.fromtimestamp((directory / "stop").stat().st_mtime, UTC)
+def _is_tick_after(name, end):
+    return name.startswith(f"{TICK}/") and int(name.rpartition("/")[2]) * tasks.TICK_EVERY > end
 
 
 def _add_flow(found, job, history):

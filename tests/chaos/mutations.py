@@ -6,6 +6,7 @@ Each comes with the rule that must catch it, and the smallest run that brings it
 import importlib
 import threading
 from collections.abc import Callable
+from functools import wraps
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,7 +19,6 @@ from towline._ops import commit_batch, control, settle, streams
 from towline._ops.durable import checkpoints, messages
 from towline._ops.flow import gates, overrides, rates
 from towline._ops.schedules import run_time
-from towline._ops.transactions import LockedJobs
 from towline._worker.executors.threads import ThreadExecutor
 from towline._worker.prefetch import Prefetch
 
@@ -31,10 +31,23 @@ class Mutation(NamedTuple):
     plan: Plan
 
 
+def planter(rule, store="sqlite", **plan):
+    """The function plants the mutation that it names."""
+
+    def register(plant):
+        small = {"races": False, "rounds": 3, "patience": 10} | plan
+        MUTATIONS[plant.__name__] = Mutation(plant, rule, Plan(store, mutation=plant.__name__, **small))
+        return plant
+
+    return register
+
+
 def mutation(rule, owner, attribute, store="sqlite", **plan):
     """The function replaces that attribute, and is given the original first. `owner` may be a module's name."""
 
     def register(mutant):
+        @planter(rule, store, **plan)
+        @wraps(mutant)
         def plant():
             target = importlib.import_module(owner) if isinstance(owner, str) else owner
             original = getattr(target, attribute)
@@ -42,8 +55,6 @@ def mutation(rule, owner, attribute, store="sqlite", **plan):
             if attribute == "commit_step":  # or PostgreSQL would do most completions without it
                 settle.checked_completion = lambda *_: None
 
-        small = {"races": False, "rounds": 3, "patience": 10} | plan
-        MUTATIONS[mutant.__name__] = Mutation(plant, rule, Plan(store, mutation=mutant.__name__, **small))
         return mutant
 
     return register
@@ -178,7 +189,9 @@ def one_thread(wake, executor):
         wake(executor)
 
 
-@mutation("the_rest_drains", LockedJobs, "lock", "postgres", kinds=("chains",), lasting="lock_rows", patience=3)
-def waits_for_locks(lock, jobs, ids, *, skip=False, **options):
+@planter("the_rest_drains", "postgres", kinds=("singles",), lasting="lock_rows", patience=3)
+def waits_for_locks():
     """A worker waits for a locked row, where it should pass over it."""
-    return lock(jobs, ids, **options)
+    from towline._store.postgres import Store
+
+    Store.fragments = {**Store.fragments, "skip": Store.fragments["lock"]}

@@ -32,8 +32,9 @@ def run(plan, directory):
         with Fleet(site, plan) as fleet, Watch(site, plan.backlog, plan.patience) as watch:
             exercise = _Exercise(plan, fleet, watch, result)
             try:
-                exercise.run()
+                end = exercise.run()
             except StallError as stall:
+                end = time.time()
                 result.violations.append(Violation(exercise.owed, str(stall)))
                 for seat in fleet.workers:
                     seat.dump_threads()
@@ -41,7 +42,7 @@ def run(plan, directory):
             fleet.stop_workers()
         result.violations += [Violation("processes_survive", mishap) for mishap in fleet.mishaps]
         with watch.client() as client:
-            found = evidence.gather(client, site, exercise.schedules, fleet.old_workers)
+            found = evidence.gather(client, site, exercise.schedules, fleet.old_workers, end)
     result.violations += invariants.check(found)
     result.counts = tally.counts(found, directory)
     result.seconds = time.monotonic() - began
@@ -58,6 +59,7 @@ class _Exercise:
         self._storms = storms.storms(faults.kinds(plan.store), f"{plan.seed} {plan.store}", plan.overlap)
 
     def run(self):
+        """Returns the time up to which the schedules have caught up."""
         plan, fleet, watch = self.plan, self.fleet, self.watch
         effects.create(fleet.site.url)
         if plan.upgrade:
@@ -77,7 +79,7 @@ class _Exercise:
             watch.wait_for_load()
             self._storm_until_done()
         fleet.stop_producers()
-        watch.wait_for_the_end(self.schedules)
+        return watch.wait_for_the_end(self.schedules)
 
     def _upgrade(self):
         """With only a few faults to spend, the storms are left until it is over."""

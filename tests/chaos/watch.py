@@ -79,14 +79,17 @@ class Watch:
         self._wait(flowing, "the producers' jobs to flow", 120)
 
     def wait_for_the_end(self, schedules):
+        """Returns a time up to which every tick has been run."""
+
         def ticked(client):
             latest = client.jobs(task=TICK, state="completed", limit=20 * len(schedules))
             return {job.args["name"] for job in latest if job.output >= now} >= {*schedules}
 
-        now = time.time()
         self._drain(lambda job: job.task == TICK)
+        now = time.time()
         self._ask(ticked, "the schedules to catch up", 120)
         self._drain(lambda job: False, created_before=datetime.now(UTC))
+        return now
 
     def _drain(self, excused, created_before=None):
         """A slow machine is no stall, for as long as some of the jobs finish."""
@@ -101,7 +104,9 @@ class Watch:
                 before, deadline = left, time.monotonic() + self._patience
                 while (left := self._answer(client, owed)) >= before:
                     if time.monotonic() > deadline:
-                        raise StallError(f"none of these jobs finished in {self._patience} s: {sorted(before)[:10]}")
+                        jobs = [client.get(each) for each in sorted(before)[:10]]
+                        shown = ", ".join(f"{job.id} ({job.task}, {job.state})" for job in jobs)
+                        raise StallError(f"none of these jobs finished in {self._patience} s: {shown}")
 
     def _answer(self, client, question):
         return self._wait(lambda: self._try(client, lambda client: [question(client)]), "the store to answer", 120)[0]
