@@ -13,7 +13,7 @@ class Plan:
     jobs: int = 0
     seconds: float = 0
     overlap: tuple[int, ...] = (1, 2, 3, 4, 5, 6)  # the sizes that a storm may have
-    backlog: int = 300  # producers pause at this many unfinished jobs
+    backlog: int = 150  # producers pause at this many unfinished jobs
     bulk: int = 200  # the most jobs in one enqueue
     patience: float = 120  # a recovery that gets nowhere for this long is a stall
     upgrade: bool = False  # whether it starts on the released commit

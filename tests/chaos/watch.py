@@ -10,6 +10,8 @@ from tests.chaos.records import TICK
 from tests.support.waiting import until
 
 UNFINISHED = ["blocked", "scheduled", "pending", "running", "retrying"]
+#: A wait looks at only this many of the jobs at a time, to keep its own cost down.
+_WATCHED = 50
 
 
 class StallError(Exception):
@@ -95,7 +97,7 @@ class Watch:
         """A slow machine is no stall, for as long as some of the jobs finish."""
 
         def owed(client):
-            jobs = client.jobs(state=UNFINISHED, until=created_before, limit=self._backlog)
+            jobs = client.jobs(state=UNFINISHED, until=created_before, limit=_WATCHED)
             return {job.id for job in jobs if not excused(job)}
 
         with self.client() as client:
@@ -116,7 +118,7 @@ class Watch:
             self._wait(lambda: self._try(client, question), what, patience)
 
     def _try(self, client, question):
-        time.sleep(0.2)
+        time.sleep(0.3)
         with suppress(towline.StoreError):
             return question(client)
 
