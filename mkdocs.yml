@@ -70,7 +70,7 @@ nav:
       - Redis and Valkey: redis.md
       - Deploying: deploying.md
       - Upgrades: upgrades.md
-      - Rehearsing: catalog.md
+      - Rehearsing a deployment: catalog.md
   - Watch them:
       - Dashboard and HTTP API: web.md
       - Metrics: metrics.md
@@ -80,6 +80,7 @@ nav:
       - Command line: cli.md
       - Configuration: configuration.md
       - Events and logging: events.md
+      - The stored format: format.md
   - Background:
       - The guarantee: guarantee.md
       - Reliability: reliability.md
