@@ -1,10 +1,12 @@
 import math
+import sys
 
 import pytest
 
 import towline
 from tests.cli.app import add, echo, fail, kill, tasks
 from tests.cli.conftest import Cli
+from towline._ops import validation
 from towline.testing import Sandbox
 
 
@@ -33,6 +35,16 @@ def test_an_output_of_the_wrong_type(cli, box):
     assert 'the output must be int, not "3"' in cli.error("complete", job.id, '"3"', "--check")
     assert "Warning: the output must be int" in cli("complete", job.id, '"3"').stderr
     assert box.client.get(job).output == "3"
+
+
+def test_only_an_explicit_check_needs_jsonschema(cli, box, monkeypatch):
+    job = box.client.enqueue(add.bind(1), delay=math.inf)
+    box.drain()
+    monkeypatch.setitem(sys.modules, "jsonschema", None)
+    validation._validator.cache_clear()
+    assert "jsonschema is needed" in cli.error("complete", job.id, 3, "--check")
+    assert cli("complete", job.id, 3).stderr == ""
+    assert box.client.get(job).output == 3
 
 
 @pytest.mark.parametrize("verb", ["retry", "cancel", "delete"])

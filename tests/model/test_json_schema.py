@@ -12,6 +12,7 @@ import msgspec
 import pydantic
 import pytest
 
+from towline._ops.validation import misfit
 from towline._tasks import json_schema
 
 
@@ -56,6 +57,10 @@ class No(pydantic.BaseModel):
             [{"by": "Ada", "colour": "blue"}, {"why": "no", "more": 0}],
         ),
         (list[Yes], 'list[{"by": str, "colour"?: "red" | null}]', [[{"by": "Ada"}]], [[{"by": 1}]]),
+        (set[int], "list[int]", [[1, 1]], [["1"]]),
+        (dict[int, str], "dict[str, str]", [{"1": "a"}], [{"1": 1}]),
+        (Annotated[str, msgspec.Meta(pattern="^a", max_length=2)], "str", ["ab"], ["b", "abc"]),
+        (Annotated[float, msgspec.Meta(multiple_of=0.1)], "float", [0.3], ["0.3"]),
         (Path, "any value", ["/tmp"], []),
         (Any, "any value", [None, {}], []),
         (42, "any value", [None], []),
@@ -64,10 +69,22 @@ class No(pydantic.BaseModel):
 def test_a_schema_as_it_is_read_back(annotation, shown, fits, misfits):
     schema = msgspec.json.decode(msgspec.json.encode(json_schema.of(annotation)))
     assert len(json_schema.describe(schema)) < 200 and shown in (None, json_schema.describe(schema))
-    assert [json_schema.misfit(value, schema, "it") for value in fits] == [None] * len(fits)
-    assert [value for value in misfits if not json_schema.misfit(value, schema, "it")] == []
+    assert [misfit(value, schema, "it") for value in fits] == [None] * len(fits)
+    assert [value for value in misfits if not misfit(value, schema, "it")] == []
 
 
 def test_a_misfit_is_named_by_its_path():
-    found = json_schema.misfit({"size": 1, "children": [{"size": "big"}]}, json_schema.of(Tree | None), "the output")
+    found = misfit({"size": 1, "children": [{"size": "big"}]}, json_schema.of(Tree | None), "the output")
     assert found == 'the output at children[0].size must be int, not "big"'
+    assert misfit({}, json_schema.of(Yes), "it") == "it does not fit: 'by' is a required property"
+    assert misfit("1", json_schema.of(int | None), "it") == 'it must be int | null, not "1"'
+
+
+@pytest.mark.parametrize("schema", [{"pattern": r"\p{L}"}, {"$ref": "#/$defs/Gone"}])
+def test_a_schema_that_cannot_be_used_refuses_nothing(schema):
+    assert misfit("1", schema, "it") is None
+
+
+def test_no_schema_is_fetched(tmp_path):
+    (tmp_path / "schema.json").write_text('{"type": "null"}')
+    assert misfit("1", {"$ref": (tmp_path / "schema.json").as_uri()}, "it") is None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+
 import click
 
 from towline._cli import documents, filters, options, output
@@ -9,6 +11,7 @@ from towline._cli.enqueue import arguments
 from towline._client.client import Client
 from towline._common.errors import InvalidJob
 from towline._common.text import suggest
+from towline._db.extras import how_to_install
 from towline._jobs.seen import Seen
 from towline._ops import task_types, views
 from towline._tasks.call import call
@@ -47,18 +50,27 @@ def complete(
         raise click.UsageError("--queue needs --then.")
     else:
         result = None if value is None else documents.value(value, """'"yes"'""")
-        try:
-            client._read(task_types.check_output, job_id, result, Seen(step=step))
-        except InvalidJob as error:
-            if output.console().is_terminal if check is None else check:
-                raise click.ClickException(f"{error}; to store it anyway, add --no-check") from None
-            if check is None:  # a script may always have done this
-                output.say(f"Warning: {error}.", err=True)
+        if check is not False:
+            _check_output(client, job_id, result, step, asked=bool(check))
         client.complete(job_id, result, expect=expect, step=step)
     if as_json:
         output.print_json(client.get(job_id))
     else:
         output.say(f"Job {job_id} continues with {then}." if then else f"Completed job {job_id}.")
+
+
+def _check_output(client: Client, job_id: int, result: object, step: int | None, *, asked: bool) -> None:
+    """Unasked, it only warns a script, which may always have done this, and whoever lacks the library."""
+    if not (asked or find_spec("jsonschema")):
+        if output.console().is_terminal:
+            output.say(f"Warning: the output's type is not checked; {how_to_install('jsonschema')}.", err=True)
+        return
+    try:
+        client._read(task_types.check_output, job_id, result, Seen(step=step))
+    except InvalidJob as error:
+        if asked or output.console().is_terminal:
+            raise click.ClickException(f"{error}; to store it anyway, add --no-check") from None
+        output.say(f"Warning: {error}.", err=True)
 
 
 @click.command()

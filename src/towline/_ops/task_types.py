@@ -13,6 +13,7 @@ from towline._common.stored import write
 from towline._common.text import brief, suggest
 from towline._db.contract import Op
 from towline._jobs.seen import Seen
+from towline._ops.validation import misfit
 from towline._store.contract import StoreTransaction
 from towline._tasks import json_schema
 from towline._tasks.json_schema import Schema
@@ -65,7 +66,7 @@ def read(db: StoreTransaction, task: str) -> Op[TaskTypes]:
 def check_output(db: StoreTransaction, job_id: int, value: object, seen: Seen) -> Op[None]:
     """Raise `InvalidJob` unless the task that the job is at could have returned this."""
     types = yield from _of_job(db, job_id, seen)
-    if found := json_schema.misfit(value, types.output, "the output"):
+    if found := misfit(value, types.output, "the output"):
         raise InvalidJob(found)
 
 
@@ -75,7 +76,7 @@ def check_args(db: StoreTransaction, job_id: int, values: Mapping[str, object], 
     for name, value in values.items():
         if types.closed and name not in types.args:
             raise InvalidJob(f"the task takes no argument {brief(name)}.{suggest(name, types.args)}")
-        if found := json_schema.misfit(value, types.args.get(name, {}), f"the argument {name}"):
+        if found := misfit(value, types.args.get(name, {}), f"the argument {name}"):
             raise InvalidJob(found)
     if missing := [name for name in types.required if name not in values]:
         raise InvalidJob(f"the arguments lack {', '.join(map(repr, missing))}")
