@@ -195,6 +195,15 @@ def test_every_run_gets_the_result_as_its_annotation_decodes_it(tasks, local, fn
     assert seen == [Price(Decimal("1.10"))] * 2
 
 
+def test_a_function_that_is_sent_to_a_thread_keeps_its_annotation(tasks, local):
+    @tasks.task
+    async def priced(ctx: AsyncContext):
+        return await ctx.once("price", asyncio.to_thread, price, "1.10") == Price(Decimal("1.10"))
+
+    with local(replay=True) as box:
+        assert outcome(box, priced.bind()).output is True
+
+
 def test_an_id_or_a_time_from_the_standard_library_keeps_its_type(tasks, local):
     @tasks.task
     def stamp(ctx: Context):

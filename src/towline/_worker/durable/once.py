@@ -76,7 +76,8 @@ def once(
 def _once(
     durable: Durable, key: Key, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Steps[Any]:
-    returns, what = Returns.of(fn), f"the result of {key}"
+    in_thread = args and getattr(fn, "__module__", None) == "asyncio.threads"  # asyncio.to_thread(real_fn, ...)
+    returns, what = Returns.of(args[0] if in_thread else fn), f"the result of {key}"
     durable.awaited(key)
     if saved := durable.find(key):
         return durable.decoded(returns.decode, saved.value, what)
