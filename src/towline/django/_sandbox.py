@@ -151,6 +151,14 @@ class _Savepoint:
         return self._kept
 
 
+def _counts_on_its_writes(result: Result) -> bool:
+    """Whether any job is to go on as if the handler had succeeded. In a batch, some do although others have failed."""
+    if result.commit and result.commit.failed:
+        return False
+    succeeded = any(outcome.ending in (Ending.COMPLETED, Ending.CONTINUED) for outcome in result.outcomes)
+    return succeeded or isinstance(result.exception, Reschedule | None)
+
+
 def _run_here(attempt: Attempt) -> Result:
     connection = connections[_settings.alias()]
     if not connection.in_atomic_block:
@@ -166,7 +174,7 @@ def _run_here(attempt: Attempt) -> Result:
         result = drive(execute(attempt, before_end))
     finally:
         kept = savepoint.close()
-    if not (kept or (result.commit and result.commit.failed)) and isinstance(result.exception, Reschedule | None):
+    if not kept and _counts_on_its_writes(result):
         error = TransactionError(_CAUGHT)
         result = Result(attempt.outcomes(Ending.FATAL, error=describe(error)), exception=error)
     if connection.vendor == "postgresql":  # ctx.begin() sets this timeout, and the test's transaction outlives it

@@ -2,7 +2,7 @@ import math
 import threading
 from datetime import UTC, datetime
 
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, IntegrityError, connection, transaction
 
 import towline
 from shop import jobs
@@ -129,3 +129,43 @@ class FunctionTests(TestCase):
         client.send(job, approval, "yes")
         self.towline.drain()
         self.assertEqual((client.wait(job, timeout=0), notes()), ("done", ["asked", "yes"]))
+
+
+batches = towline.Registry(retry=towline.Retry(max_attempts=1))
+
+
+@batches.batch(wait=0)
+def note_all(ctx: towline.BatchContext, texts: list[str]) -> list[str | Exception]:
+    ctx.begin(atomic)
+    Note.objects.bulk_create(Note(text=text) for text in texts)
+    transaction.on_commit(lambda: jobs.committed.append(texts))
+    return [text or towline.Fatal("it is empty") for text in texts]
+
+
+@batches.batch(wait=0)
+def note_each(texts: list[str]) -> list[str | Exception]:
+    def note(text):
+        try:
+            return Note.objects.create(text=text).text
+        except IntegrityError as error:
+            return error
+
+    return [note(text) for text in texts]
+
+
+class BatchTests(TestCase):
+    towline_registries = (batches,)
+
+    def states_after(self, task, *texts):
+        members = client.enqueue_many(map(task.bind, texts))
+        self.towline.drain(raise_errors=False)
+        return [client.get(job).state for job in members]
+
+    def test_only_the_call_that_commits_leaves_rows_and_runs_its_callbacks(self):
+        jobs.committed.clear()
+        self.assertEqual(self.states_after(note_all, "a", "", "b"), ["completed", "dead", "completed"])
+        self.assertEqual((notes(), jobs.committed), (["a", "b"], [["a", "b"]]))
+
+    def test_a_database_error_that_is_one_items_result_does_not_cost_the_others_their_writes(self):
+        self.assertEqual(self.states_after(note_each, "a", "b", "a"), ["completed", "completed", "dead"])
+        self.assertEqual(notes(), ["a", "b"])
