@@ -43,6 +43,11 @@ async def async_setting(ctx: towline.AsyncContext, name: str) -> str:
     return await (await ctx.begin()).fetchval(f"SHOW {name}")
 
 
+@tasks.batch(wait=0, limit=towline.Limit(1))
+def limited(texts: list[str]) -> list[str]:
+    return texts
+
+
 @tasks.task(process=True)
 def in_a_child(ctx: towline.Context, url: str) -> None:
     ctx.begin(lambda: connect(f"{url}?options=-csearch_path%3Delsewhere", autocommit=False))
@@ -172,6 +177,21 @@ def test_a_role_with_only_the_documented_grants_on_a_server_that_requires_tls(se
     assert "server" not in examine("--url", url)
     query(owner, "REVOKE DELETE ON towline_history FROM app")
     assert "towline_history" in examine("--url", url)["server"]
+
+
+def test_a_role_may_call_a_workers_routines_where_new_ones_are_private(server):
+    owner = new_database(server, migrated=False)
+    query(owner, "ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON ROUTINES FROM PUBLIC")
+    with towline.Client(owner) as client:
+        client.migrate()
+    url = as_app(owner)
+    assert "server" not in examine("--url", url)
+    with towline.Client(url) as client:
+        assert [job.output for job in run(client, limited.bind("a"), setting.bind("role"))] == ["a", "none"]
+    for routine in ("towline_lock_gates", "towline_complete", "towline_check_completed"):
+        query(owner, f"REVOKE EXECUTE ON ROUTINE {routine} FROM PUBLIC")
+        assert f'GRANT EXECUTE ON ROUTINE "{routine}"' in examine("--url", url)["server"]
+        query(owner, f"GRANT EXECUTE ON ROUTINE {routine} TO app")
 
 
 def test_tls_without_negotiation(server):

@@ -32,6 +32,11 @@ _UNGRANTED: Final = """
     SELECT DISTINCT name FROM unnest(:tables::text[]) AS name,
         unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS need
     WHERE NOT has_table_privilege(to_regclass(name), need) ORDER BY name"""
+_WORKERS_ROUTINES: Final = ("lock_gates", "complete", "check_completed")
+_UNCALLABLE: Final = """
+    SELECT oid::regproc::text FROM pg_proc
+    WHERE proname = ANY(:names::text[]::name[]) AND NOT has_function_privilege(oid, 'EXECUTE')
+        AND pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass(:table)) ORDER BY proname"""
 #: An age in transactions. It stands in for the time where that is unknown, or hidden from our role.
 _OLD: Final = 100_000
 _HARM: Final = "Until it ends, vacuum cannot clear finished jobs' rows."
@@ -60,13 +65,23 @@ def settings(db: Queries) -> Op[list[Finding]]:
             UNION ALL SELECT 'transaction_read_only', current_setting('transaction_read_only')"""
     )
     found = judge(dict(map(tuple, rows)))
-    for (table,) in (yield from db.query(_UNGRANTED, tables=[db.store.expand(f"{{{t}}}") for t in db.store.tables])):
-        fix = f"GRANT SELECT, INSERT, UPDATE, DELETE ON {table} to it."
-        found.append(problem("server", f"This role may not both read and change {table}.", fix))
+    found += yield from _missing_grants(db)
     try:
         options.for_asyncpg(options.with_defaults(options.for_libpq(db.store.address)))
     except ConfigError as error:
         found.append(problem("connection", "Workers cannot connect as this client does.", f"{error}."))
+    return found
+
+
+def _missing_grants(db: Queries) -> Op[list[Finding]]:
+    store, found = db.store, []
+    for (table,) in (yield from db.query(_UNGRANTED, tables=[store.expand(f"{{{t}}}") for t in store.tables])):
+        fix = f"GRANT SELECT, INSERT, UPDATE, DELETE ON {table} to it."
+        found.append(problem("server", f"This role may not both read and change {table}.", fix))
+    names = [store.prefix + name for name in _WORKERS_ROUTINES]
+    for (routine,) in (yield from db.query(_UNCALLABLE, names=names, table=store.expand("{jobs}"))):
+        fix = f"GRANT EXECUTE ON ROUTINE {routine} to it."
+        found.append(problem("server", f"This role may not call {routine}, which workers need.", fix))
     return found
 
 

@@ -188,6 +188,7 @@ DO $pin$ BEGIN
     EXECUTE 'ALTER FUNCTION towline_lock_gates SET search_path = '
         || quote_ident(current_schema()) || ', pg_temp';
 END $pin$;
+GRANT EXECUTE ON FUNCTION towline_lock_gates TO PUBLIC;
 CREATE FUNCTION towline_complete(job_id bigint, claim bigint, output_hex text, fake_now bigint)
 RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $function$
 DECLARE

@@ -55,6 +55,9 @@ DO $pin$ BEGIN
 END $pin$;
 
 -- step
+GRANT EXECUTE ON FUNCTION {qualifier}{prefix}lock_gates TO PUBLIC;
+
+-- step
 CREATE FUNCTION {qualifier}{prefix}complete(job_id bigint, claim bigint, output_hex text, fake_now bigint)
 RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $function$
 DECLARE
