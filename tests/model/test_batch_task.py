@@ -47,7 +47,7 @@ def test_items_and_outputs_are_typed_though_their_class_is_defined_later():
         job = box.client.enqueue(before_its_class.bind(item := Later(date(2030, 1, 2))))
         assert box.client.wait(job) == item
         assert box.client.get(job).args == {"item": {"day": "2030-01-02"}}
-    with pytest.raises(towline.InvalidJob, match="does not fit"):
+    with pytest.raises(towline.InvalidJob, match=r"does not fit.*bind one item for each job"):
         before_its_class.bind([item])
 
 

@@ -11,9 +11,10 @@ from inspect import Parameter
 from typing import Any, Final, ParamSpec, TypeVar, get_args
 
 from towline._common import clock
-from towline._common.errors import ConfigError
+from towline._common.errors import ConfigError, InvalidJob
 from towline._common.text import check_count, check_name, suggest
 from towline._tasks import hints, item_fields
+from towline._tasks.call import Call
 from towline._tasks.flow import ITEM, Batching, Flow
 from towline._tasks.settings import Settings
 from towline._tasks.task import Task
@@ -46,6 +47,16 @@ class BatchTask(Task[P, R_co]):
     def __init__(self, fn: Callable[..., Any], *details: Any, batching: Batching) -> None:
         self._batching = batching
         super().__init__(fn, *details)
+
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]:
+        """A call for one item, although the function takes a list of them."""
+        try:
+            return super().bind(*args, **kwargs)
+        except InvalidJob as error:
+            if len(args) == 1 and isinstance(args[0], list) and not kwargs:
+                advice = "bind one item for each job, as in client.enqueue_many(task.bind(item) for item in items)"
+                raise InvalidJob(f"{error}; {advice}") from error.__cause__
+            raise
 
     def _call_with(self, ctx: object, items: list[Any]) -> Any:
         """The function's value, or its coroutine."""
