@@ -12,10 +12,12 @@ import msgspec
 
 from towline._common import clock
 from towline._common.stored import digest
+from towline._jobs import extra
 from towline._jobs.events import Event
 from towline._jobs.outcome import Ending, Outcome, Reason
 from towline._jobs.row import Claim
 from towline._store.contract import Clock
+from towline._tasks.step import Step
 from towline._worker.handlers import Handler
 from towline._worker.host import Host
 from towline._worker.kept_log import KeptLog
@@ -120,6 +122,13 @@ class Attempt(msgspec.Struct, frozen=True, eq=False):
             details["log"] = self.control.log.text(ending)
         details |= {"policy": self.handler.policy, "called": self.control.called}
         return tuple(Outcome(claim.id, claim.token, ending, **details) for claim in self.claims)
+
+    def continued(self, step: Step) -> Outcome:
+        """The outcome of its one claim, whose handler has returned this next step."""
+        [claim] = self.claims
+        first_args = (extra.first_args(claim.args) or "{}") if claim.step == 1 else None
+        [outcome] = self.outcomes(Ending.CONTINUED, step=step, first_args=first_args)
+        return outcome
 
 
 class Commit(msgspec.Struct):

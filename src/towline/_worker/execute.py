@@ -72,8 +72,7 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
         if isinstance(stored, str):
             outcome = Outcome(claim.id, claim.token, _COMPLETED, stored)
         else:
-            first_args = (extra.first_args(claim.args) or "{}") if claim.step == 1 else None
-            [outcome] = attempt.outcomes(Ending.CONTINUED, step=stored, first_args=first_args)
+            outcome = attempt.continued(stored)
         if scope and handler.on_complete and not scope.transaction:
             yield from scope.begin(ctx, None)
     except BaseException as raised:

@@ -171,7 +171,7 @@ class HandlerPipeline:
         return self._pipelines.drive(self._begin())
 
     def run(self, work: Work[T]) -> Any:
-        return self._pipelines.drive(self._commit_with(work))
+        return self._pipelines.drive(self._run(work))
 
     def commit(self) -> Any:
         return self._pipelines.drive(self._end())
@@ -195,7 +195,7 @@ class HandlerPipeline:
         vars(pipeline).update(dict.fromkeys(_GUARDED, self._refuse))
         self._stack = pipeline.command_stack
 
-    def _commit_with(self, work: Work[T]) -> Steps[T]:
+    def _run(self, work: Work[T]) -> Steps[T]:
         pipeline = self._pipeline
         if self._misused or pipeline.command_stack is not self._stack:  # `reset()` gives it a new stack
             raise TransactionError(_REFUSED)

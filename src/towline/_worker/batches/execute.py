@@ -10,7 +10,6 @@ from towline._client import arguments
 from towline._common.errors import Aborted, InvalidJob, JobNotFound, TransactionError
 from towline._common.text import brief, plural
 from towline._db.runner import Steps
-from towline._jobs import extra
 from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.row import Claim
 from towline._tasks.batch import BatchTask
@@ -81,7 +80,7 @@ class _Call:
             if scope.lost:  # the handler went on after its `prepare` was rolled back
                 raise Aborted("taken_by_another_worker")
             no_retry = True
-            succeeded = self._sort(self._one_for_each(value))
+            succeeded = self._successes(self._one_for_each(value))
             no_retry = False
             if scope.transaction and not scope.transaction.final:
                 raise TransactionError("the handler returned inside ctx.prepare(); use it in a `with` block")
@@ -108,7 +107,7 @@ class _Call:
         if error is None:
             self.own |= {outcome.job_id: outcome for outcome in succeeded}
         elif scope.lost:
-            self._disown(scope.lost)
+            self._fail_lost(scope.lost)
         elif rest := self._without_outcomes():
             return failure(attempt.only(*rest), error, no_retry=no_retry)
         return Result()
@@ -143,7 +142,7 @@ class _Call:
             )
         return value
 
-    def _sort(self, results: Sequence[object]) -> list[Outcome]:
+    def _successes(self, results: Sequence[object]) -> list[Outcome]:
         """The outcomes of the members that succeeded. The others' go in `own`."""
         attempt, succeeded = self.attempt, []
         log = attempt.control.log.text(Ending.COMPLETED) if attempt.control.log else None
@@ -157,15 +156,19 @@ class _Call:
                 self._fail(claim, error, no_retry=True)
                 continue
             if isinstance(stored, str):
-                succeeded.append(Outcome(claim.id, claim.token, Ending.COMPLETED, stored, log=log, own=True))
+                outcome = Outcome(claim.id, claim.token, Ending.COMPLETED, stored, log=log)
             else:
-                first_args = (extra.first_args(claim.args) or "{}") if claim.step == 1 else None
-                member = attempt.only(claim)
-                succeeded += member.outcomes(Ending.CONTINUED, step=stored, first_args=first_args, own=True)
+                outcome = attempt.only(claim).continued(stored)
+            outcome.own = True
+            succeeded.append(outcome)
         return succeeded
 
-    def _disown(self, ids: set[int]) -> None:
-        """The store ignores these outcomes, unless it was the transaction itself that had finished those jobs."""
+    def _fail_lost(self, ids: set[int]) -> None:
+        """End the members that a token check missed, so that the next call is without them.
+
+        The store ignores the outcome of one that is no longer ours. The error is for one that the handler itself had
+        finished or deleted in its transaction, and that the rollback has given back to us.
+        """
         error = TransactionError(
             "the handler finished or deleted a job of its own batch, which rolled its transaction back; "
             "return that item's result, or towline.Cancel(), instead"

@@ -20,6 +20,7 @@ Results: TypeAlias = list[tuple[Attempt, Result]]
 #: A call that ends so may have one item to blame.
 _HALVED: Final = (Ending.FAILED, Ending.FATAL, Ending.CANCELLED)
 _RELEASED: Final = Outcome(0, 0, Ending.RELEASED)
+#: For a member that has committed: its event is still to be made, or another member's result carries it.
 _COMPLETED_PLAINLY: Final = Result(commit=Commit(None, 0))
 _ANNOUNCED: Final = Result(commit=Commit([], 0))
 
@@ -103,7 +104,7 @@ class BatchRun:
         return results
 
     def _committed(self, claims: Sequence[Claim], commit: Commit) -> Results:
-        """The first result carries the commit's events and its wake-up."""
+        """One of the results carries the commit's events and its wake-up."""
         announced, only = {event.job_id for event in commit.events or ()}, self.call.only
         results = [(only(claim), _ANNOUNCED if claim.id in announced else _COMPLETED_PLAINLY) for claim in claims]
         carrier = next((index for index, claim in enumerate(claims) if claim.id in announced), 0)
