@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator
@@ -235,7 +236,7 @@ def _replacing(original: Callable[..., Any]) -> Callable[..., Any]:
 @contextmanager
 def _soft_limit(seconds: float) -> Iterator[None]:
     """A signal interrupts even a blocked call. It is the one that Celery uses, which leaves SIGALRM to the task."""
-    if not hasattr(signal, "SIGUSR1"):
+    if sys.platform == "win32":
         yield
         return
     running = True
