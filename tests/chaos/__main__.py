@@ -32,6 +32,7 @@ def parse():
     add("--jobs", type=int, default=0, help="go on until each store has completed this many")
     add("--seconds", type=float, default=0, help="go on for this long on each store")
     add("--bulk", type=int, default=Plan.bulk, help="the most jobs in one enqueue (200)")
+    add("--storm", type=int, default=max(Plan.overlap), help="the most faults that overlap (6)")
     add("--patience", type=float, default=Plan.patience, help="the seconds without progress that make a stall (120)")
     add("--no-upgrade", dest="upgrade", action="store_false", help="never run the released commit, which needs git")
     add("--mutation", action="append", choices=MUTATIONS, metavar="NAME", help="make this mutation's own small run")
@@ -96,6 +97,7 @@ def main():
     options = parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers and workers go with it
     stores, keep = options.pop("store"), options.pop("keep")
+    options["overlap"] = tuple(range(1, max(options.pop("storm"), 1) + 1))
     if mutations := options.pop("mutation"):
         small = [MUTATIONS[name].plan for name in mutations]
         plans = [replace(plan, store=store) for plan in small for store in stores or [plan.store]]

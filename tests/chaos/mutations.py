@@ -112,7 +112,7 @@ def running_jobs_escape(cancel, jobs, chosen):
     return 1 if rows[0].state == RUNNING else (yield from cancel(jobs, chosen))
 
 
-@mutation("a_claim_runs_once", Prefetch, "add", kinds=("bulk",), rounds=10)
+@mutation("a_claim_runs_once", Prefetch, "add", kinds=("bulk",), rounds=10, bulk=800)
 def prefetched_twice(add, prefetch, claims, now, *, full):
     """The first job that is claimed ahead is kept twice."""
     add(prefetch, claims + claims[:1], now, full=full)

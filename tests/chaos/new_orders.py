@@ -39,7 +39,6 @@ def batches(order, producer):
 
 @kind(new=True)
 def bulk_batches(order, producer):
-    """They outnumber the plain jobs of `bulk`, so most jobs write."""
     count = producer.chance.randint(producer.bulk // 2 + 1, producer.bulk)
     return [new_tasks.batched_widely.bind({"name": name}) for name in writers(order, count)]
 

@@ -29,7 +29,8 @@ def cancel_some(order, producer, refs):
 
 @kind()
 def bulk(order, producer):
-    order.plain += names(order, producer.chance.randint(1, producer.bulk))
+    """The only jobs that write nothing. They are kept far fewer than `bulk_batches` makes."""
+    order.plain += names(order, producer.chance.randint(1, producer.bulk // 4 + 1))
     return [tasks.plain.bind(name) for name in order.plain]
 
 

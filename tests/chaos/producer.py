@@ -14,7 +14,7 @@ from tests.chaos.records import ROLLED_BACK, Order
 from tests.support.stores import connect, family
 
 #: Until batches can make up for them, plain jobs are kept this few.
-_BULK_IN_UPGRADE = 20
+_BULK_IN_UPGRADE = 80
 _DRIVERS = ("sqlite3", "psycopg", "pymysql", "redis", "kombu")
 
 
