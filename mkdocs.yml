@@ -54,7 +54,6 @@ nav:
       - Durable functions: durable.md
       - People and webhooks: waiting.md
       - Live output: live.md
-      - Keys: keys.md
       - Limits, rates and fairness: flow.md
       - Batches: batches.md
       - Schedules: schedules.md
@@ -82,7 +81,6 @@ nav:
       - Events and logging: events.md
       - The stored format: format.md
   - Background:
-      - The guarantee: guarantee.md
       - Reliability: reliability.md
       - Performance: performance.md
       - Benchmark tables: performance-tables.md
