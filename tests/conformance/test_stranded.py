@@ -159,9 +159,10 @@ def test_a_worker_says_when_it_is_full_of_cancelled_threads_and_when_it_drains(c
             third, _ = client.enqueue_many([hold.bind()] * 2)
             until(lambda: third.id in started)
             worker.stop()
-            until(lambda: "draining" in causes(client).values())
+            until(lambda: "Every worker is draining, with 1 job pending." in causes(client))
         finally:
             release.set()
+    assert totals(client)[1] == 0, "a cancelled attempt has not failed"
 
 
 @pytest.mark.stores("sqlite")

@@ -42,6 +42,17 @@ def charge(order_id: int, note: str = "") -> int:
     return order_id
 
 
+@tasks.task(retry=towline.Retry(max_attempts=9, delay=300))
+def flap() -> None:
+    raise ConnectionError("hung up")
+
+
+@tasks.task
+def sign_off(ctx: towline.Context) -> None:
+    ctx.receive(towline.Topic("verdict", bool))
+    ctx.sleep(3600)
+
+
 async def work(client):
     await asyncio.to_thread(towline.Worker(client, tasks, shop.tasks).run, burst=True)
 
@@ -112,6 +123,19 @@ async def test_a_group_is_the_jobs_that_were_counted(http, client, verb, done):
     assert states(client, *older) == ["dead"] * 5 and client.stats()["dead"] == 5
 
 
+async def test_a_retrying_group_is_cancelled_although_it_has_failed_again(http, client):
+    first, late, last = client.enqueue_many([flap.bind(), flap.bind().using(delay=3600), flap.bind()])
+    await work(client)
+    form = dict(re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', (await http.get("/failures")).text))
+    for _ in range(2):
+        client.retry([first, late, last], states=["scheduled", "retrying"])
+        await work(client)
+    client.cancel(last)
+    assert "Retried 0 jobs of flap. Left 2" in (await post(http, "/failures/retry", **form))[1]
+    assert "Cancelled 1 job of flap. Left 1" in (await post(http, "/failures/cancel", **form))[1]
+    assert states(client, first, late) == ["cancelled", "retrying"]
+
+
 async def test_an_output_must_fit_the_type_that_workers_published(http, client):
     await work(client)
     job = client.enqueue(approval.bind(), delay=math.inf)
@@ -150,8 +174,26 @@ async def test_a_dead_job_is_mended_or_skipped(http, client):
     assert (client.get(mended).output, client.get(dependant).state) == (7, "completed")
 
 
+async def test_arguments_with_control_characters_can_be_sent_back(http, client):
+    note = f"{shop.CONTROLS}\x7f\x85\\x85"
+    job = client.enqueue(charge.bind(-1, note))
+    await work(client)
+    path = f"/jobs/{job.id}"
+    args = html.unescape(re.search(r'name="args".*?>(.*?)</textarea>', (await http.get(path)).text, re.DOTALL)[1])
+    assert (await post(http, "/jobs/mend", id=await shown(http, path), args=args.replace("-1", "7")))[0] == 200
+    assert client.get(job).args == {"order_id": 7, "note": note}
+
+
+async def test_the_message_form_keeps_the_last_topic(http, client):
+    job = client.enqueue(sign_off.bind())
+    client.send(job, "verdict", True)
+    await work(client)
+    assert 'name="topic" value="verdict"' in (await http.get(f"/jobs/{job.id}")).text
+
+
 async def test_a_refusal_stays_under_the_mount_point_and_on_our_own_pages(local, visit):
     http = visit(Starlette(routes=[Mount("/ops", create_app(local, unprotected=True))]))
     for back, here in [("/queues", "/ops/queues"), ("/jobs?task=a", "/ops/jobs?task=a"), ("//elsewhere", "/ops/")]:
         response = await http.post("/ops/jobs/cancel", data={"id": "<b>", "back": back})
         assert response.status_code == 422 and f'data-here="{here}"' in response.text
+    assert (await http.post("/ops/jobs/cancel", data={"id": "<b>", "back": "/api/stats"})).status_code == 422

@@ -7,8 +7,11 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Final, NamedTuple
 
+import msgspec
+
 from towline._common import clock
 from towline._db.contract import Op
+from towline._jobs.events import Entry
 from towline._jobs.job_error import JobError, cause_of, read_error
 from towline._jobs.row import Row
 from towline._jobs.states import DEAD, RETRYING
@@ -70,19 +73,39 @@ def grouped(db: StoreTransaction) -> Op[Failures]:
     return found
 
 
-def members(db: StoreTransaction, group: Group) -> Op[list[Row]]:
-    """The jobs that are still in it, oldest first and without payloads. Any that failed after the count are not."""
+def members(db: StoreTransaction, group: Group, *, failed_again: bool = False) -> Op[list[Row]]:
+    """The jobs that are still in it, oldest first and without payloads. Any that failed after the count are not.
+
+    With `failed_again`, a job that was retrying at the count stays in it through further attempts.
+    """
     rows = []
 
     def note(row: Row) -> None:
         alike = (row.error_type or "") == group.error_type and group.cause in (None, cause_of(read_error(row.error)))
-        if alike and (row.finished_at or row.started_at or 0) <= group.at:
+        if alike and (failed_again or _failed_at(row) <= group.at):
             row.error = None  # a traceback for each of very many would fill the memory
             rows.append(row)
 
     match = Filter([group.state], [group.task], error_type=group.error_type or None)
     yield from _visit(db, match, group.newest + 1, group.oldest, note)
-    return rows[::-1]
+    counted = []
+    for row in reversed(rows):
+        if _failed_at(row) <= group.at or (yield from _was_retrying(db, row, group.at)):
+            counted.append(row)
+    if 0 < group.jobs < len(counted):  # more were failing as it was counted
+        counted = sorted(sorted(counted, key=_failed_at)[: group.jobs], key=lambda row: row.id)
+    return counted
+
+
+def _failed_at(row: Row) -> int:
+    """For a job that is retrying, the nearest that its row says is when the attempt started."""
+    return row.finished_at or row.started_at or 0
+
+
+def _was_retrying(db: StoreTransaction, row: Row, at: int) -> Op[bool]:
+    entries = (msgspec.json.decode(text, type=Entry) for text in (yield from db.history(row.id)))
+    before = [entry for entry in entries if entry.at <= at]
+    return bool(before) and before[-1].step == row.step and before[-1].name in ("job.failed", "job.reaped")
 
 
 def _visit(

@@ -72,7 +72,7 @@ class Coverage:
     """Which of the live workers can run what."""
 
     def __init__(self, live: Sequence[WorkerInfo]) -> None:
-        self._anyone = bool(live)
+        self._anyone, self._anyone_staying = bool(live), any(not worker.draining for worker in live)
         self._knowing: dict[str, list[WorkerInfo]] = defaultdict(list)
         for worker in live:
             for task in worker.tasks:
@@ -95,7 +95,8 @@ class Coverage:
             text = f"No live worker that knows {task} serves the queue {queue}"
             return Reason("unserved_queue", text, "Add that queue to a worker's --queue.")
         if not (staying := [each for each in serving if not each.draining]):
-            return Reason("draining", f"Every worker that can run {task} is draining", "Start another.")
+            which = f" that can run {task}" if self._anyone_staying else ""  # one alert, not one for each task
+            return Reason("draining", f"Every worker{which} is draining", "Start another.")
         names = first_few([each.id for each in staying])
         if all(each.stalled for each in staying):
             text = f"The event loop is blocked in every worker that can run {task} ({names})"

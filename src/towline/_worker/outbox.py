@@ -37,6 +37,8 @@ Completions: TypeAlias = list[tuple[Attempt, Outcome]]
 _MOST_FAILURES: Final = 5
 #: After a claim has waited for a locked job, completions go by the way that skips locks for this many seconds.
 _AVOID_LOCKS_FOR: Final = 1.0
+#: The store may refuse a next step, and it ignores the failure of a job that someone has cancelled or completed.
+_COUNTED_ONCE_STORED: Final = (Ending.CONTINUED, Ending.FAILED, Ending.FATAL, Ending.CRASHED)
 _COMPLETED: Final = Ending.COMPLETED
 
 
@@ -118,7 +120,6 @@ class Outbox:
                 activity.succeeded += outcome.ending is _COMPLETED
                 if outcome.closes:
                     self._throttling.add(outcome.job_id)
-                activity.failed += outcome.ending in (Ending.FAILED, Ending.FATAL, Ending.CRASHED)
                 (self.slow if settle.may_be_slow(outcome) else self.batch).append(
                     PendingOutcome(outcome, attempt, result)
                 )
@@ -192,9 +193,8 @@ class Outbox:
             self._throttling.difference_update(each.outcome.job_id for each in pending)
         self._announcer.changed(jobs, {each.outcome.job_id: each.result.exception for each in pending if each.result})
         self._on_stored(jobs.wake_up())
-        if continued := {each.outcome.job_id for each in pending if each.outcome.ending is Ending.CONTINUED}:
-            # The store may refuse a next step, so these are counted only now.
-            endings = [entry.name for row, entry in jobs.happened if row.id in continued and entry.started_at]
+        if ids := {each.outcome.job_id for each in pending if each.outcome.ending in _COUNTED_ONCE_STORED}:
+            endings = [entry.name for row, entry in jobs.happened if row.id in ids and entry.started_at]
             self.activity.succeeded += endings.count("job.continued")
             self.activity.failed += len(endings) - endings.count("job.continued")
         announced, lost = {row.id for row, _ in jobs.happened}, []

@@ -105,10 +105,7 @@ async def change_group(
     request: Request, store: Store, form: Form, verb: Literal["retry", "cancel", "delete"]
 ) -> Response:
     group, spread = _group(form), whole(form.get("spread") or "0", "spread") if verb == "retry" else 0
-    rows = await store.read(failures.members, group)
-    if 0 < group.jobs < len(rows):  # more were failing as it was counted
-        earliest = sorted(rows, key=lambda row: row.finished_at or row.started_at or 0)[: group.jobs]
-        rows = sorted(earliest, key=lambda row: row.id)
+    rows = await store.read(failures.members, group, failed_again=verb == "cancel")
     shown = {row.id: Seen([row.state], row.step, row.started_at or 0) for row in rows}
     count = await _change(store, verb, shown, spread)
     over = f", spread over {duration(spread)}" if spread else ""

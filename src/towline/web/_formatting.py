@@ -76,7 +76,9 @@ def relative(at: datetime, now: datetime) -> str:
 
 
 def pretty(value: object, limit: int = _SHOWN) -> str:
-    return _cut(msgspec.json.format(msgspec.json.encode(value), indent=2).decode(), limit)
+    """It stays JSON on a page, which would show a control character as Python writes it, since forms send it back."""
+    text = _cut(msgspec.json.format(msgspec.json.encode(value), indent=2).decode(), limit)
+    return re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def compact(value: object) -> str:

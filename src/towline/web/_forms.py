@@ -12,7 +12,16 @@ from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from towline._common.errors import InvalidJob
-from towline.web._render import NOTICE_COOKIE, REFUSED, Refused, cookie_name, link, local_path, wants_json
+from towline.web._render import (
+    NOTICE_COOKIE,
+    REFUSED,
+    Refused,
+    cookie_name,
+    is_for_programs,
+    link,
+    local_path,
+    wants_json,
+)
 
 
 async def _form(request: Request) -> QueryParams:
@@ -40,6 +49,8 @@ async def refuse_in_place(request: Request, status: int, message: str) -> Respon
     if request.method != "POST" or wants_json(request) or "back" not in (form := await _form(request)):
         return None
     path, _, query = _own_page(form["back"]).partition("?")
+    if is_for_programs(unquote(path)):  # it has nowhere to show the reason, and would answer 200
+        return None
     scope = {
         **request.scope,
         "method": "GET",
