@@ -36,7 +36,8 @@ from towline._tasks.task import Task
 from towline._tasks.topic import Topic
 
 if TYPE_CHECKING:
-    from towline._client.client import AsyncClient, Client
+    from towline._client.async_client import AsyncClient
+    from towline._client.client import Client
     from towline._jobs.emitted import Chunk
     from towline._jobs.events import Event
     from towline._jobs.job import Job, JobFailed, JobFinished, Progress, Report, WrongStep
@@ -48,7 +49,8 @@ if TYPE_CHECKING:
 else:
     # Defining a task needs none of these, and they take as long to import as all the rest. Each loads on first use.
     _LAZY = {
-        "_client.client": ["AsyncClient", "Client"],
+        "_client.async_client": ["AsyncClient"],
+        "_client.client": ["Client"],
         "_jobs.emitted": ["Chunk"],
         "_jobs.events": ["Event"],
         "_jobs.job": ["Job", "JobFailed", "JobFinished", "Progress", "Report", "WrongStep"],

@@ -13,7 +13,7 @@ from tests.support.waiting import until
 from towline import AsyncContext, Context, Fatal, InvalidJob, JobInUse, JobNotFound, Progress, Worker
 from towline._jobs.outcome import Ending, Outcome
 from towline._ops import settle
-from towline._store.contract import Claimant, ClaimRequest
+from towline._store.values import Claimant, ClaimRequest
 
 tasks = towline.Registry(keep=60)
 ran = []

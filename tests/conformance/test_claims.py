@@ -15,7 +15,7 @@ from tests.support import workers
 from tests.support.waiting import until
 from towline import Registry, Worker, call
 from towline._ops import explain
-from towline._store.contract import Claimant, ClaimRequest
+from towline._store.values import Claimant, ClaimRequest
 from towline.testing import Sandbox
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.bare_store import Bench, new
 from towline._ops import retention
-from towline._store.contract import JournalEntry, JournalSpan
+from towline._store.values import JournalEntry, JournalSpan
 
 ODD = "'\"\\%s ? :now {jobs} é😀 "
 

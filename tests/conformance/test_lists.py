@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.bare_store import START, Bench, new
-from towline._store.contract import THROTTLED, ClaimRequest, Head, Item, Span
+from towline._store.contract import THROTTLED
+from towline._store.values import ClaimRequest, Head, Item, Span
 
 ODD = "'\"\\%s ? :now {jobs} é😀 "
 

@@ -14,7 +14,7 @@ from tests.support.bare_store import Bench, new
 from tests.support.steps import Gate, names, states
 from tests.support.waiting import until
 from towline import Limit, Worker
-from towline._store.contract import ClaimRequest
+from towline._store.values import ClaimRequest
 
 one_store = pytest.mark.stores("sqlite")
 NEVER = 3600

@@ -13,7 +13,7 @@ from tests.support.network import with_options
 from tests.support.processes import Process
 from tests.support.steps import on_sql
 from tests.support.stores import connect, family, query
-from towline._store.contract import ClaimRequest
+from towline._store.values import ClaimRequest
 
 tasks = towline.Registry()
 

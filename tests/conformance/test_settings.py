@@ -22,7 +22,7 @@ from tests.support.waiting import until
 from towline import Limit, Rate, Registry, Retry, Worker, call
 from towline._common import clock
 from towline._ops import reaping
-from towline._store.contract import Span
+from towline._store.values import Span
 from towline._tasks.settings import Settings
 from towline.testing import Sandbox
 

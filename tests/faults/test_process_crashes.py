@@ -15,7 +15,7 @@ from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.policy import Policy
 from towline._ops import reaping
-from towline._store.contract import Claimant, ClaimRequest
+from towline._store.values import Claimant, ClaimRequest
 
 pytestmark = pytest.mark.long
 

@@ -4,7 +4,7 @@ import towline
 from towline._manager.scaling import Range, scale, to_start
 from towline._ops.backlog import backlog
 from towline._ops.fleet import Definition
-from towline._store.contract import Claimant, ClaimRequest
+from towline._store.values import Claimant, ClaimRequest
 
 AUTO = Range(2, 8)
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support import released
 from tests.support.bare_store import Bench, new
 from tests.support.processes import Process
-from towline._store.contract import ClaimRequest
+from towline._store.values import ClaimRequest
 
 pytestmark = pytest.mark.stores("redis")
 

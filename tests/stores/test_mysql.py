@@ -11,8 +11,8 @@ from tests.support.bare_store import CLAIMANT, START, Bench, new
 from tests.support.steps import Ledger, behind, sql, states, transaction
 from tests.support.stores import query
 from towline import call
-from towline._store.contract import ClaimRequest, Filter
 from towline._store.mysql.health import check_version
+from towline._store.values import ClaimRequest, Filter
 from towline.testing import Sandbox
 
 pytestmark = pytest.mark.stores("mariadb", "mysql")

@@ -10,8 +10,8 @@ from tests.support.steps import names
 from towline import Registry, Worker, WrongStep, call
 from towline._jobs.outcome import Ending, Outcome
 from towline._ops import settle
-from towline._store.contract import Claimant, ClaimRequest
 from towline._store.redis.connection import BlockingConnection
+from towline._store.values import Claimant, ClaimRequest
 
 pytestmark = pytest.mark.stores("redis")
 

@@ -13,7 +13,7 @@ from towline._jobs.contents import Contents
 from towline._jobs.query import Query
 from towline._jobs.seen import Condition, Seen
 from towline._jobs.states import State
-from towline._store.contract import Filter
+from towline._store.values import Filter
 from towline._tasks import codec, graph
 from towline._tasks.call import KEY_CHARACTERS, BadArguments, BoundTask, Call, HasId, check_meta, job_id
 from towline._tasks.step import Step

@@ -16,8 +16,9 @@ from towline._db import passwords
 from towline._db.address import Address, parse
 from towline._db.contract import AsyncPool, Op, Pool, Work
 from towline._store import open_store
-from towline._store.contract import Clock, Schema, Store
+from towline._store.contract import Clock, Store
 from towline._store.notifiers import notifier_for
+from towline._store.values import Schema
 
 _POOL_SIZE: Final = 10
 

@@ -45,7 +45,8 @@ from towline._ops.durable import messages
 from towline._ops.enqueue import Ref, enqueue
 from towline._ops.flow import overrides
 from towline._ops.transactions import LockedJobs, change_jobs, transact
-from towline._store.contract import Filter, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Filter
 from towline._tasks import codec, graph
 from towline._tasks.call import KEY_CHARACTERS, BadArguments, BoundTask, Call, JobRef, check_call, check_meta, job_id
 from towline._tasks.step import Step

@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Final
 
+from towline._client.async_client import AsyncClient
 from towline._client.backend import Backend
-from towline._client.client import AsyncClient
 from towline._client.core import Core
 from towline._common.defaults import MAX_PAYLOAD
 from towline._common.errors import ConfigError, StoreError

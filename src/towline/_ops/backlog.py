@@ -9,7 +9,8 @@ from towline._db.contract import Op
 from towline._ops import fleet
 from towline._ops.fleet import Definition
 from towline._ops.flow import admission
-from towline._store.contract import PAUSED, ClaimRequest, Head, StoreTransaction
+from towline._store.contract import PAUSED, StoreTransaction
+from towline._store.values import ClaimRequest, Head
 
 LANES_IN_A_PAGE: Final = 200
 _LANES_AT_ONCE: Final = 8

@@ -17,7 +17,8 @@ from towline._jobs.job_error import JobError
 from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED, FINISHED
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Edge, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Edge
 
 BATCH: Final = 500
 _PICK_AMONG: Final = 25_000

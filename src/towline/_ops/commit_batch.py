@@ -11,7 +11,7 @@ from towline._jobs.row import Claim
 from towline._jobs.states import RUNNING
 from towline._ops import settle
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Claimant, Completion
+from towline._store.values import Claimant, Completion
 
 
 def hold(jobs: LockedJobs, claims: Sequence[Claim], lost: set[int]) -> Op[bool]:

@@ -17,7 +17,8 @@ from towline._notify.contract import Wake
 from towline._ops import blockers, timers
 from towline._ops.enqueue import advance, check_continuation
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import PAUSED, Edge, StoreTransaction
+from towline._store.contract import PAUSED, StoreTransaction
+from towline._store.values import Edge
 from towline._tasks.step import Step
 
 #: Outside a caller's transaction, one store transaction cancels, deletes or retries at most this many jobs.

@@ -10,7 +10,8 @@ from towline._db.contract import Op
 from towline._jobs import wire
 from towline._jobs.stats import Stats, WorkerInfo
 from towline._ops import fleet, stranded, views
-from towline._store.contract import Filter, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Filter
 
 
 def newest_id(db: StoreTransaction) -> Op[int]:

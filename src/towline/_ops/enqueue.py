@@ -20,7 +20,8 @@ from towline._jobs.row import UNREAD, UNTIL_STARTED, NewRow, Row
 from towline._jobs.states import COMPLETED, FINISHED, PENDING
 from towline._ops import blockers, expiry_list, fleet, pointers
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Edge, Head, Item, NotifyingTransaction
+from towline._store.contract import NotifyingTransaction
+from towline._store.values import Edge, Head, Item
 from towline._tasks import graph
 from towline._tasks.step import Step
 

@@ -15,7 +15,8 @@ import msgspec
 from towline._common import clock
 from towline._common.stored import write
 from towline._db.contract import Op
-from towline._store.contract import Item, Span, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Item, Span
 
 _LIST: Final = "expiries"
 _JOBS_PER_ITEM: Final = 250

@@ -16,7 +16,8 @@ from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, PENDING, RETRYING
 from towline._ops import fleet, stranded, views
 from towline._ops.durable import view
 from towline._ops.flow import gates
-from towline._store.contract import PAUSED, THROTTLED, Head, StoreTransaction
+from towline._store.contract import PAUSED, THROTTLED, StoreTransaction
+from towline._store.values import Head
 from towline._tasks.flow import Flow
 
 _NAMED_BLOCKERS: Final = 3

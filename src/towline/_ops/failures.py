@@ -15,7 +15,8 @@ from towline._jobs.events import Entry
 from towline._jobs.job_error import JobError, cause_of, read_error
 from towline._jobs.row import Row
 from towline._jobs.states import DEAD, RETRYING
-from towline._store.contract import Filter, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Filter
 
 #: The messages of this many jobs in each state are read, newest first. Older ones are grouped by task and type alone.
 EXAMINED: Final = 50_000

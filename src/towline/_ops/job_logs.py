@@ -12,7 +12,8 @@ from towline._common import clock
 from towline._db.contract import Op
 from towline._jobs.row import Row
 from towline._ops import views
-from towline._store.contract import JournalEntry, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import JournalEntry
 
 _KIND: Final = "log"
 _ATTEMPTS_KEPT: Final = 10

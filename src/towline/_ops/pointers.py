@@ -18,7 +18,8 @@ import msgspec
 
 from towline._common.stored import digest, write
 from towline._db.contract import Op
-from towline._store.contract import Head, Item, Span, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Head, Item, Span
 from towline._tasks.flow import tenant_of
 
 _NAMES: Final = "partition "

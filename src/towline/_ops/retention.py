@@ -11,7 +11,8 @@ from towline._jobs import transitions
 from towline._jobs.states import DEAD, UNFINISHED
 from towline._ops import blockers, fleet
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import FinishedGroup, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import FinishedGroup
 
 BATCH: Final = 1000
 _GROUPS_IN_A_PAGE: Final = 200

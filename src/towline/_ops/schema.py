@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from towline._common.errors import SchemaError
 from towline._db.contract import Op
-from towline._store.contract import Schema, Store, StoreTransaction
+from towline._store.contract import Store, StoreTransaction
+from towline._store.values import Schema
 
 
 def check(db: StoreTransaction, store: Store, *, migrate: bool = False, command: str = "towline migrate") -> Op[Schema]:

@@ -13,7 +13,8 @@ from towline._jobs.job import Job
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, DEAD, RETRYING, State
 from towline._ops import fleet, views
-from towline._store.contract import Filter, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Filter
 
 #: One search reads no more jobs than this, and goes on for no longer. The store may sift many more.
 SCAN_JOBS: Final = 2000

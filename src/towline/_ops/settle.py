@@ -23,7 +23,8 @@ from towline._ops.durable import checkpoints, parking
 from towline._ops.enqueue import advance, check_continuation, enqueue
 from towline._ops.flow import corrections
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Claimant, CombiningTransaction, Completion, JournalWrite, Store, StoreTransaction
+from towline._store.contract import CombiningTransaction, Store, StoreTransaction
+from towline._store.values import Claimant, Completion, JournalWrite
 from towline._tasks.step import Step
 
 #: In the `meta` of a job that `on_dead` made. The jobs that it enqueues inherit that, so none of them can start a loop.

@@ -13,7 +13,8 @@ from towline._jobs.states import BLOCKED, CANCELLED, DEAD, PENDING, RETRYING, RU
 from towline._jobs.stats import WorkerInfo
 from towline._ops import fleet
 from towline._ops.flow import overrides
-from towline._store.contract import PAUSED, StateCount, StoreTransaction
+from towline._store.contract import PAUSED, StoreTransaction
+from towline._store.values import StateCount
 
 Cause: TypeAlias = Literal[
     "no_worker",

@@ -23,7 +23,8 @@ from towline._jobs import extra
 from towline._jobs.emitted import Emitted
 from towline._jobs.row import Row
 from towline._jobs.states import RUNNING
-from towline._store.contract import JournalEntry, JournalSpan, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import JournalEntry, JournalSpan
 
 _HEADS: Final = "stream"
 _KEPT, _WRITTEN = 0, 1  # the two writers, and the `seq` of each one's head

@@ -17,7 +17,8 @@ from towline._common import clock
 from towline._common.stored import digest, write
 from towline._db.contract import Op
 from towline._ops import pointers
-from towline._store.contract import Item, Span, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Item, Span
 
 _LIST: Final = "timers"
 _AT_ONCE: Final = 500

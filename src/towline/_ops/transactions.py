@@ -22,7 +22,8 @@ from towline._jobs.states import COMPLETED, FINISHED, PENDING, RUNNING, WAITING
 from towline._jobs.transitions import Transitions
 from towline._notify.contract import Wake
 from towline._ops import expiry_list, pointers, timers
-from towline._store.contract import CombiningTransaction, Head, JournalEntry, Store, StoreTransaction, in_turn
+from towline._store.contract import CombiningTransaction, Store, StoreTransaction, in_turn
+from towline._store.values import Head, JournalEntry
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -25,7 +25,8 @@ from towline._jobs.job_error import read_error
 from towline._jobs.row import Claim, Row
 from towline._jobs.states import COMPLETED, RUNNING, UNFINISHED, State
 from towline._jobs.stats import Counts, Stats
-from towline._store.contract import PAUSED, Filter, StateCount, StoreTransaction
+from towline._store.contract import PAUSED, StoreTransaction
+from towline._store.values import Filter, StateCount
 
 PAGE: Final = 200
 #: A page ends early once its arguments and outputs take this much.

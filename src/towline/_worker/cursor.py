@@ -13,7 +13,8 @@ from typing import Final, NamedTuple
 from towline._db.contract import Op
 from towline._jobs.row import Claim
 from towline._ops.backlog import LANES_IN_A_PAGE, served_lanes
-from towline._store.contract import PAUSED, THROTTLED, ClaimRequest, Head, OrderKey, StoreTransaction
+from towline._store.contract import PAUSED, THROTTLED, StoreTransaction
+from towline._store.values import ClaimRequest, Head, OrderKey
 from towline._worker.config import Timings
 from towline._worker.pacing import Throttle
 

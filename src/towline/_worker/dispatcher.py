@@ -24,7 +24,8 @@ from towline._notify.contract import Wake
 from towline._ops.flow import corrections
 from towline._ops.flow.corrections import Correction
 from towline._ops.transactions import LockedJobs, transact
-from towline._store.contract import Claimant, ClaimRequest, Completion, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Claimant, ClaimRequest, Completion
 from towline._worker import logs
 from towline._worker.announcer import Announcer
 from towline._worker.config import Config

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Final, cast
 from towline._client.backend import Backend
 from towline._db.contract import Op
 from towline._ops.transactions import transact
-from towline._store.contract import ClaimedEntry, CombiningTransaction, StoreTransaction
+from towline._store.contract import CombiningTransaction, StoreTransaction
+from towline._store.values import ClaimedEntry
 
 if TYPE_CHECKING:  # `import towline` does not load it
     import asyncio

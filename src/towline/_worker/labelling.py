@@ -10,7 +10,7 @@ from towline._ops import pointers
 from towline._ops.flow import labels
 from towline._ops.flow.labels import Owners
 from towline._ops.pointers import Key
-from towline._store.contract import Head
+from towline._store.values import Head
 from towline._tasks.flow import Flow
 from towline._worker.config import Timings
 from towline._worker.connection import Connection

@@ -17,7 +17,7 @@ from towline._ops.flow.corrections import Correction
 from towline._ops.flow.plan import Plan, remember
 from towline._ops.flow.survey import Memory, Request
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Claimant, ClaimRequest
+from towline._store.values import Claimant, ClaimRequest
 from towline._tasks.flow import Flow, Limit
 from towline._worker.config import Timings
 from towline._worker.connection import Connection

@@ -8,7 +8,8 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, asyn
 from datetime import datetime
 from typing import Any, TypeVar, overload
 
-from towline._client.client import AsyncClient, Client
+from towline._client.async_client import AsyncClient
+from towline._client.client import Client
 from towline._client.core import Core
 from towline._common import clock
 from towline._common.errors import ConfigError, TransactionError

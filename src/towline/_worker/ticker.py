@@ -13,7 +13,7 @@ from towline._common import clock
 from towline._common.errors import Contended, StoreError
 from towline._db.contract import Unavailable
 from towline._ops.schedules import from_code, run_time
-from towline._store.contract import Item, Span
+from towline._store.values import Item, Span
 from towline._tasks.schedule import Schedule
 from towline._worker import logs
 from towline._worker.config import Timings

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Final, Self, Unpack
 
-from towline._client.client import AsyncClient, Client
+from towline._client.async_client import AsyncClient
+from towline._client.client import Client
 from towline._common import defaults
 from towline._common.clock import Duration, seconds
 from towline._common.errors import ConfigError, warn

@@ -12,8 +12,9 @@ from django.apps import apps
 from django.db import connections
 from django.utils.module_loading import import_string
 
+from towline._client.async_client import AsyncClient
 from towline._client.backend import Backend
-from towline._client.client import AsyncClient, Client
+from towline._client.client import Client
 from towline._client.core import Core, Run
 from towline._common.defaults import MAX_PAYLOAD
 from towline._common.errors import ConfigError

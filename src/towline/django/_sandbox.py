@@ -16,8 +16,9 @@ from asgiref.sync import async_to_sync, sync_to_async
 from django import db
 from django.db import connections, transaction
 
+from towline._client.async_client import AsyncClient
 from towline._client.backend import Backend
-from towline._client.client import AsyncClient, Client
+from towline._client.client import Client
 from towline._common.errors import ConfigError, Reschedule, TransactionError
 from towline._db.contract import AsyncPool, Op, Work
 from towline._db.runner import drive

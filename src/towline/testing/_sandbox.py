@@ -13,8 +13,9 @@ from datetime import datetime
 from typing import Any, Final, Self, cast
 
 from towline._client.arguments import JobLike, TaskLike, task_names
+from towline._client.async_client import AsyncClient
 from towline._client.backend import Backend, backend_for
-from towline._client.client import AsyncClient, Client
+from towline._client.client import Client
 from towline._client.core import Run
 from towline._common import clock
 from towline._common.errors import Cancel, ConfigError

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
     from starlette.applications import Starlette
 
-    from towline._client.client import AsyncClient, Client
+    from towline._client.async_client import AsyncClient
+    from towline._client.client import Client
     from towline.web._access import Authorize
 
 __all__ = ["create_app", "create_live_app", "job_token"]

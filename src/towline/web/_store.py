@@ -13,7 +13,8 @@ from typing import Annotated, Final, Generic, NamedTuple, TypeVar
 import anyio.to_thread
 from fastapi import Depends, Request
 
-from towline._client.client import AsyncClient, Client
+from towline._client.async_client import AsyncClient
+from towline._client.client import Client
 from towline._common.errors import ConfigError
 from towline._common.text import brief
 from towline._db.contract import Op

@@ -13,7 +13,8 @@ from towline._db.contract import Op
 from towline._jobs import extra
 from towline._jobs.checkpoint import CHECKPOINT, Checkpoint, ChildResult, Key
 from towline._jobs.row import Claim, Row
-from towline._store.contract import JournalEntry, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import JournalEntry
 
 #: The kind of the keys under which a wait's results are kept, apart from its checkpoint since they can be large.
 PAGE: Final = "results"

@@ -15,7 +15,8 @@ from towline._jobs.job import JobFinished
 from towline._jobs.states import FINISHED, SCHEDULED
 from towline._ops import views
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import JournalEntry, JournalSpan, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import JournalEntry, JournalSpan
 
 UNREAD: Final = "message"
 SET_ASIDE: Final = "bad message"

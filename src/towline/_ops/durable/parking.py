@@ -15,7 +15,7 @@ from towline._jobs.states import FINISHED
 from towline._ops.durable import checkpoints, messages
 from towline._ops.enqueue import add_blockers, check_continuation
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Edge
+from towline._store.values import Edge
 from towline._tasks.step import Step
 
 

@@ -16,7 +16,8 @@ from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, COMPLETED
 from towline._ops import views
 from towline._ops.durable import checkpoints, messages
-from towline._store.contract import JournalEntry, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import JournalEntry
 from towline._tasks import codec
 
 #: Each list is cut to this many, and comes with its whole count.

@@ -18,15 +18,8 @@ from towline._ops.flow import batches
 from towline._ops.flow.plan import Plan, plan
 from towline._ops.flow.survey import Memory, Request, survey
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import (
-    Admission,
-    Claimant,
-    ClaimRequest,
-    CombiningTransaction,
-    Head,
-    Start,
-    StoreTransaction,
-)
+from towline._store.contract import CombiningTransaction, StoreTransaction
+from towline._store.values import Admission, Claimant, ClaimRequest, Head, Start
 from towline._tasks.flow import Flow, Limit
 
 _CLAIMED: Final = attrgetter(*CLAIM_COLUMNS)

@@ -15,7 +15,8 @@ from towline._common.stored import write
 from towline._db.contract import Op
 from towline._jobs.row import Row
 from towline._ops.flow.gates import Gate
-from towline._store.contract import Candidate, Head, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Candidate, Head
 from towline._tasks.flow import Flow, Rate
 
 #: A batch is full once its items take this much.

@@ -16,7 +16,8 @@ from towline._common.stored import write
 from towline._db.contract import Op
 from towline._jobs.states import PENDING, RUNNING
 from towline._ops.flow import overrides, rates
-from towline._store.contract import Head, OrderKey, Record, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Head, OrderKey, Record
 from towline._tasks.flow import Flow, Limit, Rate, tenant_of
 
 # The kinds of record that a gate may have, each under the gate's name.

@@ -18,7 +18,8 @@ from towline._jobs.states import PENDING
 from towline._ops import fleet, pointers
 from towline._ops.pointers import Key
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Head, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Head
 from towline._tasks.flow import Flow
 
 BATCH: Final = 1000

@@ -20,7 +20,8 @@ from towline._jobs.stats import OverrideInfo
 from towline._notify.contract import Wake
 from towline._ops import fleet, timers
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Record, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Record
 from towline._tasks.flow import Flow, Limit, Rule, word
 
 KIND: Final = "override"

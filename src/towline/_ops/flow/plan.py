@@ -16,7 +16,7 @@ from towline._ops.flow import batches
 from towline._ops.flow.gates import WHEN_FREED, Gate
 from towline._ops.flow.survey import MOST, Memory, Partition, Survey
 from towline._ops.pointers import Pointer
-from towline._store.contract import Head, Item, OrderKey
+from towline._store.values import Head, Item, OrderKey
 from towline._tasks.flow import Flow, tenant_of
 
 #: Up to `_FEW` partitions that cannot run are cheaper to read again than to defer, unless they must wait for `_LONG`.

@@ -22,17 +22,8 @@ from towline._ops.flow import gates, labels
 from towline._ops.flow.batches import Batch
 from towline._ops.flow.gates import Gate, Reading
 from towline._ops.pointers import Key, Pointer
-from towline._store.contract import (
-    PAUSED,
-    THROTTLED,
-    Candidate,
-    ClaimRequest,
-    Head,
-    Item,
-    OrderKey,
-    Span,
-    StoreTransaction,
-)
+from towline._store.contract import PAUSED, THROTTLED, StoreTransaction
+from towline._store.values import Candidate, ClaimRequest, Head, Item, OrderKey, Span
 from towline._tasks.flow import Flow
 
 #: The most partitions that one admission reads, beyond one for each free slot, and the most jobs of any one.

@@ -18,7 +18,8 @@ from towline._db.contract import Op
 from towline._jobs.states import RUNNING
 from towline._ops import fleet, pointers, timers
 from towline._ops.flow import gates
-from towline._store.contract import THROTTLED, Filter, Head, Span, StoreTransaction
+from towline._store.contract import THROTTLED, StoreTransaction
+from towline._store.values import Filter, Head, Span
 from towline._tasks.flow import Flow, Rule, integer_of, tenant_of, word
 
 _TENANTS_SHOWN: Final = 5

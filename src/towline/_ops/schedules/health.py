@@ -22,8 +22,9 @@ from towline._jobs.row import Row
 from towline._jobs.states import BLOCKED, FINISHED
 from towline._ops.schedules import from_code, run_time, successes
 from towline._ops.schedules.run_time import Stored
-from towline._store.contract import Item, StoreTransaction
+from towline._store.contract import StoreTransaction
 from towline._store.findings import Finding, problem, warning
+from towline._store.values import Item
 from towline._tasks.step import Step
 
 _STALLED_AFTER: Final = 15 * 60 * clock.SECOND

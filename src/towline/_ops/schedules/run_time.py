@@ -21,7 +21,8 @@ from towline._ops.schedules import rules, successes
 from towline._ops.schedules.rules import Position
 from towline._ops.schedules.successes import Success
 from towline._ops.transactions import LockedJobs
-from towline._store.contract import Item, Span, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import Item, Span
 from towline._tasks.schedule import Missed, Schedule, restore
 from towline._tasks.step import Step
 

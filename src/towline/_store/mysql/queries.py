@@ -16,7 +16,6 @@ from towline._common.errors import InvalidJob
 from towline._db.contract import Mode, Op
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import NewRow, Row, by_column
-from towline._store.contract import BlockerResult, Edge, Item, JournalEntry
 from towline._store.mysql.literals import LIST_LENGTH, STATEMENT_SIZE, Sql, listed, literal
 from towline._store.mysql.scans import Scans
 from towline._store.mysql.schema import MysqlMigrator
@@ -24,6 +23,7 @@ from towline._store.sql.blockers import EDGE, results_for
 from towline._store.sql.jobs import insert_clauses
 from towline._store.sql.journals import ADD_ENTRY, JOURNAL_KEY
 from towline._store.sql.lists import ITEM_COLUMNS
+from towline._store.values import BlockerResult, Edge, Item, JournalEntry
 
 _EDGE_KEY: Final = ("job", "step", "seq")
 _MAX_ID: Final = 2**63 - 1

@@ -8,10 +8,10 @@ from typing import Any, Final
 
 from towline._db.contract import Op, Rows
 from towline._jobs.states import CANCELLED, DEAD, RETRYING
-from towline._store.contract import ClaimRequest, Filter, OrderKey
 from towline._store.mysql.batching import Batching
 from towline._store.mysql.literals import Sql, literal
 from towline._store.sql.claims import UNPAUSED, claimable
+from towline._store.values import ClaimRequest, Filter, OrderKey
 
 #: A candidate's columns, renamed so that it can be joined with its own row. `urgency` is minus the priority.
 _KEY: Final = "urgency AS c_urgency, run_at AS c_run_at, id AS c_id, task AS c_task, queue AS c_queue"

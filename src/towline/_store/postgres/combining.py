@@ -10,12 +10,12 @@ from msgspec import json, to_builtins
 
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
-from towline._store.contract import Admission, ClaimedEntry, Item, JournalWrite
 from towline._store.postgres.queries import COMMIT_WITHIN, Queries, by_columns, unnest
 from towline._store.sql.claims import START
 from towline._store.sql.jobs import insert_one
 from towline._store.sql.journals import JOURNAL_COLUMNS, JOURNAL_KEY
 from towline._store.sql.lists import ITEM_COLUMNS
+from towline._store.values import Admission, ClaimedEntry, Item, JournalWrite
 
 _STARTS: Final = ("task", "queue", "part", "priority", "run_at", "id", "gate", "place", "started_at")
 _PUTS: Final = ("kind", "name", "body", "lifetime")

@@ -7,11 +7,11 @@ from typing import Final
 
 from towline._common.stored import digest
 from towline._db.contract import Op, Statement
-from towline._store.contract import Schema
 from towline._store.migrations import ALTERED_TABLE, declared_columns, part_of
 from towline._store.postgres.encoding import WIDE_ENCODINGS
 from towline._store.sql.schema import Migrator
 from towline._store.sql.store import SqlStore
+from towline._store.values import Schema
 
 # The SQL schema that has our tables, or whichever of them are left. It need not be first in the search_path.
 _HOME: Final = """COALESCE((

@@ -14,11 +14,14 @@ from towline._db.contract import Mode, Op
 from towline._jobs import extra
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, DEAD, PENDING, RETRYING, State
-from towline._store.contract import (
+from towline._store.contract import Clock, in_turn
+from towline._store.redis import rows, scripts
+from towline._store.redis.rows import pack, unpack
+from towline._store.redis.scripts import Request, Script
+from towline._store.values import (
     SCHEMA_RECORDS,
     Candidate,
     ClaimRequest,
-    Clock,
     Edge,
     Filter,
     FinishedGroup,
@@ -33,11 +36,7 @@ from towline._store.contract import (
     Schema,
     Span,
     StateCount,
-    in_turn,
 )
-from towline._store.redis import rows, scripts
-from towline._store.redis.rows import pack, unpack
-from towline._store.redis.scripts import Request, Script
 
 #: The most jobs that one script reads, so that no other client waits long for it.
 _DUE_PAGE: Final = 1000

@@ -22,11 +22,15 @@ from towline._db.contract import Mode, Op
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import UNREAD, Claim, NewRow, Row
 from towline._jobs.states import PENDING
-from towline._store.contract import (
+from towline._store.contract import Clock
+from towline._store.redis import rows as layout
+from towline._store.redis import scripts
+from towline._store.redis.reads import Reads, batches, claim_body, item_text, read_item, record
+from towline._store.redis.rows import pack, unpack
+from towline._store.values import (
     BlockerResult,
     Claimant,
     ClaimRequest,
-    Clock,
     Completion,
     Edge,
     Head,
@@ -35,10 +39,6 @@ from towline._store.contract import (
     JournalSpan,
     Span,
 )
-from towline._store.redis import rows as layout
-from towline._store.redis import scripts
-from towline._store.redis.reads import Reads, batches, claim_body, item_text, read_item, record
-from towline._store.redis.rows import pack, unpack
 
 VERSION: Final = 2
 _PAYLOADS: Final = ("args", "output")

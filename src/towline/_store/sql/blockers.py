@@ -6,12 +6,9 @@ from collections.abc import Collection, Sequence
 from typing import Any, Final
 
 from towline._db.contract import Op, Rows
-from towline._store.contract import (
-    BlockerResult,
-    Edge,
-)
 from towline._store.sql.jobs import ROWS_PER_INSERT
 from towline._store.sql.store import Session
+from towline._store.values import BlockerResult, Edge
 
 EDGE: Final = ", ".join(Edge._fields)
 

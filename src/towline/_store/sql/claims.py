@@ -10,17 +10,10 @@ from typing import Any, Final
 
 from towline._db.contract import Op, Rows
 from towline._jobs.row import CLAIM_COLUMNS, Claim
-from towline._store.contract import (
-    PAUSED,
-    THROTTLED,
-    Claimant,
-    ClaimRequest,
-    Completion,
-    OrderKey,
-    RunningGroup,
-)
+from towline._store.contract import PAUSED, THROTTLED
 from towline._store.sql.blockers import Blockers
 from towline._store.sql.jobs import Jobs
+from towline._store.values import Claimant, ClaimRequest, Completion, OrderKey, RunningGroup
 
 COMPLETE: Final = """state = 'completed', finished_at = :now, kept_from = :now,
     holder = NULL, gate = NULL, place = NULL, error = NULL, error_type = NULL"""

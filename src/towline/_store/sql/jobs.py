@@ -9,8 +9,8 @@ from typing import Any, Final
 from towline._db.contract import Op, Statement
 from towline._jobs.events import HISTORY_LIMIT
 from towline._jobs.row import COLUMNS, NewRow, Row, by_column
-from towline._store.contract import Head
 from towline._store.sql.journals import Journals
+from towline._store.values import Head
 
 _ALL_COLUMNS: Final = ", ".join(COLUMNS)
 _WITHOUT_PAYLOADS: Final = ", ".join(f"'' AS {name}" if name in ("args", "output") else name for name in COLUMNS)

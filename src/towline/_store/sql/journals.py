@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, Final
 
 from towline._db.contract import Op
-from towline._store.contract import JournalEntry, JournalSpan
 from towline._store.sql.store import Session
+from towline._store.values import JournalEntry, JournalSpan
 
 JOURNAL_KEY: Final = ("job", "kind", "name", "seq")
 JOURNAL_COLUMNS: Final = (*JOURNAL_KEY, "step", "body")

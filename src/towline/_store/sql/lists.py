@@ -7,8 +7,8 @@ from typing import Final
 
 from towline._db.contract import Op
 from towline._jobs.row import NewRow
-from towline._store.contract import Item, Span
 from towline._store.sql.jobs import ROWS_PER_INSERT, Jobs
+from towline._store.values import Item, Span
 
 ITEM_COLUMNS: Final = ("name", "list", "sort_key", "tag", "body", "stamp")
 

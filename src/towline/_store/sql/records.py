@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from towline._db.contract import Op
-from towline._store.contract import Record
 from towline._store.sql.store import Session
+from towline._store.values import Record
 
 
 class Records(Session):

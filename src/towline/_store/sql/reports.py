@@ -8,12 +8,8 @@ from typing import Final
 from towline._db.contract import Op
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, COMPLETED, DEAD, PENDING, RETRYING, RUNNING, State
-from towline._store.contract import (
-    Filter,
-    FinishedGroup,
-    StateCount,
-)
 from towline._store.sql.jobs import Jobs
+from towline._store.values import Filter, FinishedGroup, StateCount
 
 #: `sift` does not look inside larger payloads, so that its time is bounded by its number of ids.
 _SIFTED_BYTES: Final = 16_384

@@ -11,9 +11,9 @@ from typing import Final, cast
 from towline._common.errors import Contended, SchemaError
 from towline._db.contract import Deadlock, Op, Statement
 from towline._db.driver import SqlDriver
-from towline._store.contract import SCHEMA_RECORDS, Schema
 from towline._store.migrations import ALTERED_TABLE, Migration, declared_columns, part_of
 from towline._store.sql.records import Records
+from towline._store.values import SCHEMA_RECORDS, Schema
 
 #: What cannot be rebuilt, by the part that held it.
 _LOSSES: Final = {

@@ -16,9 +16,10 @@ from typing import Any, ClassVar, Final
 
 from towline._common.errors import StoreError
 from towline._db.contract import Mode, Op, Rows, Statement
-from towline._store.contract import NextDue, Store, StoreTransaction, in_turn
+from towline._store.contract import Store, StoreTransaction, in_turn
 from towline._store.findings import Finding
 from towline._store.migrations import Migration
+from towline._store.values import NextDue
 
 PARAMETER: Final = re.compile(r"(\bIN )?(?<![:\w]):([a-z_]\w*)")
 

@@ -17,7 +17,7 @@ from towline._jobs.checkpoint import CHECKPOINT, Checkpoint, ChildResult, Key, P
 from towline._jobs.job import JobFailed, failure_of
 from towline._ops.durable import checkpoints, child_results
 from towline._ops.transactions import transact
-from towline._store.contract import JournalWrite
+from towline._store.values import JournalWrite
 from towline._tasks import codec, graph
 from towline._tasks.call import BoundTask, Call, check_call
 from towline._tasks.step import Step

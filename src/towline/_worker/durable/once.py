@@ -17,7 +17,7 @@ from towline._db.runner import Steps
 from towline._jobs.checkpoint import Checkpoint, Key
 from towline._jobs.events import Entry, deliver
 from towline._ops.durable import checkpoints
-from towline._store.contract import JournalWrite
+from towline._store.values import JournalWrite
 from towline._tasks import codec
 from towline._tasks.returns import Returns
 from towline._worker.durable.state import Durable, current_once

@@ -23,7 +23,8 @@ from towline._jobs.outcome import Ending
 from towline._ops import settle
 from towline._ops.durable import checkpoints, messages
 from towline._ops.transactions import LockedJobs, change_jobs, transact
-from towline._store.contract import ClaimedEntry, JournalEntry, JournalWrite, StoreTransaction
+from towline._store.contract import StoreTransaction
+from towline._store.values import ClaimedEntry, JournalEntry, JournalWrite
 from towline._worker import failures
 from towline._worker.attempt import Result
 from towline._worker.transactions import Scope

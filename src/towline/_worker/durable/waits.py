@@ -12,7 +12,7 @@ from towline._db.runner import Steps
 from towline._jobs.checkpoint import Checkpoint, Key, Parking
 from towline._ops.durable import checkpoints, messages
 from towline._ops.transactions import transact
-from towline._store.contract import JournalEntry, JournalWrite
+from towline._store.values import JournalEntry, JournalWrite
 from towline._tasks.topic import Topic
 from towline._worker.durable.state import Durable
 

@@ -14,7 +14,8 @@ from typing import Any, Final
 
 import msgspec
 
-from towline._client.client import AsyncClient, Client
+from towline._client.async_client import AsyncClient
+from towline._client.client import Client
 from towline._jobs.policy import MAIN_IN_CHILD
 from towline._tasks.registry import Application, Registry
 from towline._tasks.task import Task

@@ -11,7 +11,7 @@ from towline._jobs.events import Event
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Reason
 from towline._jobs.row import Claim
-from towline._store.contract import Schema
+from towline._store.values import Schema
 from towline._tasks.flow import Limit, Rate
 from towline._worker.attempt import Result
 from towline._worker.processes.lookup import Place, Script
