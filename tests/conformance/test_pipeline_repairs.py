@@ -52,6 +52,16 @@ def gathers(ctx: towline.Context, base: int) -> int:
     return first + sum(ctx.gather([parse.bind(str(ctx.tick.day)), parse.bind("1").using(priority=3)])) // base
 
 
+@tasks.task
+def delegates(ctx: towline.Context, how: str):
+    call = total.bind().using(inherit=False).after(parse.bind("1"))
+    if how == "run":
+        return ctx.run(call)
+    if how == "continue":
+        return total.bind().after(call, parse.bind("2"))
+    ctx.client.enqueue(call)
+
+
 @pytest.fixture
 def box(url):
     with Sandbox(tasks, url=url, now=MONDAY) as box:
@@ -280,6 +290,13 @@ def test_later_steps_and_children_inherit_a_priority(box):
     box.drain()
     assert [child.output for child in box.enqueued(parse)] == [-20, -20, 9, -20]  # each step's own
     assert [child.priority for child in box.enqueued(parse)] == [-20] * 4
+
+
+@one_store
+def test_a_call_that_ends_the_inheritance_ends_it_for_its_own_blockers(box):
+    box.client.enqueue_many(delegates.bind(how).using(priority=30, inherit=True) for how in ("run", "continue", "ctx"))
+    box.drain()
+    assert sorted((job.output, job.priority) for job in box.enqueued(parse)) == [(1, 0), (1, 0), (1, 0), (2, 30)]
 
 
 @one_store

@@ -29,6 +29,11 @@ def apply(row: Row | NewRow, step: Step) -> None:
     row.meta = write(meta) if meta else None
 
 
+def without_priority(meta: dict[str, str] | None) -> dict[str, str] | None:
+    """For a job's blockers, which take their priority from that job alone: it may have ended the inheritance."""
+    return {name: value for name, value in meta.items() if name != KEY} if meta and KEY in meta else meta
+
+
 def blockers_of(row: Row, step: Step) -> list[Step]:
     """The step's blockers that are calls, each with the priority that the job passes on."""
     calls = [each for each in step.blockers if isinstance(each, Step)]

@@ -223,7 +223,7 @@ def _jobs_with_keys(jobs: LockedJobs, rows: Sequence[NewRow]) -> Op[dict[str | N
 def _block(jobs: LockedJobs, dependants: Sequence[tuple[Row, Step]], meta: Meta) -> Op[None]:
     """Enqueue the blockers that are calls, and tie each dependant to all of its own."""
     calls = [blocker for row, step in dependants for blocker in inheritance.blockers_of(row, step)]
-    upcoming = iter((yield from add_blockers(jobs, calls, meta)))
+    upcoming = iter((yield from add_blockers(jobs, calls, inheritance.without_priority(meta))))
     new_edges: list[Edge] = []
     for row, step in dependants:
         owned: dict[int, bool] = {}
