@@ -1,0 +1,287 @@
+"""`AsyncClient`. It has the signatures of `client.py`, and awaits the same logic in `core`."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from datetime import date, datetime, tzinfo
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
+
+from towline._client import following, schedules
+from towline._client.arguments import JobLike, Jobs, States, TaskLike, condition, job_contents, job_filter, seen
+from towline._client.base import BaseClient
+from towline._client.core import Run, Sleep
+from towline._common.clock import Duration
+from towline._db.contract import Op
+from towline._db.runner import adrive
+from towline._jobs.emitted import Chunk
+from towline._jobs.events import Event
+from towline._jobs.job import Job, Report
+from towline._jobs.stats import OverrideInfo, ScheduleInfo, Stats, WorkerInfo
+from towline._ops import fleet, job_logs, views
+from towline._ops.flow import overrides
+from towline._store.contract import StoreTransaction
+from towline._tasks.call import Call, CallOptions, JobRef, job_id
+from towline._tasks.schedule import Missed, at_run_time
+from towline._tasks.topic import Topic
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Cursor = TypeVar("Cursor")
+
+
+class AsyncClient(BaseClient):
+    """`Client` for asyncio: the same methods, awaited. Those that iterate are read with `async for`."""
+
+    _is_async = True
+
+    async def migrate(self) -> None:
+        """Create or upgrade the schema. It is safe to repeat and to race."""
+        await self._do(self._core.migrate())
+
+    async def enqueue(self, call: Call[R], *, tx: object = None, **options: Unpack[CallOptions]) -> JobRef[R]:
+        """Store a call as a job."""
+        return await self._do(self._core.enqueue(call, tx, options))
+
+    async def enqueue_many(self, calls: Iterable[Call[R]], *, tx: object = None) -> list[JobRef[R]]:
+        """Store all of these calls, or none."""
+        return await self._do(self._core.enqueue_many(calls, tx))
+
+    async def get(self, job: JobLike, *, tx: object = None, lock: bool = False) -> Job:
+        """The job as it is now. With `lock`, it stays so until `tx` ends."""
+        return await self._do(self._core.get(job, tx, lock))
+
+    def jobs(
+        self,
+        *,
+        state: States | None = None,
+        task: TaskLike | None = None,
+        queue: str | None = None,
+        key: str | None = None,
+        error_type: str | type[BaseException] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        contains: str | None = None,
+        args: Mapping[str, object] | None = None,
+        meta: Mapping[str, str] | None = None,
+        origin: TaskLike | None = None,
+        search: str | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[Job]:
+        """The jobs that match every filter given, newest first."""
+        match = job_filter(state, task, queue, key, error_type, since, until)
+        return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin, search), limit))
+
+    def blockers(self, job: JobLike) -> AsyncIterator[Job]:
+        """The blockers of the job's current step, in the order given."""
+        return self._each(self._core.blockers(job))
+
+    @overload
+    async def wait(self, job: JobRef[R], *, timeout: Duration | None = None) -> R: ...
+    @overload
+    async def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any: ...
+    async def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any:
+        """The output of the job's last step. Raises `JobFailed`, `JobNotFound` or `WaitTimeout`."""
+        return await self._do(self._core.wait(job, timeout))
+
+    @overload
+    def follow(self, job: JobLike, topic: Topic[R], *, after: int | None = None) -> AsyncIterator[Chunk[R]]: ...
+    @overload
+    def follow(self, job: JobLike, topic: str, *, after: int | None = None) -> AsyncIterator[Chunk[Any]]: ...
+    def follow(self, job: JobLike, topic: Topic[Any] | str, *, after: int | None = None) -> AsyncIterator[Chunk[Any]]:
+        """What the job emits on a topic, from the start or past the position `after`. It ends when the job does."""
+        return self._each(following.pager(self._core, job, topic, after))
+
+    async def complete(
+        self,
+        job: JobLike,
+        result: object = None,
+        *,
+        expect: TaskLike | None = None,
+        states: States | None = None,
+        step: int | None = None,
+        tx: object = None,
+    ) -> None:
+        """Complete the job's current step without a worker. A call as `result` continues it, and needs `expect`."""
+        await self._do(self._core.complete(job, result, expect, tx, seen(states, step)))
+
+    @overload
+    async def send(
+        self, job: JobLike, topic: Topic[R], value: R, *, key: str | None = None, tx: object = None
+    ) -> bool: ...
+    @overload
+    async def send(
+        self, job: JobLike, topic: str, value: object, *, key: str | None = None, tx: object = None
+    ) -> bool: ...
+    async def send(
+        self, job: JobLike, topic: Topic[Any] | str, value: object, *, key: str | None = None, tx: object = None
+    ) -> bool:
+        """Keep a message for the job's `ctx.receive`, and say so. False if it was sent this `key` before."""
+        return await self._do(self._core.send(job, topic, value, key, tx))
+
+    async def cancel(
+        self,
+        jobs: Jobs,
+        *,
+        cascade: bool = False,
+        states: States | None = None,
+        step: int | None = None,
+        tx: object = None,
+    ) -> int:
+        """Cancel those that are unfinished, and count them. `cascade` adds the blockers enqueued with them."""
+        return await self._do(self._core.cancel(jobs, cascade, tx, only=condition(states, step)))
+
+    async def delete(
+        self,
+        jobs: Jobs,
+        *,
+        cascade: bool = False,
+        states: States | None = None,
+        step: int | None = None,
+        tx: object = None,
+    ) -> int:
+        """Delete jobs in any state, and count them. Raises `JobInUse` if another unfinished job waits on one."""
+        return await self._do(self._core.delete(jobs, cascade, tx, only=condition(states, step)))
+
+    async def retry(
+        self,
+        jobs: Jobs,
+        *,
+        states: States = ("dead", "retrying"),
+        step: int | None = None,
+        spread: Duration = 0,
+        args: Mapping[str, object] | None = None,
+        tx: object = None,
+    ) -> int:
+        """Run those in `states` again from their current step, with fresh attempts, and count them."""
+        return await self._do(self._core.retry(jobs, states, spread, tx, args=args, only=condition(None, step)))
+
+    async def skip(
+        self, jobs: Jobs, *, states: States | None = None, step: int | None = None, tx: object = None
+    ) -> int:
+        """Let the dependants of those that are dead or cancelled go on without them, and count those."""
+        return await self._do(self._core.skip(jobs, tx, only=condition(states, step)))
+
+    async def history(self, job: JobLike) -> list[Event]:
+        """What has happened to the job, oldest first."""
+        return await self._read(views.history, job_id(job))
+
+    async def logs(self, job: JobLike) -> list[job_logs.LogEntry]:
+        """What its handlers logged, oldest first, if their tasks have the setting `logs`."""
+        return await self._read(job_logs.read, job_id(job))
+
+    async def report(self, job: JobLike) -> Report:
+        """The job's outcome, its attempts, and its time waiting and running."""
+        return await self._read(views.report, job_id(job))
+
+    async def stats(self) -> Stats:
+        """Counts by state, queue and task."""
+        return await self._read(views.stats)
+
+    async def workers(self) -> list[WorkerInfo]:
+        """The live workers."""
+        return await self._read(fleet.workers)
+
+    async def override(
+        self,
+        name: TaskLike,
+        count: int | None,
+        *,
+        value: object = None,
+        until: datetime | None = None,
+        tx: object = None,
+    ) -> None:
+        """Change the count of the limit or rate with that group, or of that task's only one. It outlasts deploys."""
+        await self._do(self._core.override(name, count, value, until, tx))
+
+    async def overrides(self) -> list[OverrideInfo]:
+        """The overrides in force."""
+        return await self._read(overrides.current)
+
+    async def schedule(
+        self,
+        name: str,
+        call: Call[object],
+        *,
+        cron: str | None = None,
+        every: Duration | None = None,
+        tz: str | tzinfo = "UTC",
+        missed: Missed = "latest",
+        overlap: bool = False,
+        spread: Duration = 0,
+        tx: object = None,
+    ) -> None:
+        """Make a schedule, or replace the one with that name. It keeps its position unless its timing changes."""
+        made = at_run_time(name, call, cron, every, tz, missed, overlap, spread)
+        await self._do(schedules.put(self._core, made, tx))
+
+    async def unschedule(self, name: str, *, tx: object = None) -> bool:
+        """Remove a schedule, and say whether there was one. The jobs that it has made stay."""
+        return await self._do(schedules.remove(self._core, name, tx))
+
+    async def pause_schedule(self, name: str, *, tx: object = None) -> None:
+        """Stop a schedule's ticks, whether it is from code or was made at run time."""
+        await self._do(schedules.pause(self._core, name, True, tx))
+
+    async def resume_schedule(self, name: str, *, tx: object = None) -> None:
+        """Undo `pause_schedule`. The ticks that fell in the pause are not made up."""
+        await self._do(schedules.pause(self._core, name, False, tx))
+
+    async def run_schedule(self, name: str, *, tick: datetime | None = None, tx: object = None) -> JobRef[Any]:
+        """Enqueue a schedule's call now, besides its regular ticks. `ctx.tick` is `tick`, or else the present time."""
+        return await self._do(schedules.run(self._core, name, tick, tx))
+
+    async def backfill(
+        self, name: str, start: date, end: date, *, priority: int | None = None, tx: object = None
+    ) -> list[JobRef[Any]]:
+        """A job for each of a schedule's ticks from `start` up to but not including `end`."""
+        return await self._do(schedules.backfill(self._core, name, start, end, priority, tx))
+
+    def schedules(self, *, prefix: str | None = None) -> AsyncIterator[ScheduleInfo]:
+        """Every schedule, or those whose names start with `prefix`, in the order of their names."""
+        return self._each(schedules.pager(self._core, prefix))
+
+    async def pause(self, queue: str) -> None:
+        """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
+        await self._do(self._core.pause(queue, True))
+
+    async def resume(self, queue: str) -> None:
+        """Undo `pause`."""
+        await self._do(self._core.pause(queue, False))
+
+    async def close(self) -> None:
+        """Close its connections. Using it again reopens them."""
+        if self._core.awaited:
+            await self._core.awaited.async_wait()
+        if backend := self._core.detach():
+            await backend.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def _read(
+        self, op: Callable[Concatenate[StoreTransaction, P], Op[R]], *args: P.args, **kwargs: P.kwargs
+    ) -> Awaitable[R]:
+        return self._do(self._core.read(None, op, *args, **kwargs))
+
+    def _do(self, op: Op[R]) -> Awaitable[R]:
+        return adrive(op, _perform_async)
+
+    async def _each(self, fetch: Callable[[Cursor | None], Op[tuple[list[R], Cursor | None]]]) -> AsyncIterator[R]:
+        cursor = None
+        while True:
+            page, cursor = await self._do(fetch(cursor))
+            for each in page:
+                yield each
+            if cursor is None:
+                return
+
+
+def _perform_async(request: Run | Sleep) -> Any:
+    if isinstance(request, Run):
+        return request.run(request.work)
+    import asyncio  # here, so that a blocking program never pays for importing it
+
+    return asyncio.sleep(request.seconds)
