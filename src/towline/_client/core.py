@@ -281,9 +281,14 @@ class Core:
     def _add(self, steps: list[Step], tx: object) -> Op[list[Ref]]:
         if to_check := [s for s in steps if s.blockers or s.fallback or len(s.args) * 4 > self.max_payload]:
             graph.check(to_check, self.max_payload)
-        meta = self.meta and self.meta()
+        meta = self.current_meta()
         inline_notify = self.backend.notifier.inline_notify() if tx is None and len(steps) == 1 else None
-        return self.write(tx, enqueue, steps, check_meta(meta) if meta else None, inline_notify)
+        return self.write(tx, enqueue, steps, meta, inline_notify)
+
+    def current_meta(self) -> dict[str, str] | None:
+        """What the client's `meta` function adds to the jobs that are enqueued now."""
+        meta = self.meta and self.meta()
+        return check_meta(meta) if meta else None
 
     def get(self, job: JobLike, tx: object, lock: bool) -> Op[Job]:
         if lock and tx is None and (tx := self.open_transaction()) is None:

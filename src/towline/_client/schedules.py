@@ -16,7 +16,7 @@ from towline._ops import control
 from towline._ops.schedules import backfill as backfills
 from towline._ops.schedules import listing, manage
 from towline._tasks import graph
-from towline._tasks.call import JobRef, check_meta
+from towline._tasks.call import JobRef
 from towline._tasks.schedule import Schedule
 from towline._tasks.settings import check_priority
 
@@ -35,16 +35,15 @@ def pause(core: Core, name: str, paused: bool, tx: object) -> Op[None]:
 
 
 def run(core: Core, name: str, tick: datetime | None, tx: object) -> Op[JobRef[Any]]:
-    at, meta = None if tick is None else clock.instant(tick, "tick"), core.meta and core.meta()
-    return JobRef(*(yield from core.write(tx, manage.run, _name(name), at, check_meta(meta) if meta else None)))
+    at = None if tick is None else clock.instant(tick, "tick")
+    return JobRef(*(yield from core.write(tx, manage.run, _name(name), at, core.current_meta())))
 
 
 def backfill(core: Core, name: str, start: date, end: date, priority: int | None, tx: object) -> Op[list[JobRef[Any]]]:
     """A long range takes several transactions, unless `tx` is given. Doing it again finishes one that was cut short."""
     if priority is not None:
         priority = check_priority(priority, "priority", InvalidJob)
-    meta = core.meta and core.meta()
-    meta = check_meta(meta) if meta else None
+    meta = core.current_meta()
     found = yield from core.read(core.open_transaction() if tx is None else tx, manage.find, _name(name))
     schedule, refs = found.schedule(), []
     for ticks in control.pieces(backfills.ticks(schedule, start, end)):

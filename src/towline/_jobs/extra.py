@@ -39,10 +39,10 @@ class Extra(msgspec.Struct, omit_defaults=True):
     expires_at: int | None = None
     expires_after: int | None = None  # counts from `run_at`, and becomes `expires_at` before that is put off
     follows: tuple[int, ...] = ()  # the blockers that only make it wait its turn in a backfill
-    skipped: int = 0  # the length of its history when it was skipped, so that any later transition undoes that
+    skipped: int = 0  # the length of its history just after a skip, which counts only until the history grows
     reruns: int = 0  # how many times it was retried after it had completed
     checkpoints: bool = False  # whether it has any
-    parked: Parked | None = None  # it stays until the attempt that follows has ended
+    parked: Parked | None = None  # it stays through the next attempt, which reads it to learn what woke the job
 
 
 _decode: Final = msgspec.json.Decoder(Extra).decode

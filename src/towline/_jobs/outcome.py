@@ -59,6 +59,8 @@ class Outcome(msgspec.Struct):
     has_checkpoints: bool = False
     #: Live output to keep, if the step completes, continues or parks.
     emitted: tuple[Emitted, ...] = ()
+    #: The attempt's log records, as JSON, if they are to be kept with the job.
+    log: str | None = None
 
     @property
     def plain(self) -> bool:
@@ -68,9 +70,6 @@ class Outcome(msgspec.Struct):
     def is_fatal(self) -> bool:
         """Whether the error is one that no retry would mend."""
         return self.ending is Ending.FATAL or not self.policy.retries(self.raised)
-
-    #: The attempt's log records, as JSON, if they are to be kept with the job.
-    log: str | None = None
 
     def is_final(self, failures: int, crashes: int) -> bool:
         """Whether the step is not to be tried again. The counts include this attempt."""

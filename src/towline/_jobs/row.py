@@ -8,6 +8,8 @@ from typing import Any, Final
 import msgspec
 from msgspec.structs import astuple
 
+from towline._jobs.states import RUNNING
+
 #: `args` and `output` of a row that was read without its payloads. Real JSON is never empty.
 UNREAD: Final = ""
 #: `key_for` of a key that holds until its job starts. None is until it finishes, and any other value is a duration.
@@ -69,6 +71,10 @@ class Row(msgspec.Struct, gc=False):
     ran: int  # the time that they took
 
     extra: str | None  # what only some jobs have, as JSON; see `extra.py`
+
+    def runs_under(self, token: int | None) -> bool:
+        """Whether the claim with this token still holds."""
+        return self.state == RUNNING and self.token == token
 
 
 COLUMNS: Final[tuple[str, ...]] = Row.__struct_fields__

@@ -2,6 +2,8 @@
 
 A blocker that finishes does not touch its dependants' rows: it stores a blocker result for each. `apply_results` counts
 those later, in batches, so that thousands of children never queue for the lock on their parent's row.
+
+A backfill's jobs take turns by the same edges (`follow`). Applying a result keeps that order, so they are here too.
 """
 
 from __future__ import annotations

@@ -11,7 +11,6 @@ from towline._jobs.row import Claim
 from towline._jobs.states import RUNNING
 from towline._ops import settle
 from towline._ops.transactions import LockedJobs
-from towline._store.values import Claimant, Completion
 
 
 def hold(jobs: LockedJobs, claims: Sequence[Claim], lost: set[int]) -> Op[bool]:
@@ -26,15 +25,11 @@ def hold(jobs: LockedJobs, claims: Sequence[Claim], lost: set[int]) -> Op[bool]:
 
 def commit(jobs: LockedJobs, claims: Sequence[Claim], outcomes: Sequence[Outcome], lost: set[int]) -> Op[bool]:
     """Complete or continue each job, or raise as `hold` does. There is one outcome for each claim, in order."""
-    done = [
-        Completion(each.job_id, each.token, each.output or "null", claim.watched)
-        for claim, each in zip(claims, outcomes, strict=True)
-        if each.plain
-    ]
+    done = [settle.completion(claim, each) for claim, each in zip(claims, outcomes, strict=True) if each.plain]
     completed: set[int] = set()
     if done:
         done.sort()  # rows are locked in the order of their ids everywhere, which avoids deadlocks
-        ids, _ = yield from jobs.db.complete_and_claim(done, None, Claimant(0, 0, ""))
+        ids, _ = yield from jobs.db.complete_and_claim(done, None, settle.NOBODY)
         completed, jobs.has_blocker_results = set(ids), any(each.watched for each in done)
     if len(completed) < len(claims):
         yield from hold(jobs, [claim for claim in claims if claim.id not in completed], lost)

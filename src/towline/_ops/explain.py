@@ -58,12 +58,16 @@ def _span(micros: int) -> str:
     return span(micros / clock.SECOND)
 
 
+def _named(rows: list[Row]) -> str:
+    return ", ".join(f"{each.id} ({each.task}, {each.state})" for each in rows)
+
+
 def _parked(db: StoreTransaction, row: Row, wait: view.Wait) -> Op[str]:
     named = ""
     if wait.children:  # the last edges are those of this wait
         edges = yield from db.edges(row.id, row.step, FIRST_CHILD + max(row.blockers - _EDGE_PAGE, 0) - 1, _EDGE_PAGE)
         rows = yield from views.rows(db, [edge.blocker for edge in edges if not edge.closed][:_NAMED_BLOCKERS])
-        named = ", ".join(f"{each.id} ({each.task}, {each.state})" for each in rows)
+        named = _named(rows)
         named = named and f"{', such as' if wait.children > len(rows) else ':'} {named}"
     return f"It is parked at ctx.{wait.kind}, and {wait}{named}."
 
@@ -84,7 +88,7 @@ def _blocked(db: StoreTransaction, row: Row) -> Op[str]:
     blockers = sorted(
         (yield from db.read(ids[:_READ_BLOCKERS])), key=lambda each: (each.state not in FINISHED, each.id)
     )
-    named = ", ".join(f"{each.id} ({each.task}, {each.state})" for each in blockers[:_NAMED_BLOCKERS])
+    named = _named(blockers[:_NAMED_BLOCKERS])
     count = max(row.waiting, len(ids)) if partial else len(ids)
     more = f" and {rest:,} more" if (rest := count - min(len(blockers), _NAMED_BLOCKERS)) else ""
     if set(ids).issubset(extra.read(row.extra, row.step).follows):

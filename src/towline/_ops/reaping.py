@@ -16,7 +16,6 @@ from towline._db.contract import Op
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome, timeout_details
 from towline._jobs.policy import Policy
-from towline._jobs.states import RUNNING
 from towline._ops import activity
 from towline._ops.fleet import Terms, last_beats, leave, profiles
 from towline._ops.settle import apply
@@ -98,7 +97,7 @@ def take_back(jobs: LockedJobs, outcomes: Collection[Outcome]) -> Op[int]:
     yield from jobs.lock([outcome.job_id for outcome in outcomes], skip=True)
     count = 0
     for outcome in outcomes:
-        if (row := jobs.rows.get(outcome.job_id)) and row.state == RUNNING and row.token == outcome.token:
+        if (row := jobs.rows.get(outcome.job_id)) and row.runs_under(outcome.token):
             row.token = None
             yield from apply(jobs, row, outcome)
             count += 1

@@ -29,6 +29,8 @@ from towline._tasks.step import Step
 
 #: In the `meta` of a job that `on_dead` made. The jobs that it enqueues inherit that, so none of them can start a loop.
 _DEAD_JOB: Final = "towline.dead_job"
+#: For a `complete_and_claim` that claims nothing.
+NOBODY: Final = Claimant(0, 0, "")
 
 
 def settle(jobs: LockedJobs, outcomes: Sequence[Outcome]) -> Op[list[Verdict]]:
@@ -104,7 +106,7 @@ def _keep(db: StoreTransaction, row: Row, log: str | None, emitted: Sequence[Emi
 def hold(jobs: LockedJobs, claim: Claim) -> Op[Row]:
     """In a handler's transaction: lock the job, or raise `Aborted` if it is no longer ours."""
     rows = yield from jobs.lock([claim.id])
-    if not rows or rows[0].token != claim.token or rows[0].state != RUNNING:
+    if not rows or not rows[0].runs_under(claim.token):
         raise Aborted((yield from why_lost(jobs.db, claim)))
     return rows[0]
 
@@ -122,18 +124,22 @@ def save_checkpoint(jobs: LockedJobs, claim: Claim, change: JournalWrite, first:
         yield from db.trim_journal(claim.id, *change.trim)
 
 
+def completion(claim: Claim, outcome: Outcome) -> Completion:
+    """A plain outcome, as the store's fast path takes it."""
+    return Completion(claim.id, claim.token, outcome.output or "null", claim.watched)
+
+
 def checked_completion(store: Store, claim: Claim, outcome: Outcome) -> CheckedWrite | None:
     """What can take the place of `commit_step` and travel with the COMMIT, if only an output is to be stored."""
     if not outcome.plain or claim.watched:
         return None
-    return store.checked_completion(Completion(claim.id, claim.token, outcome.output or "null"))
+    return store.checked_completion(completion(claim, outcome))
 
 
 def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
     """In a handler's transaction: complete or continue its step. True if the store's fast path completed it."""
     if outcome.plain:
-        done = [Completion(claim.id, claim.token, outcome.output or "null", claim.watched)]
-        completed, _ = yield from jobs.db.complete_and_claim(done, None, Claimant(0, 0, ""))
+        completed, _ = yield from jobs.db.complete_and_claim([completion(claim, outcome)], None, NOBODY)
         if completed:
             jobs.has_blocker_results = bool(claim.watched)
             return True

@@ -37,7 +37,7 @@ MOST_COUNTED: Final = 10_000
 _BLOCKERS_EXAMINED: Final = 50_000
 #: Someone meant these, or they pass by themselves if all is well.
 _MILD: Final[Collection[Cause]] = ("draining", "paused")
-_START_ONE: Final = "Start one with `towline worker MODULE`."
+START_ONE: Final = "Start one with `towline worker MODULE`."
 
 
 class Reason(NamedTuple):
@@ -46,7 +46,7 @@ class Reason(NamedTuple):
     fix: str
 
 
-NO_WORKER: Final = Reason("no_worker", "No worker is running", _START_ONE)
+NO_WORKER: Final = Reason("no_worker", "No worker is running", START_ONE)
 
 
 class Stranded(NamedTuple):
@@ -188,7 +188,7 @@ def _lost(db: StoreTransaction, live: Sequence[WorkerInfo]) -> Op[list[Stranded]
     holders = {each.holder for each in groups}
     names = sorted(profile.id for profile in (yield from fleet.profiles(db, holders)).values())
     text = f"{plural(len(holders), 'worker')} went silent" + (f" ({first_few(names)})" if names else "")
-    fix = "Another worker recovers each job when its lease ends." if live else f"No worker is left. {_START_ONE}"
+    fix = "Another worker recovers each job when its lease ends." if live else f"No worker is left. {START_ONE}"
     return [Stranded(Reason("worker_lost", text, fix), sum(each.jobs for each in groups), (RUNNING,))]
 
 

@@ -22,7 +22,6 @@ from towline._db.contract import Op
 from towline._jobs import extra
 from towline._jobs.emitted import Emitted
 from towline._jobs.row import Row
-from towline._jobs.states import RUNNING
 from towline._store.contract import StoreTransaction
 from towline._store.values import JournalEntry, JournalSpan
 
@@ -75,10 +74,11 @@ class _Heads(NamedTuple):
         return _Entry(first_withdrawn=self.settled + 1, rewind_to=self.kept.position)
 
     def look_abandoned(self, row: Row | None) -> bool:
-        return self.last > self.settled and not (row and row.state == RUNNING and row.token == self.written.token)
+        return self.last > self.settled and not (row and row.runs_under(self.written.token))
 
 
 def _seq(last_position: int, writer: int = 0) -> int:
+    """Entries sort by the last position that they hold, and the two writers never give theirs the same number."""
     return 2 * last_position + writer
 
 
@@ -104,7 +104,8 @@ def put(db: StoreTransaction, emitted: Sequence[tuple[Row, Emitted]], *, keep: b
             base, repeats = heads.last, heads.kept.outside if resumed else 0
             if heads.last > heads.settled:
                 base += 1
-                if not each.started:  # or it has been done, and a handler's transaction is too old to see that
+                # The attempt's first write makes the withdrawal. A handler's older snapshot may not show that write.
+                if not each.started:
                     yield from db.trim_journal(row.id, _VALUES, each.topic, _seq(base), _seq(heads.settled + 1))
                     text = write(heads.withdrawal())
                     entries.append(JournalEntry(row.id, _VALUES, each.topic, _seq(base, writer), 0, text))
@@ -136,7 +137,7 @@ def append(db: StoreTransaction, by_claim: dict[tuple[int, int], list[Emitted]])
     holds, emitted = {}, list[tuple[Row, Emitted]]()
     for (job_id, token), topics in by_claim.items():
         row = locked.get(job_id)
-        if row and row.token == token and row.state == RUNNING:
+        if row and row.runs_under(token):
             holds[job_id, token] = True
             emitted += ((row, each) for each in topics)
         elif job_id not in busy:

@@ -116,14 +116,21 @@ def unfinished(db: StoreTransaction, before: int | None) -> Op[list[Row]]:
     return rows if rows or cursor is None else (yield from unfinished(db, cursor))
 
 
+def within_bytes(db: StoreTransaction, ids: Sequence[int]) -> Op[Sequence[int]]:
+    """The first of these jobs whose payloads fit in `PAGE_BYTES`, and always at least one."""
+    if len(ids) <= 1:
+        return ids
+    sizes = yield from db.payload_sizes(ids)
+    totals = list(accumulate(sizes.get(job_id, 0) for job_id in ids))
+    return ids[: max(bisect_right(totals, PAGE_BYTES), 1)]
+
+
 def read_within_bytes(db: StoreTransaction, cursors: dict[int, int], size: int) -> Op[tuple[list[Row], int | None]]:
     """Read as many of a page's jobs as fit in `PAGE_BYTES`, and give the next page's cursor if there may be one.
 
     `cursors` maps the id of each job on the page, which holds up to `size`, to the cursor that continues after it.
     """
-    sizes = (yield from db.payload_sizes(list(cursors))) if cursors else {}
-    totals = list(accumulate(sizes.get(job_id, 0) for job_id in cursors))
-    ids = list(cursors)[: max(bisect_right(totals, PAGE_BYTES), 1)]
+    ids = yield from within_bytes(db, list(cursors))
     rows = {row.id: row for row in (yield from db.read(ids, payloads=True))}
     more = len(ids) < len(cursors) or len(ids) == size
     return [rows[job_id] for job_id in ids if job_id in rows], cursors[ids[-1]] if more else None

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Final
 
 from towline._common import clock
@@ -23,10 +21,7 @@ PAGE: Final = 2000
 
 def read(db: StoreTransaction, ids: Sequence[int]) -> Op[dict[int, ChildResult | None]]:
     """For as many of the first of these as make a page: how each ended, or None if it has not."""
-    if len(ids) > 1:
-        sizes = yield from db.payload_sizes(ids)
-        totals = list(accumulate(sizes.get(job_id, 0) for job_id in ids))
-        ids = ids[: max(bisect_right(totals, views.PAGE_BYTES), 1)]
+    ids = yield from views.within_bytes(db, ids)
     rows = {row.id: row for row in (yield from db.read(ids, payloads=True))}
     now = (yield from db.now()) if len(rows) < len(ids) else 0
     return {job_id: _result(rows[job_id]) if job_id in rows else _deleted(job_id, now) for job_id in ids}

@@ -85,17 +85,17 @@ def _enqueue_in_turn(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, last: 
         return []
     previous = yield from blockers.unfinished_before(jobs, last)
     refs: list[Ref] = []
-    members: list[list[int]] = []
+    added: list[list[int]] = []  # for each tick, its job and the blockers that came with it
     if steps[0].blockers:
         for step in steps:
             before = len(jobs.added)
             refs += yield from enqueue(jobs, [step], meta)
-            members.append([job_id for job_id, _ in jobs.added[before:]])
+            added.append([job_id for job_id, _ in jobs.added[before:]])
     else:
         refs = yield from enqueue(jobs, steps, meta)
-        members = [[job_id] if created else [] for job_id, created in refs]
+        added = [[job_id] if created else [] for job_id, created in refs]
     pairs = []
-    for (job_id, created), ids in zip(refs, members, strict=True):
+    for (job_id, created), ids in zip(refs, added, strict=True):
         pairs += [(each, previous) for each in ids if previous]
         previous = job_id if created else previous
     yield from blockers.follow(jobs, pairs)

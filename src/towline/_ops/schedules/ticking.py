@@ -11,11 +11,11 @@ from towline._db.contract import Op
 from towline._ops import fleet
 from towline._ops.schedules import from_code, run_time
 from towline._ops.schedules.rules import Position
+from towline._ops.stranded import START_ONE
 from towline._store.contract import StoreTransaction
 
 #: Workers that have left a schedule made at run time for this long are not keeping up.
 _BEHIND_AFTER: Final = 5 * 60 * clock.SECOND
-_START_ONE: Final = "Start one with `towline worker MODULE`."
 
 
 class Tickers(NamedTuple):
@@ -55,7 +55,7 @@ def unticked(db: StoreTransaction) -> Op[list[Unticked]]:
     positions = yield from from_code.positions(db)
     if names := (yield from _orphans(db, live, positions)):
         fix = (
-            f"Start one that has the code, or use `towline schedule remove {names[0]}`." if live.workers else _START_ONE
+            f"Start one that has the code, or use `towline schedule remove {names[0]}`." if live.workers else START_ONE
         )
         found.append(
             Unticked(len(names), f"No worker ticks {plural(len(names), 'schedule')}: {first_few(names)}.", fix)
@@ -63,7 +63,7 @@ def unticked(db: StoreTransaction) -> Op[list[Unticked]]:
     _, wait = yield from run_time.next_due(db)
     if not live.tick_run_time:
         if count := (yield from run_time.count_due(db, clock.FOREVER - 1)):
-            fix = "Start one with this release of Towline." if live.workers else _START_ONE
+            fix = "Start one with this release of Towline." if live.workers else START_ONE
             found.append(Unticked(count, f"No worker ticks {_some(count)}.", fix))
     elif wait < -_BEHIND_AFTER:
         count = yield from run_time.count_due(db, (yield from db.now()) - _BEHIND_AFTER)

@@ -72,6 +72,7 @@ _ADMIT: Final = f"""WITH checked AS MATERIALIZED (
 
 @lru_cache
 def _write_journal(updates: bool, one_entry: bool, trims: bool, in_handler_tx: bool) -> str:
+    """`held` locks the job if the claim still has it, and every write depends on that row."""
     ours = "id = :id AND token = :token AND state = 'running'"
     held = f"SELECT id FROM {{jobs}} WHERE {ours} {{lock}}"
     if updates:
