@@ -52,6 +52,8 @@ class Task(Generic[P, R_co]):
     _contexts: ClassVar[tuple[str, str]] = ("Context", "AsyncContext")
     #: Errors that fail an attempt, but that a sandbox does not raise and Sentry is not told of.
     _expected_errors: tuple[type[BaseException], ...] = ()
+    #: Says whether an error ends an attempt as a crash would, and not as a failure.
+    _counts_as_crash: Callable[[BaseException], bool] | None = None
 
     # For the tasks of other frameworks, in a child process.
     #: Gives a job's own timeout, from its stored arguments.

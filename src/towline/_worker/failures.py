@@ -41,6 +41,8 @@ def failure(attempt: Attempt, error: BaseException, *, no_retry: bool = False) -
             return failure(attempt, refusal.with_traceback(first.__traceback__), no_retry=True)
         outcomes = attempt.outcomes(Ending.RESCHEDULED, delay=delay, run_at=run_at, closes=closes)
         return Result(outcomes, exception=first, aborted=reason)
+    if (counts_as_crash := attempt.handler.task._counts_as_crash) and counts_as_crash(error):
+        return Result(attempt.outcomes(Ending.CRASHED, error=describe(error)), exception=error, aborted=reason)
     # An abstract class matches exceptions that do not inherit from it.
     retry = attempt.handler.settings.retry
     listed = (*retry.give_up_on, *(retry.only_on or ()))

@@ -61,6 +61,8 @@ def build(store: _sending.Store) -> Registry:
             task = add(name, tracer := _tracing.Tracer(store, theirs), **_settings.task_options(app, theirs))
             task._run_options["on_dead"], task._ends_child = Step(_REPORT_LOSS, "", queue=""), is_worn_out
             task._expected_errors = _settings.expected_errors(theirs)
+            if theirs.acks_late:
+                task._counts_as_crash = _settings.is_lost_connection
             if forks:
                 task._timeout_for = partial(_settings.time_limit, theirs)
                 task._on_handover = tracer.announce_receipt

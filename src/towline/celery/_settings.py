@@ -14,6 +14,7 @@ from celery.utils.time import rate as per_second
 
 from towline._common.errors import InvalidJob
 from towline._common.text import brief
+from towline._db.contract import Unavailable
 from towline._tasks.flow import Flow, Rate
 from towline._tasks.retry import Retry
 from towline.celery import _messages
@@ -68,6 +69,12 @@ def task_options(app: Any, task: Any) -> dict[str, Any]:
 def expected_errors(task: Any) -> tuple[type[BaseException], ...]:
     throws = task.throws or ()  # Celery only gives it to isinstance, so it may be one class
     return exceptions.Retry, exceptions.Reject, *([throws] if isinstance(throws, type) else throws)
+
+
+def is_lost_connection(error: BaseException) -> bool:
+    """For an error that Celery never saw, as when the task's commit fails. Drivers and ORMs use PEP 249's names."""
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return isinstance(error, Unavailable) or not names.isdisjoint(("OperationalError", "InterfaceError"))
 
 
 def time_limit(task: Any, message: str) -> float | None:
