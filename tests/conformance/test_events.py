@@ -40,6 +40,8 @@ def test_the_documented_table_has_every_event_and_its_level():
     assert [name for name, _ in rows] == list(get_args(EventName))
     for name, level in rows:
         usual = {"job": "DEBUG", "queue": "none", "worker": "INFO"}[name.partition(".")[0]]
+        if name == "job.checkpointed":  # goes to listeners only
+            usual = "none"
         assert level == (logging.getLevelName(logs._LEVELS[name]) if name in logs._LEVELS else usual)
 
 
