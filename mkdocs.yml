@@ -72,8 +72,7 @@ nav:
       - Rehearsing a deployment: catalog.md
   - Watch them:
       - Dashboard and HTTP API: web.md
-      - Metrics: metrics.md
-      - Traces, errors and alerts: observability.md
+      - Monitoring: observability.md
   - Reference:
       - Python API: reference.md
       - Command line: cli.md
