@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
-from towline._common.errors import Aborted, Cancel, Reschedule
+from towline._common.errors import Aborted, Cancel, Parked, Reschedule
 from towline._db.extras import require
 from towline._jobs.events import Event
 from towline._tasks.middleware import Hook, Middleware
@@ -90,7 +90,7 @@ def _attempt(ctx: SharedContext) -> Iterator[None]:
 
 def _is_failure(error: BaseException) -> bool:
     group = BaseExceptionGroup("", [error])
-    return not group.subgroup(Cancel) and group.split((Reschedule, Aborted))[1] is not None
+    return not group.subgroup(Cancel) and group.split((Reschedule, Parked, Aborted))[1] is not None
 
 
 def _report(error: BaseException) -> str | None:

@@ -40,8 +40,10 @@ async def slow() -> None:
 
 
 @tasks.task
-def not_failures(how: str) -> None:
-    if how != "return":
+def not_failures(ctx: towline.Context, how: str) -> None:
+    if how == "park":
+        ctx.sleep(3600)
+    elif how != "return":
         later = towline.Reschedule(3600)
         raise {"cancel": towline.Cancel(), "later": later, "group": ExceptionGroup("", [later])}[how]
 
@@ -69,7 +71,7 @@ if __name__ == "__main__":
     calls = [in_child.bind()]
     if "early" in sys.argv:
         calls += [flaky.bind(), overlap.bind("a"), overlap.bind("b"), slow.bind(), logs_an_error.bind(), crash.bind()]
-        calls += map(not_failures.bind, ["return", "cancel", "later", "group"])
+        calls += map(not_failures.bind, ["return", "cancel", "later", "group", "park"])
     with towline.Client() as client:
         client.enqueue_many(calls)
         towline.Worker(client, tasks, concurrency=2, id="w1").run(burst=True)
