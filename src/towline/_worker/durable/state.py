@@ -163,12 +163,9 @@ class Durable:
         """Every write that a function makes while it runs. It commits the transaction of `scope`, if that has one."""
         host, control = self.attempt.host, self.attempt.control
         work = change_jobs(host.store, self._write, change, scope, not self._has_saved)
-        if host.dry_run:
-            with suppress(Parked):
-                yield from scope.end_prepare(Parked()) if scope else ()
-        elif scope and scope.transaction:
+        if scope and scope.transaction:
             yield from scope.end_prepare(None, work)
-        else:
+        elif not host.dry_run:
             try:
                 yield from self._save_in_group(change, work) if self.is_async else self.run(work)
             except Aborted as lost:
