@@ -40,6 +40,7 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
     resumed = claim.extra is not None and extra.has_checkpoints(claim.extra, claim.step)
     # True outside the application's code, where an error (arguments that no longer fit, say) would only repeat.
     no_retry = False
+    returned = False
     try:
         if attempt.on_start:
             attempt.on_start(attempt)
@@ -58,6 +59,7 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
             control.called = False
             raise Aborted(control.reason)
         value = yield task._call(ctx, kwargs)
+        returned = True
         if ctx and ctx._durable:
             yield from ctx._durable.returned()
         no_retry = True
@@ -87,13 +89,14 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
     if outcome and control.log:
         outcome.log = control.log.text(outcome.ending)
     if scope:
-        returned = scope.returned = error is None
+        scope.returned = error is None
         if outcome and scope.emissions:
             outcome.emitted = scope.emissions.close()
         commit, error = yield from scope.end_transaction(outcome, error)
-        no_retry = no_retry or (returned and isinstance(error, InvalidJob | JobNotFound))  # a refused continuation
+        if scope.returned and isinstance(error, InvalidJob | JobNotFound):  # a refused continuation
+            no_retry = True
         error = yield from scope.exit_middleware(error)
-        # If the error has changed, what `end` was prepared for is no longer so.
+        # A handler that returned set `end` for a success, which must not be stored if anything has failed since.
         if scope.end and not commit and returned == (error is None) and not attempt.host.dry_run:
             try:
                 if before_end:

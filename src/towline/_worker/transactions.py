@@ -155,7 +155,8 @@ class Scope:
         work = change_jobs(attempt.host.store, settle.commit_own_end, claim, self.end, text, emitted)
         attempt.control.start_commit()
         while True:
-            self.check_abort()
+            if reason := attempt.control.reason:  # not `check_abort`: an error that replaced `Parked` is stored too
+                raise Aborted(reason)
             try:
                 _, jobs = attempt.host.backend.pool.run(work)
             except (Unavailable, Contended):

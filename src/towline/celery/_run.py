@@ -23,6 +23,7 @@ from towline._ops import enqueue, settle
 from towline._ops.transactions import LockedJobs
 from towline._tasks.step import Step
 from towline._worker.context import Context
+from towline._worker.durable.once import OnceScope
 from towline.celery import _store
 
 Transition: TypeAlias = Callable[[LockedJobs, Row], Op[None]]
@@ -76,6 +77,12 @@ class Run:
     def has_transaction(self) -> bool:
         transaction = self.ctx._scope.transaction
         return bool(transaction and transaction.final)
+
+    @property
+    def once_tx(self) -> object:
+        """The transaction that `ctx.begin()` has opened inside the running `ctx.once`, if any."""
+        scope = self.ctx._here()
+        return scope.connection if isinstance(scope, OnceScope) and scope.transaction else None
 
     def complete(self, then: Transition | None = None) -> str:
         """The job's output, for the handler to return. `then` runs in the same commit."""

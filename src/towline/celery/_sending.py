@@ -84,6 +84,8 @@ class Store:
             return run.writes.extend(writes)
         if run and run.has_transaction and tx is None and not writes.states:
             return run.in_transaction.extend(writes)
+        if run and tx is None and not writes.states:
+            tx = run.once_tx
         client = self._client_here()
         alone = tx is None and len(writes.sends) == 1 and writes.sends[0].new_id
         inline_notify = client._core.backend.notifier.inline_notify() if alone else None

@@ -21,6 +21,7 @@ from celery.utils.nodenames import default_nodename
 from kombu.serialization import prepare_accept_content
 
 from towline._common.errors import Cancel
+from towline._jobs import extra
 from towline._jobs.row import Row
 from towline._jobs.states import DEAD
 from towline._worker import process_state
@@ -64,7 +65,8 @@ class Tracer:
                 self.announce_receipt(claim.queue, claim.args)
             if request["stamped_headers"] and self.store.read(_store.is_any_revoked, stamp_ids(request["stamps"])):
                 self._discard(run, Request(request), Revoked("a stamp of its has been revoked"))
-            if request["expires"] and _sending.instant(self.app, request["expires"]) < datetime.now(UTC):
+            may_expire = request["expires"] and not extra.has_checkpoints(claim.extra, claim.step)
+            if may_expire and _sending.instant(self.app, request["expires"]) < datetime.now(UTC):
                 self._discard(run, Request(request), Expired(f"it expired at {request['expires']}"))
             if claim.crashes and earlier and earlier.type == "ProcessDied" and not self.task.reject_on_worker_lost:
                 self._fail_outside(run, Request(request), WorkerLostError(earlier.message))

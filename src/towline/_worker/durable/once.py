@@ -35,16 +35,17 @@ class OnceScope(Scope):
     def __init__(self, outer: Scope, key: Key) -> None:
         super().__init__(outer.attempt)
         self.key, self.values = key, outer.values
-        self.begun = False
+        #: What `ctx.begin()` gave, once it has been called.
+        self.connection: Any = None
 
     def begin(self, ctx: object, source: Source | None, *, final: bool = True) -> Steps[Any]:
         call = "ctx.begin()" if final else "ctx.prepare()"
         if self.over:
             raise TransactionError(f"{call} came after {self.key} had ended; call it before that function returns")
-        if self.begun:
+        if self.connection is not None:
             raise TransactionError(f"{call} came after ctx.begin() in {self.key}; use the transaction that is open")
         connection = yield from super().begin(ctx, source, final=False)
-        self.begun = final
+        self.connection = connection if final else None
         return connection
 
 
@@ -88,7 +89,7 @@ def _once(
         with around_once.get()(key.name):
             try:
                 text = _encoded(durable, returns, (yield from _call(durable, key, fn, args, kwargs)), what)
-                if scope.transaction and not scope.begun:
+                if scope.transaction and scope.connection is None:
                     raise TransactionError(f"{key} returned inside ctx.prepare(); use it in a `with` block")
             except BaseException as error:
                 yield from scope.end_prepare(error)
