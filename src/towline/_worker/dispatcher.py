@@ -228,7 +228,7 @@ class Dispatcher:
             prefetch.ended(results, now)
             free -= self._start_prefetched(prefetch, free - pacing.slots_promised, now)
             room, overdue_at = prefetch.room(self.slots.running, now), prefetch.overdue_at
-        if outbox.batch:
+        if outbox.quick:
             pacing.schedule("outcomes", 0)
         if outbox.slow:
             pacing.schedule("slow_outcomes", outbox.slow_due_at)
@@ -401,7 +401,7 @@ class Dispatcher:
         self.pacing.wake("limit_freed", time.monotonic())  # a start may have cost less than was taken for it
 
     def _new_claimant(self) -> Claimant:
-        # Random, since a failover can rewind a counter. A job is in a batch only once, so the batch can share it.
+        # Random, since a failover can rewind a counter. One request takes a job only once, so its jobs can share it.
         self._tokens.add(token := self._random.getrandbits(62))
         return Claimant(token, self._holder, self._host.worker)
 
@@ -419,7 +419,7 @@ class Dispatcher:
                 self.on_full()
 
     async def _store_outcomes(self, request: Request) -> None:
-        pending = self.outbox.take_batch() if request.kind == "outcomes" else self.outbox.take_slow()
+        pending = self.outbox.take_quick() if request.kind == "outcomes" else self.outbox.take_slow()
         await self.outbox.store(self._writer, pending)
         self.pacing.succeeded(request)
         if self._flows and any(each.attempt is None or each.attempt.handler.flow for each in pending):

@@ -56,8 +56,8 @@ class Outbox:
     def __init__(self, announcer: Announcer, on_stored: Callable[[Wake], None], *, keep_frames: bool) -> None:
         self.completions: Completions = []
         self.activity = Activity()
-        #: Those to be stored in the next batch, and those that go alone or wait for a lock.
-        self.batch: list[PendingOutcome] = []
+        #: Those to be stored together at once, and those that go alone or wait for a lock.
+        self.quick: list[PendingOutcome] = []
         self.slow: list[PendingOutcome] = []
         self._announcer, self._on_stored, self._keep_frames = announcer, on_stored, keep_frames
         self._completing: dict[int, Completions] = {}
@@ -68,7 +68,7 @@ class Outbox:
 
     @property
     def empty(self) -> bool:
-        return not (self.completions or self.batch or self.slow or self._completing or self._storing)
+        return not (self.completions or self.quick or self.slow or self._completing or self._storing)
 
     @property
     def throttling(self) -> bool:
@@ -80,7 +80,7 @@ class Outbox:
         """Outcomes that pile up hold back new claims, or memory and the number of running jobs would have no bound."""
         if self._throttling:
             return sys.maxsize
-        return len(self.batch) + max(len(self.slow) - MOST_ROWS, 0) + len(self.completions) // MOST_ROWS
+        return len(self.quick) + max(len(self.slow) - MOST_ROWS, 0) + len(self.completions) // MOST_ROWS
 
     @property
     def slow_due_at(self) -> float:
@@ -89,7 +89,7 @@ class Outbox:
     def held(self) -> set[tuple[int, int]]:
         """The id and token of each claim whose outcome is here."""
         outcomes = [outcome for some in (self.completions, *self._completing.values()) for _, outcome in some]
-        outcomes += (each.outcome for each in (*self.batch, *self.slow, *self._storing))
+        outcomes += (each.outcome for each in (*self.quick, *self.slow, *self._storing))
         return {(outcome.job_id, outcome.token) for outcome in outcomes}
 
     def completing_under_limits(self) -> dict[int, Flow]:
@@ -120,13 +120,13 @@ class Outbox:
                 activity.succeeded += outcome.ending is _COMPLETED
                 if outcome.closes:
                     self._throttling.add(outcome.job_id)
-                (self.slow if settle.may_be_slow(outcome) else self.batch).append(
+                (self.slow if settle.may_be_slow(outcome) else self.quick).append(
                     PendingOutcome(outcome, attempt, result)
                 )
 
     def release(self, claims: Iterable[tuple[int, int]]) -> None:
         """Hand back these claims, each an id and a token, which were never started."""
-        self.batch += (PendingOutcome(Outcome(job_id, token, Ending.RELEASED)) for job_id, token in claims)
+        self.quick += (PendingOutcome(Outcome(job_id, token, Ending.RELEASED)) for job_id, token in claims)
 
     def without_expired(self, claims: list[Claim], waited: int) -> list[Claim]:
         """Those that may start, `waited` microseconds after their claim. The jobs of the others are cancelled."""
@@ -136,7 +136,7 @@ class Outbox:
             if claim.extra and (deadline := extra.deadline(claim.extra, claim.step, claim.run_at, RUNNING))
             if deadline <= claim.started_at + waited
         }
-        self.batch += expired.values()
+        self.quick += expired.values()
         return [claim for claim in claims if claim.id not in expired] if expired else claims
 
     def take_completions(self, most: int, max_bytes: int) -> Completions:
@@ -157,7 +157,7 @@ class Outbox:
         done = set(ids) if len({outcome.job_id for _, outcome in sent}) == len(sent) else set()
         for attempt, outcome in sent:
             if outcome.job_id not in done:
-                self.batch.append(PendingOutcome(outcome, attempt))
+                self.quick.append(PendingOutcome(outcome, attempt))
             elif self._announcer.verbose:
                 self._announcer.ended("job.completed", attempt)
 
@@ -165,9 +165,9 @@ class Outbox:
         """Nothing was written, and they can simply be sent again."""
         self.completions += self._completing.pop(id(sent))
 
-    def take_batch(self) -> list[PendingOutcome]:
-        taken = _one_batch(self.batch)
-        del self.batch[: len(taken)]
+    def take_quick(self) -> list[PendingOutcome]:
+        taken = _one_batch(self.quick)
+        del self.quick[: len(taken)]
         return taken
 
     def take_slow(self) -> list[PendingOutcome]:
@@ -215,7 +215,7 @@ class Outbox:
 
     def _failed(self, pending: list[PendingOutcome], error: BaseException, single_writer: bool) -> None:
         if not isinstance(error, Exception) or (isinstance(error, Contended) and single_writer):
-            self.batch += pending  # none of them is to blame
+            self.quick += pending  # none of them is to blame
             return
         for each in pending:
             if isinstance(error, Contended):

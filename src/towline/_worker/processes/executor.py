@@ -8,7 +8,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Final
 
 import msgspec
@@ -29,6 +29,7 @@ from towline._worker.executors.contract import Finish
 from towline._worker.handlers import Handler
 from towline._worker.host import Host
 from towline._worker.processes import lookup, messages, sources
+from towline._worker.processes.booting import Booting
 from towline._worker.processes.dumps import Dumps
 from towline._worker.processes.location import Location
 from towline._worker.processes.spawn import Child, describe_exit
@@ -65,7 +66,7 @@ class ProcessExecutor:
         self._waiting: deque[Attempt] = deque()
         #: Children start here, wherever a job has since moved the worker, or a deploy a symlink.
         self.location = Location.here()
-        self.code = dict(sources.served)
+        self.sources = dict(sources.served)
         #: Why new children cannot run this worker's tasks, while that is so. Only those that it has are then used.
         self.mismatch: str | None = None
         self._on_room, self._is_open, self._tries = on_room, False, 0
@@ -74,8 +75,9 @@ class ProcessExecutor:
         #: Another framework's application expects its whole pool to start with the worker, and to stay.
         self.is_fixed = any(registry._application for registry in config.registries)
         self._tasks = {handler.task: handler.settings.process for handler in handlers.values()}
+        self.booting = Booting(host, config, self._tasks)
         for task, process in self._tasks.items():
-            if process and task._registry not in self._places:
+            if process and task._registry not in self.booting.places:
                 raise ConfigError(_not_found(task.name))
         #: What each child must find.
         self.fingerprints = {task.name: fingerprint(task) for task, process in self._tasks.items() if process}
@@ -96,8 +98,8 @@ class ProcessExecutor:
     async def open(self) -> None:
         """Where only a child can tell whether it will find a task, ask one now."""
         if self.fingerprints:  # now, before a deploy can change the files
-            self.code = self.code or sources.read(self.config.registries)
-            self.boot(None)
+            self.sources = self.sources or sources.read(self.config.registries)
+            self.booting.message(None)
         if doubtful := [task.name for task, process in self._tasks.items() if process and not lookup.is_plain(task)]:
             children = [
                 _Supervisor(self) for _ in range(min(self.config.concurrency, self.room) if self.is_fixed else 1)
@@ -113,7 +115,7 @@ class ProcessExecutor:
         self._is_open = True
 
     def start(self, attempt: Attempt) -> None:
-        if attempt.handler.task._registry not in self._places:
+        if attempt.handler.task._registry not in self.booting.places:
             return self._run_in_place(attempt)
         if not self.room:
             if attempt.handler.settings.process:  # another worker may have room, and we claim no more until we do
@@ -186,28 +188,6 @@ class ProcessExecutor:
                 child.process.kill()
                 child.dumps.close()
 
-    def boot(self, dumps: int | None) -> messages.Boot:
-        host, (script, modules) = self.host, self._imports
-        loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
-        return messages.Boot(
-            address=host.backend.address,
-            notify=host.backend.notify,
-            schema=host.backend.schema,
-            worker=host.worker,
-            max_payload=host.max_payload,
-            meta=self._meta,
-            script=script,
-            modules=modules,
-            registries=list(self._places.values()),
-            log_levels={each.name: each.level for each in loggers if isinstance(each, logging.Logger) and each.level},
-            listening=bool(host.listeners),
-            dumps=dumps,
-            limits=self.config.task_defaults.get("limit", ()),
-            rates=self.config.task_defaults.get("rate", ()),
-            fair_by=self.config.task_defaults.get("fair_by"),
-            logs=self.config.task_defaults.get("logs"),
-        )
-
     def _try_child(self) -> None:
         self._next_try = None
         if self.mismatch and not self.host.draining:
@@ -225,32 +205,6 @@ class ProcessExecutor:
     def _stop_waiting(self, attempt: Attempt) -> None:
         self._waiting.remove(attempt)
         self.finish(attempt, Result())
-
-    @cached_property
-    def _imports(self) -> tuple[lookup.Script | None, list[str]]:
-        places = [*self._places.values(), *filter(None, [self._meta])]
-        homes = {task.__module__ for task in self._tasks if task._registry in self._places}
-        if password := self.host.backend.address.password_function:
-            homes.add(password.partition(":")[0])
-        modules = sorted(filter(lookup.importable, homes | {place.module for place in places}))
-        return lookup.main_script() if lookup.MAIN in modules else None, modules
-
-    @cached_property
-    def _places(self) -> dict[object, lookup.Place]:
-        """Where a child can import each registry from, if it can."""
-        return {
-            registry: place
-            for registry in self.config.registries
-            if (place := lookup.locate(registry, [task.__module__ for task in registry._tasks]))
-        }
-
-    @cached_property
-    def _meta(self) -> lookup.Place | None:
-        meta = self.host.meta
-        place = meta and lookup.locate(meta, [getattr(meta, "__module__", None) or lookup.MAIN])
-        if meta and not place:
-            logs.logger.warning("child processes cannot import the client's meta function; make it a module's global")
-        return place or None
 
 
 def _not_found(task: str) -> str:
@@ -281,14 +235,14 @@ class _Supervisor:
         self._log_contexts: dict[tuple[int, int] | None, contextvars.Context] = {}
         self.dumps = dumps = Dumps()
         try:
-            boot = executor.boot(dumps.theirs)
+            boot = executor.booting.message(dumps.theirs)
             self.process = Child(
                 "towline._worker.processes.child:main",
                 messages.FromChild,
                 self._receive,
                 self._exited,
                 executor.location,
-                executor.code,
+                executor.sources,
                 [] if dumps.theirs is None else [dumps.theirs],
             )
         except BaseException:
