@@ -52,6 +52,7 @@ OUTPUTS = {
 HELD = {"dead": "dead", "behind the dead": "blocked", "paused": "pending", "approval": "scheduled"}
 RELEASED = {"dead": "revived", "behind the dead": "healed", "paused": "sent", "approval": "yes", "over the rate": 2}
 SINCE_VERSION_2 = {"logged", "at most once", "overridden", "too costly", "within the cost", "expires"}
+SINCE_VERSION_2 |= {"parked for children", "parked for a message", "in a full batch", "waiting for its batch"}
 
 
 @pytest.fixture
@@ -162,6 +163,25 @@ def test_what_version_2_added_still_holds(stored):
         reach("overridden", "completed")
 
 
+@pytest.mark.parametrize("version", dumps.VERSIONS[1:])
+def test_functions_and_batches_go_on_from_where_they_were(stored):
+    with story.client_at(stored, LATER) as client:
+        ids = story.named(client)
+        conversation = ids["parked for children"]
+        assert not client.send(conversation, app.answers, "twice", key="read")
+        assert client.send(ids["parked for a message"], app.answers, "at last")
+        behind_skipped = client.enqueue(app.echo.bind("anyway").after(ids["skipped"]))
+        with story.worker(client, "upgraded"):
+            assert client.wait(conversation, timeout=60) == ["saved", "read", "early", "late", "unread"]
+            assert client.wait(ids["parked for a message"], timeout=60) == "at last"
+            assert [client.wait(ids[name], timeout=60) for name in ("in a full batch", "waiting for its batch")] == [
+                2,
+                1,
+            ]
+            assert client.wait(behind_skipped, timeout=60) == "anyway"
+        assert [chunk.value for chunk in client.follow(conversation, app.words)] == ["saved", "goodbye"]
+
+
 PLAY = """
 import json, pathlib, sys, towline
 from tests.release.stored import story
@@ -209,7 +229,8 @@ def test_redis_is_laid_out_as_in_the_newest_fixture(url):
 def layout(dump):
     """Its commands, without what differs from run to run."""
     [holder] = re.findall(r'records:beat", "(\d+)"', dump)
-    dump, commands = re.sub(r"expiry [0-9a-f]{24}", "expiry NAME", dump), []
+    [batch] = re.findall(r'records:batches", "(\d+)"', dump)
+    dump, commands = re.sub(r"expiry [0-9a-f]{24}", "expiry NAME", dump.replace(batch, "BATCH")), []
     for name, key, *values in map(json.loads, dump.replace(holder, "HOLDER").splitlines()):
         text = re.sub(r"Traceback \(most.*?(Fatal|Error): ", "", " ".join(values))  # its wording is Python's
         if ":job:" in key:
@@ -217,6 +238,8 @@ def layout(dump):
         elif ":record:" in key:
             text = re.sub(r"\A(\d+),\w+\n", r"\1,STAMP\n", text)
             text = re.sub(r'("claims":\[\[\d+),\d+', r"\1,TOKEN", text)
+        elif ":journal:" in key:
+            text = re.sub(r'"token":\d+', '"token":TOKEN', text)
         elif ":item:" in key:
             text = re.sub(r"\x01\d+\x01(?=[^\x01]*\Z)", ",STAMP,", text)
         # Pointers and timers have random names, and depend on how far a worker had got. Workers replace them.

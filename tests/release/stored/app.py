@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
-from towline import Call, Context, Fatal, Limit, Rate, Registry, Retry
+from towline import Call, Context, Fatal, Limit, Rate, Registry, Retry, Topic
 
 tasks = Registry(keep=None, retry=Retry(delay=3600, max_delay=3600, jitter=0))
 #: Set while a fixture is being made, so that jobs are left in trouble.
@@ -125,3 +125,30 @@ def wire(ctx: Context) -> None:
 @tasks.task
 def digest(ctx: Context, tenant: str) -> str:
     return ctx.tick.isoformat()
+
+
+answers, words = Topic("answers", str), Topic("words", str)
+
+
+def greet(ctx: Context) -> str:
+    ctx.emit(words, greeting := "saved" if outage.is_set() else "called again")
+    return greeting
+
+
+@tasks.task
+def converse(ctx: Context) -> list[str | None]:
+    said = [ctx.once("greet", greet, ctx), ctx.receive(answers)]
+    said += ctx.gather([echo.bind("early"), echo.bind("late").using(delay=3600)])
+    said.append(ctx.receive(answers))
+    ctx.emit(words, "goodbye")
+    return said
+
+
+@tasks.task
+def listen(ctx: Context) -> str | None:
+    return ctx.receive(answers)
+
+
+@tasks.batch(size=2, wait=3600)
+def count_members(items: list[int]) -> list[int]:
+    return [len(items)] * len(items)

@@ -78,10 +78,18 @@ def _before_the_crash(client):
     _add(client, "approval", app.echo.bind("never"), delay=math.inf)
     _add(client, "logged", app.summarise.bind("acme", 600))
     client.cancel(_add(client, "cancelled", app.echo.bind("unwanted")))
+    conversation = _add(client, "parked for children", app.converse.bind(), delay=math.inf)
+    for answer in ("read", "unread"):
+        client.send(conversation, app.answers, answer, key=answer)
+    _add(client, "parked for a message", app.listen.bind())
+    client.enqueue(app.count_members.bind(1))
+    _add(client, "in a full batch", app.count_members.bind(2))
     app.outage.set()
     try:
         with worker(client, "first"):
             until(lambda: _settled(client), timeout=90)
+            client.retry(conversation, states="scheduled")  # only now, so that its children's ids are always the same
+            until(lambda: _has_one_child_left(client), timeout=90)
     finally:
         app.outage.clear()
 
@@ -93,6 +101,13 @@ def _settled(client):
         ids["paused"],
         ids["second in line"],
     }
+
+
+def _has_one_child_left(client):
+    states = [job.state for job in client.jobs(meta={"name": "parked for children"})]
+    return states == ["scheduled", "completed", "blocked"] and not operate(
+        client, lambda db: db.with_blocker_results(0, 1)
+    )
 
 
 def _crash():
@@ -128,6 +143,10 @@ def _steer(client):
     for tenant in ("acme", "globex"):
         client.schedule(f"digest/{tenant}", app.digest.bind(tenant), cron="0 6 * * *", tz="Asia/Tokyo")
     client.pause_schedule("digest/globex")
+    _add(client, "waiting for its batch", app.count_members.bind(3))
+    skipped = _add(client, "skipped", app.echo.bind("never"))
+    client.cancel(skipped)
+    client.skip(skipped)
 
 
 def _leave_marks(changes, *_):
