@@ -4,6 +4,7 @@ import os
 import sys
 
 import pytest
+from towline._store.values import Claimant, ClaimRequest
 
 import towline
 from tests.conformance.watching import Events, tamper
@@ -15,7 +16,6 @@ from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.policy import Policy
 from towline._ops import reaping
-from towline._store.values import Claimant, ClaimRequest
 
 pytestmark = pytest.mark.long
 

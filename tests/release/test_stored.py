@@ -167,19 +167,19 @@ def test_what_version_2_added_still_holds(stored):
 def test_functions_and_batches_go_on_from_where_they_were(stored):
     with story.client_at(stored, LATER) as client:
         ids = story.named(client)
-        conversation = ids["parked for children"]
+        conversation, listener = ids["parked for children"], ids["parked for a message"]
         assert not client.send(conversation, app.answers, "twice", key="read")
-        assert client.send(ids["parked for a message"], app.answers, "at last")
+        assert client.send(listener, app.answers, "at last")
         behind_skipped = client.enqueue(app.echo.bind("anyway").after(ids["skipped"]))
         with story.worker(client, "upgraded"):
-            assert client.wait(conversation, timeout=60) == ["saved", "read", "early", "late", "unread"]
-            assert client.wait(ids["parked for a message"], timeout=60) == "at last"
+            assert client.wait(conversation, timeout=60) == ["read", "early", "late", "unread"]
+            assert client.wait(listener, timeout=60) == ["saved", "at last"]
             assert [client.wait(ids[name], timeout=60) for name in ("in a full batch", "waiting for its batch")] == [
                 2,
                 1,
             ]
             assert client.wait(behind_skipped, timeout=60) == "anyway"
-        assert [chunk.value for chunk in client.follow(conversation, app.words)] == ["saved", "goodbye"]
+        assert [chunk.value for chunk in client.follow(listener, app.words)] == ["saved", "goodbye"]
 
 
 PLAY = """
@@ -239,7 +239,7 @@ def layout(dump):
             text = re.sub(r"\A(\d+),\w+\n", r"\1,STAMP\n", text)
             text = re.sub(r'("claims":\[\[\d+),\d+', r"\1,TOKEN", text)
         elif ":journal:" in key:
-            text = re.sub(r'"token":\d+', '"token":TOKEN', text)
+            text = text.partition(" 0 stream\x01")[0]  # a stream's positions depend on when its values were written
         elif ":item:" in key:
             text = re.sub(r"\x01\d+\x01(?=[^\x01]*\Z)", ",STAMP,", text)
         # Pointers and timers have random names, and depend on how far a worker had got. Workers replace them.

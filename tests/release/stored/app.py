@@ -137,16 +137,16 @@ def greet(ctx: Context) -> str:
 
 @tasks.task
 def converse(ctx: Context) -> list[str | None]:
-    said = [ctx.once("greet", greet, ctx), ctx.receive(answers)]
+    said = [ctx.receive(answers)]
     said += ctx.gather([echo.bind("early"), echo.bind("late").using(delay=3600)])
-    said.append(ctx.receive(answers))
-    ctx.emit(words, "goodbye")
-    return said
+    return [*said, ctx.receive(answers)]
 
 
 @tasks.task
-def listen(ctx: Context) -> str | None:
-    return ctx.receive(answers)
+def listen(ctx: Context) -> list[str | None]:
+    said = [ctx.once("greet", greet, ctx), ctx.receive(answers)]
+    ctx.emit(words, "goodbye")
+    return said
 
 
 @tasks.batch(size=2, wait=3600)
