@@ -102,6 +102,7 @@ async def test_the_commands_and_the_api_give_the_same_json(cli, box):
     assert shown.pop("history") == (await http.get(f"/api/jobs/{job}/history")).json()["events"]
     assert shown.pop("report") == (await http.get(f"/api/jobs/{job}/report")).json()
     assert shown.pop("logs") == (await http.get(f"/api/jobs/{job}/logs")).json()["logs"]
+    assert shown.pop("function") == (await http.get(f"/api/jobs/{job}/function")).json()
     assert shown == (await http.get(f"/api/jobs/{job}")).json() | {"why": shown["why"], "blockers": []}
     assert shown["created_at"] == f"{box.now:%Y-%m-%dT%H:%M:%S.%f}Z"
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
-from towline._store.values import Claimant, ClaimRequest
 
 import towline
 from tests.support.steps import Gate, behind, names, on_sql, on_sql_servers, sandbox, states, transaction
@@ -14,6 +13,7 @@ from tests.support.waiting import until
 from towline import AsyncContext, Context, Fatal, InvalidJob, JobInUse, JobNotFound, Progress, Worker
 from towline._jobs.outcome import Ending, Outcome
 from towline._ops import settle
+from towline._store.values import Claimant, ClaimRequest
 
 tasks = towline.Registry(keep=60)
 ran = []

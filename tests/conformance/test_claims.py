@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
-from towline._store.values import Claimant, ClaimRequest
 
 import towline
 from tests.conformance.watching import operate, reach
@@ -16,6 +15,7 @@ from tests.support import workers
 from tests.support.waiting import until
 from towline import Registry, Worker, call
 from towline._ops import explain
+from towline._store.values import Claimant, ClaimRequest
 from towline.testing import Sandbox
 
 

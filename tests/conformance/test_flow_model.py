@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
-from towline._store.values import Claimant, ClaimRequest
 
 import towline
 from towline import Limit, Rate
@@ -22,6 +21,7 @@ from towline._common.errors import Contended
 from towline._jobs.outcome import Ending, Outcome
 from towline._ops import pointers, settle
 from towline._ops.flow import corrections
+from towline._store.values import Claimant, ClaimRequest
 from towline._worker.config import Timings
 from towline._worker.connection import Connection
 from towline._worker.labelling import Labeller

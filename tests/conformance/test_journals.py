@@ -1,10 +1,10 @@
 """What a store keeps with each job."""
 
 import pytest
-from towline._store.values import JournalEntry, JournalSpan
 
 from tests.support.bare_store import Bench, new
 from towline._ops import retention
+from towline._store.values import JournalEntry, JournalSpan
 
 ODD = "'\"\\%s ? :now {jobs} é😀 "
 

@@ -110,10 +110,9 @@ def test_a_job_that_returns_to_waiting_goes_on_without_a_key_that_was_taken(box)
 
 @pytest.mark.parametrize("ending", ["CRASHED", "RELEASED"], ids=str.lower)
 def test_so_does_one_that_is_reaped_or_handed_back(client, ending):
-    from towline._store.values import Claimant, ClaimRequest
-
     from towline._jobs.outcome import Ending, Outcome
     from towline._ops import settle
+    from towline._store.values import Claimant, ClaimRequest
 
     call, core = note.bind().using(key="k", key_until="started"), client._core
     first = client.enqueue(call)

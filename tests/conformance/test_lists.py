@@ -1,10 +1,10 @@
 """The parts of the store contract that admissions rest on."""
 
 import pytest
-from towline._store.values import ClaimRequest, Head, Item, Span
 
 from tests.support.bare_store import START, Bench, new
 from towline._store.contract import THROTTLED
+from towline._store.values import ClaimRequest, Head, Item, Span
 
 ODD = "'\"\\%s ? :now {jobs} é😀 "
 

@@ -16,7 +16,6 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from towline._store.values import Claimant, ClaimRequest, Completion
 
 import towline
 from tests.conformance import model
@@ -28,6 +27,7 @@ from towline._jobs.outcome import Ending, Outcome, Verdict
 from towline._jobs.policy import Policy
 from towline._ops import blockers, pointers, reaping, retention, settle, timers
 from towline._ops.flow import admission, labels, survey
+from towline._store.values import Claimant, ClaimRequest, Completion
 from towline._tasks.settings import Settings
 from towline.testing import Sandbox
 

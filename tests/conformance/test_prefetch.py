@@ -5,7 +5,6 @@ from collections import Counter
 from functools import cached_property
 
 import pytest
-from towline._store.values import ClaimRequest
 
 import towline
 from tests.manager import jobs as child_jobs
@@ -15,6 +14,7 @@ from tests.support.bare_store import Bench, new
 from tests.support.steps import Gate, names, states
 from tests.support.waiting import until
 from towline import Limit, Worker
+from towline._store.values import ClaimRequest
 
 one_store = pytest.mark.stores("sqlite")
 NEVER = 3600

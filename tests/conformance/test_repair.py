@@ -4,7 +4,6 @@ import re
 from contextlib import closing
 
 import pytest
-from towline._store.values import ClaimRequest
 
 import towline
 from tests.cli.test_doctor import examine
@@ -14,6 +13,7 @@ from tests.support.network import with_options
 from tests.support.processes import Process
 from tests.support.steps import on_sql
 from tests.support.stores import connect, family, query
+from towline._store.values import ClaimRequest
 
 tasks = towline.Registry()
 

@@ -10,7 +10,6 @@ import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from towline._store.values import Span
 
 import towline
 from tests.conformance.watching import Events, names, operate, reach, tamper
@@ -23,6 +22,7 @@ from tests.support.waiting import until
 from towline import Limit, Rate, Registry, Retry, Worker, call
 from towline._common import clock
 from towline._ops import reaping
+from towline._store.values import Span
 from towline._tasks.settings import Settings
 from towline.testing import Sandbox
 

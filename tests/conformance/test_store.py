@@ -9,6 +9,14 @@ from contextlib import suppress
 
 import pytest
 from msgspec.structs import asdict, replace
+
+from tests.support.bare_store import CLAIMANT, START, Bench, new
+from tests.support.steps import on_sql_servers, transaction
+from towline._common.errors import Contended
+from towline._jobs.events import HISTORY_LIMIT
+from towline._jobs.row import CLAIM_COLUMNS, COLUMNS, HOLDS_SLOT, KEEPS_PLACE, UNREAD, Claim
+from towline._jobs.transitions import Transitions
+from towline._store.contract import PAUSED
 from towline._store.values import (
     Claimant,
     ClaimRequest,
@@ -21,14 +29,6 @@ from towline._store.values import (
     RunningGroup,
     StateCount,
 )
-
-from tests.support.bare_store import CLAIMANT, START, Bench, new
-from tests.support.steps import on_sql_servers, transaction
-from towline._common.errors import Contended
-from towline._jobs.events import HISTORY_LIMIT
-from towline._jobs.row import CLAIM_COLUMNS, COLUMNS, HOLDS_SLOT, KEEPS_PLACE, UNREAD, Claim
-from towline._jobs.transitions import Transitions
-from towline._store.contract import PAUSED
 
 ODD = "'\"\\%s ? :now {jobs} é😀 "
 

@@ -5,7 +5,6 @@ from collections import Counter
 from contextlib import ExitStack
 
 import pytest
-from towline._store.values import Claimant, ClaimRequest
 
 import towline
 from tests.conformance.gym import Gym
@@ -16,6 +15,7 @@ from towline import Limit, Rate, Worker, call
 from towline._ops.flow import admission
 from towline._ops.flow.plan import remember
 from towline._ops.flow.survey import Memory, Request
+from towline._store.values import Claimant, ClaimRequest
 from towline.testing import Sandbox
 
 pytestmark = pytest.mark.long

@@ -8,8 +8,6 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 
-from towline._store.values import Claimant, ClaimRequest
-
 import towline
 from tests.conformance.watching import operate, tamper
 from tests.faults.books import ledger_on
@@ -19,6 +17,7 @@ from tests.support.waiting import async_until, until
 from towline import AsyncContext, Context, Limit, Registry, Retry, StoreError, Worker
 from towline._common.stored import write
 from towline._ops.schedules import rules
+from towline._store.values import Claimant, ClaimRequest
 
 #: One fault may cost a step one attempt, and no more.
 TWICE = Retry(max_attempts=2, delay=0.001, jitter=0)

@@ -4,7 +4,6 @@ import threading
 import time
 
 import pytest
-from towline._store.values import Claimant
 
 import towline
 from tests.faults.test_throttled import OTHERS, metered  # noqa: F401
@@ -13,6 +12,7 @@ from tests.support.bare_store import set_clock
 from tests.support.waiting import until
 from towline import Limit, Registry, Worker
 from towline._ops.backlog import backlog
+from towline._store.values import Claimant
 from towline._worker.config import Timings
 from towline._worker.cursor import ClaimCursor
 from towline.testing import Sandbox

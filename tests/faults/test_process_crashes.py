@@ -4,7 +4,6 @@ import os
 import sys
 
 import pytest
-from towline._store.values import Claimant, ClaimRequest
 
 import towline
 from tests.conformance.watching import Events, tamper
@@ -16,6 +15,7 @@ from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.policy import Policy
 from towline._ops import reaping
+from towline._store.values import Claimant, ClaimRequest
 
 pytestmark = pytest.mark.long
 

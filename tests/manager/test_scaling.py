@@ -1,10 +1,10 @@
 import pytest
-from towline._store.values import Claimant, ClaimRequest
 
 import towline
 from towline._manager.scaling import Range, scale, to_start
 from towline._ops.backlog import backlog
 from towline._ops.fleet import Definition
+from towline._store.values import Claimant, ClaimRequest
 
 AUTO = Range(2, 8)
 

@@ -1,11 +1,11 @@
 """Among many lanes, Redis claims go by an index of their first jobs, which the release's scripts do not keep."""
 
 import pytest
-from towline._store.values import ClaimRequest
 
 from tests.support import released
 from tests.support.bare_store import Bench, new
 from tests.support.processes import Process
+from towline._store.values import ClaimRequest
 
 pytestmark = pytest.mark.stores("redis")
 

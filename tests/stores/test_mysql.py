@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 
 import pymysql
 import pytest
-from towline._store.values import ClaimRequest, Filter
 
 import towline
 from tests.support.bare_store import CLAIMANT, START, Bench, new
@@ -13,6 +12,7 @@ from tests.support.steps import Ledger, behind, sql, states, transaction
 from tests.support.stores import query
 from towline import call
 from towline._store.mysql.health import check_version
+from towline._store.values import ClaimRequest, Filter
 from towline.testing import Sandbox
 
 pytestmark = pytest.mark.stores("mariadb", "mysql")

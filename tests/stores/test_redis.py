@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
-from towline._store.values import Claimant, ClaimRequest, Completion
 
 import towline
 from tests.support import servers
@@ -22,6 +21,7 @@ from towline._ops.transactions import transact
 from towline._store.redis import scripts
 from towline._store.redis import session as redis_session
 from towline._store.redis.connection import BlockingConnection
+from towline._store.values import Claimant, ClaimRequest, Completion
 from towline.testing import Sandbox
 
 QUICK = {"poll_interval": 0.05, "heartbeat_interval": 0.2, "recovery": towline.Retry(delay=0.05, max_delay=0.2)}

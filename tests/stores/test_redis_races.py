@@ -4,7 +4,6 @@ import itertools
 import math
 
 import pytest
-from towline._store.values import Claimant, ClaimRequest
 
 import towline
 from tests.support.steps import names
@@ -12,6 +11,7 @@ from towline import Registry, Worker, WrongStep, call
 from towline._jobs.outcome import Ending, Outcome
 from towline._ops import settle
 from towline._store.redis.connection import BlockingConnection
+from towline._store.values import Claimant, ClaimRequest
 
 pytestmark = pytest.mark.stores("redis")
 

@@ -3,12 +3,12 @@
 import dataclasses
 
 from msgspec.structs import replace
-from towline._store.values import Claimant
 
 from towline._db.address import parse
 from towline._jobs.row import NewRow
 from towline._ops.transactions import transact
 from towline._store import open_store
+from towline._store.values import Claimant
 
 START = 1_800_000_000_000_001
 CLAIMANT = Claimant(2**62 - 1, 2**61 + 1, "worker 'é'")
