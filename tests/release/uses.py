@@ -114,6 +114,16 @@ def web():
         assert json.loads(get("/api/stats"))["completed"] == 1
 
 
+def jsonschema():
+    run(greet.bind("worker"))  # which publishes the task's types
+    with towline.Client() as client:
+        job = client.enqueue(greet.bind("person"), delay=3600)
+        refused = subprocess.run([PROGRAM, "complete", str(job.id), "7", "--check"], capture_output=True, text=True)
+        assert refused.returncode == 1 and "--no-check" in refused.stderr, refused.stderr
+        command("complete", str(job.id), '"Hello!"', "--check")
+        assert client.get(job).output == "Hello!"
+
+
 def django():
     from towline.django import atomic  # noqa: F401  (first, to be the one that finds Django missing)
 
