@@ -80,7 +80,7 @@ class MySQL(_MySQLFamily):
     program = "mysqld"
     scheme = "mysql"
     hostile = MappingProxyType({**_HOSTILE, "sql_mode": "ANSI,NO_BACKSLASH_ESCAPES"})
-    lean = MappingProxyType({**_LEAN, "innodb_flush_method": "nosync", "performance_schema": "OFF"})
+    lean = MappingProxyType({**_LEAN, "innodb_flush_method": "nosync"})
 
     @property
     def defaults(self):
