@@ -140,7 +140,7 @@ class World:
         """Whether there may be more to do at once."""
         claimant, again = Claimant(next(self.tokens), 1, "w"), True
         with suppress(Contended):
-            claims, result = await worker.admit(self.flows, ClaimRequest(slots, [], None), claimant, [], _nothing)
+            claims, _, result = await worker.admit(self.flows, ClaimRequest(slots, [], None), claimant, [], _nothing)
             again = bool(claims or result.again)
             for claim in claims:
                 job = self.waiting.pop(claim.id)
