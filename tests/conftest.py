@@ -8,6 +8,7 @@ shared, so a test that stops or reconfigures a server starts its own from `tests
 import gc
 import inspect
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -34,6 +35,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*names): run a per-store test on these stores only")
     config.addinivalue_line("markers", "long: MariaDB always stands for MySQL, unless TOWLINE_TEST_MATRIX=full")
+    # Under nohup, each process that a test starts would ignore SIGHUP too. A handler is not inherited.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
     # A developer's own settings must not lead a test to their real database.
     for name in list(os.environ):
         if name.startswith("TOWLINE_") and not name.startswith("TOWLINE_TEST_"):
