@@ -12,6 +12,7 @@ import click
 from towline._cli import filters, hints, options, output
 from towline._cli import ids as job_ids
 from towline._cli.enqueue import arguments
+from towline._client import steering
 from towline._client.client import Client
 from towline._common.errors import JobNotFound, TowlineError
 from towline._common.text import lasting, plural
@@ -21,7 +22,7 @@ from towline._ops import control, repair, views
 
 
 class _Action(NamedTuple):
-    verb: str  # also the name of the client's method
+    verb: str  # also the name of its function in `steering`
     past: str
     possible: Collection[str]  # the states that it can change
     by_id: Collection[str]  # those that it changes among jobs named by id, unless --state says otherwise
@@ -104,7 +105,7 @@ def _run(client: Client, action: _Action, extra: dict[str, Any], dry_run: bool, 
     if dry_run and action is _DELETE:  # it raises if the deletion would be refused
         client._read(control.plan, control.Selection(list(affected)), deleting=True)
     if not dry_run:
-        change = partial(getattr(client._core, action.verb), only=Seen(states, given["step"]).matches)
+        change = partial(getattr(steering, action.verb), client._core, only=Seen(states, given["step"]).matches)
         if action is _RETRY:
             change = partial(change, states=states)
         with output.progress() as bar:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from towline._client.client import Client
-from towline._client.core import output_of
+from towline._client.reading import output_of
 from towline._common.errors import InvalidJob
 from towline._jobs import extra
 from towline._jobs.checkpoint import Checkpoint, ChildResult, Key

@@ -1,4 +1,4 @@
-"""`AsyncClient`. It has the signatures of `client.py`, and awaits the same logic in `core`."""
+"""`AsyncClient`. It has the signatures of `client.py`, and awaits the same logic."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from datetime import date, datetime, tzinfo
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
-from towline._client import following, schedules
+from towline._client import enqueueing, following, reading, schedules, steering
 from towline._client.arguments import JobLike, Jobs, States, TaskLike, condition, job_contents, job_filter, seen
 from towline._client.base import BaseClient
 from towline._client.core import Run, Sleep
@@ -40,15 +40,15 @@ class AsyncClient(BaseClient):
 
     async def enqueue(self, call: Call[R], *, tx: object = None, **options: Unpack[CallOptions]) -> JobRef[R]:
         """Store a call as a job."""
-        return await self._do(self._core.enqueue(call, tx, options))
+        return await self._do(enqueueing.enqueue(self._core, call, tx, options))
 
     async def enqueue_many(self, calls: Iterable[Call[R]], *, tx: object = None) -> list[JobRef[R]]:
         """Store all of these calls, or none."""
-        return await self._do(self._core.enqueue_many(calls, tx))
+        return await self._do(enqueueing.enqueue_many(self._core, calls, tx))
 
     async def get(self, job: JobLike, *, tx: object = None, lock: bool = False) -> Job:
         """The job as it is now. With `lock`, it stays so until `tx` ends."""
-        return await self._do(self._core.get(job, tx, lock))
+        return await self._do(reading.get(self._core, job, tx, lock))
 
     def jobs(
         self,
@@ -69,11 +69,11 @@ class AsyncClient(BaseClient):
     ) -> AsyncIterator[Job]:
         """The jobs that match every filter given, newest first."""
         match = job_filter(state, task, queue, key, error_type, since, until)
-        return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin, search), limit))
+        return self._each(reading.jobs(self._core, match, job_contents(contains, args, meta, origin, search), limit))
 
     def blockers(self, job: JobLike) -> AsyncIterator[Job]:
         """The blockers of the job's current step, in the order given."""
-        return self._each(self._core.blockers(job))
+        return self._each(reading.blockers(self._core, job))
 
     @overload
     async def wait(self, job: JobRef[R], *, timeout: Duration | None = None) -> R: ...
@@ -81,7 +81,7 @@ class AsyncClient(BaseClient):
     async def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any: ...
     async def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any:
         """The output of the job's last step. Raises `JobFailed`, `JobNotFound` or `WaitTimeout`."""
-        return await self._do(self._core.wait(job, timeout))
+        return await self._do(reading.wait(self._core, job, timeout))
 
     @overload
     def follow(self, job: JobLike, topic: Topic[R], *, after: int | None = None) -> AsyncIterator[Chunk[R]]: ...
@@ -102,7 +102,7 @@ class AsyncClient(BaseClient):
         tx: object = None,
     ) -> None:
         """Complete the job's current step without a worker. A call as `result` continues it, and needs `expect`."""
-        await self._do(self._core.complete(job, result, expect, tx, seen(states, step)))
+        await self._do(steering.complete(self._core, job, result, expect, tx, seen(states, step)))
 
     @overload
     async def send(
@@ -116,7 +116,7 @@ class AsyncClient(BaseClient):
         self, job: JobLike, topic: Topic[Any] | str, value: object, *, key: str | None = None, tx: object = None
     ) -> bool:
         """Keep a message for the job's `ctx.receive`, and say so. False if it was sent this `key` before."""
-        return await self._do(self._core.send(job, topic, value, key, tx))
+        return await self._do(steering.send(self._core, job, topic, value, key, tx))
 
     async def cancel(
         self,
@@ -128,7 +128,7 @@ class AsyncClient(BaseClient):
         tx: object = None,
     ) -> int:
         """Cancel those that are unfinished, and count them. `cascade` adds the blockers enqueued with them."""
-        return await self._do(self._core.cancel(jobs, cascade, tx, only=condition(states, step)))
+        return await self._do(steering.cancel(self._core, jobs, cascade, tx, only=condition(states, step)))
 
     async def delete(
         self,
@@ -140,7 +140,7 @@ class AsyncClient(BaseClient):
         tx: object = None,
     ) -> int:
         """Delete jobs in any state, and count them. Raises `JobInUse` if another unfinished job waits on one."""
-        return await self._do(self._core.delete(jobs, cascade, tx, only=condition(states, step)))
+        return await self._do(steering.delete(self._core, jobs, cascade, tx, only=condition(states, step)))
 
     async def retry(
         self,
@@ -153,13 +153,15 @@ class AsyncClient(BaseClient):
         tx: object = None,
     ) -> int:
         """Run those in `states` again from their current step, with fresh attempts, and count them."""
-        return await self._do(self._core.retry(jobs, states, spread, tx, args=args, only=condition(None, step)))
+        return await self._do(
+            steering.retry(self._core, jobs, states, spread, tx, args=args, only=condition(None, step))
+        )
 
     async def skip(
         self, jobs: Jobs, *, states: States | None = None, step: int | None = None, tx: object = None
     ) -> int:
         """Let the dependants of those that are dead or cancelled go on without them, and count those."""
-        return await self._do(self._core.skip(jobs, tx, only=condition(states, step)))
+        return await self._do(steering.skip(self._core, jobs, tx, only=condition(states, step)))
 
     async def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""
@@ -191,7 +193,7 @@ class AsyncClient(BaseClient):
         tx: object = None,
     ) -> None:
         """Change the count of the limit or rate with that group, or of that task's only one. It outlasts deploys."""
-        await self._do(self._core.override(name, count, value, until, tx))
+        await self._do(steering.override(self._core, name, count, value, until, tx))
 
     async def overrides(self) -> list[OverrideInfo]:
         """The overrides in force."""
@@ -242,11 +244,11 @@ class AsyncClient(BaseClient):
 
     async def pause(self, queue: str) -> None:
         """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
-        await self._do(self._core.pause(queue, True))
+        await self._do(steering.pause(self._core, queue, True))
 
     async def resume(self, queue: str) -> None:
         """Undo `pause`."""
-        await self._do(self._core.pause(queue, False))
+        await self._do(steering.pause(self._core, queue, False))
 
     async def close(self) -> None:
         """Close its connections. Using it again reopens them."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, tzinfo
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
-from towline._client import following, schedules
+from towline._client import enqueueing, following, reading, schedules, steering
 from towline._client.arguments import JobLike, Jobs, States, TaskLike, condition, job_contents, job_filter, seen
 from towline._client.base import BaseClient
 from towline._client.core import Run, Sleep
@@ -50,15 +50,15 @@ class Client(BaseClient):
 
     def enqueue(self, call: Call[R], *, tx: object = None, **options: Unpack[CallOptions]) -> JobRef[R]:
         """Store a call as a job."""
-        return self._do(self._core.enqueue(call, tx, options))
+        return self._do(enqueueing.enqueue(self._core, call, tx, options))
 
     def enqueue_many(self, calls: Iterable[Call[R]], *, tx: object = None) -> list[JobRef[R]]:
         """Store all of these calls, or none."""
-        return self._do(self._core.enqueue_many(calls, tx))
+        return self._do(enqueueing.enqueue_many(self._core, calls, tx))
 
     def get(self, job: JobLike, *, tx: object = None, lock: bool = False) -> Job:
         """The job as it is now. With `lock`, it stays so until `tx` ends."""
-        return self._do(self._core.get(job, tx, lock))
+        return self._do(reading.get(self._core, job, tx, lock))
 
     def jobs(
         self,
@@ -79,11 +79,11 @@ class Client(BaseClient):
     ) -> Iterator[Job]:
         """The jobs that match every filter given, newest first."""
         match = job_filter(state, task, queue, key, error_type, since, until)
-        return self._each(self._core.jobs(match, job_contents(contains, args, meta, origin, search), limit))
+        return self._each(reading.jobs(self._core, match, job_contents(contains, args, meta, origin, search), limit))
 
     def blockers(self, job: JobLike) -> Iterator[Job]:
         """The blockers of the job's current step, in the order given."""
-        return self._each(self._core.blockers(job))
+        return self._each(reading.blockers(self._core, job))
 
     @overload
     def wait(self, job: JobRef[R], *, timeout: Duration | None = None) -> R: ...
@@ -91,7 +91,7 @@ class Client(BaseClient):
     def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any: ...
     def wait(self, job: JobLike, *, timeout: Duration | None = None) -> Any:
         """The output of the job's last step. Raises `JobFailed`, `JobNotFound` or `WaitTimeout`."""
-        return self._do(self._core.wait(job, timeout))
+        return self._do(reading.wait(self._core, job, timeout))
 
     @overload
     def follow(self, job: JobLike, topic: Topic[R], *, after: int | None = None) -> Iterator[Chunk[R]]: ...
@@ -112,7 +112,7 @@ class Client(BaseClient):
         tx: object = None,
     ) -> None:
         """Complete the job's current step without a worker. A call as `result` continues it, and needs `expect`."""
-        self._do(self._core.complete(job, result, expect, tx, seen(states, step)))
+        self._do(steering.complete(self._core, job, result, expect, tx, seen(states, step)))
 
     @overload
     def send(self, job: JobLike, topic: Topic[R], value: R, *, key: str | None = None, tx: object = None) -> bool: ...
@@ -122,7 +122,7 @@ class Client(BaseClient):
         self, job: JobLike, topic: Topic[Any] | str, value: object, *, key: str | None = None, tx: object = None
     ) -> bool:
         """Keep a message for the job's `ctx.receive`, and say so. False if it was sent this `key` before."""
-        return self._do(self._core.send(job, topic, value, key, tx))
+        return self._do(steering.send(self._core, job, topic, value, key, tx))
 
     def cancel(
         self,
@@ -134,7 +134,7 @@ class Client(BaseClient):
         tx: object = None,
     ) -> int:
         """Cancel those that are unfinished, and count them. `cascade` adds the blockers enqueued with them."""
-        return self._do(self._core.cancel(jobs, cascade, tx, only=condition(states, step)))
+        return self._do(steering.cancel(self._core, jobs, cascade, tx, only=condition(states, step)))
 
     def delete(
         self,
@@ -146,7 +146,7 @@ class Client(BaseClient):
         tx: object = None,
     ) -> int:
         """Delete jobs in any state, and count them. Raises `JobInUse` if another unfinished job waits on one."""
-        return self._do(self._core.delete(jobs, cascade, tx, only=condition(states, step)))
+        return self._do(steering.delete(self._core, jobs, cascade, tx, only=condition(states, step)))
 
     def retry(
         self,
@@ -162,11 +162,11 @@ class Client(BaseClient):
 
         `args` replace all the arguments of one job's step, and its history keeps the old ones.
         """
-        return self._do(self._core.retry(jobs, states, spread, tx, args=args, only=condition(None, step)))
+        return self._do(steering.retry(self._core, jobs, states, spread, tx, args=args, only=condition(None, step)))
 
     def skip(self, jobs: Jobs, *, states: States | None = None, step: int | None = None, tx: object = None) -> int:
         """Let the dependants of those that are dead or cancelled go on without them, and count those."""
-        return self._do(self._core.skip(jobs, tx, only=condition(states, step)))
+        return self._do(steering.skip(self._core, jobs, tx, only=condition(states, step)))
 
     def history(self, job: JobLike) -> list[Event]:
         """What has happened to the job, oldest first."""
@@ -201,7 +201,7 @@ class Client(BaseClient):
 
         It is for all jobs, or for one `value` of the rule's `per`. A count of 0 pauses, and None removes the override.
         """
-        self._do(self._core.override(name, count, value, until, tx))
+        self._do(steering.override(self._core, name, count, value, until, tx))
 
     def overrides(self) -> list[OverrideInfo]:
         """The overrides in force."""
@@ -260,11 +260,11 @@ class Client(BaseClient):
 
     def pause(self, queue: str) -> None:
         """Start no more jobs from this queue. Running ones finish, and new ones can still be enqueued."""
-        self._do(self._core.pause(queue, True))
+        self._do(steering.pause(self._core, queue, True))
 
     def resume(self, queue: str) -> None:
         """Undo `pause`."""
-        self._do(self._core.pause(queue, False))
+        self._do(steering.pause(self._core, queue, False))
 
     def close(self) -> None:
         """Close its connections. Using it again reopens them."""

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from datetime import datetime
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
+from towline._client import reading
 from towline._client.arguments import task_names
-from towline._client.core import output_of
 from towline._common import clock
 from towline._common.errors import InvalidJob
 from towline._common.stored import digest, read_meta, write
@@ -158,7 +158,9 @@ class _Context(SharedContext):
             rows, cursor = yield from core.read(None, views.blocker_rows, claim.id, claim.step, cursor, 2000)
             completed = (row for row in rows if row.state == COMPLETED and (row.origin or row.task) in names)
             outputs += (
-                output_of(row, task if isinstance(task, Task) else None) for row in completed if row.id not in followed
+                reading.output_of(row, task if isinstance(task, Task) else None)
+                for row in completed
+                if row.id not in followed
             )
             if cursor is None:
                 return outputs
@@ -179,7 +181,7 @@ class Context(_Context, Blocking):
 
     def blockers(self) -> list[Job]:
         """All of this step's blockers, in the order given."""
-        found, followed = self.client._each(self._core().blockers(self.job_id, self.step)), self._followed()
+        found, followed = self.client._each(reading.blockers(self._core(), self.job_id, self.step)), self._followed()
         return [job for job in found if job.id not in followed]
 
     def once(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -233,7 +235,7 @@ class AsyncContext(_Context, Awaiting):
 
     async def blockers(self) -> list[Job]:
         """All of this step's blockers, in the order given."""
-        found, followed = self.client._each(self._core().blockers(self.job_id, self.step)), self._followed()
+        found, followed = self.client._each(reading.blockers(self._core(), self.job_id, self.step)), self._followed()
         return [job async for job in found if job.id not in followed]
 
     # These are not `async def`, since a name is counted at the call and not when it is awaited.

@@ -10,6 +10,7 @@ import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.datastructures import QueryParams
 
+from towline._client import steering
 from towline._common import clock
 from towline._common.errors import InvalidJob, JobNotFound
 from towline._common.stored import digest, write
@@ -123,10 +124,13 @@ async def _change(
 
     core, ids = store.client._core, list(shown)
     if verb in ("retry", "run"):
-        return await store.client._do(core.retry(ids, _VERBS[verb].states, spread, None, args=args, only=only))
+        return await store.client._do(
+            steering.retry(core, ids, _VERBS[verb].states, spread, None, args=args, only=only)
+        )
     if verb == "skip":
-        return await store.client._do(core.skip(ids, None, only=only))
-    return await store.client._do((core.cancel if verb == "cancel" else core.delete)(ids, False, None, only=only))
+        return await store.client._do(steering.skip(core, ids, None, only=only))
+    change = steering.cancel if verb == "cancel" else steering.delete
+    return await store.client._do(change(core, ids, False, None, only=only))
 
 
 async def _left_alone(store: WebStore, verb: str, number: int, seen: Seen) -> HTTPException:

@@ -8,7 +8,7 @@ from typing import Any, Final
 import msgspec
 from msgspec.structs import replace
 
-from towline._client.core import output_of
+from towline._client.reading import output_of
 from towline._common.errors import InvalidJob
 from towline._common.stored import digest
 from towline._common.text import brief
