@@ -11,6 +11,7 @@ import towline
 from tests.durable.support import function, journal_kinds, outcome
 from tests.support.steps import states
 from towline import AsyncContext, Context, JobFailed, Limit, Topic
+from towline._ops import explain
 
 note = Topic("note", str)
 WEEK = 7 * 86_400
@@ -103,6 +104,38 @@ def test_the_parent_is_completed_from_outside(family, continued):
     assert "checkpoint" not in journal_kinds(family.client, family.job)
     assert family.after(60).output == ("own" if continued else "outside")
     assert states(family.client, family.child) == ["completed"]
+
+
+def test_a_parent_that_is_completed_from_outside_and_retried_waits_only_for_its_new_child(family):
+    family.after(30)
+    family.client.complete(family.job, "outside")
+    family.client.retry(family.job, states="completed")
+    assert (family.after(0).state, family.charges) == ("blocked", [1, 1])
+    [new] = [job for job in family.box.enqueued(family.task) if job.id != family.child.id]
+    assert family.client._read(explain.why, family.job.id).endswith(f"1 child job: {new.id} (child, scheduled).")
+    assert family.after(30).state == "blocked"
+    assert states(family.client, family.child, new) == ["completed", "scheduled"]
+    assert family.after(30).output == "own"
+
+
+def test_a_parent_that_starts_afresh_may_meet_its_old_children_by_their_keys(tasks, sandbox):
+    @tasks.task
+    def child(n: int):
+        return n
+
+    @tasks.task
+    def parent(ctx: Context):
+        return ctx.gather(child.bind(n).using(key=str(n), delay=60 * n) for n in (1, 2))
+
+    with sandbox() as box:
+        job = outcome(box, parent.bind())
+        box.client.complete(job, [])
+        box.client.retry(job, states="completed")
+        for seconds, state in (0, "blocked"), (60, "blocked"), (60, "completed"):
+            box.advance(seconds)
+            box.drain()
+            assert states(box.client, job) == [state]
+        assert (box.client.get(job).output, len(box.enqueued(child))) == ([1, 2], 2)
 
 
 def test_a_parent_that_is_retried_after_it_completed_starts_afresh(family):

@@ -199,6 +199,7 @@ class Transitions:
         if row.extra and (found := extra.read(row.extra, row.step)).checkpoints:
             self.checkpoints_dropped.append(row.id)
             row.extra = extra.text(replace(found, checkpoints=False, parked=None))
+            row.waiting = 0  # only checkpoints name its children, so a retry must not wait for them
 
     def _finish(self, row: Row, state: str) -> None:
         row.state, row.finished_at, row.kept_from = state, self.now, self.now

@@ -66,7 +66,8 @@ def _parked(db: StoreTransaction, row: Row, wait: view.Wait) -> Op[str]:
     named = ""
     if wait.children:  # the last edges are those of this wait
         edges = yield from db.edges(row.id, row.step, FIRST_CHILD + max(row.blockers - _EDGE_PAGE, 0) - 1, _EDGE_PAGE)
-        rows = yield from views.rows(db, [edge.blocker for edge in edges if not edge.closed][:_NAMED_BLOCKERS])
+        unfinished = [edge.blocker for edge in edges if not edge.closed][-wait.children :]
+        rows = yield from views.rows(db, unfinished[:_NAMED_BLOCKERS])
         named = _named(rows)
         named = named and f"{', such as' if wait.children > len(rows) else ':'} {named}"
     return f"It is parked at ctx.{wait.kind}, and {wait}{named}."
