@@ -15,6 +15,7 @@ from tests.support import released
 from tests.support.processes import Process
 from tests.support.stores import query
 from tests.support.waiting import until
+from towline._ops import features
 from towline.web import create_app
 
 
@@ -160,3 +161,22 @@ def test_doctor_and_the_dashboard_name_a_worker_that_lacks_a_feature_in_use(old,
             client.enqueue(refused.bind())
             until(lambda: "Throttled, logs" in examine("--url", url)["features"])
     assert "features" not in examine("--url", url)
+
+
+@pytest.mark.stores("sqlite", "postgres", "redis")
+def test_doctor_names_a_worker_that_lacks_what_only_jobs_show(old, client, url, monkeypatch):
+    monkeypatch.setattr(features, "_JOBS_READ", 2)
+    tasks = towline.Registry(queue="today")
+
+    @tasks.task
+    def sleeper(ctx: towline.Context) -> None:
+        ctx.sleep(3600)
+
+    with old.worker("none"), towline.Worker(client, tasks):
+        job = client.enqueue(sleeper.bind())
+        until(lambda: client.get(job).state == "scheduled")
+        client.enqueue_many([sleeper.bind().using(delay=3600)] * 2)  # so that it is not among the newest
+        [lack] = client._read(features.lacking)
+        assert lack.features == ("durable functions",)
+        client.enqueue(sleeper.bind(), delay=3600, inherit=True)
+        assert "ignore durable functions, inherit: released." in examine("--url", url)["features"]

@@ -14,6 +14,11 @@ from towline._tasks.step import Step
 KEY: Final = "towline.priority"
 
 
+def kept_by(row: Row) -> str | None:
+    """The priority that a job passes on, if it does."""
+    return read_meta(row.meta).get(KEY) if KEY in (row.meta or "") else None
+
+
 def apply(row: Row | NewRow, step: Step) -> None:
     """For a row that has just been given this step's priority and meta."""
     if not (step.inherit or KEY in (row.meta or "")):
@@ -37,6 +42,6 @@ def without_priority(meta: dict[str, str] | None) -> dict[str, str] | None:
 def blockers_of(row: Row, step: Step) -> list[Step]:
     """The step's blockers that are calls, each with the priority that the job passes on."""
     calls = [each for each in step.blockers if isinstance(each, Step)]
-    if KEY not in (row.meta or "") or not (kept := read_meta(row.meta).get(KEY)):
+    if not (kept := kept_by(row)):
         return calls
     return [replace(each, meta=(each.meta or {}) | {KEY: kept}) for each in calls]
