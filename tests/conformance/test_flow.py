@@ -228,6 +228,18 @@ def test_a_rate_for_each_value_shared_by_a_group(url, tasks):
         assert ran == {"a": 3, "b": 1}
 
 
+@pytest.mark.stores("sqlite")
+def test_values_are_told_apart_by_their_json_as_in_version_1(tasks):
+    @tasks.task(rate=Rate(1, 60, per="value"))
+    def work(value: object):
+        pass
+
+    with Sandbox(tasks) as box:
+        box.client.enqueue_many(work.bind(value) for value in [1, 1.0, "1", True] * 2)
+        box.drain()
+        assert Counter(job.state for job in box.enqueued()) == {"completed": 4, "pending": 4}
+
+
 async def test_a_worker_wakes_when_a_rate_has_room_again(async_client, tasks):
     @tasks.task(rate=Rate(2, seconds=0.1))
     async def call():

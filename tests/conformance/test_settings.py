@@ -382,6 +382,17 @@ def test_an_expired_job_is_cancelled_as_it_comes_up_and_spends_nothing(client, f
     assert (len(events.named("job.started")), len(events.named("job.cancelled"))) == (1, len(late))
 
 
+@one_store
+def test_a_call_by_name_has_only_the_expiry_that_it_is_given():
+    registry = Registry(expires=60)
+    send = registry.task(lambda: None, name="send")
+    with Sandbox(registry) as box:
+        late = box.client.enqueue_many([send.bind(), call("send", expires=60), call("send")])
+        box.advance(61)
+        box.drain()
+        assert [box.client.get(job).state for job in late] == ["cancelled", "cancelled", "completed"]
+
+
 def expiry_list(db):
     return (yield from db.items([Span("expiries", "", "~", 1000)]))[0]
 

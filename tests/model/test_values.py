@@ -19,8 +19,10 @@ import attrs
 import msgspec
 import pydantic
 import pytest
+import sqlalchemy as sa
 import sqlmodel
 from django.utils.functional import SimpleLazyObject, lazy
+from sqlalchemy import orm
 
 import towline
 from towline import InvalidJob, LossyValueWarning, Registry
@@ -197,6 +199,23 @@ class Roster(sqlmodel.SQLModel):
     heroes: list[Hero]
 
 
+class Mapped(orm.MappedAsDataclass, orm.DeclarativeBase):
+    pass
+
+
+class Account(Mapped):
+    __tablename__ = "accounts"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+
+
+@dataclasses.dataclass
+class Invoice:
+    id: int
+
+
+Mapped.registry.map_imperatively(Invoice, sa.Table("invoices", Mapped.metadata, sa.Column("id", primary_key=True)))
+
+
 def with_attribute(value, name, item):
     setattr(value, name, item)
     return value
@@ -343,8 +362,12 @@ def test_a_model_that_arrives_as_a_dict_keeps_every_key():
         (Node, Node(children=[Node(), Node()], anything=b"x"), r"value\.anything would arrive as str, not bytes"),
         (tuple[Incomparable, Any], (Incomparable("a"), b"x"), r"value\[1\] would arrive as str, not bytes"),
         (Page[Message], Page(items=[Sms("hi", "555")]), r"value\.items\[0\] would arrive as Message"),
+        (Any, [Account(1)], r"value\[0\] would arrive as dict, not Account; SQLAlchemy maps .* pass its primary key"),
+        (dict[Ratio, int], {Ratio.HALF: 1}, "as str, not Ratio; .*all strings or all integers, so use its name"),
+        (Any, {Ratio.WORD: 1}, "as str, not Ratio; .*all strings or all integers, so use its name"),
+        (Any, {Size.BIG: 1}, "as str, not Size; annotate it"),
     ],
-    ids=range(31),
+    ids=range(35),
 )
 def test_a_change_warns_once_and_is_refused_when_strict(annotation, value, message):
     with pytest.raises(InvalidJob, match=message):
@@ -394,6 +417,16 @@ def test_what_a_worker_could_not_decode_is_always_refused(annotation, value):
     for _ in range(2):  # only the first has to make a decoder
         with pytest.raises(InvalidJob, match="the argument 'value' does not fit echo"):
             echo.bind(value)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [(Account, Account(1)), (list[Account] | None, [Account(1)]), (Account, {"id": 1}), (Invoice, Invoice(1))],
+    ids=range(4),
+)
+def test_an_object_that_sqlalchemy_maps_is_refused_with_the_cure(annotation, value):
+    with pytest.raises(InvalidJob, match=r"SQLAlchemy maps .* pass its primary key"):
+        echo_of(annotation, Registry()).bind(value)
 
 
 @pytest.mark.filterwarnings("error")

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeAlias, get_args
 import msgspec
 from msgspec import Raw
 
-from towline._tasks import codec, hints, pydantic_models
+from towline._tasks import codec, hints, orm_objects, pydantic_models
 
 Decode: TypeAlias = Callable[[str | Raw], Any]
 
@@ -58,6 +58,8 @@ def _build(annotation: Any, value: Any) -> Any:
             return Path(value) if kind is os.PathLike else annotation(value)
     if type(value) in (str, int, float, list) and issubclass(kind, type(value)):
         return kind(value)
+    if orm_objects.is_column_annotation(kind):
+        raise ValueError(orm_objects.CURE)
     return value  # msgspec reports it if it is not of that type
 
 

@@ -271,7 +271,11 @@ def tenant_of(part: str) -> str:
 
 
 def word(value: object) -> str:
-    """A value in letters and digits. Ids are not hashed, so that partitions with close ids are close on disk."""
+    """A value in letters and digits. Ids are not hashed, so that partitions with close ids are close on disk.
+
+    1 and 1.0 get different words. Stored jobs and version 1's workers use these too, so merging the two would give
+    one value two gates during a deploy.
+    """
     if type(value) is int and 0 <= value < 10**15:
         return f"{len(str(value)):x}{value}"
     return "x" + _digest(value, 8)

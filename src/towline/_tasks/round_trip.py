@@ -15,10 +15,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, get_args
 from uuid import UUID
 
-from towline._tasks import codec, hints, pydantic_models
-from towline._tasks.decoding import Decoder
+from towline._tasks import codec, hints, orm_objects, pydantic_models
+from towline._tasks.decoding import Decoder, native
 
 _ATOMS = {*codec.SCALARS, bytes, UUID, Decimal, date, datetime, timedelta}
+_ENUM_KEY = "an enum is read back from a key only if its values are all strings or all integers, so use its name"
 
 
 class _Walk(NamedTuple):
@@ -33,7 +34,7 @@ def read_back(value: object, text: str, decoder: Decoder, path: str) -> tuple[st
     """
 
     def changes(stored: str) -> list[str]:
-        got, found = decoder.decode(stored), list[str]()
+        got, found = _decoded(decoder, stored), list[str]()
         with suppress(Exception):  # what cannot be compared is no reason to refuse it
             found.extend(_changes(value, got, decoder.annotation, path, _Walk(decoder.scope, set()), False))
         return found
@@ -43,6 +44,15 @@ def read_back(value: object, text: str, decoder: Decoder, path: str) -> tuple[st
         if short != text and (not (left := changes(short)) or set(left) < set(changes(text))):
             return short, next(iter(left), None)
     return text, next(iter(changes(text)), None)
+
+
+def _decoded(decoder: Decoder, stored: str) -> Any:
+    try:
+        return decoder.decode(stored)
+    except AttributeError as error:
+        if orm_objects.is_missing_state(error):
+            raise ValueError(orm_objects.CURE) from None
+        raise
 
 
 def _changes(sent: Any, got: Any, annotation: Any, path: str, walk: _Walk, as_input: bool) -> Iterator[str]:
@@ -76,7 +86,9 @@ def _changes(sent: Any, got: Any, annotation: Any, path: str, walk: _Walk, as_in
             if key not in keys:
                 yield f"{where} would be dropped; declare it as a field, or leave it out"
             elif (name := keys[key]) in after:
-                if after is got:
+                if after is got and isinstance(key, Enum) and type(name) is str and not native(type(key)):
+                    yield f"the key of {where} would arrive as str, not {type(key).__name__}; {_ENUM_KEY}"
+                elif after is got:
                     yield from _changes(key, name, key_type, f"the key of {where}", walk, as_input)
                 yield from _changes(item, after[name], types.get(name, item_type), where, walk, as_input)
     elif isinstance(sent, codec.Items) and isinstance(got, codec.Items):
@@ -112,6 +124,8 @@ def _type_change(sent: Any, got: Any, annotation: Any, declared: Any) -> str | N
         sent = str(sent)
     if type(sent) is type(got):
         return None
+    if declared is None and orm_objects.is_mapped(sent):
+        return orm_objects.CURE
     if declared is None:
         return "annotate it with its type, in a name that can be imported, or convert it yourself"
     if hints.member_for(annotation, sent) not in (None, declared):
