@@ -29,7 +29,7 @@ def dead_end():
 
 
 def causes(client):
-    return {str(each): each.reason.cause for each in client._read(stranded.now)}
+    return {str(each): each.diagnosis.cause for each in client._read(stranded.now)}
 
 
 def announce(client, holder, names, queues=None, **beat):

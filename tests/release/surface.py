@@ -164,12 +164,12 @@ def _value(value):
 
 def options():
     from towline._tasks.call import CallOptions
-    from towline._tasks.decorator import Definition
+    from towline._tasks.decorator import TaskKeywords
     from towline._tasks.settings import RunOptions, Settings, TaskOptions
     from towline.catalog import KINDS
 
-    for keywords in (CallOptions, RunOptions, TaskOptions, Definition):
-        yield "the options of @tasks.task" if keywords is Definition else keywords.__name__
+    for keywords in (CallOptions, RunOptions, TaskOptions, TaskKeywords):
+        yield "the options of @tasks.task" if keywords is TaskKeywords else keywords.__name__
         yield from (f"    {name}: {_type(kind)}" for name, kind in sorted(keywords.__annotations__.items()))
     yield "a task's defaults"
     yield from (f"    {name} = {None if value == () else value!r}" for name, value in vars(Settings()).items())

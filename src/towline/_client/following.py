@@ -61,7 +61,9 @@ def pager(
     return fetch
 
 
-def _look(db: StoreTransaction, stream: streams.Stream, after: int) -> Op[tuple[str, streams.Extent, streams.Page]]:
+def _look(
+    db: StoreTransaction, stream: streams.Stream, after: int
+) -> Op[tuple[str, streams.Extent, streams.ChunkPage]]:
     rows, extents = yield from streams.extents(db, [stream.job], [stream])
     if not rows:
         raise JobNotFound(stream.job)

@@ -5,6 +5,7 @@ from typing import Final
 MAX_PAYLOAD: Final = 2**20
 CONCURRENCY: Final = 10
 LEASE: Final = 30.0
+KEEP: Final = 7 * 86_400.0
 HEARTBEAT_INTERVAL: Final = 5
 REAP_INTERVAL: Final = 5
 SHUTDOWN_TIMEOUT: Final = 25

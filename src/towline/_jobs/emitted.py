@@ -34,7 +34,7 @@ class Count(msgspec.Struct, frozen=True):
         return self.values - min(self.outside, repeats)
 
 
-class Run(msgspec.Struct):
+class Segment(msgspec.Struct):
     """Consecutive values, as JSON, all from inside one call of `once` or all from outside. They are stored together."""
 
     values: list[str]
@@ -47,14 +47,14 @@ class Run(msgspec.Struct):
 
 
 class Emitted(msgspec.Struct):
-    """One attempt's values on one topic, up to `end`. `runs` has those that may not be stored yet."""
+    """One attempt's values on one topic, up to `end`. `segments` has those that may not be stored yet."""
 
     topic: str
-    runs: list[Run]
+    segments: list[Segment]
     end: Count
     #: Whether some of the attempt's values are known to be stored.
     started: bool
 
     @property
     def size(self) -> int:
-        return sum(len(value) for run in self.runs for value in run.values)
+        return sum(len(value) for segment in self.segments for value in segment.values)

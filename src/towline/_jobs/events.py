@@ -116,6 +116,9 @@ class Entry(msgspec.Struct, omit_defaults=True):
         )
 
 
+read_entry: Final = msgspec.json.Decoder(Entry).decode
+
+
 def check_listeners(listeners: Iterable[Listener]) -> tuple[Listener, ...]:
     if not isinstance(listeners, Iterable) or not all(map(callable, checked := tuple(listeners))):
         raise ConfigError("listeners must be a list of functions that each take an Event")

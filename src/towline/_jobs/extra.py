@@ -18,7 +18,7 @@ from towline._jobs.states import BLOCKED, FINISHED, SCHEDULED
 FIRST_ARGS_BYTES: Final = 1024
 
 
-class Parked(NamedTuple):
+class ParkedAt(NamedTuple):
     """The key of the wait that a durable function parked at, and the topic on which a message wakes it."""
 
     kind: str
@@ -42,7 +42,7 @@ class Extra(msgspec.Struct, omit_defaults=True):
     skipped: int = 0  # the length of its history just after a skip, which counts only until the history grows
     reruns: int = 0  # how many times it was retried after it had completed
     checkpoints: bool = False  # whether it has any
-    parked: Parked | None = None  # it stays through the next attempt, which reads it to learn what woke the job
+    parked: ParkedAt | None = None  # it stays through the next attempt, which reads it to learn what woke the job
 
 
 _decode: Final = msgspec.json.Decoder(Extra).decode
@@ -77,7 +77,7 @@ def has_checkpoints(stored: str | None, step: int) -> bool:
     return bool(stored) and read(stored, step).checkpoints
 
 
-def parked(row: Row) -> Parked | None:
+def parked(row: Row) -> ParkedAt | None:
     """What a job waits for, if it is a parked function."""
     return read(row.extra, row.step).parked if row.extra and row.state in (BLOCKED, SCHEDULED) else None
 

@@ -109,7 +109,7 @@ class Transitions:
         with self._transition(row, "job.unblocked"):
             self.wait(row, max(row.run_at, self.now))
 
-    def park(self, row: Row, parked: extra.Parked, until: int) -> None:
+    def park(self, row: Row, parked: extra.ParkedAt, until: int) -> None:
         """Set `waiting` first, if it is to wait for children."""
         with self._transition(row, "job.parked"):
             row.extra = extra.text(replace(extra.read(row.extra, row.step), parked=parked))

@@ -21,13 +21,13 @@ def newest_id(db: StoreTransaction) -> Op[int]:
 
 @dataclass(frozen=True, kw_only=True)
 class Totals(Stats):
-    backlog: stranded.Backlog
+    waiting: stranded.Waiting
 
 
 def totals(db: StoreTransaction) -> Op[Totals]:
     counts = yield from db.count_jobs()
-    backlog = yield from stranded.backlog(db, counts)
-    return Totals(**wire.fields((yield from views.summarise(db, counts))), backlog=backlog)
+    waiting = yield from stranded.waiting_jobs(db, counts)
+    return Totals(**wire.fields((yield from views.summarise(db, counts))), waiting=waiting)
 
 
 class Live(NamedTuple):

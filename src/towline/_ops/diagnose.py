@@ -80,19 +80,19 @@ def _fleet(db: StoreTransaction) -> Op[list[Finding]]:
     # Some installations stop their workers when there is little to do, so to have none is only a warning.
     stuck = [
         (warning if each.mild or not live else problem)(
-            _CHECKS.get(each.reason.cause, "workers"),
+            _CHECKS.get(each.diagnosis.cause, "workers"),
             str(each),
-            each.reason.fix + (f" Start with `towline show {each.example}`." if each.example else ""),
+            each.diagnosis.fix + (f" Start with `towline show {each.example}`." if each.example else ""),
         )
         for each in found
     ]
-    mentioned = {each.queue for each in found if each.reason.cause == "paused"}
+    mentioned = {each.queue for each in found if each.diagnosis.cause == "paused"}
     paused = [
-        warning("queues", f"The queue {queue} is paused.", "When it should run again, use `towline resume`.")
+        warning("queues", f"The queue {queue} is paused.", stranded.RESUME_IT)
         for queue in sorted((yield from db.records(PAUSED)).keys() - mentioned)
     ]
     if not live:
-        unsaid = all(each.reason != stranded.NO_WORKER for each in found)
+        unsaid = all(each.diagnosis != stranded.NO_WORKER for each in found)
         return [*[warning("workers", "No worker is running.", stranded.NO_WORKER.fix)] * unsaid, *stuck, *paused]
     busy, slots = sum(worker.running for worker in live), sum(worker.concurrency for worker in live)
     fix = "Restart them with this release of Towline. Until then those features do not always hold."

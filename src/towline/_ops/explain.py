@@ -12,7 +12,7 @@ from towline._jobs import extra
 from towline._jobs.checkpoint import FIRST_CHILD
 from towline._jobs.job_error import read_error
 from towline._jobs.row import Row
-from towline._jobs.states import BLOCKED, COMPLETED, FINISHED, PENDING, RETRYING, RUNNING
+from towline._jobs.states import BLOCKED, COMPLETED, DEAD, FINISHED, PENDING, RETRYING, RUNNING
 from towline._ops import fleet, stranded, views
 from towline._ops.durable import view
 from towline._ops.flow import gates
@@ -31,7 +31,7 @@ def why(db: StoreTransaction, job_id: int) -> Op[str]:
     now = yield from db.now()
     if row.state in FINISHED:
         error = read_error(row.error)
-        ending = {COMPLETED: "completed", "dead": "died"}.get(row.state, "was cancelled")
+        ending = {COMPLETED: "completed", DEAD: "died"}.get(row.state, "was cancelled")
         cause = f" ({str(error).splitlines()[0]})" if error else ""
         skipped = " It was skipped, so no job waits for it." if extra.is_skipped(row) else ""
         return f"It {ending} {_span(now - (row.finished_at or now))} ago{cause}.{skipped}"
@@ -101,8 +101,8 @@ def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
     if (yield from db.records(PAUSED, [row.queue])):
         return f"Its queue, {row.queue}, is paused."
     coverage = stranded.Coverage((yield from fleet.workers(db)))
-    if reason := coverage.why_not(row.task, row.queue):
-        return f"{reason.text}."
+    if diagnosis := coverage.why_not(row.task, row.queue):
+        return f"{diagnosis.text}."
     if row.state != PENDING and now - row.run_at > stranded.OVERDUE_AFTER:
         return f"It has been due for {_span(now - row.run_at)}, but no worker has made it pending."
     able = list(coverage.able(row.task, row.queue))
@@ -110,8 +110,8 @@ def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
         if (left := int(record.value) - now) > 0:
             return f"A job of its task raised Throttled, so none starts for another {_span(left)}."
     flow = fleet.flows((yield from fleet.in_force(db))).get(row.task)
-    if flow and (throttled := (yield from _throttled(db, row, flow, now))):
-        return throttled
+    if flow and (held := (yield from _held_by_rule(db, row, flow, now))):
+        return held
     if flow and flow.batch and row.part.startswith(flow.signatures) and not row.crashes:
         due = yield from db.first_in_partitions([(row.task, row.queue, row.part, flow.batch.size)])
         left = min((head.run_at for head in due), default=row.run_at) + flow.batch.wait - now
@@ -123,12 +123,11 @@ def _due(db: StoreTransaction, row: Row, now: int) -> Op[str]:
     return "It is due, and a worker with a free slot should take it at any moment."
 
 
-def _throttled(db: StoreTransaction, row: Row, flow: Flow, now: int) -> Op[str | None]:
-    [full] = yield from db.read([row.id], payloads=True)
-    names = flow.gates(row.part if row.part.startswith(flow.signatures) else flow.partition_for(full.args)[0])
+def _held_by_rule(db: StoreTransaction, row: Row, flow: Flow, now: int) -> Op[str | None]:
+    names = flow.gates(row.part if row.part.startswith(flow.signatures) else flow.partition_for(row.args)[0])
     found = (yield from gates.read(db, dict.fromkeys(names, flow))).gates
     try:
-        costs = flow.costs(full.args)
+        costs = flow.costs(row.args)
     except Fatal:
         return None
     for name, cost in zip(names, costs, strict=True):

@@ -7,11 +7,9 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Final, NamedTuple
 
-import msgspec
-
 from towline._common import clock
 from towline._db.contract import Op
-from towline._jobs.events import Entry
+from towline._jobs.events import read_entry
 from towline._jobs.job_error import JobError, cause_of, read_error
 from towline._jobs.row import Row
 from towline._jobs.states import DEAD, RETRYING
@@ -104,7 +102,7 @@ def _failed_at(row: Row) -> int:
 
 
 def _was_retrying(db: StoreTransaction, row: Row, at: int) -> Op[bool]:
-    entries = (msgspec.json.decode(text, type=Entry) for text in (yield from db.history(row.id)))
+    entries = map(read_entry, (yield from db.history(row.id)))
     before = [entry for entry in entries if entry.at <= at]
     return bool(before) and before[-1].step == row.step and before[-1].name in ("job.failed", "job.reaped")
 

@@ -68,6 +68,9 @@ class Beat(msgspec.Struct, omit_defaults=True):
     draining: bool = False
     stalled: bool = False  # its event loop is blocked, though its heartbeat's thread is not
 
+    def is_fresh(self, now: int) -> bool:
+        return now <= self.at + self.fresh_for
+
 
 class Definition(msgspec.Struct, omit_defaults=True):
     """A task as the latest worker to start defines it, for those who do not have its code."""
@@ -189,7 +192,7 @@ def beats(db: StoreTransaction) -> Op[dict[int, Beat]]:
     """The live workers' last heartbeats."""
     last = yield from last_beats(db, None)
     now = yield from db.now()
-    return {holder: latest for holder, latest in last.items() if now <= latest.at + latest.fresh_for}
+    return {holder: latest for holder, latest in last.items() if latest.is_fresh(now)}
 
 
 def last_beats(db: StoreTransaction, names: Collection[str] | None) -> Op[dict[int, Beat]]:

@@ -1,4 +1,4 @@
-"""Getting past a job that cannot succeed as it is: going on without it, or running it with other arguments."""
+"""Skipping a job that cannot succeed, so that its dependants go on without it."""
 
 from __future__ import annotations
 

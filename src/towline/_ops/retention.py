@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from towline._common import clock
+from towline._common.defaults import KEEP
 from towline._db.contract import Op
 from towline._jobs import transitions
 from towline._jobs.states import DEAD, UNFINISHED
@@ -16,7 +17,6 @@ from towline._store.values import FinishedGroup
 
 BATCH: Final = 1000
 _GROUPS_IN_A_PAGE: Final = 200
-_DEFAULT_KEEP: Final = 7 * clock.DAY
 
 
 def overdue(
@@ -32,12 +32,12 @@ def overdue(
     published = yield from fleet.definitions(db, {group.task for group in groups} - keeps.keys())
     keeps = {**{name: task.keep for name, task in published.items()}, **keeps}
     now = yield from db.now()
-    kept = [(group, keeps.get(group.task, _DEFAULT_KEEP)) for group in groups]
+    kept = [(group, keeps.get(group.task, clock.micros(KEEP))) for group in groups]
     return [(group, keep) for group, keep in kept if group.oldest + keep <= now], start
 
 
 def purge(jobs: LockedJobs, group: FinishedGroup, keep: int) -> Op[FinishedGroup | None]:
-    """Delete one batch of expired jobs. Returns what is left of the group if there may be more."""
+    """Delete one batch of jobs whose `keep` has passed. Returns what is left of the group if there may be more."""
     now = yield from jobs.clock()
     ids = yield from jobs.db.finished_before(group, now - keep, BATCH)
     locked = yield from jobs.lock(ids, skip=True)
@@ -45,16 +45,16 @@ def purge(jobs: LockedJobs, group: FinishedGroup, keep: int) -> Op[FinishedGroup
     rest = group._replace(oldest=rows[-1].kept_from or 0) if rows and len(ids) == BATCH else None
     # A dead dependant may be retried, and would then read its blockers' outputs.
     needed = {edge.blocker for edge in (yield from blockers.awaited(jobs.db, rows, UNFINISHED | {DEAD}))}
-    expired = []
+    unwanted = []
     for row in rows:
-        if row.id in needed:  # put off its expiry, by longer the longer it has been overdue
+        if row.id in needed:  # put off its removal, by longer the longer it has been overdue
             row.kept_from = now - keep + min(max(now - (row.finished_at or 0) - keep, clock.SECOND), clock.DAY)
         elif row.key_for and transitions.holds_key(row, now):  # keep it for as long as its key holds
             row.kept_from = row.created_at + row.key_for - keep
         else:
-            expired.append(row)
-    if expired:
-        yield from jobs.delete(expired)
+            unwanted.append(row)
+    if unwanted:
+        yield from jobs.delete(unwanted)
     return rest
 
 

@@ -25,7 +25,7 @@ class Held(NamedTuple):
     started_at: datetime
 
 
-class Member(NamedTuple):
+class ListedWorker(NamedTuple):
     info: WorkerInfo
     lost: bool
     #: How many jobs of each task it holds, and those that have run longest.
@@ -35,7 +35,7 @@ class Member(NamedTuple):
     outdated: bool
 
 
-def page(db: StoreTransaction, offset: int, size: int) -> Op[tuple[list[Member], int]]:
+def page(db: StoreTransaction, offset: int, size: int) -> Op[tuple[list[ListedWorker], int]]:
     """Those that take no jobs come first. Also gives how many there are in all."""
     beats, groups, now = yield from db.together(fleet.last_beats(db, None), db.running_groups(), db.now())
     held: dict[int, Counter[str]] = defaultdict(Counter)
@@ -43,24 +43,24 @@ def page(db: StoreTransaction, offset: int, size: int) -> Op[tuple[list[Member],
         held[group.holder][group.task] += group.jobs
         beats.setdefault(group.holder, fleet.Beat(0, "", group.oldest))  # its last heartbeat has expired
     listed = [holder for holder, beat in beats.items() if holder in held or now - beat.at < _LOST_FOR]
-    members = {
-        holder: Member(
+    workers = {
+        holder: ListedWorker(
             fleet.worker_info(profile, beats[holder], held[holder]),
-            now > beats[holder].at + beats[holder].fresh_for,
+            not beats[holder].is_fresh(now),
             held[holder],
             [],
             profile.signatures is None,
         )
         for holder, profile in (yield from fleet.profiles(db, listed)).items()
     }
-    shown, read = sorted(members, key=lambda holder: _order(members[holder]))[offset : offset + size], 0
+    shown, read = sorted(workers, key=lambda holder: _order(workers[holder]))[offset : offset + size], 0
     for holder in shown:
         if held[holder] and (read := read + held[holder].total()) <= _MOST_READ:
             claims = sorted((yield from db.claims(holder)), key=lambda claim: (claim[3], claim[0]))[:_JOBS_EACH]
-            members[holder].jobs.extend(Held(job, task, clock.to_datetime(at)) for job, _, task, at in claims)
-    return [members[holder] for holder in shown], len(members)
+            workers[holder].jobs.extend(Held(job, task, clock.to_datetime(at)) for job, _, task, at in claims)
+    return [workers[holder] for holder in shown], len(workers)
 
 
-def _order(member: Member) -> tuple[int, datetime, str]:
-    rank = (0 if member.tasks else 3) if member.lost else 2 if stranded.takes_jobs(member.info) else 1
-    return rank, member.info.started_at, member.info.id
+def _order(worker: ListedWorker) -> tuple[int, datetime, str]:
+    rank = (0 if worker.tasks else 3) if worker.lost else 2 if stranded.takes_jobs(worker.info) else 1
+    return rank, worker.info.started_at, worker.info.id

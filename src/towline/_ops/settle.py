@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Final, cast
 
-import msgspec
 from msgspec.structs import replace
 
 from towline._common.errors import Aborted, InvalidJob, JobNotFound
@@ -13,7 +12,7 @@ from towline._common.stored import read_meta, write
 from towline._db.contract import CheckedWrite, Op
 from towline._jobs import transitions
 from towline._jobs.emitted import Emitted
-from towline._jobs.events import Entry
+from towline._jobs.events import read_entry
 from towline._jobs.job_error import JobError
 from towline._jobs.outcome import Outcome, Reason, Verdict
 from towline._jobs.row import Claim, Row
@@ -177,8 +176,7 @@ def why_lost(db: StoreTransaction, claim: Claim) -> Op[Reason]:
     rows = yield from db.read([claim.id])
     if not rows:
         return "not_found"
-    for text in reversed((yield from db.history(claim.id))):
-        entry = msgspec.json.decode(text, type=Entry)
+    for entry in map(read_entry, reversed((yield from db.history(claim.id)))):
         if entry.started_at == claim.started_at and entry.attempt == claim.attempt and entry.step == claim.step:
             reasons: dict[str, Reason] = {"job.released": "already_completed", "job.cancelled": "cancelled"}
             return reasons.get(entry.name, "taken_by_another_worker")

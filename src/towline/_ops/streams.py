@@ -109,8 +109,8 @@ def put(db: StoreTransaction, emitted: Sequence[tuple[Row, Emitted]], *, keep: b
                     yield from db.trim_journal(row.id, _VALUES, each.topic, _seq(base), _seq(heads.settled + 1))
                     text = write(heads.withdrawal())
                     entries.append(JournalEntry(row.id, _VALUES, each.topic, _seq(base, writer), 0, text))
-        for run in each.runs:
-            position, values = base + run.end.values_stored(repeats), run.new_values(repeats)
+        for segment in each.segments:
+            position, values = base + segment.end.values_stored(repeats), segment.new_values(repeats)
             if values and position > heads.last:
                 text = f'{{"values":[{",".join(values)}]}}'
                 entries.append(JournalEntry(row.id, _VALUES, each.topic, _seq(position, writer), 0, text))
@@ -185,13 +185,13 @@ class StoredChunk(NamedTuple):
     rewind_to: int | None = None
 
 
-class Page(NamedTuple):
+class ChunkPage(NamedTuple):
     chunks: list[StoredChunk]
     #: The position to read on from, which may be past a withdrawal that this reader had no need of.
     after: int
 
 
-def pages(db: StoreTransaction, readers: Sequence[tuple[Stream, int, Extent]]) -> Op[list[Page]]:
+def pages(db: StoreTransaction, readers: Sequence[tuple[Stream, int, Extent]]) -> Op[list[ChunkPage]]:
     """What comes next for each reader, which has read its stream up to a position."""
     behind = [(stream, after) for stream, after, extent in readers if after < extent.last]
     spans = [JournalSpan(job, _VALUES, topic, _seq(after + 1), _ENTRIES_IN_A_PAGE) for (job, topic), after in behind]
@@ -199,7 +199,7 @@ def pages(db: StoreTransaction, readers: Sequence[tuple[Stream, int, Extent]]) -
     return [_page(entries.get((stream, after), ()), after, extent) for stream, after, extent in readers]
 
 
-def _page(stored: Sequence[JournalEntry], after: int, extent: Extent) -> Page:
+def _page(stored: Sequence[JournalEntry], after: int, extent: Extent) -> ChunkPage:
     chunks: list[StoredChunk] = []
     for entry in stored:
         if after < (last := entry.seq // 2) <= extent.last:
@@ -208,7 +208,7 @@ def _page(stored: Sequence[JournalEntry], after: int, extent: Extent) -> Page:
     if extent.withdrawal and extent.last <= after < extent.end:
         chunks += _chunks(*extent.withdrawal, after)
         after = extent.end
-    return Page(chunks, after)
+    return ChunkPage(chunks, after)
 
 
 def _chunks(last: int, entry: _Entry, after: int) -> Iterator[StoredChunk]:

@@ -21,7 +21,7 @@ from towline._jobs.row import COLUMNS, KEEPS_PLACE, NewRow, Row
 from towline._jobs.states import COMPLETED, FINISHED, PENDING, RUNNING, WAITING
 from towline._jobs.transitions import Transitions
 from towline._notify.contract import Wake
-from towline._ops import expiry_list, pointers, timers
+from towline._ops import expiry_list, pointers, progress, timers
 from towline._store.contract import CombiningTransaction, Store, StoreTransaction, in_turn
 from towline._store.values import Head, JournalEntry
 
@@ -78,7 +78,7 @@ class LockedJobs(Transitions):
         yield from self.db.delete(rows)
         if gates_left := [row.gate for row in rows if row.gate and row.place == KEEPS_PLACE]:
             yield from self._wake_those_behind(gates_left)
-        yield from self.db.drop("progress", [str(row.id) for row in rows])
+        yield from self.db.drop(progress.KIND, [str(row.id) for row in rows])
 
     def save(self) -> Op[None]:
         """Write the columns that changed, and leave blocker results for the dependants of jobs that finished."""

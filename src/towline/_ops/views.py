@@ -4,27 +4,26 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import accumulate
 from typing import Final, NamedTuple
 
-import msgspec
-
 from towline._common import clock
 from towline._common.errors import JobNotFound
-from towline._common.stored import read_meta, write
+from towline._common.stored import read_meta
 from towline._db.contract import Op
 from towline._jobs import extra, transitions
 from towline._jobs.checkpoint import FIRST_CHILD
 from towline._jobs.contents import Contents
-from towline._jobs.events import Entry, Event
-from towline._jobs.job import Job, Progress, Report, snapshot
+from towline._jobs.events import Entry, Event, read_entry
+from towline._jobs.job import Job, Report, snapshot
 from towline._jobs.job_error import read_error
-from towline._jobs.row import Claim, Row
+from towline._jobs.row import Row
 from towline._jobs.states import COMPLETED, RUNNING, UNFINISHED, State
 from towline._jobs.stats import Counts, Stats
+from towline._ops.progress import progress_of
 from towline._store.contract import PAUSED, StoreTransaction
 from towline._store.values import Filter, StateCount
 
@@ -33,12 +32,6 @@ PAGE: Final = 200
 PAGE_BYTES: Final = 8 * 2**20
 #: How many ids a store sifts for one page.
 SIFTED: Final = 20_000
-
-
-class _StoredProgress(msgspec.Struct):
-    step: int
-    progress: Progress
-    started_at: int = 0  # of the attempt that reported it; version 1 leaves it out
 
 
 def row(db: StoreTransaction, job_id: int, *, lock: bool = False, payloads: bool = True) -> Op[Row]:
@@ -63,33 +56,6 @@ def get(db: StoreTransaction, job_id: int, lock: bool = False) -> Op[Job]:
 def snapshots(db: StoreTransaction, rows: Sequence[Row]) -> Op[list[Job]]:
     stored = yield from progress_of(db, rows)
     return [snapshot(row, stored.get(row.id)) for row in rows]
-
-
-def progress_of(db: StoreTransaction, rows: Sequence[Row]) -> Op[dict[int, Progress]]:
-    """What these jobs' handlers last reported."""
-    records = yield from db.records("progress", [str(row.id) for row in rows if row.started_at is not None])
-    return {int(name): _read_progress(record.value).progress for name, record in records.items()}
-
-
-def _read_progress(text: str) -> _StoredProgress:
-    return msgspec.json.decode(text, type=_StoredProgress)
-
-
-def put_progress(db: StoreTransaction, reports: Mapping[int, tuple[Claim, Progress]]) -> Op[None]:
-    """Progress lives beside the row, so reporting it never waits for a handler's transaction."""
-    new, late = {}, []
-    for row in (yield from db.read(reports)):
-        claim, progress = reports[row.id]
-        if row.token == claim.token or row.step > claim.step:
-            new[str(row.id)] = _StoredProgress(claim.step, progress, claim.started_at)
-            if row.token != claim.token:
-                late.append(str(row.id))
-    # A step's last report may come after the next step has started. It must not replace that of a later attempt.
-    for name, text in (yield from db.lock_records("progress", late)).items() if late else ():
-        if text and ((old := _read_progress(text)).step, old.started_at) > (new[name].step, new[name].started_at):
-            del new[name]
-    if new:
-        yield from db.put("progress", {name: write(each) for name, each in new.items()})
 
 
 class Page(NamedTuple):
@@ -153,7 +119,7 @@ def history(db: StoreTransaction, job_id: int) -> Op[list[Event]]:
     job, counted = (yield from row(db, job_id, payloads=False)), None
     while job.entries != counted:  # read again if the job changed between the two reads
         counted = job.entries
-        entries = [msgspec.json.decode(text, type=Entry) for text in (yield from db.history(job_id))]
+        entries = list(map(read_entry, (yield from db.history(job_id))))
         job = yield from row(db, job_id, payloads=False)
     if job.state == COMPLETED:
         entries.append(transitions.completion(job))

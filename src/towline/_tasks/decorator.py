@@ -25,12 +25,12 @@ Async: TypeAlias = Coroutine[Any, Any, R]
 Results: TypeAlias = Sequence[R | Exception] | None
 
 
-class Definition(TaskOptions, total=False):
+class TaskKeywords(TaskOptions, total=False):
     name: str
     aliases: Sequence[str]
 
 
-class BatchDefinition(Definition, total=False):
+class BatchKeywords(TaskKeywords, total=False):
     size: int
     wait: clock.Duration
     per: str | None
@@ -63,62 +63,62 @@ class TaskDecorator(Protocol):
     # A first parameter that takes anything would take a context too, but is given none. That task goes unchecked.
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[_Unrelated, ...], R], /, **options: Unpack[Definition]
+        self, fn: Callable[Concatenate[_Unrelated, ...], R], /, **options: Unpack[TaskKeywords]
     ) -> TaskOf[..., Any, ..., R]: ...
 
     # async def, with a context
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[C, P], Async[Call[R]]], /, **options: Unpack[Definition]
+        self, fn: Callable[Concatenate[C, P], Async[Call[R]]], /, **options: Unpack[TaskKeywords]
     ) -> TaskOf[P, R, Concatenate[C, P], Async[Call[R]]]: ...
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[C, P], Async[V]], /, **options: Unpack[Definition]
+        self, fn: Callable[Concatenate[C, P], Async[V]], /, **options: Unpack[TaskKeywords]
     ) -> TaskOf[P, V, Concatenate[C, P], Async[V]]: ...
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[C, P], Async[V | Call[R]]], /, **options: Unpack[Definition]
+        self, fn: Callable[Concatenate[C, P], Async[V | Call[R]]], /, **options: Unpack[TaskKeywords]
     ) -> TaskOf[P, V | R, Concatenate[C, P], Async[V | Call[R]]]: ...
 
     # def, with a context
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[C, P], Call[R]], /, **options: Unpack[Definition]
+        self, fn: Callable[Concatenate[C, P], Call[R]], /, **options: Unpack[TaskKeywords]
     ) -> TaskOf[P, R, Concatenate[C, P], Call[R]]: ...
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[C, P], V], /, **options: Unpack[Definition]
+        self, fn: Callable[Concatenate[C, P], V], /, **options: Unpack[TaskKeywords]
     ) -> TaskOf[P, V, Concatenate[C, P], V]: ...
     @overload
     def __call__(
-        self, fn: Callable[Concatenate[C, P], V | Call[R]], /, **options: Unpack[Definition]
+        self, fn: Callable[Concatenate[C, P], V | Call[R]], /, **options: Unpack[TaskKeywords]
     ) -> TaskOf[P, V | R, Concatenate[C, P], V | Call[R]]: ...
 
     # async def, without a context
     @overload
     def __call__(
-        self, fn: Callable[P, Async[Call[R]]], /, **options: Unpack[Definition]
+        self, fn: Callable[P, Async[Call[R]]], /, **options: Unpack[TaskKeywords]
     ) -> TaskOf[P, R, P, Async[Call[R]]]: ...
     @overload
-    def __call__(self, fn: Callable[P, Async[V]], /, **options: Unpack[Definition]) -> TaskOf[P, V, P, Async[V]]: ...
+    def __call__(self, fn: Callable[P, Async[V]], /, **options: Unpack[TaskKeywords]) -> TaskOf[P, V, P, Async[V]]: ...
     @overload
     def __call__(
-        self, fn: Callable[P, Async[V | Call[R]]], /, **options: Unpack[Definition]
+        self, fn: Callable[P, Async[V | Call[R]]], /, **options: Unpack[TaskKeywords]
     ) -> TaskOf[P, V | R, P, Async[V | Call[R]]]: ...
 
     # def, without a context
     @overload
-    def __call__(self, fn: Callable[P, Call[R]], /, **options: Unpack[Definition]) -> TaskOf[P, R, P, Call[R]]: ...
+    def __call__(self, fn: Callable[P, Call[R]], /, **options: Unpack[TaskKeywords]) -> TaskOf[P, R, P, Call[R]]: ...
     @overload
-    def __call__(self, fn: Callable[P, V], /, **options: Unpack[Definition]) -> TaskOf[P, V, P, V]: ...
+    def __call__(self, fn: Callable[P, V], /, **options: Unpack[TaskKeywords]) -> TaskOf[P, V, P, V]: ...
     @overload
     def __call__(
-        self, fn: Callable[P, V | Call[R]], /, **options: Unpack[Definition]
+        self, fn: Callable[P, V | Call[R]], /, **options: Unpack[TaskKeywords]
     ) -> TaskOf[P, V | R, P, V | Call[R]]: ...
 
     # options alone
     @overload
-    def __call__(self, /, **options: Unpack[Definition]) -> TaskDecorator: ...
+    def __call__(self, /, **options: Unpack[TaskKeywords]) -> TaskDecorator: ...
 
 
 class BatchDecorator(Protocol):
@@ -127,75 +127,75 @@ class BatchDecorator(Protocol):
     # async def, with a context
     @overload
     def __call__(
-        self, fn: Callable[[C, list[Item]], Async[None]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[C, list[Item]], Async[None]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], None, [C, list[Item]], Async[None]]: ...
     @overload
     def __call__(
-        self, fn: Callable[[C, list[Item]], Async[Results[Call[R]]]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[C, list[Item]], Async[Results[Call[R]]]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], R, [C, list[Item]], Async[Results[Call[R]]]]: ...
     @overload
     def __call__(
-        self, fn: Callable[[C, list[Item]], Async[Results[V]]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[C, list[Item]], Async[Results[V]]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], V, [C, list[Item]], Async[Results[V]]]: ...
     @overload
     def __call__(
-        self, fn: Callable[[C, list[Item]], Async[Results[V | Call[R]]]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[C, list[Item]], Async[Results[V | Call[R]]]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], V | R, [C, list[Item]], Async[Results[V | Call[R]]]]: ...
 
     # async def, without a context
     @overload
     def __call__(
-        self, fn: Callable[[list[Item]], Async[None]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[list[Item]], Async[None]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], None, [list[Item]], Async[None]]: ...
     @overload
     def __call__(
-        self, fn: Callable[[list[Item]], Async[Results[Call[R]]]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[list[Item]], Async[Results[Call[R]]]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], R, [list[Item]], Async[Results[Call[R]]]]: ...
     @overload
     def __call__(
-        self, fn: Callable[[list[Item]], Async[Results[V]]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[list[Item]], Async[Results[V]]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], V, [list[Item]], Async[Results[V]]]: ...
     @overload
     def __call__(
-        self, fn: Callable[[list[Item]], Async[Results[V | Call[R]]]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[list[Item]], Async[Results[V | Call[R]]]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], V | R, [list[Item]], Async[Results[V | Call[R]]]]: ...
 
     # def, with a context
     @overload
     def __call__(
-        self, fn: Callable[[C, list[Item]], None], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[C, list[Item]], None], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], None, [C, list[Item]], None]: ...
     @overload
     def __call__(
-        self, fn: Callable[[C, list[Item]], Results[Call[R]]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[C, list[Item]], Results[Call[R]]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], R, [C, list[Item]], Results[Call[R]]]: ...
     @overload
     def __call__(
-        self, fn: Callable[[C, list[Item]], Results[V]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[C, list[Item]], Results[V]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], V, [C, list[Item]], Results[V]]: ...
     @overload
     def __call__(
-        self, fn: Callable[[C, list[Item]], Results[V | Call[R]]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[C, list[Item]], Results[V | Call[R]]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], V | R, [C, list[Item]], Results[V | Call[R]]]: ...
 
     # def, without a context
     @overload
     def __call__(
-        self, fn: Callable[[list[Item]], None], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[list[Item]], None], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], None, [list[Item]], None]: ...
     @overload
     def __call__(
-        self, fn: Callable[[list[Item]], Results[Call[R]]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[list[Item]], Results[Call[R]]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], R, [list[Item]], Results[Call[R]]]: ...
     @overload
     def __call__(
-        self, fn: Callable[[list[Item]], Results[V]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[list[Item]], Results[V]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], V, [list[Item]], Results[V]]: ...
     @overload
     def __call__(
-        self, fn: Callable[[list[Item]], Results[V | Call[R]]], /, **options: Unpack[BatchDefinition]
+        self, fn: Callable[[list[Item]], Results[V | Call[R]]], /, **options: Unpack[BatchKeywords]
     ) -> TaskOf[[Item], V | R, [list[Item]], Results[V | Call[R]]]: ...
 
     # options alone
     @overload
-    def __call__(self, /, **options: Unpack[BatchDefinition]) -> BatchDecorator: ...
+    def __call__(self, /, **options: Unpack[BatchKeywords]) -> BatchDecorator: ...

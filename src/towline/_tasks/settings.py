@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
 from towline._common import clock
-from towline._common.defaults import LEASE
+from towline._common.defaults import KEEP, LEASE
 from towline._common.errors import ConfigError, TowlineError
 from towline._common.text import brief, check_flag, check_name, check_queue, suggest
 from towline._tasks.flow import Batching, Limit, Rate, check_rules
@@ -24,7 +24,7 @@ class Settings:
     retry: Retry = field(default_factory=Retry)
     timeout: float | None = None
     lease: float = LEASE
-    keep: float = 7 * 86_400.0  # math.inf keeps finished jobs for ever
+    keep: float = KEEP  # math.inf keeps finished jobs for ever
     process: bool = False
     logs: Literal["failed", "all"] | None = None
     limit: tuple[Limit, ...] = ()

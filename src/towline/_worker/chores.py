@@ -12,8 +12,9 @@ from towline._common import clock
 from towline._common.errors import Contended, StoreError
 from towline._jobs.job import Progress
 from towline._jobs.row import Claim
-from towline._ops import activity, expiry, fleet, reaping, retention, views
+from towline._ops import activity, expiry, fleet, reaping, retention
 from towline._ops.flow import labels
+from towline._ops.progress import put_progress
 from towline._worker import logs
 from towline._worker.connection import Connection
 from towline._worker.dispatcher import Dispatcher
@@ -73,7 +74,7 @@ class ProgressReports:
         reports = {job_id: self._latest.pop(job_id) for job_id in list(self._latest)}
         try:
             if reports:
-                await connection.transact(views.put_progress, reports)
+                await connection.transact(put_progress, reports)
         except BaseException:
             for job_id, report in reports.items():
                 self._latest.setdefault(job_id, report)

@@ -9,7 +9,7 @@ from typing import Any, Final, Protocol
 
 from towline._common.errors import InvalidJob
 from towline._db.contract import Op
-from towline._jobs.emitted import Count, Emitted, Run
+from towline._jobs.emitted import Count, Emitted, Segment
 from towline._jobs.row import Claim, Row
 from towline._ops import streams
 from towline._store.contract import StoreTransaction
@@ -18,8 +18,8 @@ from towline._store.contract import StoreTransaction
 MOST_VALUES: Final = 1_000_000
 MOST_BYTES: Final = 16 * 2**20
 MOST_TOPICS: Final = 1_000
-#: A run ends with the value that brings it to this size.
-_RUN_BYTES: Final = 32 * 2**10
+#: A segment ends with the value that brings it to this size.
+_SEGMENT_BYTES: Final = 32 * 2**10
 
 
 class Once(Protocol):
@@ -31,7 +31,7 @@ class Once(Protocol):
 class _Topic:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.unwritten: list[Run] = []
+        self.unwritten: list[Segment] = []
         #: How many bytes the last of those may still take: none, once it has been handed out to be stored.
         self.room = 0
         self.end = self.kept = Count()
@@ -61,19 +61,19 @@ class _Topic:
         inside = self.once is not None
         self.end = Count(self.end.values + 1, self.end.outside + (not inside))
         if self.room <= 0:
-            self.unwritten.append(Run([], inside, self.end))
-            self.room = _RUN_BYTES
-        run = self.unwritten[-1]
-        run.values.append(value)
-        run.end = self.end
+            self.unwritten.append(Segment([], inside, self.end))
+            self.room = _SEGMENT_BYTES
+        segment = self.unwritten[-1]
+        segment.values.append(value)
+        segment.end = self.end
         self.room -= size
 
     def up_to(self, end: Count) -> Emitted:
         self.room = 0
-        return Emitted(self.name, [run for run in self.unwritten if run.end.values <= end.values], end, self.started)
+        return Emitted(self.name, [each for each in self.unwritten if each.end.values <= end.values], end, self.started)
 
     def stored(self, end: Count) -> None:
-        self.unwritten, self.started = [run for run in self.unwritten if run.end.values > end.values], True
+        self.unwritten, self.started = [each for each in self.unwritten if each.end.values > end.values], True
 
 
 class Emissions:
@@ -112,12 +112,12 @@ class Emissions:
         self._on_emit(self)
 
     def unwritten(self, max_bytes: int) -> list[Emitted]:
-        """For the background writer. It ends with the run that reaches about `max_bytes`."""
-        taken, runs_left = [], max(max_bytes // _RUN_BYTES, 1)
+        """For the background writer. It ends with the segment that reaches about `max_bytes`."""
+        taken, most = [], max(max_bytes // _SEGMENT_BYTES, 1)
         with self._lock:
             for topic in () if self._closed else self._topics.values():
-                if runs := topic.unwritten[:runs_left]:
-                    taken.append(topic.up_to(runs[-1].end))
+                if segments := topic.unwritten[:most]:
+                    taken.append(topic.up_to(segments[-1].end))
         return taken
 
     def written(self, emitted: Sequence[Emitted]) -> None:

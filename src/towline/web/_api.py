@@ -84,7 +84,7 @@ async def metrics(store: Store) -> Response:
     from towline.web._metrics import exposition
 
     (totals, age), live = await store.stats.recent(), await store.read(dashboard.live)
-    found, unticked = await store.read(stranded.find, totals.backlog, live.workers), await store.read(ticking.unticked)
+    found, unticked = await store.read(stranded.find, totals.waiting, live.workers), await store.read(ticking.unticked)
     text = exposition(totals, age, live, await store.read(survey), found, unticked)
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 

@@ -61,7 +61,7 @@ async def workers(request: Request, store: Store, offset: Annotated[int, Query(g
 @router.get("/queues")
 async def queues(request: Request, store: Store) -> Response:
     live, stats = await store.read(dashboard.live), await store.stats.latest()
-    coverage, pending = stranded.Coverage(live.workers), stats.value.backlog.pending if stats else ()
+    coverage, pending = stranded.Coverage(live.workers), stats.value.waiting.pending if stats else ()
     unserved = {each.task for each in pending if coverage.why_not(each.task, each.queue)}
     return page(request, "queues", stats=stats, queues=_queues(stats, live), unserved=unserved)
 
@@ -78,7 +78,7 @@ async def schedules(request: Request, store: Store, prefix: str = "", cursor: st
 @router.get("/limits")
 async def limits(request: Request, store: Store, search: str = "", cursor: str = "") -> Response:
     stats = await store.stats.latest()
-    pending = {each.task for each in stats.value.backlog.pending} if stats else set()
+    pending = {each.task for each in stats.value.waiting.pending} if stats else set()
     overridden, more = await store.read(overrides.some, _OVERRIDES_SHOWN)
     return page(
         request,
@@ -115,9 +115,9 @@ async def _alerts(
     request: Request, store: WebStore, stats: dashboard.Totals | None, live: dashboard.Live
 ) -> list[Alert]:
     """What needs a person. While a large store is first counted, it is only what can be told without the counts."""
-    found = await store.read(stranded.find, stats.backlog if stats else stranded.Backlog(), live.workers)
+    found = await store.read(stranded.find, stats.waiting if stats else stranded.Waiting(), live.workers)
     alerts = [
-        Alert(RETRYING if each.mild else DEAD, str(each), _where(request, each), each.reason.fix)
+        Alert(RETRYING if each.mild else DEAD, str(each), _where(request, each), each.diagnosis.fix)
         for each in found[:_ALERTS_SHOWN]
     ]
     if rest := found[_ALERTS_SHOWN:]:
@@ -131,7 +131,7 @@ async def _alerts(
         worst = max(stats.tasks, key=lambda name: stats.tasks[name][DEAD])
         most = f": {worst}" if stats.tasks[worst][DEAD] == stats[DEAD] else f", most often {worst}"
         alerts.append(Alert(DEAD, f"{plural(stats[DEAD], 'dead job')}{most}.", link(request, "/failures")))
-    named = {each.queue for each in found[:_ALERTS_SHOWN] if each.reason.cause == "paused"}
+    named = {each.queue for each in found[:_ALERTS_SHOWN] if each.diagnosis.cause == "paused"}
     if paused := [queue for queue in live.paused if queue not in named]:
         alerts.append(Alert(RETRYING, f"Paused: {first_few(paused)}.", link(request, "/queues")))
     alerts += (Alert(RETRYING, str(lack), link(request, "/workers")) for lack in await store.read(features.lacking))
@@ -141,6 +141,6 @@ async def _alerts(
 def _where(request: Request, found: stranded.Stranded) -> str:
     if found.example:
         return link(request, f"/jobs/{found.example}")
-    if found.reason.cause in ("worker_lost", "draining", "stalled", "abandoned"):
+    if found.diagnosis.cause in ("worker_lost", "draining", "stalled", "abandoned"):
         return link(request, "/workers")
     return link(request, "/jobs", state=found.states, task=found.task, queue=found.queue)

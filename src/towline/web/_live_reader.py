@@ -16,7 +16,8 @@ from towline._common.errors import StoreError
 from towline._db.contract import Op
 from towline._jobs.job import Progress
 from towline._jobs.states import FINISHED, RUNNING
-from towline._ops import streams, views
+from towline._ops import streams
+from towline._ops.progress import progress_of
 from towline._ops.streams import Stream
 from towline._store.contract import StoreTransaction
 from towline.web._store import WebStore
@@ -43,14 +44,14 @@ class Follower:
     #: Whether the job has finished or gone, and nothing is left to read.
     ended: bool = False
     #: Read for it, and not sent yet. Nothing more is read meanwhile, so a slow browser fills no buffer.
-    unsent: dict[str, streams.Page] = field(default_factory=dict)
+    unsent: dict[str, streams.ChunkPage] = field(default_factory=dict)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class _Round(NamedTuple):
     statuses: dict[int, Status]
     extents: dict[Stream, streams.Extent]
-    pages: dict[tuple[Stream, int], streams.Page]
+    pages: dict[tuple[Stream, int], streams.ChunkPage]
 
 
 class SharedReader:
@@ -103,7 +104,7 @@ class SharedReader:
         status, caught_up = found.statuses.get(follower.job, Status(None)), True
         for topic, after in follower.positions.items() if status.state else ():
             stream = Stream(follower.job, topic)
-            page = found.pages.get((stream, after), streams.Page([], after))
+            page = found.pages.get((stream, after), streams.ChunkPage([], after))
             caught_up &= page.after >= found.extents[stream].end
             if page.after != after:
                 follower.unsent[topic] = page
@@ -122,7 +123,7 @@ class SharedReader:
 def _read(db: StoreTransaction, followers: Collection[tuple[int, Mapping[str, int]]]) -> Op[_Round]:
     places = dict.fromkeys((Stream(job, topic), after) for job, at in followers for topic, after in at.items())
     rows, extents = yield from streams.extents(db, {job for job, _ in followers}, {stream for stream, _ in places})
-    progress = yield from views.progress_of(db, list(rows.values()))
+    progress = yield from progress_of(db, list(rows.values()))
     behind = [(stream, after) for stream, after in places if after < extents[stream].end][:_PAGES_IN_A_ROUND]
     pages = yield from streams.pages(db, [(stream, after, extents[stream]) for stream, after in behind])
     statuses = {row.id: Status(row.state, progress.get(row.id)) for row in rows.values()}

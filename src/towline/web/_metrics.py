@@ -35,7 +35,7 @@ def exposition(
         paused.labels(queue).set(queue in live.paused)
     stranded = gauge("stranded_jobs", "Jobs that will not run until someone acts, by cause.", "cause")
     for cause in get_args(Cause):
-        stranded.labels(cause).set(sum(each.jobs for each in found if each.reason.cause == cause))
+        stranded.labels(cause).set(sum(each.jobs for each in found if each.diagnosis.cause == cause))
     gauge("unticked_schedules", "Schedules that no worker ticks.").set(sum(each.schedules for each in unticked))
     gauge("workers", "Live workers.").set(len(live.workers))
     gauge("slots", "The live workers' concurrency, summed.").set(sum(each.concurrency for each in live.workers))

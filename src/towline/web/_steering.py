@@ -35,9 +35,11 @@ def bad_request() -> Iterator[None]:
 @router.get("/api/stranded", **described(_bodies.Stranded))
 async def stranded_jobs(store: Store) -> Response:
     """The jobs that will not run until someone acts, counted by cause. The list is empty when all is well."""
-    found = await store.read(stranded.find, (await store.stats.recent()).value.backlog, await store.client.workers())
+    found = await store.read(stranded.find, (await store.stats.recent()).value.waiting, await store.client.workers())
     return json(
-        _bodies.Stranded([_bodies.Cause(each.reason.cause, each.jobs, str(each), each.reason.fix) for each in found])
+        _bodies.Stranded(
+            [_bodies.Cause(each.diagnosis.cause, each.jobs, str(each), each.diagnosis.fix) for each in found]
+        )
     )
 
 

@@ -17,7 +17,7 @@ from towline._store.contract import StoreTransaction
 from towline._store.values import JournalEntry
 
 #: The kind of the keys under which a wait's results are kept, apart from its checkpoint since they can be large.
-PAGE: Final = "results"
+_RESULTS: Final = "results"
 
 decode: Final = msgspec.json.Decoder(Checkpoint).decode
 decode_page: Final[Callable[[str], list[ChildResult]]] = msgspec.json.Decoder(list[ChildResult]).decode
@@ -33,7 +33,7 @@ def key_of(stored: JournalEntry) -> Key:
 
 
 def page_key(wait: Key, number: int) -> Key:
-    return Key(PAGE, digest(write(wait).encode(), 16), number)
+    return Key(_RESULTS, digest(write(wait).encode(), 16), number)
 
 
 def read(db: StoreTransaction, job_id: int, step: int) -> Op[dict[Key, str]]:
@@ -42,7 +42,7 @@ def read(db: StoreTransaction, job_id: int, step: int) -> Op[dict[Key, str]]:
 
 
 def calls(saved: dict[Key, str]) -> list[tuple[Key, Checkpoint]]:
-    return [(key, decode(text)) for key, text in saved.items() if key.kind != PAGE]
+    return [(key, decode(text)) for key, text in saved.items() if key.kind != _RESULTS]
 
 
 def results(saved: dict[Key, str], wait: Key, checkpoint: Checkpoint) -> list[ChildResult]:

@@ -25,7 +25,7 @@ MOST_UNREAD: Final = 10_000
 _MOST_SET_ASIDE: Final = 100
 
 
-class Message(msgspec.Struct, frozen=True, omit_defaults=True):
+class StoredMessage(msgspec.Struct, frozen=True, omit_defaults=True):
     """Its JSON is part of the stored format."""
 
     topic: str
@@ -35,7 +35,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True):
     problem: str | None = None
 
 
-decode: Final = msgspec.json.Decoder(Message).decode
+decode: Final = msgspec.json.Decoder(StoredMessage).decode
 
 
 def send(jobs: LockedJobs, job_id: int, topic: str, value: str, key: str | None) -> Op[bool]:
@@ -57,7 +57,9 @@ def send(jobs: LockedJobs, job_id: int, topic: str, value: str, key: str | None)
         )
     if name and not (yield from db.add_to_journal(JournalEntry(job_id, _KEYS, name, 0, 0, write(found.messages)))):
         return False
-    jobs.journal.append(JournalEntry(job_id, UNREAD, topic, found.messages, 0, write(Message(topic, jobs.now, value))))
+    jobs.journal.append(
+        JournalEntry(job_id, UNREAD, topic, found.messages, 0, write(StoredMessage(topic, jobs.now, value)))
+    )
     row.extra = write(replace(found, messages=found.messages + 1))
     if row.state == SCHEDULED and found.parked and found.parked.topic == topic:
         jobs.wake_parked(row)

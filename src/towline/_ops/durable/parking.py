@@ -43,7 +43,7 @@ def park(jobs: LockedJobs, row: Row, parking: Parking) -> Op[JobError | None]:
     if new:
         checkpoints.note_progress(row)
         jobs.journal.append(checkpoints.entry(row, parking.key, new))
-    jobs.park(row, extra.Parked(*parking.key, parking.topic), until)
+    jobs.park(row, extra.ParkedAt(*parking.key, parking.topic), until)
     return None
 
 

@@ -25,6 +25,7 @@ from towline._tasks import graph
 from towline._tasks.schedule import Missed, Schedule
 from towline._tasks.step import Step
 
+_POSITION: Final = "schedule"
 _DEFINITION: Final = "schedule call"
 _PAUSE: Final = "schedule pause"
 _SUCCESS: Final = "schedule success"
@@ -65,7 +66,7 @@ def _with_names(schedules: Sequence[Schedule]) -> list[tuple[Schedule, list[str]
 
 
 def positions(db: StoreTransaction, names: Sequence[str] | None = None) -> Op[dict[str, Position]]:
-    records = yield from db.records("schedule", names)
+    records = yield from db.records(_POSITION, names)
     return {name: msgspec.json.decode(each.value, type=Position) for name, each in records.items() if each.value}
 
 
@@ -109,7 +110,7 @@ def forget(db: StoreTransaction, name: str) -> Op[bool]:
         return False
     if any(name in profile.schedules for profile in (yield from fleet.live_profiles(db))):
         raise ConfigError(f"the schedule {name!r} is in the code of a live worker; take it out of that, or pause it")
-    for kind in ("schedule", _DEFINITION, _PAUSE, _SUCCESS):
+    for kind in (_POSITION, _DEFINITION, _PAUSE, _SUCCESS):
         yield from db.drop(kind, [name])
     return True
 
@@ -117,7 +118,7 @@ def forget(db: StoreTransaction, name: str) -> Op[bool]:
 def publish(db: StoreTransaction, schedules: Sequence[Schedule]) -> Op[list[str]]:
     """Store the definitions of a worker that is starting. Returns the names that schedules made at run time have."""
     known, published, paused, taken, now = yield from db.together(
-        db.records("schedule"), db.records(_DEFINITION), db.records(_PAUSE), _taken(db, schedules), db.now()
+        db.records(_POSITION), db.records(_DEFINITION), db.records(_PAUSE), _taken(db, schedules), db.now()
     )
     ours = _definitions(schedules)
     if changed := {name: text for name, text in ours.items() if name not in published or published[name].value != text}:
@@ -187,7 +188,7 @@ def _advance(jobs: LockedJobs, schedule: Schedule, names: list[str], seen: Posit
     """Lock the schedule, enqueue its due ticks and return the next. `seen` is its position from before the lock."""
     now, stored = jobs.now, {}
     for name in sorted(names):
-        stored[name] = yield from jobs.db.lock_record("schedule", name)
+        stored[name] = yield from jobs.db.lock_record(_POSITION, name)
     old = _furthest(msgspec.json.decode(stored[name], type=Position) for name in names if stored[name])
     retimed = old is not None and version(old) != version(schedule)
     if old and retimed:
@@ -208,6 +209,6 @@ def _save(db: StoreTransaction, names: list[str], position: Position, lifetime: 
     name, *older = names
     live = (yield from fleet.live_profiles(db)) if older else ()
     needed = {each for worker in live if name not in worker.schedules for each in older if each in worker.schedules}
-    yield from db.put("schedule", dict.fromkeys((name, *needed), write(position)), lifetime)
+    yield from db.put(_POSITION, dict.fromkeys((name, *needed), write(position)), lifetime)
     if unused := set(older) - needed:
-        yield from db.drop("schedule", unused)
+        yield from db.drop(_POSITION, unused)

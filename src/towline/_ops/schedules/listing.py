@@ -18,7 +18,7 @@ from towline._tasks.step import Step
 PAGE: Final = 250
 
 
-class Page(NamedTuple):
+class SchedulePage(NamedTuple):
     schedules: list[ScheduleInfo]
     #: The name after which the next page starts, or None if this is the last.
     cursor: str | None
@@ -39,7 +39,7 @@ class Status(NamedTuple):
     removed: bool  # it has been taken out of the code
 
 
-def page(db: StoreTransaction, prefix: str, after: str, limit: int) -> Op[Page]:
+def page(db: StoreTransaction, prefix: str, after: str, limit: int) -> Op[SchedulePage]:
     [items], positions = yield from db.together(
         db.items([run_time.page(prefix, after, limit + 1)]), from_code.positions(db)
     )
@@ -56,7 +56,7 @@ def page(db: StoreTransaction, prefix: str, after: str, limit: int) -> Op[Page]:
             found.append(_info(name, positions[name], step, name in pauses and pauses[name].paused))
     cursor = names[limit - 1] if len(names) > limit else None
     overlapping = {name for name, each in (published | stored).items() if each.overlap}
-    return Page(found, cursor, {name: (positions[name], published.get(name)) for name in in_code}, overlapping)
+    return SchedulePage(found, cursor, {name: (positions[name], published.get(name)) for name in in_code}, overlapping)
 
 
 def one(db: StoreTransaction, name: str) -> Op[ScheduleInfo]:

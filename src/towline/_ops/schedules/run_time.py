@@ -123,9 +123,9 @@ def tick(jobs: LockedJobs, span: Span, longest_wait: int, taken: list[Item]) -> 
     taken += yield from db.lock_items(span)
     if not taken:
         return Ticked([], [])
-    behind, jobs.now = yield from db.together(db.records(_BEHIND), db.now())
-    now, backlog = jobs.now, behind.get(_LIST)
-    noticed_at = int(backlog.value) if backlog and now - backlog.at <= rules.GRACE else now
+    records, jobs.now = yield from db.together(db.records(_BEHIND), db.now())
+    now, behind = jobs.now, records.get(_LIST)
+    noticed_at = int(behind.value) if behind and now - behind.at <= rules.GRACE else now
     due: list[tuple[Item, Stored, Schedule]] = []
     items, problems = [], []
     for each in taken:
@@ -147,7 +147,7 @@ def tick(jobs: LockedJobs, span: Span, longest_wait: int, taken: list[Item]) -> 
             not_before += min(max(wait, _SHORTEST_WAIT), longest_wait)
         items.append(_item(each.name, max(stored.position.next or clock.FOREVER, not_before), write(stored)))
     yield from db.put_items(items)
-    if len(taken) == BATCH and not (backlog and now - backlog.at < clock.SECOND):
+    if len(taken) == BATCH and not (behind and now - behind.at < clock.SECOND):
         yield from db.put(_BEHIND, {_LIST: str(noticed_at)}, clock.DAY)
     return Ticked(problems, [each.name for each, stored, _ in due if stored.name in waiting])
 
