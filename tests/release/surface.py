@@ -115,7 +115,7 @@ def _members(cls):
 
 def _is_made_by_users(cls):
     made_by_us = (towline.Task, towline.Call, towline.Resource, towline.Context, towline.AsyncContext)
-    return cls not in made_by_us and not cls.__name__.endswith("Signal")
+    return cls not in made_by_us and not cls.__name__.endswith(("Signal", "BatchContext"))
 
 
 def _assigned(cls):
@@ -172,7 +172,8 @@ def options():
         yield "the options of @tasks.task" if keywords is TaskKeywords else keywords.__name__
         yield from (f"    {name}: {_type(kind)}" for name, kind in sorted(keywords.__annotations__.items()))
     yield "a task's defaults"
-    yield from (f"    {name} = {None if value == () else value!r}" for name, value in vars(Settings()).items())
+    defaults = {name: value for name, value in vars(Settings()).items() if name in RunOptions.__annotations__}
+    yield from (f"    {name} = {None if value == () else value!r}" for name, value in defaults.items())
     yield f"the catalog's kinds: {' '.join(sorted(KINDS))}"
 
 
@@ -181,9 +182,13 @@ def commands():
 
     from towline._cli import main
 
-    context = click.Context(main)
-    named = {f"towline {name}": main.get_command(context, name) for name in main.list_commands(context)}
-    for name, command in sorted({"towline": main, **named}.items()):
+    def with_subcommands(name, command):
+        yield name, command
+        context = click.Context(command)
+        for each in sorted(command.list_commands(context)) if isinstance(command, click.Group) else ():
+            yield from with_subcommands(f"{name} {each}", command.get_command(context, each))
+
+    for name, command in with_subcommands("towline", main):
         arguments = [each for each in command.params if isinstance(each, click.Argument)]
         yield " ".join([name, *(_argument(each) for each in arguments)])
         yield from sorted(f"    {_option(each)}" for each in command.params if each not in arguments)
@@ -212,6 +217,9 @@ def settings():
     others = _literals(r"TOWLINE_[A-Z_]*[A-Z]") - {each.variable for each in SETTINGS.values()}
     yield from sorted(others)
     yield from (f"Django's TOWLINE[{key!r}] = {default!r}" for key, default in sorted(_DEFAULTS.items()))
+    of_celery = _literals(r'(?<=conf\.get\(")towline_\w+', "celery/*.py")
+    yield from (f"Celery's setting {name}" for name in sorted(of_celery))
+    yield from (f"Django's permission {name}" for name in sorted(_literals(r"towline\.\w+_jobs", "django/models.py")))
     yield f"URL schemes: {' '.join(sorted(_KINDS))}"
 
 
@@ -296,6 +304,7 @@ def metrics():
     yield from (f"health port: {name}" for name in sorted(_literals(r"towline_worker_\w+", "_manager/**/*.py")))
     names = _literals(r"(?:messaging|towline|error)\.[a-z_.]+", "otel.py")
     yield from (f"OpenTelemetry: {name}" for name in sorted(names))
+    yield from (f"Sentry's tag {name}" for name in sorted(_literals(r"towline\.\w+", "sentry.py")))
 
 
 def _exposed(source, text):

@@ -53,7 +53,7 @@ def heading(title: str, which: str, shown: int, count: int) -> RenderableType:
     return text(title + (f" ({which} {shown:,} of {count:,})" if count > shown else ""), "bold")
 
 
-def _call_row(call: view.SavedCall) -> Sequence[Cell]:
+def _call_row(call: view.CheckpointInfo) -> Sequence[Cell]:
     notes = []
     if call.children:
         more = f" ({call.child_count:,} in all)" if call.child_count > len(call.children) else ""
@@ -64,7 +64,7 @@ def _call_row(call: view.SavedCall) -> Sequence[Cell]:
     if call.value is not None:
         notes.append(clip(compact(call.value), 120))
     name = call.name + (f" #{call.repeat + 1}" if call.repeat else "")
-    return stamp(call.at), call.kind, name, call.state, "; ".join(notes)
+    return stamp(call.at), call.kind, name, call.state.replace("_", " "), "; ".join(notes)
 
 
 def _message_row(message: view.Message) -> Sequence[Cell]:

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from towline._jobs.events import Event
 from towline._jobs.job import Job
 from towline._ops.detail import Detail
-from towline._ops.durable.view import SavedCall
+from towline._ops.durable.view import CheckpointInfo
 
 
 class Moment(NamedTuple):
@@ -23,7 +23,7 @@ class Moment(NamedTuple):
     end: datetime
     event: Event | None = None
     seconds: float | None = None  # how long the attempt ran
-    call: SavedCall | None = None
+    call: CheckpointInfo | None = None
 
 
 class Line(NamedTuple):
@@ -56,9 +56,9 @@ _CALLS: Final = {
     ("sleep", "waiting"): "Sleeping",
     ("sleep", "done"): "Slept",
     ("receive", "done"): "Received",
-    ("receive", "timed out"): "Timed out waiting for",
+    ("receive", "timed_out"): "Timed out waiting for",
 }
-_TONES: Final = {"waiting": "blocked", "done": "completed", "timed out": "retrying", "failed": "dead"}
+_TONES: Final = {"waiting": "blocked", "done": "completed", "timed_out": "retrying", "failed": "dead"}
 
 
 def timeline(detail: Detail) -> list[Line]:
@@ -88,7 +88,7 @@ def _events(history: list[Event], end: datetime) -> Iterator[Moment]:
         yield Moment(event.at, event.step, event.task, words, tone, start, until, event, seconds)
 
 
-def _saved(job: Job, call: SavedCall, end: datetime) -> Moment:
+def _saved(job: Job, call: CheckpointInfo, end: datetime) -> Moment:
     words = _CALLS.get((call.kind, call.state)) or ("Waiting for" if call.state == "waiting" else "Ran")
     tone = "scheduled" if call.kind == "sleep" else _TONES[call.state]
     until = end if call.state == "waiting" else min(call.until or call.at, end)

@@ -46,7 +46,7 @@ class Wait:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SavedCall:
+class CheckpointInfo:
     """One checkpoint. `repeat` counts the earlier ones of its kind and name.
 
     `value` is what `once` returned, `receive` took or the child of `run` gave, as plain JSON.
@@ -56,7 +56,7 @@ class SavedCall:
     name: str
     repeat: int
     at: datetime
-    state: Literal["waiting", "done", "timed out", "failed"]
+    state: Literal["waiting", "done", "timed_out", "failed"]
     value: Any
     until: datetime | None
     children: list[int]
@@ -81,7 +81,7 @@ class Function:
     """
 
     waiting_for: Wait | None
-    checkpoints: list[SavedCall]
+    checkpoints: list[CheckpointInfo]
     checkpoint_count: int
     children: list[Job]
     child_count: int
@@ -113,7 +113,7 @@ def read(db: StoreTransaction, job_id: int, most: int | None = None) -> Op[Funct
     set_aside = (yield from db.journal(job_id, messages.SET_ASIDE)) if found.messages else []
     return Function(
         waiting_for=waiting_for(row),
-        checkpoints=[_saved_call(saved, key, checkpoint, now) for key, checkpoint in calls[-SHOWN:]],
+        checkpoints=[_info(saved, key, checkpoint, now) for key, checkpoint in calls[-SHOWN:]],
         checkpoint_count=skipped or len(calls),
         children=(yield from _children(db, ids[-_CHILDREN_READ:])),
         child_count=len(ids),
@@ -123,17 +123,17 @@ def read(db: StoreTransaction, job_id: int, most: int | None = None) -> Op[Funct
     )
 
 
-def _saved_call(saved: dict[Key, str], key: Key, checkpoint: Checkpoint, now: int) -> SavedCall:
+def _info(saved: dict[Key, str], key: Key, checkpoint: Checkpoint, now: int) -> CheckpointInfo:
     results = [] if checkpoint.open else checkpoints.results(saved, key, checkpoint)
     value = results[0].output if results and key.kind == "run" else checkpoint.value
-    state: Literal["waiting", "done", "timed out", "failed"] = "done"
+    state: Literal["waiting", "done", "timed_out", "failed"] = "done"
     if checkpoint.forgotten or any(each.failed for each in results):
         state = "failed"
     elif checkpoint.open or (key.kind == "sleep" and now < (checkpoint.until or 0)):
         state = "waiting"
     elif key.kind == "receive" and value is None:
-        state = "timed out"
-    return SavedCall(
+        state = "timed_out"
+    return CheckpointInfo(
         kind=key.kind,
         name=key.name,
         repeat=key.repeat,
