@@ -54,7 +54,7 @@ class Telemetry:
         meter = metrics.get_meter("towline", meter_provider=meter_provider)
         self._sent = meter.create_counter("messaging.client.sent.messages", "{message}", "Jobs enqueued")
         self._consumed = meter.create_counter("messaging.client.consumed.messages", "{message}", "Attempts started")
-        self._dead = meter.create_counter("towline.jobs.dead", "{job}", "Jobs that ran out of attempts")
+        self._dead = meter.create_counter("towline.jobs.dead", "{job}", "Jobs that died")
         self._ran, self._waited = (
             meter.create_histogram(name, "s", description, explicit_bucket_boundaries_advisory=_SECONDS)
             for name, description in (

@@ -366,6 +366,17 @@ def test_a_long_stream_is_read_in_pages(url, tasks):
         assert list(map(int, values(box.client, job))) == list(range(4_000))
 
 
+@pytest.mark.parametrize(("topics", "size"), [(100, 10_000), (1, 100_000)])
+def test_a_write_is_bounded_in_bytes_whatever_the_topics_and_values(topics, size):
+    held, sizes = emissions.Emissions(None, lambda _: None), []
+    for number in range(1_000_000 // size):
+        held.add(f"topic {number % topics}", "x" * size, None)
+    while emitted := held.unwritten(200_000):
+        held.written(emitted)
+        sizes.append(sum(each.size for each in emitted))
+    assert sizes == [200_000] * 5
+
+
 async def test_one_write_carries_the_values_of_many_jobs(url, async_client, tasks, monkeypatch):
     writes, all_running, read = [], asyncio.Barrier(20), asyncio.Event()
     workers.around_store_call(monkeypatch, url, "put_journal", lambda op, entries: writes.append(entries) or op)

@@ -55,8 +55,8 @@ def work(client):
 @on_sql
 def test_each_table_is_rebuilt_and_its_loss_is_told(client, url, caplog):
     whole = structure(url)
-    losses = {"history": "history", "edges": "wait on", "journal": "logs", "items": "schedules", "records": "paused"}
-    for table, loss in {**losses, "jobs": "every job"}.items():
+    losses = {"history": "history", "edges": "wait on", "journal": "logs.*checkpoints", "items": "schedules"}
+    for table, loss in {**losses, "records": "paused", "jobs": "every job"}.items():
         job = client.enqueue(key_of.bind())
         drop(url, table)
         assert re.search(f"missing part.*{table}.*towline migrate", examine("--url", url)["schema"])

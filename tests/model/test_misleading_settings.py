@@ -32,6 +32,7 @@ def with_client(action):
         (lambda: Registry(queue="a,b"), "exact name of one queue"),
         (lambda: Worker(Client(), Registry(), queues="*"), "exact name of one queue"),
         (lambda: Worker(Client(), Registry(), recovery=Retry(max_attempts=3)), "recovery"),
+        (lambda: Worker(Client(), Registry(), recovery=Retry(only_on=(OSError,))), "recovery"),
         (lambda: with_client(lambda client: client.pause("mail.*")), "exact name of one queue"),
         (lambda: with_client(lambda client: client.retry([1], states=["pending"])), "leaves pending jobs"),
         (lambda: with_client(lambda client: client.retry([1], states=["dead", "blocked"])), "leaves blocked jobs"),

@@ -10,15 +10,13 @@ from typing import Final
 
 from towline._common import clock
 from towline._common.errors import Contended, StoreError
-from towline._jobs.job import Progress
-from towline._jobs.row import Claim
 from towline._ops import activity, expiry, fleet, reaping, retention
 from towline._ops.flow import labels
-from towline._ops.progress import put_progress
 from towline._worker import logs
 from towline._worker.connection import Connection
 from towline._worker.dispatcher import Dispatcher
 from towline._worker.handlers import Handler
+from towline._worker.progress import ProgressReports
 
 _PROGRESS_EVERY: Final = 0.2
 _ACTIVITY_EVERY: Final = 5.0
@@ -45,40 +43,6 @@ async def repeat(name: str, chore: Callable[[], Awaitable[float]], pause: float 
                 logs.logger.error("the worker failed in %s", name, exc_info=error)
             elif failures % _REPORT_EVERY == _REPORT_AFTER:
                 logs.logger.warning("the worker keeps failing in %s: %s", name, error)
-
-
-class ProgressReports:
-    """The latest report of each job, waiting to be stored."""
-
-    def __init__(self) -> None:
-        self._latest: dict[int, tuple[Claim, Progress]] = {}
-        self._loop = asyncio.get_running_loop()
-        self._ready = asyncio.Event()
-        self._signalled = False
-
-    def add(self, claim: Claim, progress: Progress) -> None:
-        """From any thread."""
-        self._latest[claim.id] = claim, progress
-        if not self._signalled:
-            self._signalled = True
-            with suppress(RuntimeError):  # the worker has stopped
-                self._loop.call_soon_threadsafe(self._ready.set)
-
-    async def wait(self) -> None:
-        if not self._latest:
-            await self._ready.wait()
-        self._ready.clear()
-        self._signalled = False
-
-    async def store(self, connection: Connection) -> None:
-        reports = {job_id: self._latest.pop(job_id) for job_id in list(self._latest)}
-        try:
-            if reports:
-                await connection.transact(put_progress, reports)
-        except BaseException:
-            for job_id, report in reports.items():
-                self._latest.setdefault(job_id, report)
-            raise
 
 
 class Chores:

@@ -112,12 +112,17 @@ class Emissions:
         self._on_emit(self)
 
     def unwritten(self, max_bytes: int) -> list[Emitted]:
-        """For the background writer. It ends with the segment that reaches about `max_bytes`."""
-        taken, most = [], max(max_bytes // _SEGMENT_BYTES, 1)
+        """For the background writer. It ends with the segment that reaches `max_bytes`, over all the topics."""
+        taken = []
         with self._lock:
             for topic in () if self._closed else self._topics.values():
-                if segments := topic.unwritten[:most]:
-                    taken.append(topic.up_to(segments[-1].end))
+                end = None
+                for segment in topic.unwritten:
+                    if max_bytes <= 0:
+                        break
+                    end, max_bytes = segment.end, max_bytes - sum(map(len, segment.values))
+                if end:
+                    taken.append(topic.up_to(end))
         return taken
 
     def written(self, emitted: Sequence[Emitted]) -> None:

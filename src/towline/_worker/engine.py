@@ -14,18 +14,17 @@ from typing import Any, Final
 
 from towline._client.backend import Backend
 from towline._common.errors import ConfigError, Contended, StoreError
-from towline._common.text import plural, suggest
+from towline._common.text import plural
 from towline._db.contract import Unavailable
 from towline._jobs.job_error import JobError
 from towline._ops import features, fleet
-from towline._ops.backlog import LANES_IN_A_PAGE
 from towline._ops.schedules import from_code
-from towline._store.contract import PAUSED
 from towline._tasks.retry import backoff
 from towline._worker import ambient, logs
 from towline._worker import handlers as tasks
 from towline._worker.announcer import Announcer
-from towline._worker.chores import Chores, ProgressReports, repeat
+from towline._worker.burst import Burst
+from towline._worker.chores import Chores, repeat
 from towline._worker.config import Config
 from towline._worker.connection import Connection
 from towline._worker.dispatcher import Dispatcher
@@ -34,6 +33,7 @@ from towline._worker.health import Health
 from towline._worker.heartbeat import Heartbeat
 from towline._worker.host import Host
 from towline._worker.live_writer import LiveWriter
+from towline._worker.progress import ProgressReports
 from towline._worker.publisher import Publisher
 from towline._worker.resources import Resources
 from towline._worker.ticker import Ticker
@@ -106,6 +106,7 @@ class Engine:
         self.publisher = Publisher(self.holder, self.profile, handlers, timetable, self.heartbeat, shared)
         self.health = Health(config, self.dispatcher, self.heartbeat)
         self.wakeups = Wakeups(config, self.dispatcher, backend.notifier, self.heartbeat, self.ticker)
+        self._burst = Burst(config, self.dispatcher, handlers)
         self._services: list[asyncio.Task[None]] = []
         self._joined = self.waited_for_store = False
         self._opening: asyncio.Timeout | None = None
@@ -157,7 +158,7 @@ class Engine:
         self.dispatcher.start()
         try:
             await (self._run_burst() if burst else self._stop_asked.wait())
-            stuck = burst and not self.host.draining and await self._why_children_left_jobs()
+            stuck = burst and not self.host.draining and await self._burst.why_children_left_jobs()
             await self._drain()
         except asyncio.CancelledError:  # whoever embeds us is in a hurry
             self.stop(hurry=True)
@@ -257,51 +258,14 @@ class Engine:
         """It ends when, twice in a row, nothing that it can run is pending, or running on any worker."""
         quiet_at = None
         while await self._run_until_idle():
-            if await self._jobs_are_held_up() or await self._others_are_running():
+            if await self._burst.must_wait():
                 quiet_at = None
                 await asyncio.sleep(_BURST_POLL)
             elif quiet_at == self.dispatcher.jobs_started:
-                await _briefly(self._log_unknown_tasks())
+                await _briefly(self._burst.log_unknown_tasks())
                 return
             else:
                 quiet_at = self.dispatcher.jobs_started
-
-    async def _jobs_are_held_up(self) -> bool:
-        """Timers are the whole store's, and may outlast their jobs, so it also looks for a job of its own."""
-        return self.dispatcher.pacing.jobs_held_up and await self._may_have_pending(list(self.profile.signatures or ()))
-
-    async def _why_children_left_jobs(self) -> str | None:
-        """A worker stops claiming what no child can run, and a burst would take that for having finished."""
-        processes = self.slots.processes
-        if processes and (why := processes.problem) and await self._may_have_pending(list(processes.fingerprints)):
-            return why
-        return None
-
-    async def _may_have_pending(self, tasks: list[str]) -> bool:
-        try:
-            lanes, paused = await self.dispatcher.background.transact(
-                lambda db: db.together(db.lane_heads(tasks), db.records(PAUSED))
-            )
-        except StoreError:
-            return True
-        return any(self._serves(head.queue) and head.queue not in paused for head in lanes)
-
-    async def _others_are_running(self) -> bool:
-        try:
-            groups = await self.dispatcher.background.transact(lambda db: db.running_groups())
-        except StoreError:
-            return True
-        return self.config.reap and any(each.task in self.handlers and self._serves(each.queue) for each in groups)
-
-    async def _log_unknown_tasks(self) -> None:
-        """A burst that ends with nothing done is most often a misspelt task."""
-        heads, _ = await self.dispatcher.background.transact(lambda db: db.lane_heads_page("", LANES_IN_A_PAGE))
-        for task in sorted({head.task for head in heads if self._serves(head.queue)} - self.handlers.keys())[:5]:
-            hint = suggest(task, self.handlers)
-            logs.logger.info("jobs of the task %r are pending, but this worker does not know it.%s", task, hint)
-
-    def _serves(self, queue: str) -> bool:
-        return self.config.queues is None or queue in self.config.queues
 
     async def _drain(self) -> None:
         """Wait for the running jobs until the deadline; then abort them, and hand their jobs back."""

@@ -67,8 +67,8 @@ class Worker:
             raise ConfigError("a Worker takes one or more registries after its client: Worker(client, tasks)")
         if not isinstance(recovery, Retry):
             raise ConfigError(f"recovery must be a Retry, not {brief(recovery)}")
-        if recovery.give_up_on or recovery.max_attempts not in (None, Retry().max_attempts):
-            warn("a worker never gives up on its store, so recovery's max_attempts and give_up_on have no effect")
+        if recovery.give_up_on or recovery.only_on or recovery.max_attempts not in (None, Retry().max_attempts):
+            warn("a worker never gives up on its store, so recovery ignores max_attempts, give_up_on and only_on")
         if queues is not None:
             queues = [
                 check_queue(name, "a queue", ConfigError) for name in ([queues] if isinstance(queues, str) else queues)

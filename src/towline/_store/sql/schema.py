@@ -18,9 +18,9 @@ from towline._store.values import SCHEMA_RECORDS, Schema
 #: What cannot be rebuilt, by the part that held it.
 _LOSSES: Final = {
     "jobs": "every job that was stored; restart the workers",
-    "jobs.extra": "when jobs expire, and the first arguments of chains",
+    "jobs.extra": "expiries, skips, the first arguments of chains, and where durable functions had got to",
     "history": "the history of each job",
-    "journal": "the logs that were kept with jobs",
+    "journal": "logs, live output, unread messages and checkpoints, so durable functions repeat their saved calls",
     "edges": "which jobs wait on which, so complete or cancel those that `towline jobs --state blocked` lists",
     "marks": "any cancellation that a failed blocker had just passed on, so look for jobs that stay blocked",
     "records": "which queues were paused, how far each schedule had got, rates, overrides and progress",
