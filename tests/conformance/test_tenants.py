@@ -72,7 +72,7 @@ def test_an_admission_makes_as_many_requests_for_many_tasks_queues_and_tenants_a
         return len(requests)
 
     counts = {requests_for(*sizes) for sizes in [(1, 1, 1), (40, 1, 1), (2, 40, 1), (4, 1, 40)]}
-    assert len(counts) == 1 and counts.pop() <= (3 if store == "postgres" else 20)
+    assert len(counts) == 1 and counts.pop() <= {"postgres": 3, "redis": 5}.get(store, 20)
 
 
 def test_a_partition_that_is_served_and_then_waits_is_read_once(client, tasks):

@@ -2,14 +2,17 @@
 
 import itertools
 import math
+from functools import partial
 
 import pytest
 
 import towline
 from tests.support.steps import names
-from towline import Registry, Worker, WrongStep, call
+from towline import Limit, Registry, Worker, WrongStep, call
 from towline._jobs.outcome import Ending, Outcome
 from towline._ops import settle
+from towline._ops.flow import admission
+from towline._ops.flow.survey import Memory, Request
 from towline._store.redis.connection import BlockingConnection
 from towline._store.values import Claimant, ClaimRequest
 
@@ -118,3 +121,33 @@ def test_two_clients_enqueue_one_key(client, races, spent):
         race(*[lambda keyed=keyed, refs=refs: refs.append(client.enqueue(keyed))] * 2)
         [job] = client.jobs(key=str(number), state="pending")
         assert sorted((ref.id, ref.created) for ref in refs) == [(job.id, False), (job.id, True)]
+
+
+@pytest.mark.parametrize("locks_first", [False, True], ids=["a stale plan", "no room"])
+def test_an_admission_that_starts_nothing_does_not_make_another_start_again(client, races, locks_first):
+    work = Registry().task(lambda: None, name="work", limit=Limit(99))
+    flow, claimant = work._flow({}), Claimant(1, 1, "w")
+    request = Request({"work": flow}, ClaimRequest(1, [], None))
+
+    def run(op, *args):
+        return client._do(client._core.write(None, op, *args))
+
+    def plan_for_a_new_job():
+        client.enqueue(work.bind())
+        return run(lambda jobs: admission.prepare(jobs.db, request, Memory(), claimant.token))
+
+    def start(jobs, plan, tries):
+        tries.append((yield from admission.carry_out(jobs, plan, claimant)))
+
+    def start_nothing():
+        if locks_first:
+            full = request._replace(plain=ClaimRequest(0, [], None))
+            assert run(admission.under_locks, flow.locks, full, Memory(), claimant)[1] == []
+        else:
+            assert run(admission.carry_out, stale, claimant) is None
+
+    run(admission.carry_out, stale := plan_for_a_new_job(), claimant)
+    for race in races:
+        tries = []
+        race(partial(run, start, plan_for_a_new_job(), tries), start_nothing)
+        assert list(map(len, tries)) == [1]

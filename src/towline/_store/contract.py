@@ -278,7 +278,7 @@ class StoreTransaction(Jobs, Claims, Blockers, FlowControl, Lists, Journals, Rep
     mode: Mode
     #: Tells the time in place of the database's own clock.
     clock: Clock | None
-    #: Whether `together` saves round trips, and this is a `CombiningTransaction`.
+    #: Whether this is a `CombiningTransaction`.
     combines: bool
 
     def together(self, *reads: Op[Any]) -> Op[list[Any]]:
@@ -354,6 +354,22 @@ def in_turn(reads: Sequence[Op[Any]]) -> Op[list[Any]]:
     for read in reads:
         results.append((yield from read))
     return results
+
+
+def side_by_side(reads: Sequence[Op[Any]], send_as_one: Callable[[list[Any]], Op[Sequence[Any]]]) -> Op[list[Any]]:
+    """`together`, for a store that does. The reads' next requests go as one, until none of them has another."""
+    results: list[Any] = [None] * len(reads)
+    replies: dict[int, Any] = dict.fromkeys(range(len(reads)))
+    while True:
+        asked: dict[int, Any] = {}
+        for index, reply in replies.items():
+            try:
+                asked[index] = reads[index].send(reply)
+            except StopIteration as end:
+                results[index] = end.value
+        if not asked:
+            return results
+        replies = dict(zip(asked, (yield from send_as_one(list(asked.values()))), strict=True))
 
 
 @dataclass(frozen=True)

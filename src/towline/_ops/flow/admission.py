@@ -1,11 +1,13 @@
 """Carrying out a plan: starting its jobs, all or none, if their gates are still as they were read.
 
 Nothing is locked while a plan is made, so a slow or distant worker holds up no other. The rules' locks are taken only
-to check and write. A worker that loses that race takes them first the next time, and then cannot lose it again.
+to check and write. A worker that loses that race takes them first the next time, and then cannot lose it again. On
+Redis it can lose once more, since only a transaction that has had a conflict reserves what it locks.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 from typing import Final, cast
@@ -15,6 +17,7 @@ from towline._jobs.row import CLAIM_COLUMNS, HOLDS_SLOT, KEEPS_PLACE, Claim
 from towline._jobs.states import PENDING
 from towline._ops import fleet
 from towline._ops.flow import batches
+from towline._ops.flow.gates import record_values
 from towline._ops.flow.plan import Plan, plan
 from towline._ops.flow.survey import Memory, Request, survey
 from towline._ops.transactions import LockedJobs
@@ -36,7 +39,9 @@ def carry_out(jobs: LockedJobs, chosen: Plan, claimant: Claimant) -> Op[list[Cla
     admission = _admission(chosen, claimant, old)
     if jobs.db.combines:
         return (yield from cast("CombiningTransaction", jobs.db).admit(admission))
-    return (yield from _admit(jobs, admission))
+    if (claims := (yield from _admit(jobs, admission))) is None:
+        yield from _give_way(jobs.db)
+    return claims
 
 
 def under_locks(
@@ -48,7 +53,10 @@ def under_locks(
     ids = {head.id for each in found.partitions for head in (*each.jobs, each.first) if head and head.state == PENDING}
     locked = ids - {row.id for row in (yield from jobs.db.lock(ids, skip=True)) if row.state == PENDING}
     chosen = plan(found, memory, request.plain.limit, claimant.token, locked)
-    return chosen, (yield from carry_out(jobs, chosen, claimant)) if chosen.changed else []
+    if chosen.changed:
+        return chosen, (yield from carry_out(jobs, chosen, claimant))
+    yield from _give_way(jobs.db)
+    return chosen, []
 
 
 def startable(db: StoreTransaction, flows: Mapping[str, Flow], slots: ClaimRequest) -> Op[int]:
@@ -93,14 +101,8 @@ def _admit(jobs: LockedJobs, admission: Admission) -> Op[list[Claim] | None]:
     """`CombiningTransaction.admit`, one request at a time."""
     db = jobs.db
     yield from db.lock_records("lock", admission.locks)
-    in_use = yield from db.slots_in_use(admission.slots)
-    if any(count > admission.slots[gate] for gate, count in in_use.items()):
+    if not (yield from _gates_are_as_read(db, admission)):
         return None
-    for kind in {kind for kind, _, _ in admission.unchanged}:
-        seen = {name: value for of, name, value in admission.unchanged if of == kind}
-        stored = yield from db.records(kind, seen)
-        if any(value != (stored[name].value if name in stored else "") for name, value in seen.items()):
-            return None
     rows = yield from jobs.lock([start.job.id for start in admission.starts], skip=True, payloads=True)
     if list(map(Head.of, rows)) != [start.job for start in admission.starts]:
         return None
@@ -114,6 +116,23 @@ def _admit(jobs: LockedJobs, admission: Admission) -> Op[list[Claim] | None]:
     yield from db.drop_items(admission.drop_items)
     yield from db.put_items(admission.put_items)
     return [Claim(*_CLAIMED(row)) for row in rows]
+
+
+def _give_way(db: StoreTransaction) -> Op[None]:
+    """With nothing to write, do not commit. Where locks are optimistic, that would make a rival start again."""
+    return db.rollback()
+
+
+def _gates_are_as_read(db: StoreTransaction, admission: Admission) -> Op[bool]:
+    seen: dict[str, dict[str, str]] = defaultdict(dict)
+    for kind, name, value in admission.unchanged:
+        seen[kind][name] = value
+    in_use, *found = yield from db.together(
+        db.slots_in_use(admission.slots), *(db.records(kind, names) for kind, names in seen.items())
+    )
+    return all(count <= admission.slots[gate] for gate, count in in_use.items()) and all(
+        record_values(before, stored) == before for before, stored in zip(seen.values(), found, strict=True)
+    )
 
 
 def _flows_of_old_workers(db: StoreTransaction, flows: Iterable[Flow]) -> Op[dict[str, Flow]]:

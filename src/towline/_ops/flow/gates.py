@@ -153,7 +153,7 @@ def read(db: StoreTransaction, flows: Mapping[str, Flow], ending: Collection[int
         *(db.records(kind, names) for kind, names in asked.items()),
         db.now(),
     )
-    records = {kind: _values(names, stored) for (kind, names), stored in zip(asked.items(), found, strict=True)}
+    records = {kind: record_values(names, stored) for (kind, names), stored in zip(asked.items(), found, strict=True)}
     for name, gate in gates.items():
         if isinstance(gate.rule, Rate):
             gate.starts = rates.read(gate.rule, [text for each in gate.names if (text := records[RATE][each])], now)
@@ -178,7 +178,7 @@ def _has_details(gate: Gate) -> bool:
     return bool(gate.rule.cost if isinstance(gate.rule, Rate) else gate.rule.group)
 
 
-def _values(names: list[str], stored: Mapping[str, Record]) -> dict[str, str]:
+def record_values(names: Collection[str], stored: Mapping[str, Record]) -> dict[str, str]:
     return dict.fromkeys(names, "") | {name: record.value for name, record in stored.items()}
 
 

@@ -10,6 +10,7 @@ from msgspec import json, to_builtins
 
 from towline._db.contract import Mode, Op, Rows, Statement
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
+from towline._store.contract import side_by_side
 from towline._store.postgres.queries import COMMIT_WITHIN, Queries, by_columns, unnest
 from towline._store.sql.claims import START
 from towline._store.sql.jobs import insert_one
@@ -108,22 +109,10 @@ class PostgresTransaction(Queries):
     combines = True
 
     def together(self, *reads: Op[Any]) -> Op[list[Any]]:
-        """Each read's next statement becomes a column of one query, until none of them has another."""
+        """Each read's next statement becomes a column of one query."""
         if self.mode is Mode.BEHIND_POOLER:
             yield from self.begin()
-        results: list[Any] = [None] * len(reads)
-        replies: dict[int, Any] = dict.fromkeys(range(len(reads)))
-        while True:
-            asked: dict[int, Statement] = {}
-            for index, reply in replies.items():
-                try:
-                    asked[index] = reads[index].send(reply)
-                except StopIteration as end:
-                    results[index] = end.value
-            if not asked:
-                return results
-            rows = yield _Combined.of(list(asked.values()))
-            replies = dict(zip(asked, _Combined.split(list(asked.values()), rows), strict=True))
+        return (yield from side_by_side(reads, _as_one_query))
 
     def admit(self, admission: Admission) -> Op[list[Claim] | None]:
         rows = yield from self.query(
@@ -203,3 +192,7 @@ def _select(statements: tuple[tuple[str, bool], ...]) -> str:
     return "SELECT " + ", ".join(
         sql.removeprefix("SELECT ") if combined else f"{_COLUMN}{sql}) AS reply)" for sql, combined in statements
     )
+
+
+def _as_one_query(statements: list[Statement]) -> Op[Sequence[Rows]]:
+    return _Combined.split(statements, (yield _Combined.of(statements)))

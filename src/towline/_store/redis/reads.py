@@ -14,7 +14,7 @@ from towline._db.contract import Mode, Op
 from towline._jobs import extra
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, DEAD, PENDING, RETRYING, State
-from towline._store.contract import Clock, in_turn
+from towline._store.contract import Clock, side_by_side
 from towline._store.redis import rows, scripts
 from towline._store.redis.rows import pack, unpack
 from towline._store.redis.scripts import Request, Script
@@ -241,8 +241,8 @@ class Reads:
     def candidates(self, partitions: Sequence[tuple[str, str, str, int]]) -> Op[list[Candidate]]:
         heads = yield from self.first_in_partitions(partitions)
         ids = [head.id for head in heads]
-        crashes = {row.id: row.crashes for row in (yield from self.read(ids))}
-        sizes = yield from self.payload_sizes(ids)
+        found, sizes = yield from self.together(self.read(ids), self.payload_sizes(ids))
+        crashes = {row.id: row.crashes for row in found}
         return [Candidate(head, crashes.get(head.id, 0), sizes.get(head.id, 0)) for head in heads]
 
     def _in_lanes(self, ranges: list[tuple[str, str, str, str, int]]) -> Op[list[Head]]:
@@ -281,7 +281,14 @@ class Reads:
         return [int(job_id) for job_id in (yield from self.query("with_journals", after=str(after), limit=limit))]
 
     def together(self, *reads: Op[Any]) -> Op[list[Any]]:
-        return in_turn(reads)
+        return side_by_side(reads, self._as_one_script)
+
+    def _as_one_script(self, requests: list[Request]) -> Op[Sequence[Any]]:
+        assert all(request.script is scripts.READS for request in requests)
+        if len(requests) == 1:
+            return [(yield requests[0])]
+        replies: list[Any] = yield from self.query("together", reads=[msgspec.Raw(each.body) for each in requests])
+        return replies
 
     def slots_in_use(self, gates: Collection[str], ending: Collection[int] = ()) -> Op[dict[str, int]]:
         if not gates:

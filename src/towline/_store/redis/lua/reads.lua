@@ -331,4 +331,13 @@ function read.records()
   return {names, (fetch('record:' .. request.kind .. ':', names))}
 end
 
+function read.together()
+  local answers = {}
+  for i, each in ipairs(request.reads) do
+    request = each
+    answers[i] = read[request.name]()
+  end
+  return answers
+end
+
 return read[request.name]()
