@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -351,3 +352,36 @@ def test_a_childs_failure_is_fatal_in_a_group_too(tasks, sandbox):
     with sandbox() as box:
         job = outcome(box, parent.bind())
         assert (job.state, [each.state for each in function(box.client, job).checkpoints]) == ("dead", ["failed"])
+
+
+def test_a_failure_is_not_shown_once_the_function_has_got_past_it(tasks, sandbox):
+    faults, shown = [ValueError("early")], []
+
+    def call():
+        if faults:
+            raise faults.pop()
+
+    @tasks.task(retry=towline.Retry(delay=1))
+    def agent(ctx: Context):
+        shown.append(ctx.client.get(ctx.job_id).error)
+        ctx.once("first", call)
+        shown.append(ctx.client.get(ctx.job_id).error)
+        ctx.receive(note)
+        ctx.once("second", call)
+
+    with sandbox() as box:
+        job = box.client.enqueue(agent.bind())
+        box.drain(raise_errors=False)
+        assert re.findall(r", in (\w+)", box.client.get(job).error.traceback) == ["agent", "call"]
+        box.advance(1)
+        box.drain()
+        assert [each and each.message for each in shown] == [None, "early", None]
+        assert (box.client.get(job).error, box.client.report(job).error) == (None, None)
+        assert [each.error.message for each in box.client.history(job) if each.error] == ["early"]
+
+        faults.append(ValueError("late"))
+        box.client.send(job, note, "go")
+        box.drain(raise_errors=False)
+        assert box.client.get(job).error.message == "late"
+        box.client.retry(job)
+        assert box.client.get(job).error.message == "late"

@@ -1,7 +1,7 @@
 import math
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise, takewhile
 from zoneinfo import ZoneInfo, available_timezones
 
 import pytest
@@ -109,6 +109,20 @@ def test_both_directions_agree_around_a_change(zone, expression, which, offset):
         assert last <= now < following
         assert schedule.after(last) == following
         assert schedule.at_or_before(following - 1) == last
+
+
+@pytest.mark.parametrize("zone", [*ODD_ZONES, "Pacific/Apia"])
+def test_listing_ticks_agrees_with_taking_them_one_by_one(zone):
+    for day in changes(zone) or [at("2011-12-30T00:00Z")]:  # Samoa left that day out
+        for expression in "30 0,2,23 * * *", "10 */50 * * * *", "0 0 L * 0", "30 23 * * 6":
+            schedule, start, end = cron(expression, tz=zone), day - DAY + 1, day + 2 * DAY
+            assert list(takewhile(end.__ge__, schedule.all_after(start))) == ticks(schedule, start, end)
+
+
+def test_listing_ticks_does_not_search_for_each(monkeypatch):
+    schedule, start = cron("* * * * *", tz="Europe/Berlin"), at("2025-04-05T00:00Z")
+    monkeypatch.setattr(type(schedule._ticks), "after", None)
+    assert list(islice(schedule.all_after(start), 100_000))[-1] == start + 100_000 * 60 * SECOND
 
 
 def test_there_is_no_tick_past_the_calendar():

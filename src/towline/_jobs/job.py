@@ -12,7 +12,7 @@ from towline._common.stored import read_meta
 from towline._jobs import extra
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.row import Row
-from towline._jobs.states import State
+from towline._jobs.states import FINISHED, State
 from towline._tasks import codec
 
 
@@ -68,7 +68,7 @@ def snapshot(row: Row, progress: Progress | None = None) -> Job:
         step=row.step,
         attempt=row.attempt,
         output=None if row.output is None else _readable(row.output),
-        error=read_error(row.error),
+        error=current_error(row),
         progress=progress,
         queue=row.queue,
         priority=row.priority,
@@ -80,6 +80,15 @@ def snapshot(row: Row, progress: Progress | None = None) -> Job:
         started_at=clock.maybe_datetime(row.started_at),
         finished_at=clock.maybe_datetime(row.finished_at),
     )
+
+
+def current_error(row: Row) -> JobError | None:
+    """Its last failure, unless it is a function that has got past that. The row still has it, for `ctx.error`."""
+    if not row.error or row.state in FINISHED or not extra.has_checkpoints(row.extra, row.step):
+        return read_error(row.error)
+    # A new checkpoint resets the counts. So does a retry by hand, but that resets `attempt` too.
+    saved_since = row.attempt and not (row.failures or row.crashes)
+    return None if saved_since or extra.parked(row) else read_error(row.error)
 
 
 def _readable(payload: str) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import traceback
 from dataclasses import dataclass, field
+from types import TracebackType
 
 import msgspec
 
@@ -12,6 +13,8 @@ from towline._common import text
 
 #: Frames from these modules, which only lead up to the handler, are left out of its traceback.
 _CALLERS = ("towline._worker.", "towline._db.runner", "towline._tasks.task")
+#: So are these, wherever they only pass an exception on, as between a handler and the function that it gave to `once`.
+_RELAYS = ("towline._db.runner", "towline._worker.durable.once")
 
 #: What `cause_of` keeps of a message, though it has digits or quotes, and what it masks.
 _PARTICULARS = r"""(?x)
@@ -48,13 +51,22 @@ def describe(exception: BaseException) -> JobError:
     except BaseException:
         message = "(its message cannot be printed)"
     try:
-        frames = exception.__traceback__
-        while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith(_CALLERS):
-            frames = frames.tb_next
-        lines = "".join(traceback.format_exception(type(exception), exception, frames))
+        lines = "".join(traceback.format_exception(type(exception), exception, _trimmed(exception.__traceback__)))
     except BaseException:
         lines = "(its traceback cannot be printed)"
     return JobError(text.scrub(type(exception).__name__, 128), text.scrub(message, 2_000), text.scrub(lines, 16_000))
+
+
+def _trimmed(frames: TracebackType | None) -> TracebackType | None:
+    kept: list[TracebackType] = []
+    while frames:
+        module = frames.tb_frame.f_globals.get("__name__", "")
+        if not (frames.tb_next and module.startswith(_RELAYS if kept else _CALLERS)):
+            kept.append(frames)
+        frames = frames.tb_next
+    for each in reversed(kept):
+        frames = TracebackType(frames, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    return frames
 
 
 def cause_of(error: JobError | None) -> str:

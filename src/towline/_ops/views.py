@@ -18,8 +18,7 @@ from towline._jobs import extra, transitions
 from towline._jobs.checkpoint import FIRST_CHILD
 from towline._jobs.contents import Contents
 from towline._jobs.events import Entry, Event, read_entry
-from towline._jobs.job import Job, Report, snapshot
-from towline._jobs.job_error import read_error
+from towline._jobs.job import Job, Report, current_error, snapshot
 from towline._jobs.row import Row
 from towline._jobs.states import COMPLETED, RUNNING, UNFINISHED, State
 from towline._jobs.stats import Counts, Stats
@@ -150,7 +149,7 @@ def report(db: StoreTransaction, job_id: int) -> Op[Report]:
         attempts=runs,
         waiting=max(end - job.created_at - ran, 0) / clock.SECOND,
         running=ran / clock.SECOND,
-        error=read_error(job.error),
+        error=current_error(job),
     )
 
 

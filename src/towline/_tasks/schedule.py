@@ -10,9 +10,11 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
+from itertools import count
 from typing import Literal, TypeAlias, get_args
 
 import msgspec
@@ -55,10 +57,13 @@ class _Interval:
     def at_or_before(self, instant: int) -> int:
         return instant - instant % self.period
 
+    def all_after(self, instant: int) -> Iterator[int]:
+        return count(self.at_or_before(instant) + self.period, self.period)
+
 
 @dataclass(frozen=True)
 class _Cron:
-    """Works in whole seconds, apart from its two public methods."""
+    """Works in whole seconds, apart from its public methods."""
 
     expression: str
     zone: tzinfo
@@ -68,6 +73,24 @@ class _Cron:
 
     def at_or_before(self, instant: int) -> int | None:
         return _at_or_before(self, instant // clock.SECOND)
+
+    def all_after(self, instant: int) -> Iterator[int]:
+        """Far quicker than `after` again and again, since every day without a clock change has the same times."""
+        from cronsim import CronSim
+
+        fields, day = CronSim(self.expression, _EPOCH), timedelta(days=1)
+        times = sorted(3600 * h + 60 * m + s for h in fields.hours for m in fields.minutes for s in fields.seconds)
+        with suppress(OverflowError):  # the calendar is about to end
+            start = self._wall(instant // clock.SECOND) - 2 * day
+            for midnight in CronSim(" ".join(["0", "0", *self.expression.split()[-3:]]), start):
+                begins, ends = self._instants(midnight), self._instants(midnight + day)
+                if begins[0] == begins[1] == ends[0] - 86_400 == ends[1] - 86_400:
+                    for time in times:
+                        if (at := (begins[0] + time) * clock.SECOND) > instant:
+                            yield (instant := at)
+                else:
+                    while (tick := self.after(instant)) is not None and tick <= max(ends) * clock.SECOND:
+                        yield (instant := tick)
 
     def _after(self, now: int) -> int | None:
         found: list[int] = []
@@ -138,6 +161,10 @@ class Schedule:
         """The first tick that is strictly later."""
         tick = self._ticks.after(instant - self.offset)
         return None if tick is None else tick + self.offset
+
+    def all_after(self, instant: int) -> Iterator[int]:
+        """Every tick that is strictly later, in order."""
+        return (tick + self.offset for tick in self._ticks.all_after(instant - self.offset))
 
     def at_or_before(self, instant: int) -> int | None:
         """The last tick that is not later."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import date, datetime, time
+from itertools import islice, takewhile
 from typing import Final
 
 from msgspec.structs import replace
@@ -35,11 +36,9 @@ def ticks(schedule: Schedule, start: date, end: date) -> list[int]:
     first, stop = _instant(start, "start", schedule.zone), _instant(end, "end", schedule.zone)
     if stop <= first:
         raise InvalidJob("a backfill's end must be later than its start, since the range stops just before end")
-    found: list[int] = []
-    while (at := schedule.after(found[-1] if found else first - 1)) is not None and at < stop:
-        if len(found) == MOST_TICKS:
-            raise InvalidJob(f"that range has over {MOST_TICKS:,} ticks of {schedule.name!r}; backfill it in parts")
-        found.append(at)
+    found = list(islice(takewhile(lambda tick: tick < stop, schedule.all_after(first - 1)), MOST_TICKS + 1))
+    if len(found) > MOST_TICKS:
+        raise InvalidJob(f"that range has over {MOST_TICKS:,} ticks of {schedule.name!r}; backfill it in parts")
     return found
 
 
