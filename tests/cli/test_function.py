@@ -47,6 +47,19 @@ def test_show_follows_a_function_from_wait_to_wait(cli, box):
         assert part in text
 
 
+def test_jobs_says_what_a_function_waits_for(cli, box):
+    assert "waits for 1 child job" in cli("jobs", "--task", "checkout").stdout
+    to_the_approval(box)
+    assert "waits for a message on cli approval" in cli("jobs", "--task", "checkout").stdout
+
+
+def test_show_drops_a_failure_that_a_function_has_got_past(cli, box):
+    box.crash(1)
+    to_the_approval(box)
+    assert "job.reaped" in [event["name"] for event in cli.json("show", 1)["history"]]
+    assert "\nError " not in cli("show", 1).stdout and "WorkerLost" not in cli("jobs").stdout
+
+
 def test_send(cli, box):
     to_the_approval(box)
     assert cli("send", 1, "cli approval", "true", "--key", "k").stdout == "Sent to job 1.\n"

@@ -1,5 +1,7 @@
 """`skip`, `retry --new-args`, `backfill` and `wait`, and ids from standard input."""
 
+import re
+
 import pytest
 
 from tests.cli.app import add, echo, fail, kill
@@ -12,6 +14,12 @@ def test_skip(cli, box):
     assert f"Start with `towline show {waiting.id}`." in cli("doctor").stdout
     assert cli("skip", first).stdout == "Skipped 1 job.\n"
     assert ["It was skipped" in cli.json("show", job)["why"] for job in (first, second)] == [True, False]
+    for listing in cli("jobs").stdout, cli("show", waiting.id).stdout:
+        assert re.findall(r"(\d+) +dead \(skipped\)", listing) == [str(first)]
+    assert cli.json("retry", "-", "--dry-run", input=cli("jobs", "--state", "dead").stdout)["ids"] == [first, second]
+    assert cli("retry", waiting.id, status=1).stderr.startswith(
+        "Did not retry job 3, which is blocked; `towline show 3` names the jobs that it waits for."
+    )
     assert cli.json("skip", "--task", "fail", "--dry-run")["changed"] == 0
     assert box.client.get(waiting).state == "blocked"
     assert cli("skip", "--task", "fail").stdout == "Skipped 1 job. 1 had been skipped already.\n"
@@ -37,6 +45,8 @@ def test_backfill_and_wait(cli, box):
     made = cli("backfill", "nightly", "2020-03-01", "2020-03-03", "--priority", "-5")
     assert (made.stdout, made.stderr) == ("1\n2\n", "2 ticks, 2 new jobs.\n")
     assert box.client.get(1).priority == -5
+    assert re.findall(r"tick ([^;\n]+)", cli("jobs").stdout) == ["2020-03-02 00:00:00 JST", "2020-03-01 00:00:00 JST"]
+    assert re.search(r"Tick +2020-03-02 00:00:00 JST", cli("show", 2).stdout)
     assert cli.json("show", 2)["why"] == "It waits its turn in a backfill, behind job 1 (echo, pending)."
     assert cli.json("backfill", "nightly", "2020-03-01T15:00Z", "2020-03-02T15:00:01Z") == [
         {"id": 2, "created": False},

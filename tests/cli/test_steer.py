@@ -76,3 +76,8 @@ def test_show_says_when_a_job_expires(box, cli):
 @pytest.mark.parametrize(("zone", "hint"), [("utc", "Did you mean 'UTC'"), ("+02:00", "such as")])
 def test_a_zone_that_is_not_a_name_gets_a_hint(box, cli, zone, hint):
     assert hint in cli.error("schedule", "set", "a", "export", "--cron", "@daily", "--tz", zone)
+
+
+def test_an_override_for_null_is_not_taken_for_every_value(cli, box):
+    assert "cannot be null" in cli("override", "exports", 0, "--value", "null", status=2).stderr
+    assert not box.client.overrides()

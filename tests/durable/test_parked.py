@@ -372,7 +372,7 @@ def test_a_failure_is_not_shown_once_the_function_has_got_past_it(tasks, sandbox
     with sandbox() as box:
         job = box.client.enqueue(agent.bind())
         box.drain(raise_errors=False)
-        assert re.findall(r", in (\w+)", box.client.get(job).error.traceback) == ["agent", "call"]
+        assert re.findall(r", in (\w+)", box.client.get(job).error.traceback) == ["agent", "once", "call"]
         box.advance(1)
         box.drain()
         assert [each and each.message for each in shown] == [None, "early", None]

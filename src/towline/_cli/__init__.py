@@ -22,7 +22,7 @@ _GROUPS: Final = {
     "Run": {"worker": "worker", "serve": "serve", "enqueue": "enqueue", "wait": "wait", "load": "load"},
     "Look": {
         "jobs": "jobs",
-        "show": "jobs",
+        "show": "show",
         "run": "run",
         "failures": "failures",
         "stats": "overview",
@@ -36,7 +36,7 @@ _GROUPS: Final = {
         "cancel": "bulk",
         "delete": "bulk",
         "complete": "act",
-        "send": "function",
+        "send": "act",
         "pause": "act",
         "resume": "act",
     },

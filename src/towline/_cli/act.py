@@ -1,4 +1,4 @@
-"""`towline complete`, `towline pause` and `towline resume`."""
+"""`towline complete`, `send`, `pause` and `resume`."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ from importlib.util import find_spec
 
 import click
 
-from towline._cli import documents, filters, options, output
-from towline._cli.enqueue import arguments
+from towline._cli import documents, ids, options, output
 from towline._client.client import Client
 from towline._common.errors import InvalidJob
 from towline._common.text import suggest
 from towline._db.extras import how_to_install
 from towline._jobs.seen import Seen
 from towline._ops import task_types, views
+from towline._ops.durable import view
 from towline._tasks.call import call
 
 
 @click.command()
-@click.argument("job_id", metavar="ID", type=filters.JOB_ID)
+@ids.one
 @click.argument("value", metavar="[JSON]", required=False)
 @click.option("--then", metavar="TASK", help="Continue the job with this task. JSON is then its arguments.")
 @click.option("--queue", metavar="NAME", help="The queue of that next step.  [default: default]")
@@ -45,7 +45,7 @@ def complete(
     if then is not None:
         if expect is None:
             raise click.UsageError("--then needs --expect, the task that the job is at, so it cannot happen twice.")
-        client.complete(job_id, call(then, arguments(value), queue=queue), expect=expect, step=step)
+        client.complete(job_id, call(then, documents.arguments(value), queue=queue), expect=expect, step=step)
     elif queue is not None:
         raise click.UsageError("--queue needs --then.")
     else:
@@ -71,6 +71,24 @@ def _check_output(client: Client, job_id: int, result: object, step: int | None,
         if asked or output.console().is_terminal:
             raise click.ClickException(f"{error}; to store it anyway, add --no-check") from None
         output.say(f"Warning: {error}.", err=True)
+
+
+@click.command()
+@ids.one
+@click.argument("topic")
+@click.argument("value", metavar="JSON")
+@click.option("--key", metavar="KEY", help="Send nothing if the job has been sent this key before.")
+@options.json
+@options.pass_existing_client
+def send(client: Client, job_id: int, topic: str, value: str, key: str | None, as_json: bool) -> None:
+    """Send a message to a job, for its ctx.receive."""
+    stored = client.send(job_id, topic, documents.value(value, """'{"approved": true}'"""), key=key)
+    if as_json:
+        return output.print_json({"stored": stored})
+    output.say(f"Sent to job {job_id}." if stored else f"Job {job_id} was sent that key before, so nothing was sent.")
+    for row in client._read(views.rows, [job_id]):
+        if (wait := view.waiting_for(row)) and wait.topic not in (None, topic):
+            output.say(f"It {wait}, so this one is kept until it asks for {topic}.", err=True)
 
 
 @click.command()

@@ -9,15 +9,14 @@ from typing import Any, Final, NamedTuple
 
 import click
 
-from towline._cli import filters, hints, options, output
+from towline._cli import documents, filters, hints, options, output
 from towline._cli import ids as job_ids
-from towline._cli.enqueue import arguments
 from towline._client import steering
 from towline._client.client import Client
 from towline._common.errors import JobNotFound, TowlineError
 from towline._common.text import lasting, plural
 from towline._jobs.seen import Seen
-from towline._jobs.states import DEAD, FINISHED, RETRYING, TRANSITIONS, UNFINISHED
+from towline._jobs.states import BLOCKED, DEAD, FINISHED, RETRYING, TRANSITIONS, UNFINISHED
 from towline._ops import control, repair, views
 
 
@@ -66,7 +65,8 @@ def retry(client: Client, spread: float, new_args: str | None, **given: Any) -> 
         raise click.UsageError("--args finds jobs by their arguments. To replace a job's, use --new-args.")
     if new_args is not None and len(given["ids"] or ()) != 1:
         raise click.UsageError("--new-args needs the id of one job.")
-    _run(client, _RETRY, {"spread": spread, "args": None if new_args is None else arguments(new_args)}, **given)
+    args = None if new_args is None else documents.arguments(new_args)
+    _run(client, _RETRY, {"spread": spread, "args": args}, **given)
 
 
 @click.command()
@@ -173,11 +173,12 @@ def _named(
     rows = client._read(views.rows, ids)
     if missing := set(ids) - {row.id for row in rows}:
         raise JobNotFound(min(missing))
-    done = "Did not skip" if action is _SKIP else "Skipped"
     for row in rows:
         if step not in (None, row.step):
-            output.say(f"{done} job {row.id}, which is at step {row.step} ({row.task}).", err=True)
+            output.say(f"Did not {action.verb} job {row.id}, which is at step {row.step} ({row.task}).", err=True)
         elif row.state not in states:
             hint = f"; add --state {row.state} to include it" if row.state in action.possible else ""
-            output.say(f"{done} job {row.id}, which is {row.state}{hint}.", err=True)
+            if row.state == BLOCKED and not hint:
+                hint = f"; `towline show {row.id}` names the jobs that it waits for"
+            output.say(f"Did not {action.verb} job {row.id}, which is {row.state}{hint}.", err=True)
     return {row.id: (row.task, row.state) for row in rows if Seen(states, step).matches(row)}

@@ -32,6 +32,17 @@ def value(text: str, example: str) -> Any:
         raise InvalidJob(f"{brief(text)} is not valid JSON ({_reason(error)}); {fix}") from None
 
 
+def arguments(text: str | None) -> dict[str, Any]:
+    """A call's arguments, from the command line."""
+    return {} if text is None else as_object(value(text, """'{"order_id": 7}'"""), "the arguments")
+
+
+def as_object(given: object, what: str) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise InvalidJob(f'{what} must be a JSON object, such as {{"name": "value"}}, not {brief(given)}')
+    return given
+
+
 def records(text: str, name: str) -> Iterator[tuple[str, Any]]:
     """Each value of JSON Lines, or each item of a JSON array, after the words that say where it is."""
     text = re.sub(r",(?=\s*\]\s*\Z)", " ", text)  # people leave a comma after an array's last item

@@ -35,7 +35,7 @@ _READERS: Final[Mapping[str, values.Reader]] = {
 @click.option("--delay", type=options.DURATION, help="Not before this long from now: 90, 15m, 2h.")
 @click.option("--expires", type=_EXPIRY, help="Start no attempt this long after it is due, or after this time.")
 @click.option("--queue", metavar="NAME", help="The queue.  [default: default]")
-@click.option("--priority", type=click.IntRange(-100, 100), metavar="N", help="Higher runs first.")
+@click.option("--priority", type=options.PRIORITY, metavar="N", help="Higher runs first.")
 @click.option("--inherit", is_flag=True, default=None, help="Its later steps and children keep its priority.")
 @click.option("--key", help="If an unfinished job of this task has the key, print its id instead.")
 @click.option("--wait", is_flag=True, help="Wait for the job to finish, and print its output too.")
@@ -64,7 +64,7 @@ def enqueue(
     if path is None:
         if task is None:
             raise click.UsageError("Name a task, or give --file.")
-        calls = [call(task, arguments(args), **shared)]
+        calls = [call(task, documents.arguments(args), **shared)]
     elif args is not None:
         raise click.UsageError("Give the arguments as JSON or in --file, not both.")
     elif shared["key"] is not None:
@@ -88,23 +88,12 @@ def enqueue(
         click.get_current_context().exit(status)
 
 
-def arguments(text: str | None) -> dict[str, Any]:
-    """A call's arguments, from the command line."""
-    return {} if text is None else _object(documents.value(text, """'{"order_id": 7}'"""), "the arguments")
-
-
-def _object(value: object, what: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InvalidJob(f'{what} must be a JSON object, such as {{"name": "value"}}, not {brief(value)}')
-    return value
-
-
 def _read(path: str, task: str | None, shared: Mapping[str, Any], max_payload: int) -> list[Call[Any]]:
     calls = []
     try:
         for where, record in documents.records(files.read(path), files.name(path)):
             try:
-                fields = _object(record, "each record")
+                fields = documents.as_object(record, "each record")
                 calls.append(_described(fields, shared) if task is None else call(task, fields, **shared))
                 graph.check([calls[-1]._step], max_payload)
             except (TowlineError, ValueError) as error:

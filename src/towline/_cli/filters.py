@@ -7,11 +7,9 @@ from typing import Any, Final
 
 import click
 
-from towline._cli import documents, ids, options, values
+from towline._cli import documents, options, values
 from towline._common.text import suggest
 from towline._jobs.states import State
-
-JOB_ID: Final = ids.ONE
 
 
 def _states(value: object) -> list[str]:

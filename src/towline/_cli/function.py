@@ -1,39 +1,17 @@
-"""`towline send`, and the part of `towline show` that is about a durable function."""
+"""The part of `towline show` that is about a durable function."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import click
-
-from towline._cli import documents, filters, options, output
+from towline._cli import output
 from towline._cli.output import Cell, clip, compact, stamp, text
-from towline._client.client import Client
 from towline._common.text import first_few
-from towline._ops import views
 from towline._ops.durable import view
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
-
-
-@click.command()
-@click.argument("job_id", metavar="ID", type=filters.JOB_ID)
-@click.argument("topic")
-@click.argument("value", metavar="JSON")
-@click.option("--key", metavar="KEY", help="Send nothing if the job has been sent this key before.")
-@options.json
-@options.pass_existing_client
-def send(client: Client, job_id: int, topic: str, value: str, key: str | None, as_json: bool) -> None:
-    """Send a message to a job, for its ctx.receive."""
-    stored = client.send(job_id, topic, documents.value(value, """'{"approved": true}'"""), key=key)
-    if as_json:
-        return output.print_json({"stored": stored})
-    output.say(f"Sent to job {job_id}." if stored else f"Job {job_id} was sent that key before, so nothing was sent.")
-    for row in client._read(views.rows, [job_id]):
-        if (wait := view.waiting_for(row)) and wait.topic not in (None, topic):
-            output.say(f"It {wait}, so this one is kept until it asks for {topic}.", err=True)
 
 
 def sections(function: view.Function) -> Iterator[RenderableType]:

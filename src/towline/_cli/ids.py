@@ -32,11 +32,14 @@ def _several(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -
     """None if there are no arguments. That is not the same as an empty input, which must choose no job."""
     found: list[int] = []
     for word in dict.fromkeys(given):
-        found += _from_input() if word == "-" else [ONE.convert(word, param, ctx)]
+        found += _from_input() if word == "-" else [_ID.convert(word, param, ctx)]
     return list(dict.fromkeys(found)) if given else None
 
 
-ONE: Final = options.Value("id", _one)
+_ID: Final = options.Value("id", _one)
+
+#: The argument `job_id`.
+one: Final = click.argument("job_id", metavar="ID", type=_ID)
 
 
 def several(*, required: bool = False) -> Callable[[options.Command], options.Command]:

@@ -15,6 +15,7 @@ from towline import catalog
 from towline._cli import options, output, values
 from towline._client.client import Client
 from towline._common import clock
+from towline._common.text import plural
 from towline._jobs.row import Row
 from towline._jobs.states import FINISHED
 from towline._ops import views
@@ -129,7 +130,7 @@ def load(
         output.say("Interrupted; the jobs that were enqueued remain.", err=True)
     if not wait:
         count = run.sent.total()
-        return output.print_json({"enqueued": count}) if as_json else output.say(f"Enqueued {count} jobs.")
+        return output.print_json({"enqueued": count}) if as_json else output.say(f"Enqueued {plural(count, 'job')}.")
     report = run.report()
     output.print_json(report) if as_json else _show(report)
     if not report["ok"]:

@@ -40,6 +40,7 @@ class Value(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 
 DURATION: Final = Value("time", values.duration)
+PRIORITY: Final = click.IntRange(-100, 100)
 
 
 def pass_settings(*keys: str) -> Callable[[Command], Command]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 import click
 
+from towline._common import clock
 from towline._common.text import printable, span
-from towline._jobs import wire
+from towline._jobs import job, wire
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -74,6 +76,18 @@ def relative(at: datetime, now: datetime) -> str:
 
 def stamp(at: datetime) -> str:
     return f"{at:%Y-%m-%d %H:%M:%S %Z}"
+
+
+def stamp_in(at: datetime, zone_name: str) -> str:
+    zone: tzinfo = UTC
+    with suppress(KeyError, ValueError):  # this machine may lack a zone that the worker's has
+        zone = clock.zone(zone_name)
+    return stamp(at.astimezone(zone))
+
+
+def describe_progress(progress: job.Progress) -> str:
+    total = "" if progress.total is None else f" of {progress.total:,}"
+    return f"{progress.done:,}{total} done" + (f": {progress.note}" if progress.note else "")
 
 
 def text(value: Cell, style: str = "", *, lines: bool = False) -> Text:

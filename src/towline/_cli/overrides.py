@@ -66,7 +66,10 @@ def override(
         until = clock.maybe_datetime(clock.instant(now, "now") + clock.micros(lasting))
     if until and until <= now:
         raise click.UsageError("The override would already have ended; give a later time.")
-    client.override(name, count, value=None if value is None else documents.value(value, """'"acme"'"""), until=until)
+    only = None if value is None else documents.value(value, """'"acme"'""")
+    if value is not None and only is None:
+        raise click.UsageError("--value cannot be null. To override every value, leave it out.")
+    client.override(name, count, value=only, until=until)
     what = name if value is None else f"{name} for {value}"
     ends = f" It ends {output.relative(until, now)}." if until else ""
     output.say(f"{what} has no override now." if remove else f"The count of {what} is now {count:,}.{ends}")

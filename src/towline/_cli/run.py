@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Final
 
 import click
 
-from towline._cli import application, filters, options, output
+from towline._cli import application, documents, ids, options, output
 from towline._cli.config import Settings
-from towline._cli.enqueue import arguments
-from towline._cli.jobs import describe_progress
 from towline._client.arguments import new_args
 from towline._client.dry_run import DroppedWrites
 from towline._common import clock
@@ -35,7 +33,7 @@ _FAILED: Final = (Ending.FAILED, Ending.FATAL)
 
 @click.command()
 @click.argument("targets", metavar="MODULE[:NAME]...", nargs=-1, required=True)
-@click.argument("job_id", metavar="ID", type=filters.JOB_ID)
+@ids.one
 @click.option("--pdb", "post_mortem", is_flag=True, help="If it raises, open the debugger where it did.")
 @click.option("--new-args", "given_args", metavar="JSON", help="Try these arguments in place of the job's.")
 @options.pass_settings()
@@ -53,7 +51,7 @@ def run(settings: Settings, targets: tuple[str, ...], job_id: int, post_mortem: 
         if row.task not in handlers:
             raise ConfigError(f"job {job_id} is at {row.task}, which is not in this code.{suggest(row.task, handlers)}")
         if given_args is not None:
-            row.args = new_args(arguments(given_args), [job_id], config.client.max_payload)
+            row.args = new_args(documents.arguments(given_args), [job_id], config.client.max_payload)
         for line in _introduction(row, single_writer=client._core.backend.store.single_writer):
             output.say(line, err=True)
         logformat.configure(None, None)
@@ -82,7 +80,7 @@ def _introduction(row: Row, *, single_writer: bool) -> Iterator[str]:
 
 
 def _show_progress(report: Progress) -> None:
-    output.say(f"Progress: {describe_progress(report)}", err=True)
+    output.say(f"Progress: {output.describe_progress(report)}", err=True)
 
 
 def _has_failed(result: Result) -> bool:

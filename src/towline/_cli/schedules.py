@@ -1,17 +1,15 @@
-"""`towline schedules`, and `towline schedule` with its subcommands."""
+"""`towline schedules`, `towline backfill`, and `towline schedule` with its subcommands."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from datetime import UTC, date, datetime, tzinfo
+from datetime import date, datetime
 from itertools import islice
 from typing import Any, Final, get_args
 
 import click
 
-from towline._cli import options, output, values
-from towline._cli.enqueue import arguments
+from towline._cli import documents, options, output, values
 from towline._cli.output import Cell, relative
 from towline._client.client import Client
 from towline._client.schedules import part_of_name
@@ -75,7 +73,7 @@ def schedule() -> None:
 @click.option("--overlap", is_flag=True, help="Tick even while the last tick's job is unfinished.")
 @click.option("--spread", type=options.DURATION, default="0", help="Delay its ticks by a fixed time within this.")
 @click.option("--queue", metavar="NAME", help="The queue.  [default: default]")
-@click.option("--priority", type=click.IntRange(-100, 100), metavar="N", help="Higher runs first.")
+@click.option("--priority", type=options.PRIORITY, metavar="N", help="Higher runs first.")
 @options.json
 @options.pass_client
 def set_(
@@ -94,7 +92,7 @@ def set_(
     """
     if (timing["cron"] is None) == (timing["every"] is None):
         raise click.UsageError("Give either --cron or --every.")
-    client.schedule(name, call(task, arguments(args), queue=queue, priority=priority), **timing)
+    client.schedule(name, call(task, documents.arguments(args), queue=queue, priority=priority), **timing)
     _report(client, "Scheduled", name, as_json)
 
 
@@ -139,7 +137,7 @@ def run(client: Client, name: str, tick: datetime | None) -> None:
 @click.argument("name")
 @click.argument("start", type=_DAY_OR_TIME)
 @click.argument("end", type=_DAY_OR_TIME)
-@click.option("--priority", type=click.IntRange(-100, 100), metavar="N", help="For its jobs, their steps and children.")
+@click.option("--priority", type=options.PRIORITY, metavar="N", help="For its jobs, their steps and children.")
 @options.json
 @options.pass_existing_client
 def backfill(client: Client, name: str, start: date, end: date, priority: int | None, as_json: bool) -> None:
@@ -193,9 +191,4 @@ def _row(status: listing.Status, now: datetime) -> Sequence[Cell]:
 
 
 def _tick(at: datetime | None, zone_name: str, now: datetime) -> str:
-    if at is None:
-        return "never"
-    zone: tzinfo = UTC
-    with suppress(KeyError, ValueError):  # this machine may lack a zone that the worker's has
-        zone = clock.zone(zone_name)
-    return f"{output.stamp(at.astimezone(zone))} ({relative(at, now)})"
+    return "never" if at is None else f"{output.stamp_in(at, zone_name)} ({relative(at, now)})"
