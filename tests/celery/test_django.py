@@ -52,7 +52,9 @@ FILES = {
             return name
     """,
     "orders/tests.py": """
+        import warnings
         from celery import chain
+        from celery.exceptions import TimeoutError
         from django.db import IntegrityError
         from django.test import TestCase, override_settings
         import towline.django
@@ -71,13 +73,29 @@ FILES = {
                 self.assertRaisesRegex(towline.TransactionError, "caught a database error", self.towline.drain)
                 self.assertEqual([job.state for job in self.towline.enqueued(record.name)], ["completed", "dead"])
 
+            async def test_async_code_sends_inside_the_tests_transaction(self):
+                result = record.delay("a")
+                await self.towline.adrain()
+                self.assertEqual(result.get(0), "a")
+
+            def test_waiting_inside_a_transaction_warns_unless_the_result_is_there(self):
+                result = record.delay("a")
+                with self.assertWarnsRegex(RuntimeWarning, "ATOMIC_REQUESTS"), self.assertRaises(TimeoutError):
+                    result.get(0.001)
+                self.towline.drain()
+                with warnings.catch_warnings(action="error"):
+                    self.assertEqual(result.get(), "a")
+
         @override_settings(TOWLINE={"EAGER": True})
         class Eager(TestCase):
             def test_the_application_is_found_while_settings_are_overridden(self):
                 self.assertEqual(record.delay("a").result, "a")
+
+            async def test_async_code_is_eager_too(self):
+                self.assertEqual(record.delay("a").result, "a")
     """,
     "story.py": """
-        import contextlib
+        import asyncio, contextlib
         from django.core.management import CommandError, call_command
         from django.contrib.contenttypes.models import ContentType
         from django.db import transaction
@@ -95,6 +113,10 @@ FILES = {
             result = confirm.delay("kept")
         assert [job.queue for job in client.jobs()] == ["orders"]
 
+        async def view():
+            return confirm.delay("async").state
+        assert asyncio.run(view()) == "PENDING"
+
         row = {"task": confirm.name, "args": '["tick"]'}
         nightly = CrontabSchedule.objects.create(minute="30", hour="2", day_of_month="1", timezone="Europe/Paris")
         hourly = IntervalSchedule.objects.create(every=1, period="hours")
@@ -111,7 +133,8 @@ FILES = {
 
         call_command("towline", "worker", "--burst", "--queue", "orders")
         assert result.successful()
-        assert sorted(each.model for each in ContentType.objects.filter(app_label="confirmed")) == ["kept", "tick"]
+        confirmed = ContentType.objects.filter(app_label="confirmed")
+        assert sorted(each.model for each in confirmed) == ["async", "kept", "tick"]
     """,
 }
 
@@ -126,7 +149,7 @@ def _project(tmp_path):
 def test_its_tasks_in_a_test_case_and_in_eager_mode(tmp_path):
     with Process("manage.py", "test", "orders", cwd=tmp_path) as process:
         assert process.wait(90) == 0
-        assert "Found 3 test(s)" in process.output
+        assert "Found 6 test(s)" in process.output
 
 
 def test_atomic_the_worker_and_import_beat(tmp_path):

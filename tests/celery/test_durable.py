@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+import towline
 from towline.celery import Celery, _tracing, context
 from towline.testing import Sandbox
 
@@ -111,3 +112,43 @@ def test_it_does_not_expire_once_it_has_parked(own, box, monkeypatch):
         monkeypatch.setattr(_tracing, "datetime", Later)  # Celery's expiry goes by the real clock
         sandbox.drain()
         assert result.state == "SUCCESS"
+
+
+@pytest.mark.parametrize("options", [{}, {"autoretry_for": [Exception], "max_retries": 1, "default_retry_delay": 0}])
+def test_a_failed_child_that_kills_it_is_forgotten_so_that_both_can_be_retried(own, box, options):
+    stock = []
+
+    @own.task(name="pick", shared=False)
+    def pick():
+        return stock.pop()
+
+    @own.task(name="order", shared=False, **options)
+    def order():
+        return context().run(towline.call("pick"))
+
+    with box() as sandbox:
+        result = order.delay()
+        sandbox.drain(raise_errors=False)
+        assert (result.state, "pop from empty list" in str(result.result)) == ("FAILURE", True)
+        stock.append("rope")
+        assert sandbox.client.retry(sandbox.enqueued()) == 2
+        sandbox.drain(raise_errors=False)
+        assert own.AsyncResult(result.id).result == "rope"
+
+
+@pytest.mark.parametrize(("ignored", "expected"), [(False, 3), (True, None)])
+@pytest.mark.parametrize("retries", [0, 1])
+def test_one_that_is_enqueued_by_name_has_its_return_value_for_its_output(own, box, retries, ignored, expected):
+    own.conf.result_extended = True
+
+    @own.task(name="add", bind=True, shared=False, ignore_result=ignored)
+    def add(self, x, y):
+        if self.request.retries < retries:
+            raise self.retry(countdown=0)
+        own.send_task("note", [x])
+        return x + y
+
+    with box() as sandbox:
+        job = sandbox.client.enqueue(towline.call("add", {"x": 1, "y": 2}))
+        sandbox.drain()
+        assert sandbox.client.wait(job, timeout=0) == expected

@@ -80,6 +80,7 @@ def test_settings_that_cannot_be_honoured_are_named_at_start_up(new_app, caplog)
     app = new_app(worker_state_db="state", beat_schedule={"tide": {"task": "any", "schedule": Lunar()}})
     define(app, "bounded", print, time_limit=5)
     burst(app)
+    burst(app)  # only once, or every drain in a test suite would repeat them
     said = [record.getMessage() for record in caplog.records if record.getMessage().startswith("Celery: ")]
     assert len(said) == 3
     assert all(any(name in line for line in said) for name in ("worker_state_db", "'tide'", "bounded"))
@@ -93,6 +94,14 @@ def test_what_cannot_work_is_refused_with_its_cure(new_app):
         app.control.pool_grow()
     with pytest.raises(towline.ConfigError, match="inside a task"):
         context()
+
+
+def test_with_no_store_it_names_each_way_to_choose_one(monkeypatch):
+    monkeypatch.delenv("TOWLINE_URL", raising=False)
+    with Celery(set_as_current=False) as app:
+        for use in lambda: app.send_task("any"), lambda: app.AsyncResult("any").state, lambda: burst(app):
+            with pytest.raises(towline.ConfigError, match=r"towline_url.*INSTALLED_APPS.*TOWLINE_URL"):
+                use()
 
 
 def test_beat_schedule_sends_each_tick_in_the_applications_zone():

@@ -103,6 +103,12 @@ def test_eager_mode_outside_tests(request, store, tmp_path):
     assert "(write) dead" in output and "all as expected" in output
 
 
+@pytest.mark.stores("postgres")
+def test_a_worker_names_djangos_command_for_missing_tables(request, store, tmp_path):
+    options = {"databases": {"default": database(request, store, tmp_path)}, "TOWLINE": {"NAMESPACE": "unmigrated"}}
+    assert "run `manage.py migrate`" in manage("towline", "worker", "--burst", status=1, **options)
+
+
 def test_middleware_reaches_a_child_process(tmp_path):
     script = """
 import django

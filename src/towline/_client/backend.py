@@ -26,6 +26,9 @@ _POOL_SIZE: Final = 10
 class Backend:
     """Making one does no I/O, and its pools are made on first use."""
 
+    #: What an error tells people to run when the schema is missing or old.
+    migrate_command = "towline migrate"
+
     def __init__(self, address: Address, notify: str | bool | None, clock: Clock | None = None) -> None:
         self.address = address
         self.notify = notify

@@ -46,3 +46,13 @@ async def adrive(logic: Generator[R, Any, T], perform: Callable[[R], Awaitable[A
             resume, reply = logic.send, await (perform(request) if perform else request)
         except BaseException as error:
             resume, reply = logic.throw, error
+
+
+def on_a_loop() -> bool:
+    import asyncio  # here, to keep `import towline` fast
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

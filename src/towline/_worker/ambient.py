@@ -21,3 +21,5 @@ task_listeners: Final[dict[str, Listener]] = {}
 preload: Final[list[str]] = []
 #: Gives the framework's client, for commands that were named no store.
 client: Callable[[], Client] | None = None
+#: Names the framework's transaction that the running `def` handler has opened by itself, if it is inside one.
+open_block: Callable[[], str | None] | None = None

@@ -52,7 +52,7 @@ class Connection:
         return shared
 
     async def check_schema(self) -> None:
-        self._backend.schema = await self.transact(schema.check, self.store)
+        self._backend.schema = await self.transact(schema.check, self.store, command=self._backend.migrate_command)
 
     async def transact(self, op: Callable[Concatenate[StoreTransaction, P], Op[T]], *args: P.args, **kw: P.kwargs) -> T:
         return await self.run(transact(self.store, op, *args, **kw))

@@ -77,8 +77,8 @@ def build(store: _sending.Store) -> Registry:
 
     @registry.resource
     def celery() -> Iterator[None]:
-        for complaint in () if in_child else complaints:
-            logs.logger.warning("Celery: %s", complaint)
+        while complaints and not in_child:  # only once, since a sandbox starts a worker for each drain
+            logs.logger.warning("Celery: %s", complaints.pop(0))
         yield from _process(app, in_child, runs_tasks=in_child or not forks)
 
     return registry

@@ -17,7 +17,7 @@ from kombu.exceptions import EncodeError
 from kombu.utils.encoding import bytes_to_str
 
 from towline._common import clock
-from towline._common.errors import InvalidJob, SchemaError, StoreError
+from towline._common.errors import InvalidJob, SchemaError, StoreError, warn
 from towline._jobs.job_error import JobError, read_error
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, COMPLETED, DEAD, FINISHED
@@ -28,6 +28,10 @@ Meta = dict[str, Any]
 
 #: How the output of a job starts when it is more than the task's return value.
 _WRAPPED: Final = f'{{"{_messages.MARK}":'
+_IN_TRANSACTION: Final = (
+    "waiting for a result inside transaction.atomic(): a task that was sent in that block cannot start until it "
+    "commits. Wait after the block, or under ATOMIC_REQUESTS give the view @transaction.non_atomic_requests"
+)
 
 
 class Backend(_internals.ResultBackend):
@@ -45,7 +49,7 @@ class Backend(_internals.ResultBackend):
     def put_task(self, task_id: str, meta: Meta) -> None:
         run, status = self._store.run, meta["status"]
         if run and run.holding and task_id == run.task_id and status == states.SUCCESS and not run.resent:
-            run.output = self._output(meta)
+            run.output = self._output(meta, bare=not run.has_key)
             if run.has_key:
                 return
         elif self._is_off():
@@ -139,6 +143,8 @@ class Backend(_internals.ResultBackend):
                     yield task_id, meta
             if not waiting or looks == max_iterations:
                 return
+            if looks == 1 and timeout != 0 and self._store.client._core.open_transaction():
+                warn(_IN_TRANSACTION, RuntimeWarning)
             if on_interval and (now := time.monotonic()) >= call_at:
                 on_interval()  # for a chord's body, this reads every member
                 call_at = time.monotonic() + max(interval or 0, (time.monotonic() - now) * 10)
@@ -171,9 +177,9 @@ class Backend(_internals.ResultBackend):
         """Eager mode needs no store."""
         return bool(self.app.conf.task_always_eager and not self._store.is_named)
 
-    def _output(self, meta: Meta) -> str:
-        """The return value alone, where the job says the rest."""
-        is_plain = self.serializer == "json" and not (meta["children"] or "name" in meta)
+    def _output(self, meta: Meta, *, bare: bool) -> str:
+        """The return value alone, where the job says the rest or, if `bare`, a record does."""
+        is_plain = self.serializer == "json" and (bare or not (meta["children"] or "name" in meta))
         if not is_plain or (text := _messages.to_json(meta["result"])).startswith(_WRAPPED):
             text = f"{_WRAPPED}{self._pack(meta)}}}"
         try:

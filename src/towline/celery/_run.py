@@ -22,6 +22,7 @@ from towline._jobs.states import RETRYING
 from towline._ops import enqueue, settle
 from towline._ops.transactions import LockedJobs
 from towline._tasks.step import Step
+from towline._worker import failures
 from towline._worker.context import Context
 from towline._worker.durable.once import OnceScope
 from towline.celery import _store
@@ -52,7 +53,7 @@ class Store(Protocol):
 class Run:
     def __init__(self, store: Store, ctx: Context, task_id: str | None = None) -> None:
         self.store, self.ctx, self.task_id = store, ctx, task_id
-        #: False for a job that was enqueued by name, which its task's id cannot find.
+        #: False for a job that was enqueued by name, which its task's id cannot find. Its output is for Towline's API.
         self.has_key = True
         #: Whether the task's own function has been called.
         self.entered = False
@@ -87,6 +88,8 @@ class Run:
     def complete(self, then: Transition | None = None) -> str:
         """The job's output, for the handler to return. `then` runs in the same commit."""
         self.writes.extend(self.in_transaction)
+        if not self.has_key and self.output == _store.NO_RESULT:
+            self.output = "null"
         if self.resent:
             self.continue_with(self.resent)
         elif self.writes or then:
@@ -125,7 +128,8 @@ class Run:
         """End the job. Its `on_dead` does not fire, since Celery has already seen this failure."""
         if self.resent:  # `self.retry(throw=False)`, and then an error
             self.retry(error, self.resent)
-        failure = _failure(error, Ending.CANCELLED if isinstance(error, Cancel) else Ending.FATAL)
+        reopened = durable.reopened_by(failures.members(error)) if (durable := self.ctx._durable) else ()
+        failure = _failure(error, Ending.CANCELLED if isinstance(error, Cancel) else Ending.FATAL, checkpoints=reopened)
         self._end_with(lambda jobs, row: settle.apply(jobs, row, failure()))
         raise error
 

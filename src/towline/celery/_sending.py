@@ -15,10 +15,12 @@ from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu.exceptions import OperationalError
 from msgspec.structs import replace
 
+from towline._client.backend import Backend
 from towline._client.client import Client
+from towline._client.core import Core
 from towline._common import clock
 from towline._common.defaults import MAX_PAYLOAD
-from towline._common.errors import SchemaError, StoreError
+from towline._common.errors import ConfigError, SchemaError, StoreError
 from towline._common.text import check_name, check_text
 from towline._db.contract import Op
 from towline._ops.transactions import LockedJobs
@@ -51,7 +53,7 @@ class Store:
 
     @property
     def is_named(self) -> bool:
-        return bool(self.client._core.names_a_store or os.environ.get("TOWLINE_URL"))
+        return _has_store(self.client._core)
 
     @property
     def lifetime(self) -> int | None:
@@ -107,12 +109,28 @@ class Store:
 
     @cached_property
     def _own(self) -> Client:
-        return Client(self._url, max_payload=self.app.conf.get("towline_max_payload") or MAX_PAYLOAD)
+        client, max_payload = Client(), self.app.conf.get("towline_max_payload") or MAX_PAYLOAD
+        client._core = _Core(self._url, None, (), None, max_payload, is_async=False)
+        return client
 
     def _client_here(self) -> Client:
         """A task uses its worker's store, however that was named. Django's client also knows of `atomic()`."""
         client, run = self.client, self.run
         return run.ctx.client if run and client is vars(self).get("_own") else client
+
+
+class _Core(Core):
+    def own_backend(self) -> Backend:
+        if not _has_store(self):
+            raise ConfigError(
+                'this Celery application has no store: give it the setting towline_url, add "towline.django" to '
+                "Django's INSTALLED_APPS, or set TOWLINE_URL, for example to sqlite:///jobs.db"
+            )
+        return super().own_backend()
+
+
+def _has_store(core: Core) -> bool:
+    return bool(core.names_a_store or os.environ.get("TOWLINE_URL"))
 
 
 class Amqp(AMQP):  # type: ignore[misc]

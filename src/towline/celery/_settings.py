@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from celery import exceptions
 from celery.app.defaults import DEFAULTS
+from celery.app.task import Task
 from celery.utils.time import rate as per_second
 
 from towline._common.errors import InvalidJob
@@ -19,6 +20,7 @@ from towline._tasks.flow import Flow, Rate
 from towline._tasks.retry import Retry
 from towline.celery import _messages
 
+_USUAL: Final = Task.Request, Task.Strategy
 _NO_EVENTS: Final = "no events are sent; the dashboard and listeners take their place"
 #: The settings that change what an application does, and have no effect here.
 _IGNORED: Final = {
@@ -130,10 +132,10 @@ def unhonoured(app: Any) -> Iterator[str]:
         if conf.get(name) not in (None, False, DEFAULTS.get(name)):
             yield f"{name} has no effect: {why}"
     if conf.result_backend:
-        yield "result_backend has no effect: results are kept with their jobs, and AsyncResult reads them there"
+        yield "result_backend has no effect, and can be removed: AsyncResult reads each result from its job"
     if conf.broker_url:
-        rest = "; a lower priority goes first only while it names Redis" if _lowest_first(app) else ""
-        yield f"broker_url is not connected to: messages that wait there need one of Celery's own workers{rest}"
+        rest = ". A lower priority goes first only while it names Redis" if _lowest_first(app) else ""
+        yield f"the broker is not used: remove broker_url once Celery's own workers have emptied it{rest}"
     if pool(app) in ("gevent", "eventlet"):
         yield f"worker_pool={pool(app)} is not supported, so tasks run in threads"
     if steps := [getattr(step, "__name__", repr(step)) for each in app.steps.values() for step in each]:
@@ -145,15 +147,9 @@ def unhonoured(app: Any) -> Iterator[str]:
         "time limits need the prefork pool": lambda task: (
             pool(app) != "prefork" and (task.time_limit or task.soft_time_limit)
         ),
-        "a custom Request or Strategy is not used": lambda task: (task.Request, task.Strategy) != _usual(),
+        "a custom Request or Strategy is not used": lambda task: (task.Request, task.Strategy) != _USUAL,
         "retry_on_worker_lost has no effect": lambda task: getattr(task, "retry_on_worker_lost", False),
     }
     for what, applies in features.items():
         if names := sorted(task.name for task in tasks if applies(task) and not task.name.startswith("celery.")):
             yield f"{what}: {', '.join(names[:5])}{f' and {len(names) - 5} more' if len(names) > 5 else ''}"
-
-
-def _usual() -> tuple[object, object]:
-    from celery.app.task import Task
-
-    return Task.Request, Task.Strategy

@@ -56,8 +56,10 @@ class Tracer:
             self._fail_unread(Run(self.store, ctx, _messages.headers_of(claim.args).id), error)
         run = Run(self.store, ctx, request.get("id"))
         if not run.task_id:
-            run.has_key, run.task_id = False, str(uuid.UUID(ctx.idempotency_key))
+            run.has_key, run.task_id = False, _made_up_id(ctx)
             request |= dict.fromkeys(("id", "root_id", "correlation_id"), run.task_id)
+        elif request["retries"]:
+            run.has_key = run.task_id != _made_up_id(ctx)
         earlier = ctx.error
         request["delivery_info"]["redelivered"] = bool(claim.crashes or (earlier and earlier.type in _REDELIVERED))
         with run.active():
@@ -175,6 +177,11 @@ class Tracer:
 
     def _stores_errors(self, request: Any) -> bool:
         return bool(not (request.ignore_result or self.task.ignore_result) or self.task.store_errors_even_if_ignored)
+
+
+def _made_up_id(ctx: Context) -> str:
+    """For a job that was enqueued by name."""
+    return str(uuid.UUID(ctx._attempt.idempotency_key(ctx._claim)))
 
 
 def hostname() -> str:

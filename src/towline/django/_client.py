@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any, Final, TypeVar
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import AsyncToSync, sync_to_async
 from django.apps import apps
 from django.db import connections
 from django.utils.module_loading import import_string
@@ -20,7 +24,7 @@ from towline._common.defaults import MAX_PAYLOAD
 from towline._common.errors import ConfigError
 from towline._db.address import MEMORY
 from towline._db.contract import Op, Pool
-from towline._db.runner import drive
+from towline._db.runner import drive, on_a_loop
 from towline._ops import schema
 from towline._ops.transactions import transact
 from towline.django import _settings
@@ -29,7 +33,11 @@ from towline.django._connections import DjangoPool, open_transaction
 T = TypeVar("T")
 
 
-class DjangoBackend(Backend):
+class _ProjectBackend(Backend):
+    migrate_command = "manage.py migrate"
+
+
+class DjangoBackend(_ProjectBackend):
     def twin(self) -> Backend:
         """The backend for a worker, which opens connections of its own."""
         if self.address.database == MEMORY:
@@ -37,7 +45,7 @@ class DjangoBackend(Backend):
                 "a worker cannot reach a SQLite database that is in memory: use towline.django.TestCase, "
                 "or give the database a file (for tests, in its TEST['NAME'])"
             )
-        return Backend(_settings.address(find_socket=True), self.notify, self.store.clock)
+        return _ProjectBackend(_settings.address(find_socket=True), self.notify, self.store.clock)
 
 
 class _Core(Core):
@@ -86,7 +94,7 @@ class _Core(Core):
 
     def _check_schema(self, backend: Backend, caller_tx: Any) -> Op[None]:
         store = replace(backend.store, self_migrating=False)  # not even on SQLite: that is the migration's job
-        work = transact(store, schema.check, store, command="manage.py migrate")
+        work = transact(store, schema.check, store, command=_ProjectBackend.migrate_command)
         backend.schema = yield Run(self.pool(backend, writes=False).run, work)
 
 
@@ -120,9 +128,35 @@ class _AsyncClient(AsyncClient):
         return result  # type: ignore[return-value, unused-ignore]
 
 
+class _ClientForAnyThread(Client):
+    """Django refuses to query on an event loop's thread, where Celery's `delay` has always been allowed to block."""
+
+    def _do(self, op: Op[T]) -> T:
+        if not on_a_loop() or os.environ.get("DJANGO_ALLOW_ASYNC_UNSAFE"):
+            return super()._do(op)
+        work = partial(super()._do, op)
+        if _settings.under_test():
+            work = partial(_on_the_tests_thread, work, getattr(AsyncToSync.executors, "current", None))
+        # Not on Django's own thread, which may be waiting for the loop that this blocks.
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(contextvars.copy_context().run, work).result()
+            finally:
+                thread.submit(connections.close_all)
+
+
+def _on_the_tests_thread(work: Callable[[], T], executor: object) -> T:
+    """Only that thread is in the test's transaction. It is reached through a new loop, which eager mode may need."""
+    AsyncToSync.executors.current = executor  # asgiref does not pass this on to a thread that it did not start
+    result: T = asyncio.run(sync_to_async(work)())
+    return result
+
+
 core: Final = _Core(None, None, (), None, MAX_PAYLOAD, is_async=False)
 #: A `Client` on Django's connection: what it writes inside an `atomic()` commits with that block.
 client: Final[Client] = Client()
 #: The same as an `AsyncClient`.
 async_client: Final[AsyncClient] = _AsyncClient()
-client._core = async_client._core = core
+#: The same for Celery.
+any_thread_client: Final[Client] = _ClientForAnyThread()
+client._core = async_client._core = any_thread_client._core = core

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from time import monotonic
 from typing import Any, Final, TypeVar, cast
 
@@ -15,6 +17,7 @@ from towline._db.contract import Deadlock, Mode, Work
 from towline._db.driver import SqlDriver
 from towline._db.runner import drive
 from towline._store.contract import Store
+from towline._tasks.middleware import Hook, Middleware
 from towline.django import _settings
 
 T = TypeVar("T")
@@ -23,12 +26,38 @@ T = TypeVar("T")
 _TRIES: Final = 5
 _RACE: Final = 2.0
 
+#: By database, how many atomic blocks were open as the running handler started.
+_depths_at_start: Final[ContextVar[dict[str, int] | None]] = ContextVar("towline_atomic_depths", default=None)
+
 
 def open_transaction() -> Any:
     """Django's connection, if the application has a transaction open on it. Finding out does not connect."""
     connection = connections[_settings.alias()]
     autocommit = connection.autocommit if connection.connection else connection.settings_dict["AUTOCOMMIT"]
     return connection if connection.in_atomic_block or not autocommit else None
+
+
+def open_block() -> str | None:
+    """Blocks that were open before the handler started, a test's or an eager caller's, are not its own."""
+    before = _depths_at_start.get() or {}
+    is_inside = any(depth > before.get(alias, 0) for alias, depth in _depths().items())
+    return "transaction.atomic()" if is_inside else None
+
+
+def _depths() -> dict[str, int]:
+    return {each.alias: len(each.atomic_blocks) for each in connections.all(initialized_only=True)}
+
+
+@contextmanager
+def _noting_depths(ctx: object) -> Iterator[None]:
+    token = _depths_at_start.set(_depths())
+    try:
+        yield
+    finally:
+        _depths_at_start.reset(token)
+
+
+HOOK: Final = Hook(Middleware(), _noting_depths, is_async=False)
 
 
 class DjangoPool:

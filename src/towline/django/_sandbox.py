@@ -21,7 +21,7 @@ from towline._client.backend import Backend
 from towline._client.client import Client
 from towline._common.errors import ConfigError, Reschedule, TransactionError
 from towline._db.contract import AsyncPool, Op, Work
-from towline._db.runner import drive
+from towline._db.runner import drive, on_a_loop
 from towline._jobs.job_error import describe
 from towline._jobs.outcome import Ending
 from towline._store.contract import Store
@@ -33,7 +33,7 @@ from towline._worker.executors.contract import Finish, HandlerExecutor
 from towline.django import _cleanup, _settings
 from towline.django._client import DjangoBackend, async_client, client
 from towline.django._connections import DjangoPool, atomic
-from towline.testing._sandbox import Sandbox, on_a_loop
+from towline.testing._sandbox import Sandbox
 
 T = TypeVar("T")
 

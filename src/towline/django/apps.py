@@ -12,8 +12,8 @@ from django.db.models.signals import post_migrate
 from towline._common.errors import ConfigError
 from towline._tasks.middleware import Middleware, check_middleware
 from towline._worker import ambient
-from towline.django import _cleanup, _mounting, _schema, _settings
-from towline.django._client import client, core, imported
+from towline.django import _cleanup, _connections, _mounting, _schema, _settings
+from towline.django._client import any_thread_client, core, imported
 
 _PRELOAD = "towline.django._registries"
 
@@ -27,8 +27,8 @@ class TowlineConfig(AppConfig):  # type: ignore[misc]
 
     def ready(self) -> None:
         _configure()
-        ambient.client = lambda: client
-        for hook in _cleanup.HOOKS:
+        ambient.client, ambient.open_block = lambda: any_thread_client, _connections.open_block
+        for hook in (*_cleanup.HOOKS, _connections.HOOK):
             if hook not in ambient.around[hook.is_async]:
                 ambient.around[hook.is_async].append(hook)
         if _PRELOAD not in ambient.preload:

@@ -22,6 +22,7 @@ from towline._common.errors import Cancel, ConfigError
 from towline._common.text import check_flag
 from towline._db.address import with_namespace
 from towline._db.contract import Op, Work
+from towline._db.runner import on_a_loop
 from towline._jobs.events import Event
 from towline._jobs.job import Job
 from towline._ops import fleet
@@ -36,14 +37,6 @@ from towline._worker.worker import Worker
 
 #: Nothing is put off and nothing overlaps, so the order of jobs does not depend on the machine's speed.
 _TIMINGS: Final = Timings(one_at_a_time=True, promote_every=0, longest_throttle=0, longest_overlap_wait=0)
-
-
-def on_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 def performed(action: Callable[[], object]) -> Run:

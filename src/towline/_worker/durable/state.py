@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Final, TypeVar
@@ -25,7 +25,7 @@ from towline._ops.durable import checkpoints, messages
 from towline._ops.transactions import LockedJobs, change_jobs, transact
 from towline._store.contract import StoreTransaction
 from towline._store.values import ClaimedEntry, JournalEntry, JournalWrite
-from towline._worker import failures
+from towline._worker import ambient, failures
 from towline._worker.attempt import Result
 from towline._worker.transactions import Scope
 
@@ -133,6 +133,9 @@ class Durable:
             if scope.transaction.final:
                 inside, cure = "after ctx.begin()", "begin after the last one, or inside the function of a ctx.once"
             raise self.mistake(TransactionError(f"{key} comes {inside}, and would commit without it; {cure}"))
+        if not self.is_async and ambient.open_block and (block := ambient.open_block()):
+            cure = "leave that block first, and write through ctx.begin() inside the function of a ctx.once"
+            raise self.mistake(TransactionError(f"{key} comes inside {block}, which may roll back without it; {cure}"))
 
     def find(self, key: Key) -> Checkpoint | None:
         """The saved checkpoint. If there is none, it raises unless there is room for one."""
@@ -318,17 +321,22 @@ class Durable:
             error = BaseExceptionGroup(error.message, others).with_traceback(error.__traceback__)
         if error is self._failure and type(error).__name__ == "CancelledError" and not attempt.control.reason:
             error = _cancelled(error)
-        forget: dict[Key, set[int]] = {}
-        for _, wait, positions in filter(None, (self.failed_children.get(id(each)) for each in others)):
-            forget.setdefault(wait, set()).update(positions)
-        fatal = bool(forget) or any(each is known for each in others for known in self._fatal)
+        reopened = self.reopened_by(others)
+        fatal = bool(reopened) or any(each is known for each in others for known in self._fatal)
         result = failures.failure(attempt, error, no_retry=no_retry or fatal)
         for outcome in result.outcomes:
-            outcome.checkpoints = tuple(
-                (wait, replace(checkpoints.decode(self.saved[wait]), open=True, forgotten=tuple(sorted(positions))))
-                for wait, positions in forget.items()
-            )
+            outcome.checkpoints = reopened
         return result
+
+    def reopened_by(self, uncaught: Iterable[BaseException]) -> tuple[tuple[Key, Checkpoint], ...]:
+        """The checkpoints of the waits that gave any of these, with those children's failures forgotten."""
+        forget: dict[Key, set[int]] = {}
+        for _, wait, positions in filter(None, (self.failed_children.get(id(each)) for each in uncaught)):
+            forget.setdefault(wait, set()).update(positions)
+        return tuple(
+            (wait, replace(checkpoints.decode(self.saved[wait]), open=True, forgotten=tuple(sorted(positions))))
+            for wait, positions in forget.items()
+        )
 
     def _until_idle(self) -> Steps[None]:
         while True:

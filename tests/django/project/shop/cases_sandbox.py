@@ -116,9 +116,22 @@ def noted(ctx: towline.Context) -> str:
     return ctx.run(jobs.echo.bind("done"))
 
 
+@functions.task
+def in_a_block(ctx: towline.Context) -> None:
+    with transaction.atomic():  # parking would roll the note back, and leave the checkpoint saying that it was made
+        ctx.once("note", lambda: Note.objects.create(text="lost").text)
+        ctx.sleep(1)
+
+
 class FunctionTests(TestCase):
     towline_registries = (functions, jobs.tasks)
     towline_replay = True
+
+    def test_a_checkpoint_inside_the_handlers_own_atomic_block_is_refused(self):
+        job = client.enqueue(in_a_block.bind())
+        with self.assertRaisesMessage(towline.TransactionError, "inside transaction.atomic()"):
+            self.towline.drain()
+        self.assertEqual(client.get(job).state, "dead")
 
     def test_checkpoints_commit_with_the_orms_writes_and_a_message_with_the_senders(self):
         job = client.enqueue(noted.bind())
