@@ -14,6 +14,7 @@ from towline._client.client import Client
 from towline._common.errors import ConfigError
 from towline._tasks.registry import Application, Registry
 from towline.celery import _results, _sending, _settings
+from towline.celery._access import Store
 
 
 class Brokerless(celery.Celery):  # type: ignore[misc]
@@ -23,7 +24,7 @@ class Brokerless(celery.Celery):  # type: ignore[misc]
     control_cls = "towline.celery._control:Control"
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._towline = _sending.Store(self)
+        self._towline = Store(self)
         super().__init__(*args, **kwargs)
 
     @cached_property

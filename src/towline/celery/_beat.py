@@ -14,7 +14,7 @@ from towline._common.text import NAME_BYTES
 from towline._tasks.call import Call, call
 from towline._tasks.registry import Registry
 from towline._worker.context import Context
-from towline.celery import _sending
+from towline.celery._access import Store
 from towline.celery._run import Run
 
 TASK: Final = "celery.beat"
@@ -72,7 +72,7 @@ def tick_call(app: Any, task: str, options: dict[str, Any], /, **arguments: obje
     return call(TASK, arguments, queue=queue, priority=100)
 
 
-def send(store: _sending.Store, ctx: Context) -> str:
+def send(store: Store, ctx: Context) -> str:
     app, entry, tick = store.app, ctx.args, ctx.tick
     if tick and "weekdays" in entry and tick.isoweekday() % 7 not in entry["weekdays"]:
         return "null"

@@ -50,7 +50,7 @@ def _import(app: Any, client: Client, row: Any) -> str:
         raise ConfigError("a schedule cannot run just once or start later; send the task with eta= instead")
     when, weekdays = _beat.timing(row.schedule, row.crontab.timezone if row.crontab else "UTC")
     client.schedule(name, _beat.tick_call(app, row.task, options, weekdays=weekdays, **entry), overlap=True, **when)
-    client.resume_schedule(name) if row.enabled else client.pause_schedule(name)
+    (client.resume_schedule if row.enabled else client.pause_schedule)(name)
     timing = when.get("cron") or f"every {when['every']:g} s"
     return timing if row.enabled else f"{timing}, paused"
 

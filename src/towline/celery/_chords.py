@@ -17,6 +17,7 @@ from towline._tasks import codec
 from towline._tasks.step import Step
 from towline._worker.context import Context
 from towline.celery import _messages, _sending, _store
+from towline.celery._access import Store
 from towline.celery._run import Run
 
 TASK: Final = "celery.chord_unlock"
@@ -37,7 +38,7 @@ def announce(group_id: str, results: Iterable[Any], body: Any) -> None:
     _announced.set({**(_announced.get() or {}), group_id: (members, body)})
 
 
-def start(store: _sending.Store, group_id: str) -> None:
+def start(store: Store, group_id: str) -> None:
     """Have an announced chord stored together with the header that is being sent."""
     if not (found := (_announced.get() or {}).pop(group_id, None)):
         return
@@ -51,13 +52,13 @@ def start(store: _sending.Store, group_id: str) -> None:
         )
 
 
-def add(store: _sending.Store, group_id: str, result: Any) -> None:
+def add(store: Store, group_id: str, result: Any) -> None:
     member, run = _member(result), store.run
     queue = run.ctx._claim.queue if run else store.app.conf.task_default_queue
     store.write(_store.add_member, group_id, list(_ids([member])), write(member), queue)
 
 
-def unlock(store: _sending.Store, ctx: Context) -> str:
+def unlock(store: Store, ctx: Context) -> str:
     app, claim, run = store.app, ctx._claim, Run(store, ctx)
     message = _messages.decode(claim.args, prepare_accept_content(app.conf.accept_content))
     body, group_id = app.signature(message.args[0]), message.kwargs["group"]

@@ -10,7 +10,8 @@ from celery.app.control import Control as BaseControl
 from towline._common.errors import ConfigError
 from towline._jobs.job import Job
 from towline._jobs.stats import WorkerInfo
-from towline.celery import _sending, _store
+from towline.celery import _store
+from towline.celery._access import Store
 
 
 class Control(BaseControl):  # type: ignore[misc]
@@ -67,7 +68,7 @@ class Control(BaseControl):  # type: ignore[misc]
         )
 
     def _revoke(self, ids: list[str], terminate: bool) -> None:
-        store: _sending.Store = self.app._towline
+        store: Store = self.app._towline
         if run := store.run:  # Celery fails the members of a chord's body and then revokes them; they stay failed
             ids = [each for each in ids if not (each in run.writes.states and run.writes.states[each].ready)]
         store.write(_store.revoke, ids, terminate, store.lifetime)

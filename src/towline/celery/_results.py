@@ -22,7 +22,8 @@ from towline._jobs.job_error import JobError, read_error
 from towline._jobs.row import Row
 from towline._jobs.states import CANCELLED, COMPLETED, DEAD, FINISHED
 from towline._tasks import codec
-from towline.celery import _chords, _internals, _messages, _sending, _settings, _store
+from towline.celery import _chords, _internals, _messages, _settings, _store
+from towline.celery._access import Store
 
 Meta = dict[str, Any]
 
@@ -41,7 +42,7 @@ class Backend(_internals.ResultBackend):
     def __init__(self, app: Any, **options: Any) -> None:
         super().__init__(app, **options)
         self.thread_safe = True
-        self._store: _sending.Store = app._towline
+        self._store: Store = app._towline
 
     def as_uri(self, include_password: bool = False) -> str:
         return "towline://"

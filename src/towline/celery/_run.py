@@ -42,7 +42,7 @@ def context() -> Context:
 
 
 class Store(Protocol):
-    """What an attempt needs of its application's store."""
+    """What an attempt needs of `_access.Store`, which imports this module."""
 
     @property
     def lifetime(self) -> int | None: ...

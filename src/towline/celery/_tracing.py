@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import signal
-import sys
-import threading
 import uuid
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Final, NoReturn
@@ -16,7 +13,7 @@ from billiard.einfo import ExceptionInfo
 from celery import signals, states
 from celery.app import trace
 from celery.app.task import Context as Request
-from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded, TimeLimitExceeded, WorkerLostError
+from celery.exceptions import Reject, TimeLimitExceeded, WorkerLostError
 from celery.utils.nodenames import default_nodename
 from kombu.serialization import prepare_accept_content
 
@@ -24,11 +21,11 @@ from towline._common.errors import Cancel
 from towline._jobs import extra
 from towline._jobs.row import Row
 from towline._jobs.states import DEAD
-from towline._worker import process_state
 from towline._worker.context import Context
-from towline.celery import _messages, _results, _sending, _store
+from towline.celery import _messages, _results, _sending, _store, _task_class
+from towline.celery._access import Store
 from towline.celery._control import stamp_ids
-from towline.celery._run import Run, current
+from towline.celery._run import Run
 
 #: The errors after which a task runs again without having asked to.
 _REDELIVERED: Final = ("Reject", "TimeoutError")
@@ -45,7 +42,7 @@ class Revoked(Cancel):
 class Tracer:
     """One Celery task, as a worker runs it."""
 
-    def __init__(self, store: _sending.Store, task: Any) -> None:
+    def __init__(self, store: Store, task: Any) -> None:
         self.store, self.app, self.task = store, store.app, task
 
     def __call__(self, ctx: Context) -> str:
@@ -98,7 +95,7 @@ class Tracer:
 
     @cached_property
     def _trace(self) -> Any:
-        _watch(self.task)
+        _task_class.watch(self.task)
         return trace.build_tracer(self.task.name, self.task, self.app.loader, hostname(), app=self.app)
 
     @cached_property
@@ -189,77 +186,10 @@ def hostname() -> str:
     return name
 
 
-def report_loss(store: _sending.Store, ctx: Context) -> str:
+def report_loss(store: Store, ctx: Context) -> str:
     """The `on_dead` of every Celery task."""
     with Run(store, ctx).active(holding=True) as run:
         for row in store.read(lambda db: db.read([ctx.args["job_id"]], payloads=True)):
             if row.state == DEAD and row.task in store.app.tasks:
                 Tracer(store, store.app.tasks[row.task]).report_loss(run, row)
     return run.complete()
-
-
-_watching: Final = threading.Lock()
-
-
-def _watch(task: Any) -> None:
-    """Have a task's class tell the running attempt when the task's function ends, which no signal does soon enough."""
-    kind = type(task)
-    with _watching:
-        if "_towline_watched" not in vars(kind):
-            kind.__call__ = _calling(kind.__call__, bool(trace.task_has_custom(task, "__call__")))
-            kind.replace, kind._towline_watched = _replacing(kind.replace), True
-
-
-def _calling(original: Callable[..., Any], is_custom: bool) -> Callable[..., Any]:
-    def __call__(task: Any, /, *args: Any, **kwargs: Any) -> Any:
-        run = current.get()
-        if run is None or run.entered or task.request.id != run.task_id or not run.task_id:
-            return original(task, *args, **kwargs)
-        run.entered = True
-        seconds = (task.request.timelimit or (None, None))[1] or task.soft_time_limit
-        try:
-            with _soft_limit(seconds) if seconds and run.ctx._attempt.host.in_child else nullcontext():
-                return original(task, *args, **kwargs) if is_custom else task.run(*args, **kwargs)
-        finally:
-            run.holding = True
-
-    return __call__
-
-
-def _replacing(original: Callable[..., Any]) -> Callable[..., Any]:
-    def replace(task: Any, sig: Any) -> Any:
-        if (run := current.get()) is None or task.request.id != run.task_id:
-            return original(task, sig)
-        before, run.holding = run.holding, True  # the replacement takes this task's id, so they must not overlap
-        try:
-            return original(task, sig)
-        except Ignore:
-            before = True
-            raise
-        finally:
-            run.holding = before
-
-    return replace
-
-
-@contextmanager
-def _soft_limit(seconds: float) -> Iterator[None]:
-    """A signal interrupts even a blocked call. It is the one that Celery uses, which leaves SIGALRM to the task."""
-    if sys.platform == "win32":
-        yield
-        return
-    running = True
-
-    def interrupt(*_: object) -> None:
-        if running:
-            raise SoftTimeLimitExceeded
-
-    timer = threading.Timer(seconds, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
-    with process_state.handling([signal.SIGUSR1], interrupt):
-        try:
-            timer.start()
-            yield
-        finally:
-            running = False
-            timer.cancel()
-            timer.join()

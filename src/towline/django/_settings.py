@@ -14,7 +14,7 @@ from towline._common.errors import ConfigError
 from towline._db import passwords
 from towline._db.address import Address, parse, with_namespace
 from towline._store import open_store
-from towline.django._urls import url_for
+from towline.django._database_url import url_for
 
 _DEFAULTS: Final[Mapping[str, Any]] = {
     "DATABASE": "default",

@@ -5,7 +5,7 @@ import pytest
 from towline import ConfigError
 from towline._db.address import parse
 from towline._store import open_store
-from towline.django._urls import url_for
+from towline.django._database_url import url_for
 
 
 def address(vendor, options, driver="MySQLdb", **parts):
