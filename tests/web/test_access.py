@@ -10,11 +10,12 @@ from starlette.routing import Mount
 import towline
 from tests.support.processes import Process
 from tests.web import shop
-from towline.web import _actions, _api, _pages, create_app
+from towline.web import create_app
+from towline.web._app import ROUTERS
 
 ROUTES = [
     (method, re.sub(r"\{.*?\}", "1", route.path))
-    for router in (_api.router, _pages.router, _actions.router)
+    for router in ROUTERS
     for route in router.routes
     for method in route.methods
     if not route.path.startswith(("/health", "/sign-", "/static/"))

@@ -1,11 +1,10 @@
-"""The HTTP API."""
+"""The HTTP API for jobs and queues, with health and metrics."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Sequence
-from typing import Annotated, Any, Final, TypeVar
+from typing import Annotated, Any, Final
 
 import msgspec
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
@@ -13,22 +12,22 @@ from pydantic import AwareDatetime
 
 from towline._client.arguments import job_contents, job_filter
 from towline._common.errors import InvalidJob, TowlineError
-from towline._common.text import brief, suggest
 from towline._db.extras import require
 from towline._jobs.job import Job, Report
 from towline._jobs.seen import Seen
 from towline._jobs.states import DEAD, FINISHED, TRANSITIONS, State
 from towline._jobs.stats import Counts
 from towline._ops import dashboard, search, stranded, task_types, views
+from towline._ops.durable import view
+from towline._ops.repair import SKIPPABLE
 from towline._ops.schedules import ticking
 from towline._ops.schedules.health import survey
 from towline._tasks.call import call, job_id
 from towline.web import _bodies
 from towline.web._openapi import described
 from towline.web._render import json, link
+from towline.web._requests import AtStep, InState, Limit, check_parameters, check_size, json_object, read_body
 from towline.web._store import Store, WebStore
-
-T = TypeVar("T")
 
 router = APIRouter(generate_unique_id_function=lambda route: route.name)
 
@@ -52,17 +51,6 @@ _LISTING: Final = (
     "cursor",
 )
 _RETRIABLE: Final = [state for state in State if state in TRANSITIONS["job.retried"].sources]
-#: What to say of the fields where the decoder's own words would not tell what is expected.
-_EXPECTED: Final = {
-    "delay": 'a number of seconds, such as 300 for five minutes, or "forever"',
-    "expires": 'a number of seconds, or a time with its zone, such as "2030-01-31T09:00:00Z"',
-    "key_until": 'a number of seconds, "finished" or "started"',
-    "run_at": 'a time with its zone, such as "2030-01-31T09:00:00Z"',
-}
-
-Limit = Annotated[int, Query(ge=1, le=1000)]
-InState = Annotated[list[State] | None, Query(description="Refuse unless the job is in one of these states.")]
-AtStep = Annotated[int | None, Query(ge=1, description="Refuse unless the job is at this step.")]
 
 
 @router.head("/health", include_in_schema=False)
@@ -184,6 +172,12 @@ async def report(store: Store, id: int) -> Response:
     return json(await store.client.report(id))
 
 
+@router.get("/api/jobs/{id}/function", **described(view.Function, 404))
+async def function(store: Store, id: int) -> Response:
+    """What it is parked for, and its checkpoints, children and unread messages. Each list has 100 at most."""
+    return json(await store.read(view.read, job_id(id)))
+
+
 @router.post("/api/jobs/{id}/cancel", **described(Job, 404, 409))
 async def cancel(store: Store, id: int, cascade: bool = False, state: InState = None, step: AtStep = None) -> Response:
     """Cancel an unfinished job. `cascade` includes the blockers that were enqueued with it."""
@@ -224,6 +218,30 @@ async def complete(request: Request, store: Store, id: int, state: InState = Non
         await store.read(task_types.check_output, job_id(id), body.result, Seen(state, step))
     await store.client.complete(id, body.result, expect=body.expect, states=state, step=step)
     return await _changed(store, id)
+
+
+@router.post("/api/jobs/{id}/skip", **described(Job, 404, 409))
+async def skip(store: Store, id: int, state: InState = None, step: AtStep = None) -> Response:
+    """Let the jobs that wait on this dead or cancelled one go on without it."""
+    if not await store.client.skip(id, states=state, step=step):
+        Seen(state, step).check(row := await store.read(views.row, job_id(id)))
+        if row.state not in SKIPPABLE:
+            raise HTTPException(409, f"job {id} is {row.state}; only a dead or cancelled job can be skipped")
+    return await _changed(store, id)
+
+
+@router.post("/api/jobs/{id}/messages", **described(_bodies.Sent, 400, 404, 409, 413, body=_bodies.NewMessage))
+async def send(
+    request: Request, store: Store, id: int, idempotency_key: Annotated[str | None, Header()] = None
+) -> Response:
+    """Keep a message for the job's `ctx.receive`. `stored` is false if it was sent this key before."""
+    body = await read_body(request, _bodies.NewMessage)
+    if idempotency_key is not None and (not idempotency_key or body.key is not None):
+        raise HTTPException(422, "Idempotency-Key becomes the message's key, so it cannot be empty or go with key")
+    check_size(store, body.value, "value")
+    stored = await store.client.send(id, body.topic, body.value, key=idempotency_key or body.key)
+    store.changed()
+    return json(_bodies.Sent(stored))
 
 
 @router.delete("/api/jobs/{id}", **described(_bodies.Deleted, 404, 409))
@@ -283,36 +301,6 @@ async def resume(store: Store, name: str) -> Response:
     """Undo a pause."""
     await store.client.resume(name)
     return json(_bodies.Paused(name, False))
-
-
-def check_parameters(request: Request, known: Sequence[str]) -> None:
-    """Ignoring a misspelt filter would list everything, perhaps to a script that deletes what it is given."""
-    for name in request.query_params:
-        if name not in known:
-            hint = suggest(name, known) or f" There are {', '.join(known)}."
-            raise HTTPException(422, f"{brief(name)} is not a parameter.{hint}")
-
-
-async def read_body(request: Request, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(await request.body() or b"{}", type=shape)
-    except msgspec.ValidationError as error:
-        field = str(error).rpartition(" - at `$.")[2].removesuffix("`")
-        raise HTTPException(422, f"{field} must be {_EXPECTED[field]}" if field in _EXPECTED else str(error)) from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise HTTPException(400, f"the body must be a JSON object: {error}") from None
-
-
-def check_size(store: WebStore, value: object, name: str) -> None:
-    if (size := len(msgspec.json.encode(value))) > store.max_payload:
-        raise HTTPException(413, f"{name} takes {size:,} bytes; the limit is {store.max_payload:,}")
-
-
-def json_object(text: str | None, name: str) -> dict[str, Any] | None:
-    try:
-        return None if text is None else msgspec.json.decode(text, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise HTTPException(422, f'{name} must be a JSON object, such as {{"name": "value"}}') from None
 
 
 async def _state(store: WebStore, id: int) -> str:

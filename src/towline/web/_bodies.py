@@ -41,6 +41,12 @@ class Retry(Struct, forbid_unknown_fields=True):
     args: dict[str, Any] | None = None
 
 
+class NewMessage(Struct, forbid_unknown_fields=True):
+    topic: str
+    value: Any
+    key: str | None = None
+
+
 class NewSchedule(Struct, forbid_unknown_fields=True):
     """A call by name, and either `cron` or `every`. Durations are seconds."""
 
@@ -56,6 +62,14 @@ class NewSchedule(Struct, forbid_unknown_fields=True):
     missed: Literal["skip", "latest", "all"] = "latest"
     overlap: bool = False
     spread: float = 0
+
+
+class Backfill(Struct, forbid_unknown_fields=True):
+    """From `start` up to but not including `end`. Each is a time with its zone, or a date in the schedule's zone."""
+
+    start: str
+    end: str
+    priority: int | None = None
 
 
 class Tick(Struct, forbid_unknown_fields=True):
@@ -81,6 +95,14 @@ class Health(Struct):
 class Enqueued(Struct):
     id: int
     created: bool
+
+
+class Backfilled(Struct):
+    jobs: list[Enqueued]
+
+
+class Sent(Struct):
+    stored: bool
 
 
 class Deleted(Struct):

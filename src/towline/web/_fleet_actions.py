@@ -12,8 +12,7 @@ from towline._common.text import plural
 from towline._ops import views
 from towline._tasks import codec
 from towline.web._forms import Form, go_back, whole
-from towline.web._repair import day_or_time
-from towline.web._steering import bad_request
+from towline.web._requests import bad_request, day_or_time
 from towline.web._store import Store
 
 router = APIRouter(include_in_schema=False)

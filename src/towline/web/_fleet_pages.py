@@ -15,7 +15,7 @@ from towline._ops.flow import overrides, usage
 from towline._ops.schedules import health, listing, ticking
 from towline.web import _charts
 from towline.web._render import link, page
-from towline.web._steering import bad_request
+from towline.web._requests import bad_request
 from towline.web._store import Counted, Store, WebStore
 
 router = APIRouter(include_in_schema=False)

@@ -15,9 +15,9 @@ from towline._jobs.states import DEAD, RETRYING
 from towline._ops import failures, search, views
 from towline._ops.detail import detail
 from towline._tasks.call import job_id
-from towline.web._api import json_object
 from towline.web._forms import redirect
 from towline.web._render import ASSETS, asset, page
+from towline.web._requests import json_object
 from towline.web._store import Store
 from towline.web._timeline import timeline
 

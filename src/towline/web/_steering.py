@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import msgspec
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from towline._client.schedules import part_of_name
-from towline._common.errors import ConfigError, ScheduleNotFound
+from towline._common.errors import ScheduleNotFound
 from towline._jobs.stats import ScheduleInfo
 from towline._ops import stranded
 from towline._ops.schedules import listing
 from towline._tasks.call import call
 from towline.web import _bodies
-from towline.web._api import Limit, check_parameters, check_size, read_body
 from towline.web._openapi import described
 from towline.web._render import json, link
+from towline.web._requests import Limit, bad_request, check_parameters, check_size, day_or_time, read_body
 from towline.web._store import Store, WebStore
 
 router = APIRouter(generate_unique_id_function=lambda route: route.name)
-
-
-@contextmanager
-def bad_request() -> Iterator[None]:
-    """Elsewhere a `ConfigError` is about the server's own settings. Here it is about what the request gave."""
-    try:
-        yield
-    except ConfigError as error:
-        raise HTTPException(422, str(error)) from None
 
 
 @router.get("/api/stranded", **described(_bodies.Stranded))
@@ -102,6 +90,17 @@ async def run_schedule(request: Request, store: Store, name: str) -> Response:
     with bad_request():
         ref = await store.client.run_schedule(name, tick=body.tick)
     return json(_bodies.Enqueued(ref.id, ref.created), 201, {"location": link(request, f"/api/jobs/{ref.id}")})
+
+
+@router.post("/api/schedules/{name:path}/backfill", **described(_bodies.Backfilled, 400, 404, body=_bodies.Backfill))
+async def backfill(request: Request, store: Store, name: str) -> Response:
+    """A job for each of a schedule's ticks in a range. One that an earlier backfill made has `created` false."""
+    body = await read_body(request, _bodies.Backfill)
+    with bad_request():
+        start, end = day_or_time(body.start, "start"), day_or_time(body.end, "end")
+        refs = await store.client.backfill(name, start, end, priority=body.priority)
+    store.changed()
+    return json(_bodies.Backfilled([_bodies.Enqueued(ref.id, ref.created) for ref in refs]))
 
 
 @router.get("/api/overrides", **described(_bodies.Overrides))

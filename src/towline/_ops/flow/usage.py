@@ -91,10 +91,9 @@ def page(db: StoreTransaction, pending: Collection[str], contains: str, after: s
     uses = {name: _use(gate, reading.now, sample) for name, gate in reading.gates.items()}
     busiest: dict[str, list[str]] = defaultdict(list)
     for name in sorted(uses.keys() - by_gate.keys(), key=lambda name: (_pressure(uses[name]), name)):
-        if (uses[name].used or uses[name].waiting or uses[name].held_until) and len(
-            busiest[_stem(name)]
-        ) < _TENANTS_SHOWN:
-            busiest[_stem(name)].append(name)
+        use, shown = uses[name], busiest[_stem(name)]
+        if (use.used or use.waiting or use.held_until) and len(shown) < _TENANTS_SHOWN:
+            shown.append(name)
     turns = {task: dict(counts.most_common(_TENANTS_SHOWN)) for task, counts in sample.turns.items()}
     words = {
         *(_word(name) for names in busiest.values() for name in names),

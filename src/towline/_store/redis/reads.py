@@ -39,7 +39,6 @@ from towline._store.values import (
 )
 
 #: The most jobs that one script reads, so that no other client waits long for it.
-_DUE_PAGE: Final = 1000
 _BATCH: Final = 1000
 _SIFT_SCRIPTS: Final = 8
 _STATES: Final = [state.value for state in State]
@@ -206,8 +205,8 @@ class Reads:
         """A page at a time, since nothing else runs while a script does."""
         due: list[int] = []  # an id, its priority, and so on
         start, least = "-", limit + 1
-        for _ in range(0, among, _DUE_PAGE):
-            last, found = yield from self.query("due", start=start, least=least, limit=min(among, _DUE_PAGE))
+        for _ in range(0, among, _BATCH):
+            last, found = yield from self.query("due", start=start, least=least, limit=min(among, _BATCH))
             due += rows.numbers(found)
             if not last:
                 break
