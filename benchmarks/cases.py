@@ -141,7 +141,7 @@ group("core", "sqlite-drain", "SQLite drain, concurrency 100, synchronous=FULL",
     "huey+1thread": jobs(4_000, concurrency=1),
 }, released=True, concurrency=100)
 group("core", "sqlite-enqueue", "SQLite enqueue, one at a time", "basic.enqueue", "sqlite",
-      each("towline", "bare", "huey"), released=True, mode="single", seconds=2)
+      {"towline": {}, "towline+sync": {"sync": True}, "bare": {}, "huey": {}}, released=True, mode="single", seconds=2)
 group("core", "sqlite-bulk", "SQLite bulk enqueue, 1,000 jobs a call", "basic.enqueue", "sqlite",
       {"towline": jobs(100_000), "bare": jobs(200_000), "huey": jobs(4_000)}, released=True, mode="bulk")
 group("core", "sqlite-latency", "SQLite, enqueue to start across processes", "basic.latency", "sqlite",

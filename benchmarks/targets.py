@@ -48,6 +48,7 @@ HEADLINE = [
     Target("SQLite: 200 tasks over 20 queues, to one", "sqlite-crowd/towline+200-tasks", "rate", ("towline+alone",),
            at_least=0.8),
     Target("SQLite single enqueue, to Huey", "sqlite-enqueue/towline", "rate", ("huey",), at_least=1),
+    Target("The same from a blocking client, to Huey", "sqlite-enqueue/towline+sync", "rate", ("huey",), at_least=1),
     Target("20 ms process jobs with prefetch, share of the cores kept busy", "cpu/towline+prefetch", "busy",
            at_least=0.95),
 ]

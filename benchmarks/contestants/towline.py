@@ -20,17 +20,18 @@ async def setup():
 
 async def producer():
     make = tasks.maker(settings)
+    sender = towline.Client(settings.url) if hasattr(settings, "sync") else client
 
     def many(count):
         if settings.task == "child":  # the parent is one of the jobs
-            return client.enqueue(tasks.parent.bind(0).after(*map(make, range(count - 1))))
+            return sender.enqueue(tasks.parent.bind(0).after(*map(make, range(count - 1))))
         if hasattr(settings, "distinct"):  # Towline sends equal arguments only once, which would flatter it
-            return client.enqueue_many([task.bind(number) for number in range(count)])
-        return client.enqueue_many([make(number) for number in range(count)])
+            return sender.enqueue_many([task.bind(number) for number in range(count)])
+        return sender.enqueue_many([make(number) for number in range(count)])
 
     task = getattr(tasks, settings.task)
     async with client:
-        yield lambda sent: client.enqueue(task.bind(sent)), many
+        yield lambda sent: sender.enqueue(task.bind(sent)), many
 
 
 async def on(connection):
