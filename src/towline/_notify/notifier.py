@@ -1,6 +1,6 @@
 """A wake-up's way from `send` to `receive`.
 
-Listeners in the sender's own process get it directly, so they need no server. For other processes, a background thread
+Listeners in the sender's own process get it directly, so they need no server. For other processes, a `Sender`
 publishes it as one line of text, `wake FLAGS RANDOM ORIGIN`. On both ways, wake-ups that come close together merge.
 
 Flags are plain integers in between, since an operator on `Wake` costs more than all the rest of `send`.
@@ -8,7 +8,6 @@ Flags are plain integers in between, since an operator on `Wake` costs more than
 
 from __future__ import annotations
 
-import atexit
 import math
 import os
 import re
@@ -21,24 +20,17 @@ from typing import NoReturn
 
 from towline._common.errors import ConfigError
 from towline._db.address import MEMORY, Address
-from towline._db.forks import ForkAware, abandon
+from towline._db.forks import ForkAware
 from towline._notify.contract import Notifier, Receiver, Wake
-from towline._notify.transport import TIMEOUT, Outage, Ping, Publisher, Transport
+from towline._notify.sender import MERGE_WINDOW, Sender, flush
+from towline._notify.transport import TIMEOUT, Outage, Ping, Transport
 
-_MERGE_WINDOW = 0.005
-_EARLY_MERGE_WINDOW = 0.025  # After an early wake-up, workers keep looking by themselves.
 _PING_INTERVAL = 5.0
 _SUBSCRIBE_TIMEOUT = 30.0  # for trying all of a URL's hosts
-_FLUSH_TIMEOUT = 1.0
 
 _MESSAGE = re.compile(r"wake ([0-9]{1,9}) ([0-9]{1,10}) ([0-9a-f]{16})")
 _KNOWN_FLAGS = sum(Wake)
 _EVERYONE = int(Wake.EVERYONE)
-
-
-def _message(flags: int, origin: str) -> str:
-    # Not `random`, which the application may have seeded alike in every process.
-    return f"wake {flags} {int.from_bytes(os.urandom(4))} {origin}"
 
 
 class Inbox:
@@ -81,6 +73,10 @@ class _Listeners(ForkAware):
     def after_fork_in_child(self) -> None:
         self.inboxes: list[Inbox] = []
         self.origin = os.urandom(8).hex()  # marks this process's messages, which its listeners get directly
+
+    def message(self, flags: int) -> str:
+        # Not `random`, which the application may have seeded alike in every process.
+        return f"wake {flags} {int.from_bytes(os.urandom(4))} {self.origin}"
 
 
 _listeners: weakref.WeakValueDictionary[Hashable, _Listeners] = weakref.WeakValueDictionary()
@@ -127,7 +123,7 @@ class ServerNotifier(LocalNotifier):
         super().__init__(store)
         self._transport, self._inline = transport, inline
         self._last_inline = -math.inf
-        self._sender = _Sender(transport, self._local)
+        self._sender = Sender(transport, self._local.message)
         weakref.finalize(self, self._sender.stop).atexit = False  # A dropped client leaves no thread behind.
 
     def send(self, wake: Wake) -> None:
@@ -141,15 +137,15 @@ class ServerNotifier(LocalNotifier):
         if not self._inline or self._local.inboxes:
             return None
         before, self._last_inline = self._last_inline, monotonic()
-        return _message(Wake.WORK._value_, self._local.origin) if self._last_inline - before >= _MERGE_WINDOW else None
+        return self._local.message(Wake.WORK._value_) if self._last_inline - before >= MERGE_WINDOW else None
 
     def close(self) -> None:
-        _flush([self._sender])
+        flush([self._sender])
 
     async def round_trip(self) -> float:
         import asyncio
 
-        text, arrived = _message(0, self._local.origin), asyncio.Event()  # Without flags, it wakes nobody.
+        text, arrived = self._local.message(0), asyncio.Event()  # Without flags, it wakes nobody.
         publisher = self._transport.publisher()
 
         def publish() -> float:
@@ -219,103 +215,3 @@ def _raise_if_cancelled() -> None:
 
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
-
-
-class _Condition(threading.Condition):
-    """One that still works if eventlet patches the process after it was made.
-
-    eventlet swaps the lock that `with` takes, but not the one that `wait` and `notify` use. This keeps to the latter.
-    """
-
-    def __enter__(self) -> bool:
-        return self.acquire()
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()
-
-
-class _Sender(ForkAware):
-    """Publishes from a thread, started on demand: the first wake-up at once, and those that follow closely as one."""
-
-    def __init__(self, transport: Transport, local: _Listeners) -> None:
-        self._transport, self._local = transport, local
-        self._reset()
-        super().__init__()
-
-    def _reset(self) -> None:
-        self.pending = 0
-        self.thread: threading.Thread | None = None
-        self._publisher: Publisher | None = None
-        self._changed = _Condition()  # reentrant, as a signal handler or a finaliser may come here too
-        self._running = self._stopping = False
-
-    def post(self, flags: int) -> None:
-        with self._changed:
-            self.pending |= flags
-            self._changed.notify()
-            was_running, self._running = self._running, True
-        if was_running:
-            return
-        outage = Outage(self._transport.address, "send")
-        try:
-            # Made here and not in the thread, where a fork or the interpreter's exit could interrupt its imports.
-            publisher = self._publisher = self._transport.publisher()
-            thread = threading.Thread(target=self._run, args=(publisher, outage), name="towline-notify", daemon=True)
-            thread.start()
-            self.thread = thread
-            _senders.add(self)
-        except Exception as error:  # No library, or no thread to be had. It stays "running", so this is logged once.
-            outage.report(error)
-
-    def stop(self) -> None:
-        """Let the thread end once it has sent what is waiting."""
-        with self._changed:
-            self._stopping = self._running
-            self._changed.notify()
-
-    def after_fork_in_child(self) -> None:
-        if self._publisher:
-            abandon(self._publisher)
-        self._reset()
-
-    def _run(self, publisher: Publisher, outage: Outage) -> None:
-        pid = os.getpid()
-        while flags := self._take():
-            window_end = monotonic() + (_EARLY_MERGE_WINDOW if flags & Wake.EARLY._value_ else _MERGE_WINDOW)
-            try:
-                publisher.publish(_message(flags, self._local.origin))
-                pause, flags = window_end - monotonic(), 0
-                if outage.failures:
-                    outage.over()
-            except Exception as error:
-                pause = outage.failed(error)
-            with self._changed:
-                if not (self._stopping and pause):  # When stopping, only a stale connection gets another try.
-                    self.pending |= flags
-                self._changed.wait_for(lambda: self._stopping, pause)
-            if os.getpid() != pid:  # gevent's threads survive a fork, and the connection is the parent's.
-                threading.Event().wait()  # for ever: `threading` has forgotten it, and would raise if it ended
-        publisher.close()
-
-    def _take(self) -> int:
-        """Wait for flags to send. 0 means that the thread must end, and the next `post` starts another."""
-        with self._changed:
-            self._changed.wait_for(lambda: self.pending or self._stopping)
-            flags, self.pending = self.pending, 0
-            if not flags:
-                self._running = self._stopping = False
-            return flags
-
-
-def _flush(senders: list[_Sender]) -> None:
-    deadline = monotonic() + _FLUSH_TIMEOUT
-    for sender in senders:
-        sender.stop()
-    for sender in senders:
-        if sender.thread and sender.thread is not threading.current_thread():
-            sender.thread.join(max(0, deadline - monotonic()))
-
-
-#: A thread keeps its sender alive, so this includes that of a script that enqueues, drops its client and exits.
-_senders: weakref.WeakSet[_Sender] = weakref.WeakSet()
-atexit.register(lambda: _flush(list(_senders)))
