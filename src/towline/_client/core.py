@@ -11,7 +11,9 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, ParamSpec, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, Self, TypeAlias, TypeVar
+
+from msgspec import Struct
 
 from towline._common.errors import ConfigError, Contended, SchemaError, StoreError
 from towline._db.contract import Op, Work
@@ -35,14 +37,14 @@ MetaSource: TypeAlias = Callable[[], Mapping[str, str] | None]
 _UNBLOCK_BATCHES = 20
 
 
-class Run(NamedTuple):
+class Run(Struct):
     """A request to call `run(work)`. For an `AsyncClient`, `run` returns an awaitable."""
 
     run: Callable[[Work[Any]], Any]
     work: Work[Any]
 
 
-class Sleep(NamedTuple):
+class Sleep(Struct):
     seconds: float
 
 

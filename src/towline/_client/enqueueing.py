@@ -16,7 +16,9 @@ T = TypeVar("T")
 
 
 def enqueue(core: Core, call: Call[T], tx: object, options: Mapping[str, Any]) -> Op[JobRef[T]]:
-    call = check_call(call, "what is enqueued").using(**options)
+    call = check_call(call, "what is enqueued")
+    if options:
+        call = call.using(**options)
     [(number, created)] = yield from _add(core, [call._step], tx)
     return JobRef(number, created, call._task)
 
@@ -26,11 +28,12 @@ def enqueue_many(core: Core, calls: Iterable[Call[T]], tx: object) -> Op[list[Jo
         raise BadArguments("enqueue_many takes an iterable of calls; for one call, use enqueue")
     calls = [call if type(call) is Call else check_call(call, "what is enqueued") for call in calls]
     refs = (yield from _add(core, [call._built or call._step for call in calls], tx)) if calls else []
-    return [JobRef(ref[0], ref[1], call._task) for ref, call in zip(refs, calls, strict=True)]
+    return [JobRef(number, created, call._task) for (number, created), call in zip(refs, calls, strict=True)]
 
 
 def _add(core: Core, steps: list[Step], tx: object) -> Op[list[ops.Ref]]:
-    if to_check := [s for s in steps if s.blockers or s.fallback or len(s.args) * 4 > core.max_payload]:
+    surely_fits = core.max_payload // 4  # a character is at most four bytes
+    if to_check := [step for step in steps if step.blockers or step.fallback or len(step.args) > surely_fits]:
         graph.check(to_check, core.max_payload)
     meta = core.current_meta()
     inline_notify = core.backend.notifier.inline_notify() if tx is None and len(steps) == 1 else None

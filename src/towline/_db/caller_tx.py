@@ -7,8 +7,7 @@ from typing import Any
 
 from towline._common.errors import TransactionError
 from towline._db.adapters import Access
-from towline._db.contract import Mode, Statement, Work
-from towline._db.runner import Steps
+from towline._db.contract import Mode, Op, Statement, Work
 from towline._db.same_database import SameDatabase
 
 
@@ -18,22 +17,22 @@ class CallerTx:
         self._same_database = same_database
 
     def run(self, work: Work[Any]) -> Any:
-        return self._access.run(self._run(work))
+        return self._access.run_op(self._run(work))
 
     def after_commit(self, callback: Callable[[], None]) -> bool:
         return self._access.adapter.after_commit(callback)
 
-    def _run(self, work: Work[Any]) -> Steps[Any]:
+    def _run(self, work: Work[Any]) -> Op[Any]:
         adapter = self._access.adapter
         self._same_database.check(adapter)
         adapter.join()
         autocommits = adapter.autocommits and not adapter.driver.in_transaction
         if autocommits and adapter.kind == "mysql":  # Where its default is off, MySQL tells drivers that it is on.
-            [(autocommits,)] = yield adapter.execute(Statement("SELECT @@autocommit"))
+            [(autocommits,)] = yield Statement("SELECT @@autocommit")
         if autocommits:
             raise TransactionError(
                 "`tx` is in autocommit mode and no transaction is open, so the job would not commit together with "
                 f"your writes: {adapter.how_to_begin}, or leave `tx` out"
             )
         yield from self._same_database.verify(adapter)
-        return (yield adapter.run(work(Mode.CALLER_TX)))
+        return (yield from work(Mode.CALLER_TX))

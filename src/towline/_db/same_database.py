@@ -7,8 +7,7 @@ import os
 from towline._common.errors import TransactionError
 from towline._db.adapters.base import Adapter, Destination
 from towline._db.address import MEMORY, Address
-from towline._db.contract import Mode, Work
-from towline._db.runner import Steps
+from towline._db.contract import Mode, Op, Work
 
 _DEFAULT_PORTS = {"postgres": 5432, "mysql": 3306}
 _MOST_REMEMBERED = 1000
@@ -42,12 +41,12 @@ class SameDatabase:
             for host, port in self.address.hosts or [("", None)]
         )
 
-    def verify(self, adapter: Adapter) -> Steps[None]:
+    def verify(self, adapter: Adapter) -> Op[None]:
         """A destination that is not in the store's URL may be an alias or a pooler, so ask it, once."""
         if not self.is_store or not (destination := adapter.destination()) or destination in self._verified:
             return
         in_url = self.is_our_server(adapter) and destination[2] in (None, self.address.database)
-        if not in_url and not (yield adapter.run(self.is_store(Mode.CALLER_TX))):
+        if not in_url and not (yield from self.is_store(Mode.CALLER_TX)):
             raise TransactionError(
                 f"this connection leads to another database or server than {self.address}, so it cannot commit "
                 "together with the jobs there: use a connection to the store's own database"

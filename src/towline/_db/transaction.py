@@ -125,7 +125,7 @@ class HandlerTransaction:
             begin = ["START TRANSACTION"] if adapter.autocommits and not driver.in_transaction else []
             yield adapter.begin(*begin, f"SET LOCAL {_SETTING} = on" if self._kind == "postgres" else _SAVEPOINT)
         if not self._checkout:
-            yield from self._same_database.verify(adapter)
+            yield adapter.run(self._same_database.verify(adapter))
         if adapter.ending_methods:
             self._guarded = getattr(adapter.exposed, "__dict__", {})
             self._guarded.update(dict.fromkeys(adapter.ending_methods, self._refuse))

@@ -105,7 +105,11 @@ class NewRow(msgspec.Struct, gc=False, omit_defaults=True):
 
 
 def by_column(rows: Sequence[NewRow]) -> dict[str, Sequence[Any]]:
-    return dict(zip(NewRow.__struct_fields__, zip(*map(astuple, rows), strict=True), strict=bool(rows)))
+    values: list[Any] = []  # one flat list, since a tuple kept for each row would keep the garbage collector busy
+    for row in rows:
+        values += astuple(row)
+    names = NewRow.__struct_fields__
+    return {name: values[index :: len(names)] for index, name in enumerate(names)}
 
 
 class Claim(msgspec.Struct, gc=False):

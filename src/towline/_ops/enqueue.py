@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from operator import attrgetter
-from typing import Final, cast
+from typing import Any, Final, cast
 
 from towline._common.errors import InvalidJob, JobNotFound
 from towline._common.stored import read_meta
@@ -26,7 +26,6 @@ from towline._tasks import graph
 from towline._tasks.step import Step
 
 _PART: Final = attrgetter("part")
-_EXTRA: Final = attrgetter("extra")
 
 Meta = dict[str, str] | None
 #: A job's id, and whether it is new.
@@ -35,16 +34,20 @@ Ref = tuple[int, bool]
 
 def enqueue(jobs: LockedJobs, steps: Sequence[Step], meta: Meta, inline_notify: str | None = None) -> Op[list[Ref]]:
     """`inline_notify` is a NOTIFY payload to send in the INSERT itself. Only for one job with no key or blockers."""
-    if any(step.blockers or step.key is not None for step in steps):
-        yield from jobs.db.begin()
-        yield from _prepare(jobs, steps)
-        return (yield from _add(jobs, steps, meta))
-    rows = yield from new_rows(jobs, steps, meta)
-    if any(map(_EXTRA, rows)):  # the list of expiries needs their ids, so the insert cannot stand alone
+    expires = False
+    for step in steps:
+        if step.blockers or step.key is not None:
+            yield from jobs.db.begin()
+            yield from _prepare(jobs, steps)
+            return (yield from _add(jobs, steps, meta))
+        if step.expires_at or step.expires_after:
+            expires = True
+    if expires:  # the list of expiries needs their ids, so the insert cannot stand alone
         if jobs.db.mode is not Mode.CALLER_TX:
             yield from jobs.db.begin()
         return (yield from _add(jobs, steps, meta))
-    ids = cast("list[int]", (yield from insert(jobs, rows, inline_notify)))  # only a key can make an insert give None
+    rows = yield from new_rows(jobs, steps, meta)
+    ids: list[Any] = yield from insert(jobs, rows, inline_notify)  # only a key can make an insert give None
     return [(job_id, True) for job_id in ids]
 
 

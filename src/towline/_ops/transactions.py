@@ -163,9 +163,9 @@ def transact(
     """Work that runs `op` in one transaction. An operation that moves jobs between states needs `change_jobs`."""
 
     def work(mode: Mode) -> Op[T]:
-        began = time.monotonic()
+        began = tried = time.monotonic()
         while True:
-            db, tried = store.transaction(mode), time.monotonic()
+            db = store.transaction(mode)
             try:
                 result = yield from op(db, *args, **kwargs)
                 yield from db.commit()
@@ -175,6 +175,7 @@ def transact(
                 raced = isinstance(error, Contended) and now - began <= _RETRY_FOR and now - tried <= _LONG_WAIT
                 if not (raced or (isinstance(error, Deadlock) and now - began < _RETRY_DEADLOCKS_FOR)):
                     raise
+                tried = now
             else:
                 return result
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from towline._common.errors import TransactionError
 from towline._db.adapters.base import Adapter, Bridge, unwrapped
+from towline._db.contract import Op
 from towline._db.executor import Executor
 from towline._db.runner import Steps, adrive, drive
 
@@ -56,6 +57,13 @@ class Access:
         if self._bridge:
             return self._bridge.call(partial(self._run_across, self._bridge, steps))
         return adrive(steps) if self.adapter.awaits else drive(steps)
+
+    def run_op(self, op: Op[Any]) -> Any:
+        """The same for logic that yields statements."""
+        return self.run(self._as_steps(op)) if self._bridge else self.adapter.run(op)
+
+    def _as_steps(self, op: Op[Any]) -> Steps[Any]:
+        return (yield self.adapter.run(op))
 
     def _run_across(self, bridge: Bridge, steps: Steps[Any]) -> Any:
         if not hasattr(self, "adapter"):  # It can be made only on this side of the bridge.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from towline._common.errors import TransactionError
@@ -194,15 +194,13 @@ class Asyncpg(Adapter):
     _block: Any = None
 
     async def execute(self, statement: Statement) -> Rows:
-        import asyncpg
-
         sql, params, many = statement
         rows: Rows = ()
         if many:
             await self.connection.executemany(numbered(sql), params)
         elif params or _returns_rows(sql):
             text = numbered(sql) if params else sql
-            rows = await self.connection.fetch(text, *params, record_class=asyncpg.Record)
+            rows = await self.connection.fetch(text, *params, record_class=_asyncpg_record())
         else:
             await self.connection.execute(sql)
         return rows
@@ -256,6 +254,14 @@ class Asyncpg(Adapter):
         if self._block is not None:
             self._block._connection._top_xact = None
             self._block = None
+
+
+@cache
+def _asyncpg_record() -> Any:
+    """The plain class of rows, since the caller's connection may have another."""
+    import asyncpg
+
+    return asyncpg.Record
 
 
 @lru_cache(maxsize=512)

@@ -26,8 +26,10 @@ class Sqlite3(Adapter):
             connection.text_factory = text_factory
             # An error's traceback would leave it to the garbage collector, which must wait for this connection to be
             # idle. In the thread that has the write lock, while this connection waits for that lock, it is a deadlock.
-            with suppress(sqlite3.ProgrammingError):  # The connection is closed, or is another thread's.
+            try:  # noqa: SIM105 (`suppress` costs as much as a small statement)
                 cursor.close()
+            except sqlite3.ProgrammingError:  # The connection is closed, or is another thread's.
+                pass
 
     @property
     def autocommits(self) -> bool:

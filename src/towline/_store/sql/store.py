@@ -84,10 +84,13 @@ class SqlStore(Store):
         return template.format_map(self._names)
 
     def statement(self, template: str, params: dict[str, Any]) -> Statement:
-        sql, names = self._render(template)
+        sql, names, lists = self._render(template)
         if self.clock or not self.now:
             params["now"] = self.clock() if self.clock else time.time_ns() // 1000
-        return Statement(sql, [self.pack(params[name]) if listed else params[name] for name, listed in names])
+        values = list(map(params.__getitem__, names))
+        for index in lists:
+            values[index] = self.pack(values[index])
+        return Statement(sql, values)
 
     @cached_property
     def _names(self) -> dict[str, str]:
@@ -108,21 +111,24 @@ class SqlStore(Store):
         }
 
     @cached_property
-    def _render(self) -> Callable[[str], tuple[str, list[tuple[str, bool]]]]:
+    def _render(self) -> Callable[[str], tuple[str, list[str], list[int]]]:
         return lru_cache(maxsize=512)(self._parse)
 
-    def _parse(self, template: str) -> tuple[str, list[tuple[str, bool]]]:
-        """The SQL, and for each of its placeholders the parameter's name and whether it is a list."""
-        names = []
+    def _parse(self, template: str) -> tuple[str, list[str], list[int]]:
+        """The SQL, the name of each placeholder's parameter, and the positions of those that are lists."""
+        names: list[str] = []
+        lists: list[int] = []
 
         def placeholder(match: re.Match[str]) -> str:
             listed, name = match.groups()
             if name == "now" and self.now and not self.clock:
                 return self.now
-            names.append((name, bool(listed)))
+            if listed:
+                lists.append(len(names))
+            names.append(name)
             return self.among if listed else self.fragments["instant"] if name == "now" else "?"
 
-        return self.expand(PARAMETER.sub(placeholder, " ".join(template.split()))), names
+        return self.expand(PARAMETER.sub(placeholder, " ".join(template.split()))), names, lists
 
     def upgrade_statements(self, start: int, end: int) -> list[tuple[str, bool]]:
         """Literal SQL from version `start` (0 is an empty database) to `end`, with no table name qualified.

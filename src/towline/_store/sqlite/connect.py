@@ -214,9 +214,11 @@ class _FileConnection(BaseConnection):
         return False
 
     def alive(self) -> bool:
-        with suppress(sqlite3.Error):  # The operation will meet it again, and report it.
+        try:
             if not self.raw.up_to_date:
                 self.raw.try_configure()
+        except sqlite3.Error:  # The operation will meet it again, and report it.
+            pass
         return not self._broken
 
     def restore(self) -> None:
