@@ -281,7 +281,7 @@ def test_a_reset_that_is_seen_late_still_wakes_what_an_admission_under_way_defer
         run(lambda db: timers.reset(db, ["gate."]))
         box.advance(5)
         assert fire() == 0
-        pointer = pointers.Pointer(pointers.Key("work", "default", "rules..1."), "500")
+        pointer = pointers.Pointer(pointers.PartitionKey("work", "default", "rules..1."), "500")
         late = [pointers.deferred(pointer, "gate.1", first=False), timers.timer("gate.1", clock.FOREVER)]
         run(lambda db: db.put_items(late))
         box.advance(1)

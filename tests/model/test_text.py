@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from towline._common.checks import check_name, check_text
 from towline._common.errors import ConfigError, InvalidJob
-from towline._common.text import check_name, check_text, printable, scrub, suggest
+from towline._common.text import printable, scrub, suggest
 
 ANY_TEXT = st.text(st.characters(exclude_categories=()))
 

@@ -14,7 +14,7 @@ from tests.support.bare_store import Bench
 from tests.support.steps import transaction
 from tests.support.stores import connect, query
 from tests.support.waiting import until
-from towline._common.text import NAME_BYTES
+from towline._common.checks import NAME_BYTES
 from towline._db.address import parse
 from towline._tasks.call import META_BYTES
 

@@ -11,8 +11,9 @@ import click
 from towline._cli import documents, files, options, output, values
 from towline._cli.wait import until_finished
 from towline._client.client import Client
+from towline._common.checks import check_name
 from towline._common.errors import InvalidJob, TowlineError
-from towline._common.text import brief, check_name, plural, suggest
+from towline._common.text import brief, plural, suggest
 from towline._jobs import wire
 from towline._tasks import graph
 from towline._tasks.call import Call, CallOptions, call

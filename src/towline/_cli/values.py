@@ -12,7 +12,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Final, TypeAlias
 
-from towline._common.text import check_name, check_queue
+from towline._common.checks import check_name, check_queue
 from towline._db.address import parse
 from towline._manager.scaling import Range
 

@@ -7,8 +7,9 @@ from datetime import datetime
 from typing import Any, Final, TypeAlias
 
 from towline._common import clock
+from towline._common.checks import check_count, check_name, check_text
 from towline._common.errors import InvalidJob, JobNotFound
-from towline._common.text import brief, check_count, check_name, check_text
+from towline._common.text import brief
 from towline._jobs.contents import Contents
 from towline._jobs.query import Query
 from towline._jobs.seen import Condition, Seen

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from towline._client.arguments import JobLike
 from towline._client.core import Core, Sleep
 from towline._common import clock
+from towline._common.checks import check_count
 from towline._common.errors import (
     InvalidJob,
     SchemaError,
@@ -17,7 +18,6 @@ from towline._common.errors import (
     TransactionError,
     WaitTimeout,
 )
-from towline._common.text import check_count
 from towline._db.contract import Op
 from towline._jobs.checkpoint import ChildResult
 from towline._jobs.contents import Contents

@@ -8,8 +8,8 @@ from typing import Any
 
 from towline._client.core import Core
 from towline._common import clock
+from towline._common.checks import check_name
 from towline._common.errors import ConfigError, InvalidJob
-from towline._common.text import check_name
 from towline._db.contract import Op
 from towline._jobs.stats import ScheduleInfo
 from towline._ops import control

@@ -11,8 +11,9 @@ from towline._client import arguments
 from towline._client.arguments import JobLike, Jobs, States, TaskLike
 from towline._client.core import Core
 from towline._common import clock
+from towline._common.checks import check_count, check_queue, check_text
 from towline._common.errors import ConfigError, InvalidJob, warn
-from towline._common.text import brief, check_count, check_queue, check_text
+from towline._common.text import brief
 from towline._db.contract import Op
 from towline._jobs.events import Event
 from towline._jobs.seen import Condition, Seen

@@ -1,4 +1,4 @@
-"""Checking the names and simple settings that users give, and making their text safe to store and to show."""
+"""Making users' text safe to store and to show, and wording the parts of messages."""
 
 from __future__ import annotations
 
@@ -6,72 +6,20 @@ import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 
-from towline._common.errors import ConfigError, InvalidJob, TowlineError, warn
-
-NAME_BYTES = 128
-
-_CONTROLS = "\x00-\x1f\x7f-\x9f\ud800-\udfff"
+CONTROLS = "\x00-\x1f\x7f-\x9f\ud800-\udfff"
 # These are slow to compile, so that is left to their first use.
-_NOT_IN_NAME = f"[{_CONTROLS}]"
-_UNSTORABLE = "[\x00\ud800-\udfff]"
+UNSTORABLE = "[\x00\ud800-\udfff]"
 # Line separators and direction overrides can also make a line read as something that it is not.
-_UNPRINTABLE = f"[{_CONTROLS}\u2028-\u202e\u2066-\u2069]"
+_UNPRINTABLE = f"[{CONTROLS}\u2028-\u202e\u2066-\u2069]"
 _CUT = " [...] "
 
 _repr = reprlib.Repr()
 _repr.maxstring = _repr.maxother = 60
 
 
-def check_name(value: object, what: str, error: type[TowlineError] = InvalidJob) -> str:
-    """Check the name of a task, a queue or a schedule."""
-    if type(value) is str and 0 < len(value) <= NAME_BYTES and value.isascii() and value.isprintable():
-        return value
-    if not isinstance(value, str) or not value:
-        raise error(f"{what} must be a non-empty string, not {brief(value)}")
-    if re.search(_NOT_IN_NAME, value):
-        raise error(f"{what} cannot hold control characters or lone surrogates: {brief(value)}")
-    if len(value.encode()) > NAME_BYTES:
-        raise error(f"{what} is longer than {NAME_BYTES} bytes: {brief(value)}")
-    return str.__str__(value)  # an enum member counts as its value
-
-
-def check_queue(value: object, what: str, error: type[TowlineError] = InvalidJob) -> str:
-    """Check a queue's name, and warn if it reads as a pattern or a list."""
-    name = check_name(value, what, error)
-    if "*" in name or "," in name or name != name.strip():
-        warn(
-            f"{name!r} is taken as the exact name of one queue, with any '*', ',' and spaces; name each queue by "
-            "itself, or leave out a worker's queues to serve them all"
-        )
-    return name
-
-
-def check_text(value: object, what: str, limit: int) -> str:
-    """Check text that must come back exactly as it was given. `limit` counts characters."""
-    if not isinstance(value, str):
-        raise InvalidJob(f"{what} must be a string, not {brief(value)}")
-    if len(value) > limit:
-        raise InvalidJob(f"{what} has {len(value):,} characters; the limit is {limit:,}")
-    if re.search(_UNSTORABLE, value):
-        raise InvalidJob(f"{what} cannot hold NUL or lone surrogates: {brief(value)}")
-    return str.__str__(value)
-
-
-def check_count(value: object, what: str, least: int = 1, error: type[TowlineError] = ConfigError) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise error(f"{what} must be a whole number from {least} up, not {brief(value)}")
-    return value
-
-
-def check_flag(value: object, what: str, error: type[TowlineError] = ConfigError) -> bool:
-    if not isinstance(value, bool):
-        raise error(f"{what} must be True or False, not {brief(value)}")
-    return value
-
-
 def scrub(text: str, limit: int) -> str:
     """Make text storable in `limit` bytes of UTF-8. It is cut in the middle, as a traceback's ends matter most."""
-    text = re.sub(_UNSTORABLE, "\ufffd", text)
+    text = re.sub(UNSTORABLE, "\ufffd", text)
     data = text.encode()
     if len(data) <= limit:
         return text

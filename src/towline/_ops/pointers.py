@@ -25,16 +25,14 @@ from towline._tasks.flow import tenant_of
 _NAMES: Final = "partition "
 
 
-class Key(NamedTuple):
-    """Names a partition."""
-
+class PartitionKey(NamedTuple):
     task: str
     queue: str
     part: str
 
 
 class Pointer(NamedTuple):
-    key: Key
+    key: PartitionKey
     #: Its place in the ready list.
     sort_key: str
     #: When it was first deferred, if none of its jobs has started since.
@@ -99,9 +97,9 @@ def deferred(pointer: Pointer, gate: str, *, first: bool) -> Item:
 
 def for_jobs(heads: Iterable[Head]) -> list[Item]:
     """For jobs that have become pending, one to each of their partitions."""
-    firsts: dict[Key, Head] = {}
+    firsts: dict[PartitionKey, Head] = {}
     for head in heads:
-        if (first := firsts.setdefault(key := Key(*head[:3]), head)) is not head and head.key < first.key:
+        if (first := firsts.setdefault(key := PartitionKey(*head[:3]), head)) is not head and head.key < first.key:
             firsts[key] = head
     return [ready(Pointer(key, sort_key(head))) for key, head in firsts.items()]
 
@@ -113,7 +111,7 @@ def promote_due(db: StoreTransaction, limit: int, ids: Sequence[int] = ()) -> Op
     return count
 
 
-def to_partition(key: Key) -> Span:
+def to_partition(key: PartitionKey) -> Span:
     """Finds one pointer to it, if it has any."""
     return Span(None, name := _name(key), name + "~", 1)
 
@@ -123,5 +121,5 @@ def to_any(start: str, limit: int) -> Span:
     return Span(None, max(start, _NAMES), _NAMES + "~", limit)
 
 
-def _name(key: Key) -> str:
+def _name(key: PartitionKey) -> str:
     return _NAMES + digest("\0".join(key).encode(), 12)

@@ -11,8 +11,9 @@ from inspect import Parameter
 from typing import Any, Final, ParamSpec, TypeVar, get_args
 
 from towline._common import clock
+from towline._common.checks import check_count, check_name
 from towline._common.errors import ConfigError, InvalidJob
-from towline._common.text import check_count, check_name, suggest
+from towline._common.text import suggest
 from towline._tasks import hints, item_fields
 from towline._tasks.call import Call
 from towline._tasks.flow import ITEM, Batching, Flow

@@ -22,7 +22,7 @@ from typing import (
 import msgspec
 from msgspec.structs import replace
 
-from towline._common import clock, text
+from towline._common import checks, clock, text
 from towline._common.errors import InvalidJob, JobNotFound
 from towline._common.text import brief, suggest
 from towline._tasks import codec, graph
@@ -214,7 +214,7 @@ def call(name: str, args: Mapping[str, object] | None = None, **options: Unpack[
 
     `args` are keyed by parameter name, and only a worker can check them. The options are those of `Call.using`.
     """
-    name = text.check_name(name, "a task's name")
+    name = checks.check_name(name, "a task's name")
     if args is None:
         args = {}
     if not isinstance(args, Mapping) or not all(isinstance(key, str) for key in args):
@@ -243,8 +243,8 @@ def check_meta(meta: object) -> dict[str, str]:
         raise InvalidJob(f"meta must be a dict of strings, not {brief(meta)}")
     checked = {}
     for key, value in meta.items():
-        name = text.check_text(key, "a key of meta", META_BYTES)
-        checked[name] = text.check_text(value, f"meta[{name[:60]!r}]", META_BYTES)
+        name = checks.check_text(key, "a key of meta", META_BYTES)
+        checked[name] = checks.check_text(value, f"meta[{name[:60]!r}]", META_BYTES)
     if (size := len(msgspec.json.encode(checked))) > META_BYTES:
         raise InvalidJob(f"meta takes {size:,} bytes; the limit is {META_BYTES:,}. Pass large values as arguments.")
     return checked
@@ -263,15 +263,15 @@ def _with_options(step: Step, options: Mapping[str, Any]) -> Step:
             case "delay" | "run_at":
                 changes["delay"], changes["run_at"] = clock.due(options.get("delay"), options.get("run_at"))
             case "queue":
-                changes[name] = text.check_queue(value, "queue")
+                changes[name] = checks.check_queue(value, "queue")
             case "priority":
                 changes[name], changes["own_priority"] = check_priority(value, "priority", InvalidJob), True
             case "key":
-                changes[name] = text.check_text(value, "key", KEY_CHARACTERS)
+                changes[name] = checks.check_text(value, "key", KEY_CHARACTERS)
             case "key_until":
                 changes[name] = _key_until(value)
             case "replace" | "inherit":
-                changes[name] = text.check_flag(value, name, InvalidJob)
+                changes[name] = checks.check_flag(value, name, InvalidJob)
             case "expires":
                 changes["expires_at"], changes["expires_after"] = _expires(value)
             case "meta":

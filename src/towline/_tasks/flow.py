@@ -19,9 +19,10 @@ from typing import Final, TypeAlias
 import msgspec
 
 from towline._common import clock
+from towline._common.checks import check_count
 from towline._common.errors import ConfigError, Fatal
 from towline._common.stored import digest
-from towline._common.text import brief, check_count, period
+from towline._common.text import brief, period
 
 #: Of each kind, for one task. A partition's name has a word for each, and must fit its column.
 _MOST_RULES: Final = 6

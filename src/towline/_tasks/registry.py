@@ -9,8 +9,9 @@ from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, Unpack, cast
 
 from towline._common import clock
+from towline._common.checks import check_flag, check_name
 from towline._common.errors import ConfigError
-from towline._common.text import brief, check_flag, check_name
+from towline._common.text import brief
 from towline._tasks import hints, schedule, wrappers
 from towline._tasks.batch import BatchTask, check_batching
 from towline._tasks.call import Call

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import cast
 
 from towline._common import clock
+from towline._common.checks import check_count
 from towline._common.errors import ConfigError, warn
-from towline._common.text import check_count
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,10 @@ from typing import Literal, TypeAlias, get_args
 import msgspec
 
 from towline._common import clock
+from towline._common.checks import check_flag, check_name
 from towline._common.errors import ConfigError, InvalidJob, warn
 from towline._common.stored import digest
-from towline._common.text import brief, check_flag, check_name, suggest
+from towline._common.text import brief, suggest
 from towline._tasks import codec, graph
 from towline._tasks.call import Call
 from towline._tasks.step import Step

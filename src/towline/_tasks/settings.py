@@ -9,9 +9,10 @@ from functools import partial
 from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
 from towline._common import clock
+from towline._common.checks import check_flag, check_name, check_queue
 from towline._common.defaults import KEEP, LEASE
 from towline._common.errors import ConfigError, TowlineError
-from towline._common.text import brief, check_flag, check_name, check_queue, suggest
+from towline._common.text import brief, suggest
 from towline._tasks.flow import Batching, Limit, Rate, check_rules
 from towline._tasks.retry import Retry
 from towline._tasks.step import Step

@@ -6,8 +6,9 @@ import builtins
 import weakref
 from typing import Any, Final, Generic, Literal, TypeVar, get_args, get_origin, overload
 
+from towline._common.checks import check_name
 from towline._common.errors import ConfigError, LossyValueWarning, warn
-from towline._common.text import brief, check_name
+from towline._common.text import brief
 from towline._tasks import codec, hints
 from towline._tasks.call import BadArguments
 from towline._tasks.value_type import ValueType

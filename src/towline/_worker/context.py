@@ -11,9 +11,10 @@ from typing import Any, Literal, ParamSpec, TypeVar, overload
 from towline._client import reading
 from towline._client.arguments import task_names
 from towline._common import clock
+from towline._common.checks import check_text
 from towline._common.errors import InvalidJob
 from towline._common.stored import digest, read_meta, write
-from towline._common.text import brief, check_text
+from towline._common.text import brief
 from towline._db.contract import Op
 from towline._db.runner import Steps, adrive, drive
 from towline._jobs import extra

@@ -9,7 +9,7 @@ from typing import Final
 from towline._ops import pointers
 from towline._ops.flow import labels
 from towline._ops.flow.labels import Owners
-from towline._ops.pointers import Key
+from towline._ops.pointers import PartitionKey
 from towline._store.values import Head
 from towline._tasks.flow import Flow
 from towline._worker.config import Timings
@@ -41,7 +41,7 @@ class Labeller:
         self._behind: set[str] = set()
         self._batches = 0
         #: The lanes that this lap of the walk has still to read, the next one last, each with how far it has got.
-        self._lap: list[Key] = []
+        self._lap: list[PartitionKey] = []
         self._laps = self._pages_owed = 0
         self._alert_until = 0.0
         self._walks = Throttle(timings.longest_throttle, share=_ALERT_SHARE)
@@ -89,7 +89,7 @@ class Labeller:
         urgent = self._hurry and not self._laps
         if began < self._walks.ready_at and not urgent:
             return False, self._walks.ready_at - began
-        self._lap = self._lap or [Key(head.task, head.queue, "") for head in lanes]
+        self._lap = self._lap or [PartitionKey(head.task, head.queue, "") for head in lanes]
         for _ in range(min(len(self._lap), _LANES_IN_A_PAGE)):
             missing, after = await self._reader.transact(
                 labels.unpointed, self._flows[self._lap[-1].task], self._lap[-1]

@@ -15,9 +15,10 @@ from typing import Any, Final, Self, Unpack
 from towline._client.async_client import AsyncClient
 from towline._client.client import Client
 from towline._common import defaults
+from towline._common.checks import check_count, check_flag, check_name, check_queue
 from towline._common.clock import Duration, seconds
 from towline._common.errors import ConfigError, warn
-from towline._common.text import brief, check_count, check_flag, check_name, check_queue
+from towline._common.text import brief
 from towline._db import green
 from towline._jobs.events import Listener, check_listeners
 from towline._tasks.middleware import Middleware, check_middleware

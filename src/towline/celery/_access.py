@@ -43,7 +43,7 @@ class Store:
         return None if (seconds := _settings.keep(self.app)) is None else clock.micros(seconds)
 
     @property
-    def run(self) -> _run.Run | None:
+    def run(self) -> _run.TaskRun | None:
         """The attempt of one of this application's tasks that the caller is in."""
         run = _run.current.get()
         return run if run and run.store is self else None

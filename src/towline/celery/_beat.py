@@ -8,14 +8,14 @@ from typing import Any, Final
 from celery import schedules
 from celery.beat import BeatLazyFunc
 
+from towline._common.checks import NAME_BYTES
 from towline._common.errors import Cancel, ConfigError
 from towline._common.stored import digest
-from towline._common.text import NAME_BYTES
 from towline._tasks.call import Call, call
 from towline._tasks.registry import Registry
 from towline._worker.context import Context
 from towline.celery._access import Store
-from towline.celery._run import Run
+from towline.celery._run import TaskRun
 
 TASK: Final = "celery.beat"
 
@@ -84,7 +84,7 @@ def send(store: Store, ctx: Context) -> str:
     kwargs = {name: _evaluated(value) for name, value in (entry.get("kwargs") or {}).items()}
     task = app.tasks.get(entry["task"])
     apply: Callable[..., Any] = task.apply_async if task else lambda *a, **k: app.send_task(entry["task"], *a, **k)
-    with Run(store, ctx).active(holding=True) as run:
+    with TaskRun(store, ctx).active(holding=True) as run:
         apply(args, kwargs, **(entry.get("options") or {}))
     return run.complete()
 

@@ -18,7 +18,7 @@ from towline._tasks.step import Step
 from towline._worker.context import Context
 from towline.celery import _messages, _sending, _store
 from towline.celery._access import Store
-from towline.celery._run import Run
+from towline.celery._run import TaskRun
 
 TASK: Final = "celery.chord_unlock"
 #: It only passes results on, so it should not queue behind the members of later chords.
@@ -59,7 +59,7 @@ def add(store: Store, group_id: str, result: Any) -> None:
 
 
 def unlock(store: Store, ctx: Context) -> str:
-    app, claim, run = store.app, ctx._claim, Run(store, ctx)
+    app, claim, run = store.app, ctx._claim, TaskRun(store, ctx)
     message = _messages.decode(claim.args, prepare_accept_content(app.conf.accept_content))
     body, group_id = app.signature(message.args[0]), message.kwargs["group"]
     with run.active(holding=True):

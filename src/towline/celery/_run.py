@@ -29,7 +29,7 @@ from towline.celery import _store
 
 Transition: TypeAlias = Callable[[LockedJobs, Row], Op[None]]
 
-current: Final[ContextVar[Run | None]] = ContextVar("towline.celery", default=None)
+current: Final[ContextVar[TaskRun | None]] = ContextVar("towline.celery", default=None)
 #: Celery has already decided that the task is to run again.
 _AGAIN: Final = Policy(max_attempts=None)
 
@@ -50,7 +50,7 @@ class Store(Protocol):
     def meta(self) -> enqueue.Meta: ...
 
 
-class Run:
+class TaskRun:
     def __init__(self, store: Store, ctx: Context, task_id: str | None = None) -> None:
         self.store, self.ctx, self.task_id = store, ctx, task_id
         #: False for a job that was enqueued by name, which its task's id cannot find. Its output is for Towline's API.
@@ -67,7 +67,7 @@ class Run:
         self.output = _store.NO_RESULT
 
     @contextmanager
-    def active(self, *, holding: bool = False) -> Iterator[Run]:
+    def active(self, *, holding: bool = False) -> Iterator[TaskRun]:
         self.holding, token = holding, current.set(self)
         try:
             yield self

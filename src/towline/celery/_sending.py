@@ -15,8 +15,8 @@ from kombu.exceptions import OperationalError
 from msgspec.structs import replace
 
 from towline._common import clock
+from towline._common.checks import check_name, check_text
 from towline._common.errors import SchemaError, StoreError
-from towline._common.text import check_name, check_text
 from towline._tasks import codec
 from towline._tasks.call import KEY_CHARACTERS
 from towline._tasks.step import Step

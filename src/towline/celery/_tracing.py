@@ -25,7 +25,7 @@ from towline._worker.context import Context
 from towline.celery import _messages, _results, _sending, _store, _task_class
 from towline.celery._access import Store
 from towline.celery._control import stamp_ids
-from towline.celery._run import Run
+from towline.celery._run import TaskRun
 
 #: The errors after which a task runs again without having asked to.
 _REDELIVERED: Final = ("Reject", "TimeoutError")
@@ -50,8 +50,8 @@ class Tracer:
         try:
             request = self._request(claim.queue, claim.args)
         except Exception as error:
-            self._fail_unread(Run(self.store, ctx, _messages.headers_of(claim.args).id), error)
-        run = Run(self.store, ctx, request.get("id"))
+            self._fail_unread(TaskRun(self.store, ctx, _messages.headers_of(claim.args).id), error)
+        run = TaskRun(self.store, ctx, request.get("id"))
         if not run.task_id:
             run.has_key, run.task_id = False, _made_up_id(ctx)
             request |= dict.fromkeys(("id", "root_id", "correlation_id"), run.task_id)
@@ -82,7 +82,7 @@ class Tracer:
                 request |= {"name": self.task.name, "task_id": request.get("id"), "request_dict": dict(request)}
                 signals.task_received.send(None, request=Request(request))
 
-    def report_loss(self, run: Run, row: Row) -> None:
+    def report_loss(self, run: TaskRun, row: Row) -> None:
         """Tell the application of a job that died where Celery could not see it: killed, or past its time limit."""
         request = Request(self._request(row.queue, row.args))
         if request.id:
@@ -120,7 +120,7 @@ class Tracer:
             "properties": {"correlation_id": task_id, "priority": delivery["priority"], **properties},
         }
 
-    def _end(self, run: Run, request: dict[str, Any], state: str, error: Any) -> str:
+    def _end(self, run: TaskRun, request: dict[str, Any], state: str, error: Any) -> str:
         if state == states.IGNORED:
             own = run.writes.states.get(request["id"])
             if request["chord"] and not (run.resent or (own and own.ready) or self._is_ready(request["id"])):
@@ -138,21 +138,21 @@ class Tracer:
     def _is_ready(self, task_id: str) -> bool:
         return self.task.backend.get_state(task_id) in states.READY_STATES
 
-    def _discard(self, run: Run, request: Any, why: Cancel) -> NoReturn:
+    def _discard(self, run: TaskRun, request: Any, why: Cancel) -> NoReturn:
         run.holding, expired = True, isinstance(why, Expired)
         reason = "expired" if expired else "revoked"
         self.task.backend.mark_as_revoked(request.id, reason, request, self._stores_errors(request))
         signals.task_revoked.send(self.task, request=request, terminated=False, signum=None, expired=expired)
         run.fail(why)
 
-    def _fail_unread(self, run: Run, error: Exception) -> NoReturn:
+    def _fail_unread(self, run: TaskRun, error: Exception) -> NoReturn:
         """A message that cannot be read, or may not be. Its callbacks are in the part that was not read."""
         if run.task_id:
             with run.active(holding=True):
                 self.task.backend.mark_as_failure(run.task_id, error)
         run.fail(error)
 
-    def _fail_outside(self, run: Run, request: Any, error: Exception) -> NoReturn:
+    def _fail_outside(self, run: TaskRun, request: Any, error: Exception) -> NoReturn:
         run.holding = True
         self._announce_failure(request, error)
         run.fail(error)
@@ -188,7 +188,7 @@ def hostname() -> str:
 
 def report_loss(store: Store, ctx: Context) -> str:
     """The `on_dead` of every Celery task."""
-    with Run(store, ctx).active(holding=True) as run:
+    with TaskRun(store, ctx).active(holding=True) as run:
         for row in store.read(lambda db: db.read([ctx.args["job_id"]], payloads=True)):
             if row.state == DEAD and row.task in store.app.tasks:
                 Tracer(store, store.app.tasks[row.task]).report_loss(run, row)

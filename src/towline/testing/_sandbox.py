@@ -18,8 +18,8 @@ from towline._client.backend import Backend, backend_for
 from towline._client.client import Client
 from towline._client.core import Run
 from towline._common import clock
+from towline._common.checks import check_flag
 from towline._common.errors import Cancel, ConfigError
-from towline._common.text import check_flag
 from towline._db.address import with_namespace
 from towline._db.contract import Op, Work
 from towline._db.runner import on_a_loop

@@ -16,7 +16,7 @@ from towline._db.contract import Op
 from towline._jobs.row import KEEPS_PLACE
 from towline._jobs.states import PENDING
 from towline._ops import fleet, pointers
-from towline._ops.pointers import Key
+from towline._ops.pointers import PartitionKey
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import StoreTransaction
 from towline._store.values import Head
@@ -103,15 +103,15 @@ def by_size(db: StoreTransaction, ids: Sequence[int]) -> Op[list[list[int]]]:
     return batches
 
 
-def unpointed(db: StoreTransaction, flow: Flow, after: Key) -> Op[tuple[list[Head], Key | None]]:
+def unpointed(db: StoreTransaction, flow: Flow, after: PartitionKey) -> Op[tuple[list[Head], PartitionKey | None]]:
     """In a page of one lane's partitions, the first job of each that has no pointer; and where the next page starts."""
     page = yield from db.partition_heads(*after, PAGE)
     ours = [head for head in page if head.part.startswith(flow.signatures)]
-    found = yield from db.items([pointers.to_partition(Key(*head[:3])) for head in ours])
+    found = yield from db.items([pointers.to_partition(PartitionKey(*head[:3])) for head in ours])
     missing = [head for head, items in zip(ours, found, strict=True) if not items]
     # A partition that has been emptied since its head was read rightly has none.
     missing = yield from db.first_in_partitions([(*head[:3], 1) for head in missing])
-    return missing, Key(*page[-1][:3]) if len(page) == PAGE else None
+    return missing, PartitionKey(*page[-1][:3]) if len(page) == PAGE else None
 
 
 def drop_unused_pointers(db: StoreTransaction, start: str) -> Op[tuple[int, str]]:

@@ -21,7 +21,7 @@ from towline._ops import pointers, timers
 from towline._ops.flow import gates, labels
 from towline._ops.flow.batches import Batch
 from towline._ops.flow.gates import Gate, Reading
-from towline._ops.pointers import Key, Pointer
+from towline._ops.pointers import PartitionKey, Pointer
 from towline._store.contract import PAUSED, THROTTLED, StoreTransaction
 from towline._store.values import Candidate, ClaimRequest, Head, Item, OrderKey, Span
 from towline._tasks.flow import Flow
@@ -54,7 +54,7 @@ class Memory:
     #: Tasks that were held up as a whole. Their partitions are left unread for as long as that lasts.
     closed: set[str] = field(default_factory=set)
     #: The partitions that are likely to be wanted next, in order, and each only once.
-    likely: dict[Key, None] = field(default_factory=dict)
+    likely: dict[PartitionKey, None] = field(default_factory=dict)
     #: How many of the partitions last read are at the front and could not run, and how many lists had any.
     idle: int = 0
     lists: int = 0
@@ -70,7 +70,7 @@ class Memory:
 
 @dataclass(slots=True, eq=False)
 class Partition:
-    key: Key
+    key: PartitionKey
     flow: Flow
     #: Its pointers in the ready list, as stored and as read.
     items: list[Item] = field(default_factory=list)
@@ -91,7 +91,7 @@ class Survey:
     reading: Reading
     partitions: list[Partition]
     #: The partitions behind those, in order. For each task that has more than were read, their highest priority.
-    unread: list[Key]
+    unread: list[PartitionKey]
     unread_priorities: dict[str, int]
     #: For each task that is held up as a whole, until when.
     closed: dict[str, int]
@@ -196,7 +196,7 @@ class _Front:
     ) -> None:
         self.tasks: set[str] = set()
         self.partitions: list[Partition] = []
-        self.unread: list[Key] = []
+        self.unread: list[PartitionKey] = []
         self.unread_priorities: dict[str, int] = {}
         by_age: list[Item] = []
         # A task that may well be held up as a whole is kept apart too, or its partitions could hide all the others'.
@@ -224,8 +224,8 @@ class _Front:
 
     def _take(self, flows: Mapping[str, Flow], items: list[Item], count: int) -> None:
         """The first `count` partitions that these point to."""
-        taken: dict[Key, Partition] = {}
-        unread: dict[Key, Item] = {}
+        taken: dict[PartitionKey, Partition] = {}
+        unread: dict[PartitionKey, Item] = {}
         for item in items:
             pointer = pointers.read(item)
             if partition := taken.get(key := pointer.key):
@@ -248,10 +248,10 @@ def _details(
     db: StoreTransaction,
     request: Request,
     memory: Memory,
-    keys: list[Key],
+    keys: list[PartitionKey],
     more_gates: dict[str, Flow],
     among: int = 0,
-) -> Op[tuple[dict[Key, tuple[list[Head], bool, Sequence[Candidate]]], Reading]]:
+) -> Op[tuple[dict[PartitionKey, tuple[list[Head], bool, Sequence[Candidate]]], Reading]]:
     """These partitions' first jobs, whether those are all, and their gates. They share the slots `among` so many."""
     flows, slots, stretch = request.flows, request.plain.limit, memory.stretch
     share = min(max(3 * slots * stretch // (2 * (among or len(keys) or 1)), 1), slots * stretch, slots + MOST)
@@ -318,7 +318,7 @@ def _read_order(db: StoreTransaction, request: Request, result: Survey) -> Op[No
             and head[:3] not in known
             and head.part.startswith(flows[head.task].signatures)
         ):
-            result.partitions.append(Partition(Key(*head[:3]), flows[head.task]))
+            result.partitions.append(Partition(PartitionKey(*head[:3]), flows[head.task]))
     for each in result.partitions:
         if each.flow.ordered:
             each.first = firsts.get(each.flow.gates(each.key.part)[0])

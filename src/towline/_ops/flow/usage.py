@@ -134,7 +134,7 @@ class _Sample:
         #: For each tenant's word, a job that has its value.
         self._jobs: dict[str, int] = {}
         #: For each gate, one of its partitions.
-        self._partitions: dict[str, pointers.Key] = {}
+        self._partitions: dict[str, pointers.PartitionKey] = {}
         #: The gates that have pending jobs, and those of them at which a worker has deferred some.
         self.pending: set[str] = set()
         self.deferred: set[str] = set()
@@ -191,7 +191,7 @@ class _Sample:
         if not ((flow := self._flows.get(job.task)) and job.part.startswith(flow.signatures)):
             return []
         names = flow.gates(job.part) if flow.rules else []
-        self._partitions |= dict.fromkeys(names, pointers.Key(*job[:3]))
+        self._partitions |= dict.fromkeys(names, pointers.PartitionKey(*job[:3]))
         for each in (*map(_word, names), tenant_of(job.part)):
             self._jobs.setdefault(each, job.id)
         if running and flow.fair_by:

@@ -35,7 +35,7 @@ _REMEMBERED: Final = 90 * clock.DAY
 _LARGEST_CALL: Final = 2**21
 
 
-class Definition(msgspec.Struct):
+class ScheduleDefinition(msgspec.Struct):
     """What its position does not say, for those who do not have the code."""
 
     step: Step
@@ -70,9 +70,9 @@ def positions(db: StoreTransaction, names: Sequence[str] | None = None) -> Op[di
     return {name: msgspec.json.decode(each.value, type=Position) for name, each in records.items() if each.value}
 
 
-def definitions(db: StoreTransaction, names: Collection[str]) -> Op[dict[str, Definition]]:
+def definitions(db: StoreTransaction, names: Collection[str]) -> Op[dict[str, ScheduleDefinition]]:
     records = yield from db.records(_DEFINITION, names)
-    return {name: msgspec.json.decode(each.value, type=Definition) for name, each in records.items()}
+    return {name: msgspec.json.decode(each.value, type=ScheduleDefinition) for name, each in records.items()}
 
 
 def pauses(db: StoreTransaction, names: Collection[str] | None = None) -> Op[dict[str, Pause]]:
@@ -159,7 +159,7 @@ def tick(jobs: LockedJobs, schedules: Sequence[Schedule], started_at: int) -> Op
 
 def _definitions(schedules: Iterable[Schedule]) -> dict[str, str]:
     small = (each for each in schedules if graph.size(each.step) <= _LARGEST_CALL)
-    return {each.name: write(Definition(each.step, each.missed, each.overlap, each.beside)) for each in small}
+    return {each.name: write(ScheduleDefinition(each.step, each.missed, each.overlap, each.beside)) for each in small}
 
 
 def _taken(db: StoreTransaction, schedules: Sequence[Schedule]) -> Op[set[str]]:

@@ -23,7 +23,7 @@ class SchedulePage(NamedTuple):
     #: The name after which the next page starts, or None if this is the last.
     cursor: str | None
     #: By name, those that are from code.
-    in_code: dict[str, tuple[Position, from_code.Definition | None]]
+    in_code: dict[str, tuple[Position, from_code.ScheduleDefinition | None]]
     #: The names of those that do not wait for their last job.
     overlapping: set[str]
 

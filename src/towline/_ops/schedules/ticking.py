@@ -26,7 +26,7 @@ class Tickers(NamedTuple):
     tasks: set[str]
     tick_run_time: bool
 
-    def has_dropped(self, name: str, position: Position, definition: from_code.Definition | None) -> bool:
+    def has_dropped(self, name: str, position: Position, definition: from_code.ScheduleDefinition | None) -> bool:
         """Whether a worker runs the registry that this schedule was in, and so it has been taken out of the code."""
         beside = [position.task] if definition is None or definition.beside is None else definition.beside
         return name not in self.schedules and not self.tasks.isdisjoint(beside)

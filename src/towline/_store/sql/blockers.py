@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from towline._db.contract import Op, Rows
 from towline._store.sql.jobs import ROWS_PER_INSERT
-from towline._store.sql.store import Session
+from towline._store.sql.session import Session
 from towline._store.values import BlockerResult, Edge
 
 EDGE: Final = ", ".join(Edge._fields)

@@ -8,7 +8,7 @@ from typing import Any, Final
 from towline._db.contract import Op
 from towline._jobs import extra
 from towline._jobs.states import PENDING
-from towline._store.sql.store import Session
+from towline._store.sql.session import Session
 from towline._store.values import Candidate, Head
 
 _COLUMNS: Final = Head._fields[:-1]

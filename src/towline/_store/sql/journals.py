@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, Final
 
 from towline._db.contract import Op
-from towline._store.sql.store import Session
+from towline._store.sql.session import Session
 from towline._store.values import JournalEntry, JournalSpan
 
 JOURNAL_KEY: Final = ("job", "kind", "name", "seq")

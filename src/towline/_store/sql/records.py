@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from towline._db.contract import Op
-from towline._store.sql.store import Session
+from towline._store.sql.session import Session
 from towline._store.values import Record
 
 

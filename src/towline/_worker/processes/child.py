@@ -96,7 +96,7 @@ class _Runner:
     def __init__(self, parent: Parent, boot: messages.Boot) -> None:
         self._parent, self._boot = parent, boot
         self.loop = asyncio.new_event_loop()
-        self._orders: asyncio.Queue[messages.Run | messages.Quit] = asyncio.Queue()
+        self._orders: asyncio.Queue[messages.Execute | messages.Quit] = asyncio.Queue()
         self._control: Control | None = None
         self._in_main_thread: Attempt | None = None
         threading.Thread(target=self._listen, name="towline-parent", daemon=True).start()
@@ -129,7 +129,7 @@ class _Runner:
             await self._host.resources.open(self._registries)
             self._directory = process_state.current_directory() or os.curdir
             self._parent.send(messages.Ready())
-            while isinstance(order := await self._orders.get(), messages.Run):
+            while isinstance(order := await self._orders.get(), messages.Execute):
                 handler, self._control = self._handlers[order.claims[0].task], _Control(self._parent)
                 began = time.monotonic() - order.age
                 attempt = Attempt(order.claims, handler, self._host, self._control, began, is_repeat=order.is_repeat)

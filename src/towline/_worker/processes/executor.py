@@ -266,7 +266,7 @@ class _Supervisor:
         if on_handover := attempt.handler.task._on_handover:
             on_handover(attempt.claims[0].queue, attempt.claims[0].args)
         since_claim = time.monotonic() - attempt.began + attempt.waited
-        self.process.send(messages.Run(attempt.claims, since_claim, attempt.is_repeat))
+        self.process.send(messages.Execute(attempt.claims, since_claim, attempt.is_repeat))
         if attempt.handler.settings.logs:  # here too, so that the log survives a child that dies or is killed
             context = self._log_contexts[attempt.claims[0].id, attempt.claims[0].token] = contextvars.copy_context()
             context.run(attempt.keep_log)

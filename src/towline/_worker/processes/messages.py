@@ -43,7 +43,7 @@ class Boot(_Message, kw_only=True):
     logs: str | None
 
 
-class Run(_Message):
+class Execute(_Message):
     claims: tuple[Claim, ...]
     #: The seconds since they were claimed.
     age: float
@@ -108,7 +108,7 @@ class Ended(_Message):
     last: bool = False
 
 
-ToChild: TypeAlias = Run | Abort | Drain | Quit
+ToChild: TypeAlias = Execute | Abort | Drain | Quit
 FromChild: TypeAlias = (
     Imported | Ready | Broken | Progressed | Spent | Logged | Happened | TimedOut | Committing | Ended
 )
