@@ -10,6 +10,7 @@ import pytest
 from tests.drivers.libraries import SOURCES, SQL, Way, django_alias, done, each, entered, execute
 from tests.drivers.notes import report_mode, statements
 from tests.support.needs import need_module
+from tests.support.network import with_port
 from tests.support.stores import connect, driver_url, query
 from towline._common.errors import TransactionError
 from towline._db.address import parse
@@ -71,6 +72,19 @@ async def test_a_handler_cancelled_in_a_statement_commits_nothing(way, url, stor
             await execute(db, notes.insert(2))
             await transaction.commit()
     assert notes.ids() == [2]
+
+
+@pytest.mark.stores("postgres", "mariadb", "mysql")
+@each([way for way in ALL if not way.name.endswith(("-odd", "-begun", "commit", "connect", ".begin"))])
+async def test_a_connection_lost_before_the_commit_is_not_blamed_on_the_handler(way, url, proxy, driver, notes):
+    with suppress(Exception):  # libraries fail as they close a dead connection
+        async with way.open(with_port(url, proxy.port)) as source, step(driver, way, source) as (db, transaction):
+            await done(execute(db, notes.insert(1)))
+            proxy.cut()
+            with pytest.raises(Exception, match=r"(?i)connection|gone away|closed") as raised:
+                await done(transaction.commit())
+    assert not isinstance(raised.value, TransactionError)
+    assert notes.ids() == []
 
 
 @pytest.mark.stores("postgres")

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from towline._common.errors import TransactionError
 from towline._db.adapters import Access
 from towline._db.adapters.base import BROKEN, ENDED, Adapter
+from towline._db.adapters.mysql import NO_SUCH_SAVEPOINT
 from towline._db.adapters.sqlite import is_busy
 from towline._db.contract import NOT_WRITTEN, CheckedWrite, Mode, Statement, Work
 from towline._db.pool import checkouts
@@ -216,7 +217,7 @@ class HandlerTransaction:
             if self._kind == "postgres":
                 yield from _check_setting(adapter, self._driver, to_commit)
             else:
-                yield from _check_savepoint(adapter, to_commit)
+                yield from _check_savepoint(adapter, self._driver, to_commit)
         except TransactionError as error:
             self._doomed = str(error)
             raise
@@ -233,8 +234,14 @@ class HandlerTransaction:
 
 
 def _sqlstate(error: Exception) -> str | None:
-    """SQLAlchemy and Django raise errors of their own from the driver's."""
-    return getattr(error, "sqlstate", None) or getattr(error.__cause__, "sqlstate", None)
+    """SQLAlchemy and Django raise errors of their own from the driver's. psycopg2 calls it `pgcode`."""
+    codes = (getattr(each, name, None) for each in (error, error.__cause__) for name in ("sqlstate", "pgcode"))
+    return next(filter(None, codes), None)
+
+
+def _lacks_savepoint(error: Exception) -> bool:
+    """MySQL says so by a code, in any language, and SQLite only in words."""
+    return NO_SUCH_SAVEPOINT in (error.__cause__ or error).args or "no such savepoint" in str(error)
 
 
 def _check_setting(adapter: Adapter, driver: Adapter, to_commit: bool) -> Steps[None]:
@@ -247,15 +254,21 @@ def _check_setting(adapter: Adapter, driver: Adapter, to_commit: bool) -> Steps[
         try:
             [(value,)] = yield adapter.execute(Statement(f"SELECT current_setting('{_SETTING}')"))
         except Exception as error:
+            if _sqlstate(error) != _IN_FAILED_TRANSACTION:
+                raise  # such as a lost connection, which is not the handler's doing
             raise TransactionError(BROKEN) from error
         if value != "on":
             raise TransactionError(ENDED)
 
 
-def _check_savepoint(adapter: Adapter, to_commit: bool) -> Steps[None]:
+def _check_savepoint(adapter: Adapter, driver: Adapter, to_commit: bool) -> Steps[None]:
+    if driver.closed:
+        raise TransactionError(ENDED)
     try:
         yield adapter.execute(Statement(f"RELEASE {_SAVEPOINT}"))
     except Exception as error:
+        if not _lacks_savepoint(error):
+            raise
         raise TransactionError(ENDED) from error
     if not to_commit:
         yield adapter.execute(Statement(_SAVEPOINT))

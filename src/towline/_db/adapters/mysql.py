@@ -9,7 +9,7 @@ from towline._db import sockets
 from towline._db.adapters.base import Adapter, Destination, as_text, formatted, run_formatted
 from towline._db.contract import Rows, Statement
 
-_NO_SUCH_SAVEPOINT = 1305
+NO_SUCH_SAVEPOINT = 1305
 
 
 class _Mysql(Adapter):
@@ -67,7 +67,7 @@ class Mysqlclient(_Mysql):
         try:
             self.execute(Statement("RELEASE SAVEPOINT towline_probe"))
         except self.connection.OperationalError as error:
-            if error.args[0] != _NO_SUCH_SAVEPOINT:
+            if error.args[0] != NO_SUCH_SAVEPOINT:
                 raise
             return False
         return True
