@@ -370,10 +370,10 @@ def test_the_idempotency_key_is_one_for_each_step_of_each_job_of_each_installati
 
 
 def test_progress_is_coalesced_checked_and_seen_during_a_transaction(store, client, tasks, monkeypatch):
-    from towline._worker import chores
+    from towline._worker import progress
 
-    gate, writes, put = Gate(), [], chores.put_progress
-    monkeypatch.setattr(chores, "put_progress", lambda db, reports: writes.append(1) or put(db, reports))
+    gate, writes, put = Gate(), [], progress.put_progress
+    monkeypatch.setattr(progress, "put_progress", lambda db, reports: writes.append(1) or put(db, reports))
 
     class Measured(float):
         pass
