@@ -75,6 +75,16 @@ def test_an_admission_makes_as_many_requests_for_many_tasks_queues_and_tenants_a
     assert len(counts) == 1 and counts.pop() <= {"postgres": 3, "redis": 5}.get(store, 20)
 
 
+@pytest.mark.stores("postgres")
+def test_an_admission_that_starts_nothing_keeps_the_prepared_statements(client, tasks):
+    flow = tasks.task(name="work", limit=Limit(1))(lambda: None)._flow({})
+    request = Request({"work": flow}, ClaimRequest(1, [], None))
+    for _ in range(4):
+        op = client._core.write(None, admission.under_locks, flow.locks, request, Memory(), Claimant(1, 1, "w"))
+        assert client._do(op)[1] == []
+    assert client._read(lambda db: db.query("SELECT name FROM pg_prepared_statements"))
+
+
 def test_a_partition_that_is_served_and_then_waits_is_read_once(client, tasks):
     """Each is a reason to read it ahead. Read twice, its next job would start twice."""
     work = tasks.task(name="work", rate=Rate(2, 1, per="tenant"))(lambda tenant: None)

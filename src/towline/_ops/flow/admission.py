@@ -120,7 +120,8 @@ def _admit(jobs: LockedJobs, admission: Admission) -> Op[list[Claim] | None]:
 
 def _give_way(db: StoreTransaction) -> Op[None]:
     """With nothing to write, do not commit. Where locks are optimistic, that would make a rival start again."""
-    return db.rollback()
+    if not db.combines:  # on PostgreSQL, a ROLLBACK makes psycopg drop every statement that it has prepared
+        yield from db.rollback()
 
 
 def _gates_are_as_read(db: StoreTransaction, admission: Admission) -> Op[bool]:
