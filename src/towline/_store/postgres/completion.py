@@ -1,7 +1,7 @@
 """Completing a step in the same message as its transaction's COMMIT.
 
 PostgreSQL skips the rest of a message once a statement in it has failed. So the COMMIT may follow a check that raises
-unless the job was completed under the claim's token. The two routines are in the second migration.
+unless the job was completed under the claim's token. The two procedures are in the second migration.
 """
 
 from __future__ import annotations
@@ -26,4 +26,4 @@ def checked_completion(store: SqlStore, done: Completion) -> CheckedWrite | None
     fake_now = store.clock() if store.clock else "NULL"
     # Hex digits need no quoting, whatever the session's settings and encoding.
     arguments = f"{done.job_id:d}, {done.token:d}, '{output.encode().hex()}', {fake_now}"
-    return CheckedWrite(f"SELECT {routines}complete({arguments})", f"CALL {routines}check_completed()")
+    return CheckedWrite(f"CALL {routines}complete({arguments})", f"CALL {routines}check_completed()")

@@ -9,6 +9,7 @@
 --
 -- `complete` is a plain completion in a handler's transaction, and `check_completed` raises unless it took effect, which
 -- stops the COMMIT behind them. They have only their caller's rights, so any role that could run steps may call them.
+-- They are procedures since a CALL, unlike a SELECT, needs no plan.
 
 -- step
 CREATE TABLE IF NOT EXISTS {qualifier}{prefix}items (
@@ -58,8 +59,8 @@ END $pin$;
 GRANT EXECUTE ON FUNCTION {qualifier}{prefix}lock_gates TO PUBLIC;
 
 -- step
-CREATE FUNCTION {qualifier}{prefix}complete(job_id bigint, claim bigint, output_hex text, fake_now bigint)
-RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $function$
+CREATE PROCEDURE {qualifier}{prefix}complete(job_id bigint, claim bigint, output_hex text, fake_now bigint)
+LANGUAGE plpgsql SET enable_seqscan = off AS $procedure$
 DECLARE
     now_at CONSTANT bigint := COALESCE(fake_now, (date_part('epoch', statement_timestamp()) * 1000000)::bigint);
     noted text;
@@ -69,16 +70,16 @@ BEGIN
     WHERE id = job_id AND token = claim AND state = 'running' AND watched = 0;
     noted := set_config('towline.completed', FOUND::text, true);
 END
-$function$;
+$procedure$;
 
 -- step
 DO $pin$ BEGIN
-    EXECUTE 'ALTER FUNCTION {qualifier}{prefix}complete SET search_path = '
+    EXECUTE 'ALTER PROCEDURE {qualifier}{prefix}complete SET search_path = '
         || quote_ident(current_schema()) || ', pg_temp';
 END $pin$;
 
 -- step
-GRANT EXECUTE ON FUNCTION {qualifier}{prefix}complete TO PUBLIC;
+GRANT EXECUTE ON PROCEDURE {qualifier}{prefix}complete TO PUBLIC;
 
 -- step
 CREATE PROCEDURE {qualifier}{prefix}check_completed() LANGUAGE plpgsql AS $procedure$
