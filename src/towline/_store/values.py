@@ -7,7 +7,8 @@ what one limit or rate counts. The column `gate` names that of a job's first lim
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from towline._jobs import extra
@@ -27,6 +28,10 @@ class Completion(NamedTuple):
     output: str
     #: As its claim had it. If it is not zero, the caller must apply the blocker results that this leaves.
     watched: int = 0
+
+
+def any_watched(done: Iterable[Completion]) -> bool:
+    return any(map(attrgetter("watched"), done))
 
 
 class ClaimRequest(NamedTuple):

@@ -21,11 +21,12 @@ from towline._db.contract import Op, Unavailable
 from towline._jobs.job_error import JobError
 from towline._jobs.row import Claim
 from towline._notify.contract import Wake
+from towline._ops import settle
 from towline._ops.flow import corrections
 from towline._ops.flow.corrections import Correction
 from towline._ops.transactions import LockedJobs, transact
 from towline._store.contract import StoreTransaction
-from towline._store.values import Claimant, ClaimRequest, Completion
+from towline._store.values import Claimant, ClaimRequest, Completion, any_watched
 from towline._worker import logs
 from towline._worker.announcer import Announcer
 from towline._worker.config import Config
@@ -49,7 +50,6 @@ _LOCKED_RETRY: Final = 0.1
 #: The longest that an admission waits for the completions that it counts on.
 _COMPLETIONS_WITHIN: Final = 0.5
 
-_WATCHED: Final = attrgetter("watched")
 _STARTED: Final = attrgetter("started_at")
 _DUE: Final = attrgetter("run_at", "created_at")
 
@@ -311,12 +311,9 @@ class Dispatcher:
         if wanted and prefetch:
             wanted = wanted._replace(ahead=list(prefetch.short))
         claims: list[Claim] = []
+        ids: Collection[int] = ()
+        completions = [settle.completion(attempt.claims[0], outcome) for attempt, outcome in sent]
         if sent or (wanted and wanted.tasks):
-            completions = [
-                Completion(each.job_id, each.token, each.output or "null", attempt.claims[0].watched)
-                for attempt, each in sent
-            ]
-            watched = any(map(_WATCHED, completions))
             try:
                 ids, claims = await self._complete_and_claim(completions, wanted)
             except BaseException as error:
@@ -325,8 +322,6 @@ class Dispatcher:
                 else:
                     outbox.completed(sent, (), contended=isinstance(error, Contended))
                 raise
-        else:
-            ids, watched = (), False
         now, self.contended_since = time.monotonic(), None
         outbox.completed(sent, ids)
         # A character is at most four bytes, so a claim this large may have been cut short by its size.
@@ -337,7 +332,7 @@ class Dispatcher:
         self.pacing.claimed(request, now, full=full and bool(claims), exhausted=exhausted and cursor is self._cursor)
         if wanted and cursor.choose_at <= now:
             self.pacing.schedule("choose_index", 0)
-        if watched:
+        if any_watched(completions):
             self.pacing.wake("due", now)
         if self._flows and self.partitions.ended(ids):
             self.pacing.wake("limit_freed", now)

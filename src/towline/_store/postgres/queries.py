@@ -17,7 +17,7 @@ from towline._store.sql.claims import COMPLETE, START, UNPAUSED
 from towline._store.sql.flow import HEAD
 from towline._store.sql.jobs import due_jobs, insert_clauses, insert_one
 from towline._store.sql.transaction import SqlTransaction
-from towline._store.values import Claimant, ClaimRequest, Completion, Head, OrderKey, StateCount
+from towline._store.values import Claimant, ClaimRequest, Completion, Head, OrderKey, StateCount, any_watched
 
 # A queue's table is empty one minute and huge the next, so its statistics cannot be trusted. Every statement here
 # is written for one index, and these settings leave the planner no other choice.
@@ -46,6 +46,7 @@ _SEPARATOR: Final = "\x1e"
 _SEQUENCE: Final = "(SELECT pg_get_serial_sequence(:table, 'id')::regclass)"
 _MAY_USE_SEQUENCE: Final = f"(SELECT has_sequence_privilege({_SEQUENCE}::oid, 'USAGE, UPDATE'))"
 _FIRST: Final = -(2**62)
+#: The fields of a `Completion`.
 _DONE: Final = ("id", "token", "result", "watched")
 _LANE: Final = ("task", "queue", "part")
 #: A range of an index: after the key (`urgency`, `due`, `past`), and before the urgency `short_of`.
@@ -223,7 +224,7 @@ class Queries(PostgresMigrator, SqlTransaction):
         self, done: Sequence[Completion], request: ClaimRequest | None, claimant: Claimant
     ) -> Op[tuple[Collection[int], list[Claim]]]:
         """One statement. Its snapshot could miss a new edge, so a job that has gained one is left undone."""
-        watched = any(each.watched for each in done)
+        watched = any_watched(done)
         if len(done) == 1 and not (request or watched):  # how a handler's transaction ends, so it is kept cheap
             setting = COMMIT_WITHIN if self.mode is Mode.HANDLER_TX else "NULL"
             rows = yield from self.query(
@@ -235,7 +236,7 @@ class Queries(PostgresMigrator, SqlTransaction):
             return [row[0] for row in rows], []
         params: dict[str, Any] = {"token": claimant.token, "holder": claimant.holder, "worker": claimant.worker}
         if done:
-            params |= _arrays(dict(zip(_DONE if watched else _DONE[:-1], zip(*done, strict=True), strict=False)))
+            params |= by_columns(_DONE, done)
         if request:
             params |= _claimable_params(request)
         source = request and _to_claim(request.lanes is not None, request.queues is not None, request.ahead is not None)
@@ -244,9 +245,8 @@ class Queries(PostgresMigrator, SqlTransaction):
         )
         completed: Collection[int] = ()
         if done:
-            # One more row, the last, lists the jobs that were left undone.
-            undone = {int(job_id) for job_id in rows[-1][1].split()}
-            completed = {each.job_id for each in done} - undone
+            # One more row, the last, lists the jobs that were completed.
+            completed = json.decode(f"[{rows[-1][1] or ''}]")
             rows = rows[:-1]
         claims = [Claim(*row) for row in rows]
         claims.sort(key=lambda claim: (-claim.priority, claim.run_at, claim.id))
@@ -365,14 +365,13 @@ def _complete_and_claim(completes: bool, watched: bool, in_handler_tx: bool, sou
     if completes:
         parts.append(
             f"""completed AS (UPDATE {{jobs}} AS job SET {COMPLETE}, output = u.result
-                FROM {unnest(_DONE if watched else _DONE[:-1])}
-                WHERE job.id = u.id AND job.token = u.token AND job.state = 'running'
-                AND job.watched = {"u.watched" if watched else 0} RETURNING job.id)"""
+                FROM {unnest(_DONE)}
+                WHERE job.id = u.id AND job.token = u.token AND job.state = 'running' AND job.watched = u.watched
+                RETURNING job.id)"""
         )
         if watched:
             parts.append(_close_edges("blocker = ANY(ARRAY(SELECT id FROM completed)) AND closed = 0"))
             parts.append(f"results AS ({_ADD_RESULTS})")
-        undone = f"array_to_string(ARRAY(SELECT unnest({_array('id')}) EXCEPT SELECT id FROM completed), ' ')"
         rest = [COMMIT_WITHIN if in_handler_tx else "NULL", *["NULL"] * (len(CLAIM_COLUMNS) - 3)]
-        results.append(f"SELECT NULL, {undone}, {', '.join(rest)}")
+        results.append(f"SELECT NULL, string_agg(id::text, ','), {', '.join(rest)} FROM completed")
     return f"WITH {', '.join(parts)} {' UNION ALL '.join(results)}"

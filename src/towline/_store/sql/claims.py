@@ -13,7 +13,7 @@ from towline._jobs.row import CLAIM_COLUMNS, Claim
 from towline._store.contract import PAUSED, THROTTLED
 from towline._store.sql.blockers import Blockers
 from towline._store.sql.jobs import Jobs
-from towline._store.values import Claimant, ClaimRequest, Completion, OrderKey, RunningGroup
+from towline._store.values import Claimant, ClaimRequest, Completion, OrderKey, RunningGroup, any_watched
 
 COMPLETE: Final = """state = 'completed', finished_at = :now, kept_from = :now,
     holder = NULL, gate = NULL, place = NULL, error = NULL, error_type = NULL"""
@@ -79,7 +79,7 @@ class Claims(Blockers, Jobs):
             "SELECT id, token, watched FROM {jobs_by_id} WHERE id IN :ids AND state = 'running' {skip}",
             ids=[each.job_id for each in done],
         )
-        watched = any(each.watched for each in done)
+        watched = any_watched(done)
         tokens = {row[0]: row[1] for row in rows if watched or not row[2]}
         outputs = {job_id: output for job_id, token, output, _ in done if tokens.get(job_id) == token}
         if outputs:
