@@ -249,12 +249,16 @@ def test_without_an_annotation_a_value_is_plain_json():
         ({Colour.RED: 0, "red": 0}, "are the same in JSON"),
         ({(1, 2): 0}, "value: JSON cannot have (1, 2) as a key"),
         ({None: 0}, "value: JSON cannot have None as a key"),
+        *(
+            ({enum.Enum("Odd", {"ONE": value}).ONE: 0}, f"the value of <Odd.ONE: {value}> as a key; use its name")
+            for value in [(1, 2), None, {}]
+        ),
         ({math.nan: 0}, "JSON has no nan"),
         (NOON.replace(tzinfo=timezone(timedelta(seconds=90))), "not in whole minutes"),
         (Login(password="hunter2"), "value.password: a SecretStr would be stored as asterisks"),
         ([Hidden(needed=1)], "value[0]: pydantic cannot write it and read it back: needed: Field required"),
     ],
-    ids=range(21),
+    ids=range(24),
 )
 def test_what_would_not_come_back_is_refused_with_its_path(value, message):
     with pytest.raises(InvalidJob) as caught:

@@ -208,6 +208,18 @@ class Account(Mapped):
     id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
 
 
+class Club(Mapped):
+    __tablename__ = "clubs"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    players: orm.Mapped[list["Player"]] = orm.relationship(back_populates="club", default_factory=list)
+
+
+class Player(Mapped):
+    __tablename__ = "players"
+    id: orm.Mapped[int] = orm.mapped_column(sa.ForeignKey("clubs.id"), primary_key=True)
+    club: orm.Mapped[Club] = orm.relationship(back_populates="players", init=False)
+
+
 @dataclasses.dataclass
 class Invoice:
     id: int
@@ -553,3 +565,8 @@ def test_a_name_for_type_checkers_that_is_of_no_use_costs_just_its_own_parameter
     assert jobs.seen == [{"id": 1}, [1], ID]
     with pytest.raises(InvalidJob, match="stub would arrive as str, not Decimal"):
         jobs.loose.bind({}, Decimal(1), ID)
+
+
+def test_a_mapped_object_that_leads_back_to_itself_is_refused_with_the_cure():
+    with pytest.raises(InvalidJob, match=r"value\[0\]: SQLAlchemy maps .* pass its primary key"):
+        travel(Any, [Club(1, [Player(1)])])

@@ -24,7 +24,7 @@ import msgspec
 
 from towline._common.errors import InvalidJob
 from towline._common.text import brief, printable
-from towline._tasks import hints, pydantic_models
+from towline._tasks import hints, orm_objects, pydantic_models
 
 MAX_DEPTH = 100
 MAX_DIGITS = 4000  # Python refuses to parse an int of more than 4,300
@@ -183,7 +183,11 @@ class _Refused(Exception):
 
     def explain(self, path: str) -> str:
         reason, seen, parts = self.reason, set(), []
+        has_cycle = len({id(container) for container, _ in self.trail}) < len(self.trail)
         for container, key in reversed(self.trail):
+            if has_cycle and orm_objects.is_mapped(container):  # by a relationship that leads back to it
+                reason = orm_objects.CURE
+                break
             if id(container) in seen:
                 reason = "it contains itself"
                 break
@@ -278,7 +282,10 @@ def _check_keys(mapping: Mapping[Any, Any], in_model: bool) -> None:
             _is_scalar(key)
         except _Refused as refused:
             raise _Refused(f"in its key {brief(key)}, {refused.reason}") from None
-        stored = dumps({key: 0})
+        try:
+            stored = dumps({key: 0})
+        except (TypeError, RecursionError):  # only an enum's member gets this far with a value that cannot be a key
+            raise _Refused(f"JSON cannot have the value of {brief(key)} as a key; use its name") from None
         if stored in seen:
             raise _Refused(f"its keys {brief(seen[stored])} and {brief(key)} are the same in JSON")
         seen[stored] = key

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 import sys
 import weakref
 from collections import abc
@@ -13,8 +12,8 @@ from datetime import date, datetime
 from functools import partial
 from typing import Any, Final, cast, get_args
 
-from towline._common.errors import InvalidJob, LossyValueWarning, warn
-from towline._tasks import codec, hints, wrappers
+from towline._common.errors import InvalidJob
+from towline._tasks import codec, hints, round_trip, wrappers
 from towline._tasks.value_type import ValueType
 
 _KNOWN: Final[weakref.WeakKeyDictionary[Any, Returns]] = weakref.WeakKeyDictionary()
@@ -75,10 +74,7 @@ class Returns:
             return codec.encode(value, what)
         if change and self.source not in _WARNED:
             _WARNED.add(self.source)
-            try:
-                warn(f"in {what}, {change}", LossyValueWarning)
-            except LossyValueWarning as warning:  # a filter made it an error, which must not fail the job
-                logging.getLogger("towline").warning("LossyValueWarning: %s", warning)
+            round_trip.warn_without_failing(f"in {what}, {change}")
         return text
 
     def decode(self, text: str, what: str) -> Any:

@@ -5,6 +5,7 @@ Conversion to the declared type is no change: a string may be given for a UUID, 
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
@@ -15,6 +16,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, get_args
 from uuid import UUID
 
+from towline._common.errors import LossyValueWarning, warn
 from towline._tasks import codec, hints, orm_objects, pydantic_models
 from towline._tasks.decoding import Decoder, native
 
@@ -44,6 +46,14 @@ def read_back(value: object, text: str, decoder: Decoder, path: str) -> tuple[st
         if short != text and (not (left := changes(short)) or set(left) < set(changes(text))):
             return short, next(iter(left), None)
     return text, next(iter(changes(text)), None)
+
+
+def warn_without_failing(message: str) -> None:
+    """Of a change to a value whose effects have happened. A filter that makes it an error must not fail the job."""
+    try:
+        warn(message, LossyValueWarning)
+    except LossyValueWarning:
+        logging.getLogger("towline").warning("LossyValueWarning: %s", message)
 
 
 def _decoded(decoder: Decoder, stored: str) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from functools import cached_property, update_wrapper
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, ParamSpec, TypeVar, get_args, get_origin
 
 from towline._common import clock
-from towline._common.errors import ConfigError, InvalidJob, LossyValueWarning, warn
+from towline._common.errors import ConfigError, InvalidJob
 from towline._common.text import no_attribute, suggest
 from towline._tasks import codec, decoding, direct_call, hints, round_trip, wrappers
 from towline._tasks.call import Call
@@ -178,11 +177,8 @@ class Task(Generic[P, R_co]):
         except Exception as error:  # users' validators raise what they like
             change = f"the output does not fit its return annotation, so waiting for it will fail: {error}"
         if change and not self._output_warned:
-            self._output_warned, message = True, f"from {self._name}, {change}"
-            try:
-                warn(message, LossyValueWarning)
-            except LossyValueWarning:  # a filter made it an error, which must not fail the job
-                logging.getLogger("towline").warning("LossyValueWarning: %s", message)
+            self._output_warned = True
+            round_trip.warn_without_failing(f"from {self._name}, {change}")
         return text
 
     def _decode_output(self, text: str) -> Any:

@@ -14,7 +14,7 @@ from towline._worker import logs
 from towline._worker.attempt import Attempt, Result
 from towline._worker.batches.execute import execute_batch
 from towline._worker.context import AsyncContext, Context
-from towline._worker.failures import crashed, failure
+from towline._worker.failures import crash, failure, refuse_coroutine
 from towline._worker.transactions import Scope
 
 _COMPLETED = Ending.COMPLETED
@@ -64,11 +64,7 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
             yield from ctx._durable.returned()
         no_retry = True
         if type(value) is CoroutineType:
-            value.close()
-            raise InvalidJob(
-                f"{task.name} returned a coroutine, which nothing would run; await it in an `async def` task, "
-                "and make any decorator around that task `async def` too"
-            )
+            refuse_coroutine(task.name, value)
         stored = "null" if value is None else arguments.result(value, attempt.host.max_payload, "the output", task)
         no_retry = False
         if isinstance(stored, str):
@@ -85,7 +81,7 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
     if outcome and (resumed or durable):
         outcome.has_checkpoints = True
     if claim.id in attempt.host.crashes and not (durable and durable.restarting):
-        return (yield from _crash(attempt, scope))
+        return (yield from crash(attempt, scope))
     if outcome and control.log:
         outcome.log = control.log.text(outcome.ending)
     if scope:
@@ -115,13 +111,3 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
     if scope and control.log:  # middleware may have logged since
         outcome.log = control.log.text(outcome.ending)
     return Result((outcome,))
-
-
-def _crash(attempt: Attempt, scope: Scope | None) -> Steps[Result]:
-    """End as if the worker had been killed just now, which loses whatever is not yet committed."""
-    attempt.host.crashes.discard(attempt.claims[0].id)
-    if scope:
-        _, error = yield from scope.end_transaction(None, Aborted("taken_by_another_worker"))
-        yield from scope.exit_middleware(error)
-    attempt.control.phase = "ended"
-    return crashed(attempt)

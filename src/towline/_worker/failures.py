@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from dataclasses import replace
-from typing import Final
+from typing import Any, Final, NoReturn
 
 from towline._common import clock
 from towline._common.errors import Aborted, Cancel, ConfigError, InvalidJob, Reschedule, Throttled, TransactionError
+from towline._db.runner import Steps
 from towline._jobs.job_error import JobError, describe
 from towline._jobs.outcome import Ending, Reason, timeout_details
 from towline._jobs.policy import class_name, class_names
 from towline._ops.flow import corrections
 from towline._worker.attempt import Attempt, Result
+from towline._worker.transactions import Scope
 
 #: The abort reasons that a handler can bring about itself, each with what it did and what to do instead.
 _SELF_INFLICTED: Final = {
@@ -55,9 +57,23 @@ def failure(attempt: Attempt, error: BaseException, *, no_retry: bool = False) -
     return Result(outcomes, exception=error, aborted=reason)
 
 
-def crashed(attempt: Attempt) -> Result:
-    """What `Sandbox.crash` makes of an attempt."""
+def crash(attempt: Attempt, scope: Scope | None) -> Steps[Result]:
+    """For `Sandbox.crash`: end as if the worker had been killed just now, which loses whatever is not yet committed."""
+    attempt.host.crashes.difference_update(claim.id for claim in attempt.claims)
+    if scope:
+        killed = Aborted("taken_by_another_worker")
+        raised = (yield from scope.roll_back(killed)) if scope.transaction else None
+        yield from scope.exit_middleware(raised or killed)
+    attempt.control.phase = "ended"
     return Result(attempt.outcomes(Ending.CRASHED, error=JobError("WorkerLost", "the sandbox killed its worker")))
+
+
+def refuse_coroutine(task: str, returned: Coroutine[Any, Any, Any]) -> NoReturn:
+    returned.close()
+    raise InvalidJob(
+        f"{task} returned a coroutine, which nothing would run; await it in an `async def` task, "
+        "and make any decorator around that task `async def` too"
+    )
 
 
 def aborted(attempt: Attempt, reason: Reason, late: Result | None) -> Result:

@@ -56,6 +56,8 @@ class Scope:
         #: What each middleware's hook yielded, by the middleware's id.
         self.values: dict[int, Any] = {}
         self.transaction: _Transaction | None = None
+        #: What `ctx.begin()` gave, once it has been called.
+        self.connection: Any = None
         #: A `def` handler sets this just before it returns or raises, to make its job's transition itself and so commit
         #: other jobs and records with it.
         self.end: Callable[[LockedJobs, Row], Op[None]] | None = None
@@ -100,6 +102,7 @@ class Scope:
         except BaseException as error:
             yield from self._close(error, None)
             raise
+        self.connection = connection if final else None
         return connection
 
     def end_prepare(self, error: BaseException | None, last: Work[Any] | None = None) -> Steps[None]:
@@ -130,7 +133,7 @@ class Scope:
         if not self.transaction:
             return None, error
         if error is None and not self.transaction.final:
-            error = TransactionError("the handler returned inside ctx.prepare(); use it in a `with` block")
+            error = returned_inside_prepare()
         store, [claim] = self.attempt.host.store, self.attempt.claims
         work = change_jobs(store, settle.commit_step, claim, outcome) if outcome else None
         if outcome and self.end:
@@ -145,6 +148,11 @@ class Scope:
         if plain:
             return Commit(None, Wake.WORK if jobs.has_blocker_results else Wake.NONE), error
         return Commit(list(jobs.events()), jobs.wake_up()), error
+
+    def roll_back(self, cause: BaseException) -> Steps[BaseException | None]:
+        """Hooks and the source are told the cause. Returns any other error that they raise."""
+        _, error = yield from self._close(cause, None)
+        return None if error is cause else error
 
     def commit_end(self, error: BaseException | None) -> Commit:
         """Run `end` in a transaction of its own, for as long as the store is down. Raises if the job is not ours."""
@@ -191,6 +199,8 @@ class Scope:
         """
         transaction, committed = self.transaction, None
         assert transaction
+        if type(error) is TypeError and self.connection is not None:
+            _explain_with(error, self.connection)
         error = yield from _exit(transaction.hooks, error)
         if error is None:
             try:
@@ -246,6 +256,16 @@ class Scope:
             f"this handler's source must be a function that returns {kind} context manager, "
             f"such as a SQLAlchemy {example} or engine.connect, not {type(source).__name__}"
         )
+
+
+def returned_inside_prepare(who: str = "the handler") -> TransactionError:
+    return TransactionError(f"{who} returned inside ctx.prepare(); use it in a `with` block")
+
+
+def _explain_with(error: TypeError, connection: object) -> None:
+    """Add the cure, if this is Python's refusal of `with ctx.begin():`."""
+    if f"{type(connection).__name__}' object does not support the" in str(error) and "context manager" in str(error):
+        error.args = (f"{error}; ctx.begin() is a plain call, so leave out `with`. It commits as the function returns",)
 
 
 def _nothing(mode: Mode) -> Op[None]:

@@ -18,7 +18,8 @@ from towline._worker import logs
 from towline._worker.attempt import Attempt, Result
 from towline._worker.batches.context import AsyncBatchContext, BatchContext
 from towline._worker.batches.scope import BatchScope
-from towline._worker.failures import crashed, failure
+from towline._worker.failures import crash, failure, refuse_coroutine
+from towline._worker.transactions import returned_inside_prepare
 
 
 def execute_batch(attempt: Attempt) -> Steps[Result]:
@@ -83,7 +84,7 @@ class _Call:
             succeeded = self._successes(self._one_for_each(value))
             no_retry = False
             if scope.transaction and not scope.transaction.final:
-                raise TransactionError("the handler returned inside ctx.prepare(); use it in a `with` block")
+                raise returned_inside_prepare()
             if scope.transaction and len(succeeded) < len(attempt.claims):
                 # Some of its writes may be for the items that failed, so none can stand.
                 succeeded, cause = [], next(self.exceptions[c.id] for c in attempt.claims if c.id in self.exceptions)
@@ -93,7 +94,10 @@ class _Call:
         except BaseException as raised:
             error = raised
         if attempt.host.crashes and not attempt.host.crashes.isdisjoint(claim.id for claim in attempt.claims):
-            return (yield from self._crash(scope))
+            for claim in attempt.claims:
+                self.own.pop(claim.id, None)
+                self.exceptions.pop(claim.id, None)
+            return (yield from crash(attempt, scope))
         if scope.transaction and error is not None:
             error = (yield from scope.roll_back(error)) or error
         elif scope.transaction:
@@ -112,18 +116,6 @@ class _Call:
             return failure(attempt.only(*rest), error, no_retry=no_retry)
         return Result()
 
-    def _crash(self, scope: BatchScope) -> Steps[Result]:
-        """For `Sandbox.crash`: end as if the worker had been killed just now."""
-        killed = Aborted("taken_by_another_worker")
-        for claim in self.attempt.claims:
-            self.attempt.host.crashes.discard(claim.id)
-            self.own.pop(claim.id, None)
-            self.exceptions.pop(claim.id, None)
-        if scope.transaction:
-            yield from scope.roll_back(killed)
-        yield from scope.exit_middleware(killed)
-        return crashed(self.attempt)
-
     def _without_outcomes(self) -> Sequence[Claim]:
         return [claim for claim in self.attempt.claims if claim.id not in self.own] if self.own else self.attempt.claims
 
@@ -132,8 +124,7 @@ class _Call:
         if value is None:
             return [None] * count
         if type(value) is CoroutineType:
-            value.close()
-            raise InvalidJob(f"{name} returned a coroutine, which nothing would run; await it in an `async def` task")
+            refuse_coroutine(name, value)
         if not isinstance(value, list | tuple) or len(value) != count:
             got = plural(len(value), "result") if isinstance(value, list | tuple) else brief(value)
             raise InvalidJob(

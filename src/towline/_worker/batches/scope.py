@@ -39,8 +39,3 @@ class BatchScope(Scope):
             return None, error
         _, jobs = committed
         return Commit(list(jobs.events()), jobs.wake_up()), error
-
-    def roll_back(self, cause: BaseException) -> Steps[BaseException | None]:
-        """Hooks and the source are told the cause. Returns any other error that they raise."""
-        _, error = yield from self._close(cause, None)
-        return None if error is cause else error

@@ -21,7 +21,7 @@ from towline._store.values import JournalWrite
 from towline._tasks import codec
 from towline._tasks.returns import Returns
 from towline._worker.durable.state import Durable, current_once
-from towline._worker.transactions import Scope, Source
+from towline._worker.transactions import Scope, Source, returned_inside_prepare
 
 #: What to wrap each call in that really runs, given its name. Tracing sets it as an attempt starts.
 around_once: ContextVar[Callable[[str], AbstractContextManager[object]]] = ContextVar(
@@ -35,8 +35,6 @@ class OnceScope(Scope):
     def __init__(self, outer: Scope, key: Key) -> None:
         super().__init__(outer.attempt)
         self.key, self.values = key, outer.values
-        #: What `ctx.begin()` gave, once it has been called.
-        self.connection: Any = None
 
     def begin(self, ctx: object, source: Source | None, *, final: bool = True) -> Steps[Any]:
         call = "ctx.begin()" if final else "ctx.prepare()"
@@ -90,7 +88,7 @@ def _once(
             try:
                 text = _encoded(durable, returns, (yield from _call(durable, key, fn, args, kwargs)), what)
                 if scope.transaction and scope.connection is None:
-                    raise TransactionError(f"{key} returned inside ctx.prepare(); use it in a `with` block")
+                    raise returned_inside_prepare(str(key))
             except BaseException as error:
                 yield from scope.end_prepare(error)
                 raise

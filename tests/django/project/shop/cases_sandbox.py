@@ -123,9 +123,24 @@ def in_a_block(ctx: towline.Context) -> None:
         ctx.sleep(1)
 
 
+@functions.task(retry=towline.Retry(max_attempts=1))
+def begun_in_with(ctx: towline.Context, in_once: bool) -> None:
+    def note() -> None:
+        with ctx.begin(atomic):
+            Note.objects.create(text="never")
+
+    ctx.once("note", note) if in_once else note()
+
+
 class FunctionTests(TestCase):
     towline_registries = (functions, jobs.tasks)
     towline_replay = True
+
+    def test_begin_in_a_with_statement_is_told_that_it_is_a_plain_call(self):
+        for in_once in (False, True):
+            job = client.enqueue(begun_in_with.bind(in_once))
+            self.towline.drain(raise_errors=False)
+            self.assertIn("ctx.begin() is a plain call", client.get(job).error.message)
 
     def test_a_checkpoint_inside_the_handlers_own_atomic_block_is_refused(self):
         job = client.enqueue(in_a_block.bind())
