@@ -1,12 +1,11 @@
 """A Celery task that uses checkpoints and waits, through `towline.celery.context()`."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import pytest
 
 import towline
-from towline.celery import Celery, _tracing, context
+from towline.celery import Celery, context
 from towline.testing import Sandbox
 
 
@@ -95,12 +94,7 @@ def test_what_it_sends_after_begin_inside_once_commits_with_the_checkpoint(own, 
         assert (str(result.result), notes(sandbox)) == (("after the send", []) if fails else ("None", ["completed"]))
 
 
-def test_it_does_not_expire_once_it_has_parked(own, box, monkeypatch):
-    class Later(datetime):
-        @classmethod
-        def now(cls, tz):
-            return datetime(3000, 1, 1, tzinfo=UTC)
-
+def test_it_does_not_expire_once_it_has_parked(own, box):
     @own.task(name="nap", shared=False)
     def nap():
         context().sleep(7200)
@@ -109,7 +103,6 @@ def test_it_does_not_expire_once_it_has_parked(own, box, monkeypatch):
         result = nap.apply_async(expires=3600)
         sandbox.drain()
         sandbox.advance(7200)
-        monkeypatch.setattr(_tracing, "datetime", Later)  # Celery's expiry goes by the real clock
         sandbox.drain()
         assert result.state == "SUCCESS"
 

@@ -1,6 +1,7 @@
 """Celery's tasks in a sandbox."""
 
 import traceback
+from datetime import UTC, datetime
 
 import pytest
 
@@ -30,6 +31,30 @@ def test_a_drain_stores_a_tasks_exception_and_raises_it(own):
             box.drain()
         assert traceback.extract_tb(caught.tb)[-1].name == "broken"
         assert result.state == "FAILURE"
+
+
+def test_a_dead_tasks_traceback_is_logged_once(own, caplog):
+    with Sandbox(own.registry, capture=[own.client]) as box:
+        own.send_task("broken")
+        box.drain(raise_errors=False)
+    assert "raised unexpected: ValueError" in caplog.text
+    assert caplog.text.count('raise ValueError("no stock")') == 1
+
+
+@pytest.mark.parametrize("year", [2001, 2101])
+def test_expires_follows_the_sandboxs_clock(own, year):
+    @own.task(name="again", bind=True, shared=False)
+    def again(self, **options):
+        if self.request.retries < 2:
+            raise self.retry(countdown=600, **options)
+
+    with Sandbox(own.registry, capture=[own.client], now=datetime(year, 1, 1, tzinfo=UTC)) as box:
+        results = [again.apply_async(expires=seconds) for seconds in (900, 1500)]
+        results.append(again.apply_async(kwargs={"expires": 900}))  # each retry has an expiry of its own
+        for _ in range(3):
+            box.drain()
+            box.advance(600)
+        assert [each.state for each in results] == ["REVOKED", "SUCCESS", "SUCCESS"]
 
 
 def test_an_eager_sandbox_raises_it_from_the_send(own):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -51,6 +52,12 @@ class Store:
     @property
     def max_payload(self) -> int:
         return run.ctx._attempt.host.max_payload if (run := self.run) else self.client._core.max_payload
+
+    @property
+    def fake_now(self) -> datetime | None:
+        """The time on the sandbox's clock, in a sandbox."""
+        fake = self._client_here()._core.backend.store.clock
+        return clock.to_datetime(fake()) if fake else None
 
     def meta(self) -> dict[str, str] | None:
         source = self.client._core.meta

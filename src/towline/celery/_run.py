@@ -55,6 +55,8 @@ class TaskRun:
         self.store, self.ctx, self.task_id = store, ctx, task_id
         #: False for a job that was enqueued by name, which its task's id cannot find. Its output is for Towline's API.
         self.has_key = True
+        #: Its message's header `expires`, which a retry sends again.
+        self.expires: str | None = None
         #: Whether the task's own function has been called.
         self.entered = False
         #: Whether what is sent and stored now is held back in `writes`.

@@ -82,12 +82,24 @@ class Producer:
             delivery["priority"] = priority
         if properties := {name: options[name] for name in _PROPERTIES if name in options}:
             delivery["properties"] = properties
+        if expires := headers.get("expires"):
+            headers = headers | {"expires": self._expiry(expires)}
         message = _messages.Message(body[0], body[1], headers, body[2], delivery)
         hidden = bool(options.get("argsrepr") or options.get("kwargsrepr"))
         text = _messages.encode(message, options["serializer"], options.get("compression"), hidden)
         codec.check_size(text, self.store.max_payload, f"the message of {name}")
         part = _settings.partition(app, _internals.known_task(app, name))
         return Step(name, text, queue, _settings.priority(app, priority), part, delay=_delay(app, headers.get("eta")))
+
+    def _expiry(self, expires: str) -> str:
+        """Celery counts it from the real time. In a sandbox it is made as far from the fake time."""
+        fake_now, run = self.store.fake_now, self.store.run
+        if fake_now is None or (run and run.expires == expires):
+            return expires
+        try:
+            return (fake_now + (instant(self.store.app, expires) - datetime.now(UTC))).isoformat()
+        except OverflowError:  # as for `datetime.max`
+            return expires
 
 
 @contextmanager

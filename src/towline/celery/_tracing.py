@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
@@ -25,7 +26,7 @@ from towline._worker.context import Context
 from towline.celery import _messages, _results, _sending, _store, _task_class
 from towline.celery._access import Store
 from towline.celery._control import stamp_ids
-from towline.celery._run import TaskRun
+from towline.celery._run import TaskRun, current
 
 #: The errors after which a task runs again without having asked to.
 _REDELIVERED: Final = ("Reject", "TimeoutError")
@@ -64,9 +65,9 @@ class Tracer:
                 self.announce_receipt(claim.queue, claim.args)
             if request["stamped_headers"] and self.store.read(_store.is_any_revoked, stamp_ids(request["stamps"])):
                 self._discard(run, Request(request), Revoked("a stamp of its has been revoked"))
-            may_expire = request["expires"] and not extra.has_checkpoints(claim.extra, claim.step)
-            if may_expire and _sending.instant(self.app, request["expires"]) < datetime.now(UTC):
-                self._discard(run, Request(request), Expired(f"it expired at {request['expires']}"))
+            run.expires = request["expires"]
+            if run.expires and not extra.has_checkpoints(claim.extra, claim.step) and self._is_past(run.expires):
+                self._discard(run, Request(request), Expired(f"it expired at {run.expires}"))
             if claim.crashes and earlier and earlier.type == "ProcessDied" and not self.task.reject_on_worker_lost:
                 self._fail_outside(run, Request(request), WorkerLostError(earlier.message))
             try:
@@ -96,6 +97,7 @@ class Tracer:
     @cached_property
     def _trace(self) -> Any:
         _task_class.watch(self.task)
+        trace.logger.addFilter(_drop_traceback)
         return trace.build_tracer(self.task.name, self.task, self.app.loader, hostname(), app=self.app)
 
     @cached_property
@@ -134,6 +136,9 @@ class Tracer:
         if state == states.REJECTED:
             self._fail_outside(run, Request(request), error)
         run.fail(error)
+
+    def _is_past(self, header: str) -> bool:
+        return _sending.instant(self.app, header) < (self.store.fake_now or datetime.now(UTC))
 
     def _is_ready(self, task_id: str) -> bool:
         return self.task.backend.get_state(task_id) in states.READY_STATES
@@ -174,6 +179,14 @@ class Tracer:
 
     def _stores_errors(self, request: Any) -> bool:
         return bool(not (request.ignore_result or self.task.ignore_result) or self.task.store_errors_even_if_ignored)
+
+
+def _drop_traceback(record: logging.LogRecord) -> bool:
+    """From Celery's line about a task's failure, since the worker's own line about the job has it."""
+    run, data = current.get(), getattr(record, "data", None)
+    if record.exc_info and run and isinstance(data, dict) and data.get("id") == run.task_id:
+        record.exc_info = None
+    return True
 
 
 def _made_up_id(ctx: Context) -> str:
