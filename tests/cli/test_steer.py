@@ -36,6 +36,9 @@ def test_a_schedule_from_set_to_remove(box, cli):
     assert "Next tick: 2030-01-03 02:30:00 CET" in cli("schedule", "resume", "a/1").stdout
     box.drain()
     assert [each.output for each in box.enqueued()] == ["a 01 02:30", "a 25 09:00"] and box.enqueued()[1].id == job
+    job = int(cli("schedule", "run", "a/1", "--tick", "2029-12-24").stdout)
+    box.drain()
+    assert box.client.get(job).output == "a 24 00:00"
     cli("schedule", "remove", "a/1")
     for verb in ("remove", "pause", "resume", "run"):
         assert "there is no schedule 'a/1'" in cli.error("schedule", verb, "a/1")

@@ -1,6 +1,8 @@
 """Skipping, mending and backfilling through the API."""
 
 from tests.web import shop
+from towline._common import clock
+from towline._ops import views
 from towline.web import create_app
 
 
@@ -20,6 +22,25 @@ async def test_skip_and_retry_with_arguments(local, visit):
         "value": 3
     }
     assert (await http.get(f"{path}/history")).json()["events"][-1]["old_args"] == {"value": 1}
+
+
+async def test_the_job_list_marks_a_job_for_as_long_as_it_is_skipped(local, visit):
+    http, jobs = visit(create_app(local, unprotected=True)), local.enqueue_many(map(shop.echo.bind, range(2)))
+    local.cancel(jobs)
+    local.skip(jobs[0])
+    rows = (await http.get("/jobs")).text.split("<tr data-id=")[1:]
+    assert [">skipped<" in row for row in rows] == [False, True]
+    local.retry(jobs, states=["cancelled"])
+    local.cancel(jobs)
+    assert ">skipped<" not in (await http.get("/jobs")).text
+
+
+async def test_a_schedule_is_run_for_a_date_in_its_zone(local, visit):
+    http = visit(create_app(local, unprotected=True))
+    local.schedule("daily", shop.echo.bind(1), cron="0 9 * * *", tz="Asia/Tokyo")
+    answer = await http.post("/api/schedules/daily/run", json={"tick": "2020-03-01"})
+    [row] = local._read(views.rows, [answer.json()["id"]])
+    assert clock.to_datetime(row.tick).isoformat() == "2020-02-29T15:00:00+00:00"
 
 
 async def test_backfill(local, visit):

@@ -9,7 +9,7 @@ from typing import Any, Final, get_args
 
 import click
 
-from towline._cli import documents, options, output, values
+from towline._cli import documents, options, output
 from towline._cli.output import Cell, relative
 from towline._client.client import Client
 from towline._client.schedules import part_of_name
@@ -126,9 +126,9 @@ def resume(client: Client, name: str) -> None:
 
 @schedule.command()
 @click.argument("name")
-@click.option("--tick", type=options.Value("time", values.moment), help="Its ctx.tick.  [default: now]")
+@click.option("--tick", type=_DAY_OR_TIME, help="Its ctx.tick, as a date or a time.  [default: now]")
 @options.pass_existing_client
-def run(client: Client, name: str, tick: datetime | None) -> None:
+def run(client: Client, name: str, tick: date | None) -> None:
     """Enqueue a schedule's call now, and print the job's id."""
     click.echo(client.run_schedule(name, tick=tick).id)
 

@@ -228,7 +228,7 @@ class AsyncClient(BaseClient):
         """Undo `pause_schedule`. The ticks that fell in the pause are not made up."""
         await self._do(schedules.pause(self._core, name, False, tx))
 
-    async def run_schedule(self, name: str, *, tick: datetime | None = None, tx: object = None) -> JobRef[Any]:
+    async def run_schedule(self, name: str, *, tick: date | None = None, tx: object = None) -> JobRef[Any]:
         """Enqueue a schedule's call now, besides its regular ticks. `ctx.tick` is `tick`, or else the present time."""
         return await self._do(schedules.run(self._core, name, tick, tx))
 

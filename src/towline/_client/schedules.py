@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import date
 from typing import Any
 
 from towline._client.core import Core
-from towline._common import clock
 from towline._common.checks import check_name
 from towline._common.errors import ConfigError, InvalidJob
 from towline._db.contract import Op
@@ -34,9 +33,8 @@ def pause(core: Core, name: str, paused: bool, tx: object) -> Op[None]:
     return core.write(tx, manage.pause, _name(name), paused)
 
 
-def run(core: Core, name: str, tick: datetime | None, tx: object) -> Op[JobRef[Any]]:
-    at = None if tick is None else clock.instant(tick, "tick")
-    return JobRef(*(yield from core.write(tx, manage.run, _name(name), at, core.current_meta())))
+def run(core: Core, name: str, tick: date | None, tx: object) -> Op[JobRef[Any]]:
+    return JobRef(*(yield from core.write(tx, manage.run, _name(name), tick, core.current_meta())))
 
 
 def backfill(core: Core, name: str, start: date, end: date, priority: int | None, tx: object) -> Op[list[JobRef[Any]]]:

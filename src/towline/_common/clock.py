@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import TypeAlias
 
 from towline._common.errors import ConfigError, InvalidJob, TowlineError
@@ -43,6 +43,13 @@ def instant(value: object, name: str) -> int:
     if value.utcoffset() is None:
         raise InvalidJob(f"{name} has no time zone; give it one, as in datetime.now(UTC)")
     return max((value - _EPOCH) // _TICK, 1)
+
+
+def day_or_instant(value: object, name: str, zone_name: str) -> int:
+    """Check a user's instant, or a date, which stands for its midnight in that zone."""
+    if not isinstance(value, date):
+        raise InvalidJob(f"{name} must be a date or a datetime, not {value!r}")
+    return instant(value if isinstance(value, datetime) else datetime.combine(value, time(), zone(zone_name)), name)
 
 
 def day_or_time(given: object) -> date:

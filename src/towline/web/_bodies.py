@@ -73,7 +73,9 @@ class Backfill(Struct, forbid_unknown_fields=True):
 
 
 class Tick(Struct, forbid_unknown_fields=True):
-    tick: datetime | None = None
+    """A time with its zone, or a date in the schedule's zone."""
+
+    tick: str | None = None
 
 
 class NewOverride(Struct, forbid_unknown_fields=True):

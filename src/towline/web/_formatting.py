@@ -118,7 +118,6 @@ def _cut(text: str, limit: int) -> str:
 
 
 FILTERS: Final[dict[str, Callable[..., Any]]] = {
-    "instant": clock.to_datetime,
     "cause": cause_of,
     "as_seen": as_seen,
     "timing": timing,

@@ -11,9 +11,11 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from towline._client.arguments import job_contents, job_filter
 from towline._common.errors import InvalidJob
+from towline._jobs import extra
 from towline._jobs.states import DEAD, RETRYING
 from towline._ops import failures, search, views
 from towline._ops.detail import detail
+from towline._ops.repair import SKIPPABLE
 from towline._tasks.call import job_id
 from towline.web._forms import redirect
 from towline.web._render import ASSETS, asset, page
@@ -48,12 +50,14 @@ async def jobs(
     args, meta = json_object(given["args"], "args"), json_object(given["meta"], "meta")
     contents = job_contents(given["contains"], args, meta, given["origin"], given["search"])
     found = await store.read(search.search, match, contents._replace(cause=given["cause"]), _JOBS_SHOWN, cursor)
+    ended = await store.read(views.rows, [job.id for job in found.jobs if job.state in SKIPPABLE])
     key = filters["key"] or text
     holders = await store.read(search.key_holders, key, given["task"]) if key and found.cut_short and not cursor else []
     return page(
         request,
         "jobs",
         found=found,
+        skipped={row.id for row in ended if extra.is_skipped(row)},
         holders=holders,
         chosen=state,
         filters=filters,

@@ -88,7 +88,8 @@ async def run_schedule(request: Request, store: Store, name: str) -> Response:
     """Enqueue a schedule's call now, besides its regular ticks."""
     body = await read_body(request, _bodies.Tick)
     with bad_request():
-        ref = await store.client.run_schedule(name, tick=body.tick)
+        tick = None if body.tick is None else day_or_time(body.tick, "tick")
+        ref = await store.client.run_schedule(name, tick=tick)
     return json(_bodies.Enqueued(ref.id, ref.created), 201, {"location": link(request, f"/api/jobs/{ref.id}")})
 
 

@@ -7,7 +7,7 @@ the one made before it (`blockers.follow`). A record keeps the last one's id, an
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import date, datetime, time
+from datetime import date
 from itertools import islice, takewhile
 from typing import Final
 
@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from towline._common import clock
 from towline._common.errors import InvalidJob
-from towline._common.text import brief
 from towline._db.contract import Op
 from towline._jobs import transitions
 from towline._jobs.states import CANCELLED, DEAD
@@ -33,21 +32,14 @@ _REMEMBERED: Final = 366 * clock.DAY
 
 def ticks(schedule: Schedule, start: date, end: date) -> list[int]:
     """From `start` up to but not including `end`."""
-    first, stop = _instant(start, "start", schedule.zone), _instant(end, "end", schedule.zone)
+    first = clock.day_or_instant(start, "start", schedule.zone)
+    stop = clock.day_or_instant(end, "end", schedule.zone)
     if stop <= first:
         raise InvalidJob("a backfill's end must be later than its start, since the range stops just before end")
     found = list(islice(takewhile(lambda tick: tick < stop, schedule.all_after(first - 1)), MOST_TICKS + 1))
     if len(found) > MOST_TICKS:
         raise InvalidJob(f"that range has over {MOST_TICKS:,} ticks of {schedule.name!r}; backfill it in parts")
     return found
-
-
-def _instant(given: object, name: str, zone: str) -> int:
-    if not isinstance(given, date):
-        raise InvalidJob(f"{name} must be a date or a datetime, not {brief(given)}")
-    if not isinstance(given, datetime):
-        given = datetime.combine(given, time(), clock.zone(zone))
-    return clock.instant(given, name)
 
 
 def add(jobs: LockedJobs, schedule: Schedule, some: Sequence[int], priority: int | None, meta: Meta) -> Op[list[Ref]]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from datetime import date
+
+from towline._common import clock
 from towline._common.errors import ConfigError, ScheduleNotFound
 from towline._db.contract import Op
 from towline._notify.contract import Wake
@@ -55,10 +58,12 @@ def pause(jobs: LockedJobs, name: str, paused: bool) -> Op[None]:
     yield from db.put_items([run_time.item(stored)])
 
 
-def run(jobs: LockedJobs, name: str, tick: int | None, meta: Meta) -> Op[Ref]:
+def run(jobs: LockedJobs, name: str, tick: date | None, meta: Meta) -> Op[Ref]:
     """One job besides the regular ticks, which it neither moves nor holds up."""
     found = yield from find(jobs.db, name)
-    step = rules.step_at(found.step, tick or (yield from jobs.clock()), found.position.zone)
+    zone = found.position.zone
+    at = (yield from jobs.clock()) if tick is None else clock.day_or_instant(tick, "tick", zone)
+    step = rules.step_at(found.step, at, zone)
     return (yield from enqueue(jobs, [step], meta))[0]
 
 
