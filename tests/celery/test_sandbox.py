@@ -33,14 +33,6 @@ def test_a_drain_stores_a_tasks_exception_and_raises_it(own):
         assert result.state == "FAILURE"
 
 
-def test_a_dead_tasks_traceback_is_logged_once(own, caplog):
-    with Sandbox(own.registry, capture=[own.client]) as box:
-        own.send_task("broken")
-        box.drain(raise_errors=False)
-    assert "raised unexpected: ValueError" in caplog.text
-    assert caplog.text.count('raise ValueError("no stock")') == 1
-
-
 @pytest.mark.parametrize("year", [2001, 2101])
 def test_expires_follows_the_sandboxs_clock(own, year):
     @own.task(name="again", bind=True, shared=False)

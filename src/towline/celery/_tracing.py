@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
@@ -26,7 +25,7 @@ from towline._worker.context import Context
 from towline.celery import _messages, _results, _sending, _store, _task_class
 from towline.celery._access import Store
 from towline.celery._control import stamp_ids
-from towline.celery._run import TaskRun, current
+from towline.celery._run import TaskRun
 
 #: The errors after which a task runs again without having asked to.
 _REDELIVERED: Final = ("Reject", "TimeoutError")
@@ -97,7 +96,6 @@ class Tracer:
     @cached_property
     def _trace(self) -> Any:
         _task_class.watch(self.task)
-        trace.logger.addFilter(_drop_traceback)
         return trace.build_tracer(self.task.name, self.task, self.app.loader, hostname(), app=self.app)
 
     @cached_property
@@ -179,14 +177,6 @@ class Tracer:
 
     def _stores_errors(self, request: Any) -> bool:
         return bool(not (request.ignore_result or self.task.ignore_result) or self.task.store_errors_even_if_ignored)
-
-
-def _drop_traceback(record: logging.LogRecord) -> bool:
-    """From Celery's line about a task's failure, since the worker's own line about the job has it."""
-    run, data = current.get(), getattr(record, "data", None)
-    if record.exc_info and run and isinstance(data, dict) and data.get("id") == run.task_id:
-        record.exc_info = None
-    return True
 
 
 def _made_up_id(ctx: Context) -> str:
