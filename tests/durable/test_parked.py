@@ -283,6 +283,7 @@ def test_a_handler_that_swallows_parking_commits_nothing_more(tasks, local):
     with local() as box:
         job = outcome(box, stubborn.bind())
         assert (job.state, job.run_at, job.error, reached, len(box.enqueued())) == ("scheduled", None, None, [], 1)
+        assert not any(event.error for event in box.client.history(job))
         assert function(box.client, job).checkpoint_count == 1
 
 
@@ -323,6 +324,7 @@ def test_parking_and_signals_mean_the_same_in_a_group(tasks, sandbox, error, sta
         assert job.state == state
         if state == "scheduled":
             assert ((job.run_at - box.now).total_seconds(), job.error) == (60, None)
+            assert not any(event.error for event in box.client.history(job))
             assert bool(function(box.client, job).waiting_for) == (error is None)
 
 
