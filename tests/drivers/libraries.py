@@ -259,6 +259,7 @@ def _asyncpg_pool(in_transaction):
 def _psycopg_pool(in_transaction):
     def setup(url):
         with need_module("psycopg_pool").ConnectionPool(url, min_size=1, max_size=2, open=True) as pool:
+            pool.wait()  # or it may open a second connection in the background, while a test counts requests
 
             @contextmanager
             def hold():
