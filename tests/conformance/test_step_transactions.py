@@ -42,6 +42,21 @@ def deaf(client, tasks, **options):
     return Worker(quiet, tasks, lease=3000, heartbeat_interval=1000, poll_interval=1000, reap=False, **options)
 
 
+@pytest.mark.stores("sqlite")
+def test_an_error_that_cannot_be_printed_still_rolls_back(url, tasks, ledger):
+    class Detached:
+        def __str__(self):
+            raise RuntimeError
+
+    @tasks.task
+    def work(ctx: Context):
+        ledger.write(ctx.begin(), 1)
+        raise TypeError(Detached())
+
+    [job] = run_all(url, tasks, [work.bind()])
+    assert (job.state, job.error.type, ledger.entries()) == ("dead", "TypeError", [])
+
+
 @on_sql
 def test_writes_commit_with_the_step_or_not_at_all(url, tasks, ledger):
     errors = {2: KeyError(), 3: towline.Cancel(), 4: towline.Reschedule(60), 5: Aborted("made up")}

@@ -264,8 +264,9 @@ def returned_inside_prepare(who: str = "the handler") -> TransactionError:
 
 def _explain_with(error: TypeError, connection: object) -> None:
     """Add the cure, if this is Python's refusal of `with ctx.begin():`."""
-    if f"{type(connection).__name__}' object does not support the" in str(error) and "context manager" in str(error):
-        error.args = (f"{error}; ctx.begin() is a plain call, so leave out `with`. It commits as the function returns",)
+    said = error.args[0] if error.args and type(error.args[0]) is str else ""  # `str(error)` could raise
+    if f"{type(connection).__name__}' object does not support the" in said and "context manager" in said:
+        error.args = (f"{said}; ctx.begin() is a plain call, so leave out `with`. It commits as the function returns",)
 
 
 def _nothing(mode: Mode) -> Op[None]:
