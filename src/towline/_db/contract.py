@@ -92,6 +92,10 @@ class CallerTx(Protocol):
 class Transaction(Protocol):
     """A handler's transaction, which we open and end, on a connection from a handler pool or the handler's `source`."""
 
+    @property
+    def is_open(self) -> bool:
+        """Already false in the callbacks that a library runs after its commit."""
+
     def begin(self) -> Any: ...
     def run(self, work: Work[Any]) -> Any:
         """Flushes an ORM's pending writes first. Raises `TransactionError` if the transaction cannot commit."""

@@ -63,7 +63,9 @@ class Connections:
     def check_in(self, given: object, error: BaseException | None) -> Steps[None]:
         connection = checkouts.pop(id(given)).connection
         connection.restore()
-        yield from self._release(connection, interrupted=not isinstance(error, Exception | None))
+        # When one of the tasks under `asyncio.gather` raises, the others go on, and must not write after the rollback.
+        may_be_in_use = error is not None and (self._loop is not None or not isinstance(error, Exception))
+        yield from self._release(connection, interrupted=may_be_in_use)
 
     def close(self) -> Steps[None]:
         with self._lock:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 from towline._common.errors import TransactionError
 from towline._db.adapters import Access
@@ -32,6 +33,12 @@ _SAVEPOINT = "SAVEPOINT towline_step"
 _TAKE_WRITE_LOCK = "PRAGMA incremental_vacuum(1)"
 _BUSY_PAUSE = 0.01
 _IN_FAILED_TRANSACTION = "25P02"
+#: SQLAlchemy and Django say so before the database can: the name of each error's class, and a part of its message.
+_BROKEN_IN_WORDS = {
+    "PendingRollbackError": "",
+    "InvalidRequestError": "closed transaction",
+    "TransactionManagementError": "An error occurred in the current transaction",
+}
 #: How long an aborted handler has to stop by itself, and so to keep its connection.
 _GRACE = 1.0
 
@@ -40,6 +47,13 @@ _REFUSED = (
     "roll it back, and use a savepoint to undo a part"
 )
 _INTERRUPTED = "the attempt was aborted, and its transaction was rolled back"
+_SHARED = (
+    "this source gave a connection on which another step or ctx.once has its transaction open, so each would commit "
+    "or undo the other's writes; use a source that gives each a connection of its own, such as a sessionmaker or a pool"
+)
+
+#: The latest transaction on each of the application's connections, by the `id` of the driver's.
+_latest: WeakValueDictionary[int, HandlerTransaction] = WeakValueDictionary()
 
 
 class HandlerTransaction:
@@ -58,6 +72,10 @@ class HandlerTransaction:
         self._timer: threading.Timer | None = None
         self._lock = threading.Lock()  # Either the handler's side ends the transaction, or `_abort` does.
         self._ending = self._aborted = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._driver is not None and (not self._ending or self._driver.in_transaction)
 
     def begin(self) -> Any:
         if self._kind != "sqlite":  # a server does its own waiting
@@ -119,7 +137,12 @@ class HandlerTransaction:
         if not self._checkout:
             self._same_database.check(adapter)
         adapter.enter()
-        self._driver = driver = adapter.driver
+        driver = adapter.driver
+        if not (self._checkout or adapter.nested):
+            if (other := _latest.get(id(driver.connection))) and other is not self and other.is_open:
+                raise TransactionError(_SHARED)
+            _latest[id(driver.connection)] = self
+        self._driver = driver
         if self._kind == "sqlite":
             yield adapter.begin(_TAKE_WRITE_LOCK if driver.in_transaction else "BEGIN IMMEDIATE", _SAVEPOINT)
         else:
@@ -231,6 +254,20 @@ class HandlerTransaction:
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         self._doomed = _REFUSED  # A handler that swallows this must not commit what it meant to undo.
         raise TransactionError(_REFUSED)
+
+
+def is_taken(driver: Adapter) -> bool:
+    """Whether a transaction that we will end may be open on this connection."""
+    latest = _latest.get(id(driver.connection))
+    return id(driver.given) in checkouts or id(driver.exposed) in checkouts or bool(latest and latest.is_open)
+
+
+def follows_a_failure(error: object) -> bool:
+    """Whether this error says only that an earlier one has broken the transaction."""
+    if not isinstance(error, Exception):
+        return False
+    words = _BROKEN_IN_WORDS.get(type(error).__name__)
+    return _sqlstate(error) == _IN_FAILED_TRANSACTION or (words is not None and words in str(error))
 
 
 def _sqlstate(error: Exception) -> str | None:

@@ -62,6 +62,8 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
         returned = True
         if ctx and ctx._durable:
             yield from ctx._durable.returned()
+        if scope and scope.sessions:
+            yield from scope.check_sessions()
         no_retry = True
         if type(value) is CoroutineType:
             refuse_coroutine(task.name, value)

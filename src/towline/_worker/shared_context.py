@@ -81,11 +81,11 @@ class SharedContext(ContextBase):
         return self._scope.begin(self, source)
 
     def _core(self) -> Core:
-        scope, host = self._here(), self._attempt.host
+        made_in, host = self._here(), self._attempt.host
 
         def check_write() -> None:
-            scope.check_abort()
-            if scope.transaction and host.store.single_writer:
+            made_in.check_abort()
+            if host.store.single_writer and (made_in.in_transaction or self._here().in_transaction):
                 raise TransactionError(
                     "this step's transaction holds SQLite's one write lock, so ctx.client would wait for it for ever; "
                     "pass that transaction as tx="

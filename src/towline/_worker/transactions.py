@@ -14,6 +14,7 @@ from typing import Any, Final, NamedTuple
 
 from towline._client.dry_run import RolledBack
 from towline._common.errors import Aborted, Contended, Parked, TransactionError
+from towline._db import uncommitted
 from towline._db.contract import CheckedWrite, Mode, Op, Unavailable, Work
 from towline._db.runner import Steps
 from towline._jobs.outcome import Ending, Outcome
@@ -30,6 +31,7 @@ Source = Callable[[], Any]
 #: An `async def` handler that catches `Aborted` and goes on is cancelled after this many seconds.
 _CANCEL_AFTER: Final = 1.0
 _RETRY_END_EVERY: Final = 0.2
+_SESSIONS_WATCHED: Final = 8
 
 
 class _Entered(NamedTuple):
@@ -68,8 +70,15 @@ class Scope:
         self.emissions: Emissions | None = None
         #: For the scope of a `ctx.once`: whether that call has ended.
         self.over = False
+        #: The latest sessions that sources gave. One that is closed takes more writes, and drops them in silence.
+        self.sessions: list[Any] = []
         self._is_async = attempt.handler.task._is_async
         self._middleware: list[_Entered] = []
+
+    @property
+    def in_transaction(self) -> bool:
+        """False in a callback that follows the commit, such as Django's `on_commit`."""
+        return bool(self.transaction and self.transaction.driver and self.transaction.driver.is_open)
 
     def check_abort(self) -> None:
         if reason := self.attempt.control.reason:
@@ -97,6 +106,8 @@ class Scope:
                     "in Django, use towline.django.atomic in place of transaction.atomic"
                 )
             yield from self._send_begin(transaction, connection)
+            if not final and hasattr(connection, "expunge"):
+                self.sessions[:] = *self.sessions[1 - _SESSIONS_WATCHED :], connection
             hooks = handler.on_complete if final else handler.on_prepare
             yield from self._enter_hooks(transaction.hooks, hooks, ctx, connection)
         except BaseException as error:
@@ -153,6 +164,15 @@ class Scope:
         """Hooks and the source are told the cause. Returns any other error that they raise."""
         _, error = yield from self._close(cause, None)
         return None if error is cause else error
+
+    def check_sessions(self) -> Steps[None]:
+        """The handler has returned. Raise if it left writes in a session that nothing will commit."""
+        if session := (yield from uncommitted.find(self.sessions, is_async=self._is_async)):
+            yield session.rollback()  # or it would keep its locks
+            raise TransactionError(
+                "the handler wrote to a session of ctx.prepare() or ctx.once after its transaction had ended, so "
+                "nothing would commit that; write inside the block, or to a new session from ctx.begin()"
+            )
 
     def commit_end(self, error: BaseException | None) -> Commit:
         """Run `end` in a transaction of its own, for as long as the store is down. Raises if the job is not ours."""

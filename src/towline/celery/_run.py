@@ -79,13 +79,13 @@ class TaskRun:
     @property
     def has_transaction(self) -> bool:
         transaction = self.ctx._scope.transaction
-        return bool(transaction and transaction.final)
+        return bool(transaction and transaction.final and self.ctx._scope.in_transaction)
 
     @property
     def once_tx(self) -> object:
         """The transaction that `ctx.begin()` has opened inside the running `ctx.once`, if any."""
         scope = self.ctx._here()
-        return scope.connection if isinstance(scope, OnceScope) and scope.transaction else None
+        return scope.connection if isinstance(scope, OnceScope) and scope.in_transaction else None
 
     def complete(self, then: Transition | None = None) -> str:
         """The job's output, for the handler to return. `then` runs in the same commit."""

@@ -79,6 +79,11 @@ def check_async(name: str, *, awaits: bool, is_async: bool) -> None:
         raise TransactionError(f"{name} is asynchronous: use it with AsyncClient, or in an `async def` task")
 
 
+def is_connection(value: object) -> bool:
+    cls: type = type(value)
+    return _maker(cls) is not None
+
+
 def native(connection: object) -> Adapter:
     """The adapter of a driver's own connection. For aiosqlite's, it can describe the connection but not execute."""
     found = _recognise(connection)

@@ -68,6 +68,11 @@ class Adapter(ABC):
         """Whether PostgreSQL would answer COMMIT with a silent rollback; None if only a statement will tell."""
         return False
 
+    @property
+    def known_to_have_written(self) -> bool:
+        """Whether it has writes to commit, as far as can be told without a statement."""
+        return False
+
     def destination(self) -> Destination | None:
         """None if the library does not show it."""
         return None

@@ -87,6 +87,11 @@ class Django(Adapter):
                 self.driver.begin(*commands)
 
     def check(self) -> None:
+        if self.nested and self._atomic not in self.connection.atomic_blocks:
+            raise TransactionError(
+                "ctx.begin() was called inside the handler's own transaction.atomic(), which ended first, so the "
+                "writes were rolled back: remove that block or decorator, or call ctx.begin() before it"
+            )
         if self.connection.closed_in_transaction or self._atomic not in self.connection.atomic_blocks[-1:]:
             raise TransactionError(ENDED)
         if self.connection.needs_rollback:
@@ -119,6 +124,9 @@ class Django(Adapter):
         atomic, self._atomic = self._atomic, None
         if atomic is None:
             return
+        if atomic not in self.connection.atomic_blocks and self.connection.atomic_blocks:
+            # Django ends the innermost block, whichever is left. So one around ours has ended ours, and is still open.
+            self.connection.atomic_blocks[-1].__exit__(TransactionError, None, None)
         while atomic in self.connection.atomic_blocks:  # With any that the handler left open.
             self.connection.atomic_blocks[-1].__exit__(TransactionError, None, None)
         if self._is_manual():

@@ -66,6 +66,10 @@ class Core(Adapter):
     def failed(self) -> bool | None:
         return None if self.connection.dialect.driver == "asyncpg" else self._driver.failed
 
+    @property
+    def known_to_have_written(self) -> bool:
+        return self._driver.known_to_have_written
+
     def destination(self) -> Destination | None:
         known = self.connection.info  # It lasts as long as the driver's connection.
         if "towline.destination" not in known:
@@ -178,6 +182,13 @@ class Orm(Core):
                 "`session.connection(bind_arguments={'mapper': YourModel})`"
             ) from None
         self.exposed = self._session = session
+
+    @property
+    def known_to_have_written(self) -> bool:
+        session, flushed = self._session, self._session.get_transaction()
+        if session.new or session.deleted or any(map(session.is_modified, session.dirty)):
+            return True
+        return bool(flushed._new or flushed._dirty or flushed._deleted) or super().known_to_have_written
 
     def check(self) -> None:
         if not self._session.is_active:

@@ -40,6 +40,11 @@ class Sqlite3(Adapter):
     def in_transaction(self) -> bool:
         return bool(self.connection.in_transaction)
 
+    @property
+    def known_to_have_written(self) -> bool:
+        """By default, sqlite3 opens a transaction only before a write."""
+        return self.in_transaction and not self.autocommits and getattr(self.connection, "autocommit", -1) == -1
+
     def file(self) -> str:
         return str(self.execute(Statement("PRAGMA database_list"))[0][2])
 

@@ -161,6 +161,8 @@ class CallerPipeline:
 class HandlerPipeline:
     """The handler's commands and the step's completion are one MULTI, so it is `run` that commits."""
 
+    is_open = True  # It runs no callbacks.
+
     def __init__(self, pipelines: Pipelines, pipeline: Any) -> None:
         pipelines.check(pipeline)
         self._pipelines, self._pipeline = pipelines, pipeline

@@ -10,6 +10,7 @@ from towline._client import arguments
 from towline._common.errors import Aborted, InvalidJob, JobNotFound, TransactionError
 from towline._common.text import brief, plural
 from towline._db.runner import Steps
+from towline._db.transaction import follows_a_failure
 from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.row import Claim
 from towline._tasks.batch import BatchTask
@@ -81,7 +82,7 @@ class _Call:
             if scope.lost:  # the handler went on after its `prepare` was rolled back
                 raise Aborted("taken_by_another_worker")
             no_retry = True
-            succeeded = self._successes(self._one_for_each(value))
+            succeeded = self._successes(self._one_for_each(value), in_transaction=bool(scope.transaction))
             no_retry = False
             if scope.transaction and not scope.transaction.final:
                 raise returned_inside_prepare()
@@ -133,13 +134,15 @@ class _Call:
             )
         return value
 
-    def _successes(self, results: Sequence[object]) -> list[Outcome]:
+    def _successes(self, results: Sequence[object], *, in_transaction: bool) -> list[Outcome]:
         """The outcomes of the members that succeeded. The others' go in `own`."""
         attempt, succeeded = self.attempt, []
         log = attempt.control.log.text(Ending.COMPLETED) if attempt.control.log else None
+        has_cause = in_transaction and any(isinstance(it, Exception) and not follows_a_failure(it) for it in results)
         for claim, value in zip(attempt.claims, results, strict=True):
             if isinstance(value, BaseException):
-                self._fail(claim, value)
+                if not (has_cause and follows_a_failure(value)):  # or it gets no outcome, and so runs again
+                    self._fail(claim, value)
                 continue
             try:
                 stored = arguments.result(value, attempt.host.max_payload, "the output", self._task)

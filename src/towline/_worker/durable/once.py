@@ -5,14 +5,16 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from towline._common.errors import InvalidJob, TransactionError
 from towline._common.stored import read_meta
 from towline._common.text import brief
+from towline._db import uncommitted
 from towline._db.runner import Steps
 from towline._jobs.checkpoint import Checkpoint, Key
 from towline._jobs.events import Entry, deliver
@@ -28,13 +30,18 @@ around_once: ContextVar[Callable[[str], AbstractContextManager[object]]] = Conte
     "towline_around_once", default=nullcontext
 )
 
+_UNCOMMITTED = (
+    "uses a connection or session that has not committed its writes, and may roll them back while the checkpoint says "
+    "that they were made; write through ctx.begin() inside the function, or commit before it returns"
+)
+
 
 class OnceScope(Scope):
     """Inside the function, `ctx.begin()` opens a transaction as `ctx.prepare()` does, and the checkpoint ends it."""
 
     def __init__(self, outer: Scope, key: Key) -> None:
         super().__init__(outer.attempt)
-        self.key, self.values = key, outer.values
+        self.key, self.values, self.sessions = key, outer.values, outer.sessions
 
     def begin(self, ctx: object, source: Source | None, *, final: bool = True) -> Steps[Any]:
         call = "ctx.begin()" if final else "ctx.prepare()"
@@ -89,6 +96,8 @@ def _once(
                 text = _encoded(durable, returns, (yield from _call(durable, key, fn, args, kwargs)), what)
                 if scope.transaction and scope.connection is None:
                     raise returned_inside_prepare(str(key))
+                if (yield from uncommitted.find(_given(fn, args, kwargs), is_async=durable.is_async)):
+                    raise durable.mistake(TransactionError(f"{key} {_UNCOMMITTED}"))
             except BaseException as error:
                 yield from scope.end_prepare(error)
                 raise
@@ -135,6 +144,17 @@ def _encoded(durable: Durable, returns: Returns, value: object, what: str) -> st
         durable.mistake(error)
         raise
     return text
+
+
+def _given(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[object]:
+    """What a function has from its caller: its arguments, its `self`, and the variables that it closes over."""
+    values = [*args, *kwargs.values(), getattr(fn, "__self__", None)]
+    if isinstance(fn, partial):
+        return values + _given(fn.func, fn.args, fn.keywords)
+    for cell in getattr(fn, "__closure__", None) or ():
+        with suppress(ValueError):  # it has no value yet
+            values.append(cell.cell_contents)
+    return values
 
 
 def _strings(values: tuple[Any, ...]) -> Iterator[str]:
