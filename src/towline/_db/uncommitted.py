@@ -9,7 +9,6 @@ from typing import Any
 from towline._db.adapters import Access, is_connection
 from towline._db.contract import Statement
 from towline._db.runner import Steps
-from towline._db.transaction import is_taken
 
 
 def find(values: Iterable[object], *, is_async: bool) -> Steps[Any]:
@@ -33,6 +32,8 @@ def _may_be_open(connection: Any) -> bool:
 
 
 def _has_writes(access: Access) -> Steps[bool]:
+    from towline._db.transaction import is_taken  # here, since it loads asyncio
+
     adapter, driver = access.adapter, access.adapter.driver
     if is_taken(driver):
         return False

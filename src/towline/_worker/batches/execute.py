@@ -81,6 +81,7 @@ class _Call:
             value = yield self._task._call_with(ctx, self._items)
             if scope.lost:  # the handler went on after its `prepare` was rolled back
                 raise Aborted("taken_by_another_worker")
+            yield from scope.check_sessions()
             no_retry = True
             succeeded = self._successes(self._one_for_each(value), in_transaction=bool(scope.transaction))
             no_retry = False
