@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 import towline
-from tests.drivers.libraries import MYSQL, SOURCES, SQL, Way, django_alias, done, each, entered, execute
+from tests.drivers.libraries import SOURCES, SQL, Way, django_alias, done, each, entered, execute
 from tests.support.needs import need_module
 from tests.support.steps import Ledger, on_sql, sandbox
 from tests.support.stores import driver_url, query
@@ -90,7 +90,7 @@ async def test_a_checkpoint_is_not_saved_ahead_of_writes_in_the_handlers_own_tra
 
 
 @each([*SESSIONS, *sources("pymysql-Session")])
-async def test_nor_ahead_of_objects_in_its_own_session(way, url, store):
+async def test_nor_ahead_of_objects_in_its_own_session(way, url):
     model = ledger_model(Ledger(url))
 
     async def body(ctx):
@@ -100,8 +100,6 @@ async def test_nor_ahead_of_objects_in_its_own_session(way, url, store):
 
     async def add(db):
         db.add(model(entry=1))
-        if store in MYSQL:
-            await done(db.flush())
 
     async with way.open(url) as source:
         job = await run_step(way, url, body)

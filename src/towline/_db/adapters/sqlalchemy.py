@@ -185,10 +185,9 @@ class Orm(Core):
 
     @property
     def known_to_have_written(self) -> bool:
-        session, flushed = self._session, self._session.get_transaction()
-        if session.new or session.deleted or any(map(session.is_modified, session.dirty)):
-            return True
-        return bool(flushed._new or flushed._dirty or flushed._deleted) or super().known_to_have_written
+        session = self._session
+        pending = session.new or session.deleted or any(map(session.is_modified, session.dirty))
+        return bool(pending) or super().known_to_have_written
 
     def check(self) -> None:
         if not self._session.is_active:
