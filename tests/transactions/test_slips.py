@@ -143,6 +143,30 @@ async def test_a_write_to_a_session_whose_block_has_ended_does_not_pass_for_done
     assert "after its transaction had ended" in job.error.message
 
 
+@each(sources("pysqlite-Session"))
+async def test_middleware_may_commit_such_a_session(way, url):
+    ledger, sessions = Ledger(url), []
+
+    class Commits(towline.Middleware):
+        def handler(self, ctx):
+            yield
+            sessions.pop().commit()
+
+    tasks = towline.Registry(middleware=[Commits()])
+
+    @tasks.task
+    def step(ctx: towline.Context):
+        with ctx.prepare(source) as db:
+            sessions.append(db)
+        execute(db, ledger.insert(1))
+
+    async with way.open(url) as source:
+        with sandbox(url, tasks) as box:
+            box.client.enqueue(step.bind())
+            box.drain()
+    assert ledger.entries() == [1]
+
+
 @each(sources("aiosqlite", "psycopg-async", "asyncpg", "asyncmy", "asyncpg-Session"))
 async def test_two_transactions_cannot_share_one_connection(way, url):
     ledger = Ledger(url)

@@ -28,6 +28,8 @@ class Handler:
     on_complete: Sequence[Hook]
     #: Whether the task or any hook takes `ctx`.
     needs_context: bool
+    #: Whether any middleware runs after the task has returned.
+    has_middleware: bool
     policy: Policy = field(init=False)
 
     def __post_init__(self) -> None:
@@ -59,7 +61,9 @@ def handlers(
             outer = [*ambient.around[task._is_async], *around]
             needs_context = bool(task._takes_context or outer or on_complete)
             settings, flow = task._settings(defaults), task._flow(defaults)
-            handler = Handler(task, settings, flow, outer, on_prepare, on_complete, needs_context)
+            handler = Handler(
+                task, settings, flow, outer, on_prepare, on_complete, needs_context, bool(around or on_complete)
+            )
             for name in (task.name, *task._aliases):
                 if name in table:
                     raise ConfigError(

@@ -167,6 +167,8 @@ class Scope:
 
     def check_sessions(self) -> Steps[None]:
         """The handler has returned. Raise if it left writes in a session that nothing will commit."""
+        if self.attempt.handler.has_middleware:  # one of which may yet commit them
+            return
         if session := (yield from uncommitted.find(self.sessions, is_async=self._is_async)):
             yield session.rollback()  # or it would keep its locks
             raise TransactionError(

@@ -80,12 +80,6 @@ class _AsyncpgPublisher:
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    def _make_socket_transport(self, *args: Any, **kwargs: Any) -> Any:
-        # asyncio reads into a new buffer of 256 KiB, for which the allocator may map and unmap memory at each reply.
-        transport = super()._make_socket_transport(*args, **kwargs)  # type: ignore[misc]
-        transport.max_size = 4096
-        return transport
-
     async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
         # Not in an executor, which takes no work once the interpreter is exiting. That is when a script's wake-up goes.
         return socket.getaddrinfo(host, port, **options)
