@@ -167,7 +167,7 @@ def test_a_long_loop_keeps_a_bounded_history_and_the_worker_keeps_nothing(box):
 
 @on_sql
 def test_the_millionth_step_costs_what_the_first_did(url, client, monkeypatch):
-    from towline._db.connection import Connection
+    from towline._db.pool import Connection
 
     job = client.enqueue(count_down.bind(1))
     sent, execute = [], Connection.execute

@@ -12,10 +12,9 @@ from towline._common.errors import StoreError
 from towline._db import contract
 from towline._db.address import Address
 from towline._db.caller_tx import CallerTx
-from towline._db.connection import AsyncConnection, BaseConnection, Connection
 from towline._db.contract import Op, PoolSettings, Statement, Unavailable, Work
 from towline._db.errors import translate
-from towline._db.pool import AsyncConnectionPool, ConnectionPool
+from towline._db.pool import AsyncConnection, AsyncConnectionPool, BaseConnection, Connection, ConnectionPool
 from towline._db.runner import Steps, adrive, drive
 from towline._db.same_database import SameDatabase
 from towline._db.transaction import HandlerTransaction

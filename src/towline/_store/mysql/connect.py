@@ -12,11 +12,11 @@ from typing import Any
 from towline._common.errors import ConfigError, Contended, SchemaError, StoreError
 from towline._db import adapters, passwords, sockets
 from towline._db.address import Address
-from towline._db.connection import AsyncConnection, BaseConnection, Connection
 from towline._db.contract import Deadlock, DiskFull, Op, PoolSettings, Statement
 from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
 from towline._db.errors import unreachable
 from towline._db.extras import require
+from towline._db.pool import AsyncConnection, BaseConnection, Connection
 
 _OPTIONS = ("unix_socket", "connect_timeout", "charset", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key")
 _ALIASES = {"sslmode": "ssl_mode", **{name.replace("_", "-"): name for name in _OPTIONS if name.startswith("ssl")}}

@@ -12,11 +12,11 @@ from typing import Any
 from towline._common.errors import Contended, SchemaError, StoreError
 from towline._db import adapters, passwords, sockets
 from towline._db.address import Address
-from towline._db.connection import AsyncConnection, BaseConnection, Connection
 from towline._db.contract import Deadlock, DiskFull, Mode, Op, PoolSettings, Statement
 from towline._db.driver import HANDLER_SETTINGS, SqlDriver
 from towline._db.errors import Classify, unreachable
 from towline._db.extras import require
+from towline._db.pool import AsyncConnection, BaseConnection, Connection
 from towline._store.postgres import options as postgres_options
 
 _STATEMENTS = 256

@@ -14,12 +14,11 @@ from towline._common.errors import ConfigError, Contended, SchemaError, StoreErr
 from towline._db import contract
 from towline._db.adapters.sqlite import Sqlite3, is_busy
 from towline._db.address import Address
-from towline._db.connection import AsyncConnection, BaseConnection, Connection
 from towline._db.contract import DiskFull, PoolSettings
 from towline._db.driver import FOREVER, HANDLER_SETTINGS, SqlDriver
 from towline._db.errors import unreachable
 from towline._db.extras import require
-from towline._db.pool import AsyncConnectionPool
+from towline._db.pool import AsyncConnection, AsyncConnectionPool, BaseConnection, Connection
 from towline._store.sql.store import SqlStore
 from towline._store.sqlite.pools import FilePool, ThreadedPool
 
