@@ -23,11 +23,11 @@ from tests.conformance.model import FINISHED, Model, Spec
 from towline import Limit, Rate
 from towline._common.clock import SECOND
 from towline._jobs.job_error import JobError
-from towline._jobs.outcome import Ending, Outcome, Verdict
+from towline._jobs.outcome import Completion, Ending, Outcome, Verdict
 from towline._jobs.policy import Policy
 from towline._ops import blockers, pointers, reaping, retention, settle, timers
 from towline._ops.flow import admission, labels, survey
-from towline._store.values import Claimant, ClaimRequest, Completion
+from towline._store.values import Claimant, ClaimRequest
 from towline._tasks.settings import Settings
 from towline.testing import Sandbox
 

@@ -14,13 +14,13 @@ from tests.support.bare_store import CLAIMANT, START, Bench, new
 from tests.support.steps import on_sql_servers, transaction
 from towline._common.errors import Contended
 from towline._jobs.events import HISTORY_LIMIT
+from towline._jobs.outcome import Completion
 from towline._jobs.row import CLAIM_COLUMNS, COLUMNS, HOLDS_SLOT, KEEPS_PLACE, UNREAD, Claim
 from towline._jobs.transitions import Transitions
 from towline._store.contract import PAUSED
 from towline._store.values import (
     Claimant,
     ClaimRequest,
-    Completion,
     Edge,
     Filter,
     FinishedGroup,

@@ -82,7 +82,7 @@ async def test_namespaces_are_apart(server_url, new):
 
 
 async def test_the_first_goes_at_once_and_those_that_follow_go_as_one(server_url, new, monkeypatch):
-    monkeypatch.setattr("towline._notify.sender._EARLY_MERGE_WINDOW", 3600)
+    monkeypatch.setattr("towline._notify.notifier._EARLY_MERGE_WINDOW", 3600)
     sender = new(server_url)
     async with listening(new(server_url)) as heard:
         sender.send(Wake.EARLY)
@@ -142,7 +142,7 @@ async def test_a_probe_goes_round_and_wakes_nobody(server_url, new):
 @pytest.mark.parametrize("sending", ["kept = new(); kept.send(Wake.WORK)", "new().send(Wake.WORK)"])
 async def test_a_script_that_exits_at_once_still_sends(server_url, namespace, new, sending):
     by_name = server_url.replace("127.0.0.1", "localhost")  # Names are resolved as the interpreter shuts down.
-    patient = "from towline._notify import sender; sender._FLUSH_TIMEOUT = 30"
+    patient = "from towline._notify import notifier; notifier._FLUSH_TIMEOUT = 30"
     async with listening(new(server_url)) as heard:
         with Process("-c", f"{PROGRAM}    {patient}; {sending}", by_name, namespace) as process:
             await heard.until(Wake.WORK)

@@ -17,11 +17,12 @@ from tests.support.processes import Process
 from tests.support.proxy import Proxy
 from tests.support.stores import connect, private_namespace
 from tests.support.waiting import until
+from towline._jobs.outcome import Completion
 from towline._ops.transactions import transact
 from towline._store.redis import scripts
 from towline._store.redis import session as redis_session
 from towline._store.redis.connection import BlockingConnection
-from towline._store.values import Claimant, ClaimRequest, Completion
+from towline._store.values import Claimant, ClaimRequest
 from towline.testing import Sandbox
 
 QUICK = {"poll_interval": 0.05, "heartbeat_interval": 0.2, "recovery": towline.Retry(delay=0.05, max_delay=0.2)}

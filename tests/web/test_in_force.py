@@ -62,8 +62,8 @@ async def test_the_busiest_tenants_and_their_overrides(http, client):
     tasks = code(limit=towline.Limit(2, per="tenant", group="crm"), fair_by="tenant")
     async with running(client, tasks):
         client.enqueue_many([towline.call("sync", {"tenant": each}) for each in ("Zoë", "Zoë", "Zoë", 42)])
-        text = await says(http, "/limits", '"Zoë" 2 of 2 used jobs wait 42 1 of 2 used')
-        assert 'takes turns by tenant "Zoë" 2 running 42 1 running' in text
+        await says(http, "/limits", '"Zoë" 2 of 2 used jobs wait 42 1 of 2 used')
+        await says(http, "/limits", 'takes turns by tenant "Zoë" 2 running 42 1 running')  # it is read apart from those
         status, text = await post(http, "/overrides/set", "/limits", name="crm", value="Zoë", count="many")
         assert status == 422 and "The count must be a whole number." in text
         _, text = await post(http, "/overrides/set", "/limits", name="crm", value="Zoë", count=3, lasts=900)

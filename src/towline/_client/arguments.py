@@ -15,9 +15,8 @@ from towline._jobs.query import Query
 from towline._jobs.seen import Condition, Seen
 from towline._jobs.states import State
 from towline._store.values import Filter
-from towline._tasks import codec, graph
-from towline._tasks.call import KEY_CHARACTERS, BadArguments, BoundTask, Call, HasId, check_meta, job_id
-from towline._tasks.step import Step
+from towline._tasks import codec
+from towline._tasks.call import KEY_CHARACTERS, BadArguments, HasId, check_meta, job_id
 from towline._tasks.task import Task
 
 JobLike: TypeAlias = int | HasId
@@ -122,18 +121,3 @@ def _encode_args(args: object) -> str:
     if not (isinstance(args, Mapping) and all(isinstance(name, str) for name in args)):
         raise BadArguments(f"args must be a dict keyed by parameter name, not {brief(args)}")
     return codec.encode(args, "args")
-
-
-def result(value: object, max_payload: int, what: str, task: BoundTask | None = None) -> str | Step:
-    """What a step ends with, as it is stored: an output, or the next step."""
-    if value is None:
-        return "null"
-    if not isinstance(value, Call):
-        output = task._encode_output(value, what) if task else codec.encode(value, what)
-        if len(output) * 4 > max_payload:  # a character is at most four bytes
-            codec.check_size(output, max_payload, what)
-        return output
-    if value._step.key is not None:
-        raise InvalidJob(f"the continuation {value.task} cannot have a key; a job keeps the one it was enqueued with")
-    graph.check([value._step], max_payload)
-    return value._step

@@ -26,6 +26,7 @@ from towline._ops.transactions import LockedJobs
 from towline._tasks import codec
 from towline._tasks.call import KEY_CHARACTERS, JobRef, job_id
 from towline._tasks.step import Step
+from towline._tasks.task import stored_result
 from towline._tasks.topic import Topic, encode_for, topic_name
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ OnProgress: TypeAlias = Callable[[int], object]
 
 def complete(core: Core, job: JobLike, result: object, expect: TaskLike | None, tx: object, seen: Seen) -> Op[None]:
     task = (job._task if isinstance(job, JobRef) else None) or (None if isinstance(expect, str) else expect)
-    stored = arguments.result(result, core.max_payload, "the result", task)
+    stored = stored_result(result, core.max_payload, "the result", task)
     if isinstance(stored, Step) and expect is None:
         raise InvalidJob(
             "continuing a job needs expect=, the task that it should be at, so that it cannot happen twice"

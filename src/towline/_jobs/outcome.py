@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
-from typing import Literal, TypeAlias
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -11,6 +13,7 @@ from towline._jobs.checkpoint import Checkpoint, Key, Parking
 from towline._jobs.emitted import Emitted
 from towline._jobs.job_error import JobError
 from towline._jobs.policy import Policy, Raised, class_names
+from towline._jobs.row import Claim
 from towline._tasks.step import Step
 
 #: Why an attempt was aborted.
@@ -79,6 +82,24 @@ class Outcome(msgspec.Struct):
         if self.ending is Ending.CRASHED:
             return crashes >= policy.max_crashes
         return self.is_fatal() or (policy.max_attempts is not None and failures >= policy.max_attempts)
+
+
+class Completion(NamedTuple):
+    """A plain completion: an output to store, with no next step and no log."""
+
+    job_id: int
+    token: int
+    output: str
+    #: As its claim had it. If it is not zero, the caller must apply the blocker results that this leaves.
+    watched: int = 0
+
+    @classmethod
+    def of(cls, claim: Claim, outcome: Outcome) -> Completion:
+        return cls(claim.id, claim.token, outcome.output or "null", claim.watched)
+
+
+def any_watched(done: Iterable[Completion]) -> bool:
+    return any(map(attrgetter("watched"), done))
 
 
 class Verdict(enum.Enum):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from towline._common.errors import Aborted
 from towline._db.contract import Op
-from towline._jobs.outcome import Outcome
+from towline._jobs.outcome import Completion, Outcome
 from towline._jobs.row import Claim
 from towline._jobs.states import RUNNING
 from towline._ops import settle
@@ -25,7 +25,7 @@ def hold(jobs: LockedJobs, claims: Sequence[Claim], lost: set[int]) -> Op[bool]:
 
 def commit(jobs: LockedJobs, claims: Sequence[Claim], outcomes: Sequence[Outcome], lost: set[int]) -> Op[bool]:
     """Complete or continue each job, or raise as `hold` does. There is one outcome for each claim, in order."""
-    done = [settle.completion(claim, each) for claim, each in zip(claims, outcomes, strict=True) if each.plain]
+    done = [Completion.of(claim, each) for claim, each in zip(claims, outcomes, strict=True) if each.plain]
     completed: set[int] = set()
     if done:
         done.sort()  # rows are locked in the order of their ids everywhere, which avoids deadlocks

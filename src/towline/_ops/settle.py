@@ -14,7 +14,7 @@ from towline._jobs import transitions
 from towline._jobs.emitted import Emitted
 from towline._jobs.events import read_entry
 from towline._jobs.job_error import JobError
-from towline._jobs.outcome import Outcome, Reason, Verdict
+from towline._jobs.outcome import Completion, Outcome, Reason, Verdict
 from towline._jobs.row import Claim, Row
 from towline._jobs.states import CANCELLED, RUNNING
 from towline._ops import job_logs, streams
@@ -23,7 +23,7 @@ from towline._ops.enqueue import advance, check_continuation, enqueue
 from towline._ops.flow import corrections
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import CombiningTransaction, Store, StoreTransaction
-from towline._store.values import Claimant, Completion, JournalWrite
+from towline._store.values import Claimant, JournalWrite
 from towline._tasks.step import Step
 
 #: In the `meta` of a job that `on_dead` made. The jobs that it enqueues inherit that, so none of them can start a loop.
@@ -123,22 +123,17 @@ def save_checkpoint(jobs: LockedJobs, claim: Claim, change: JournalWrite, first:
         yield from db.trim_journal(claim.id, *change.trim)
 
 
-def completion(claim: Claim, outcome: Outcome) -> Completion:
-    """A plain outcome, as the store's fast path takes it."""
-    return Completion(claim.id, claim.token, outcome.output or "null", claim.watched)
-
-
 def checked_completion(store: Store, claim: Claim, outcome: Outcome) -> CheckedWrite | None:
     """What can take the place of `commit_step` and travel with the COMMIT, if only an output is to be stored."""
     if not outcome.plain or claim.watched:
         return None
-    return store.checked_completion(completion(claim, outcome))
+    return store.checked_completion(Completion.of(claim, outcome))
 
 
 def commit_step(jobs: LockedJobs, claim: Claim, outcome: Outcome) -> Op[bool]:
     """In a handler's transaction: complete or continue its step. True if the store's fast path completed it."""
     if outcome.plain:
-        completed, _ = yield from jobs.db.complete_and_claim([completion(claim, outcome)], None, NOBODY)
+        completed, _ = yield from jobs.db.complete_and_claim([Completion.of(claim, outcome)], None, NOBODY)
         if completed:
             jobs.has_blocker_results = bool(claim.watched)
             return True

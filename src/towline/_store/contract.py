@@ -22,6 +22,7 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 
 from towline._db.address import Address
 from towline._db.contract import CheckedWrite, Driver, Mode, Op, PoolSettings
+from towline._jobs.outcome import Completion
 from towline._jobs.row import Claim, NewRow, Row
 from towline._store.values import (
     Admission,
@@ -30,7 +31,6 @@ from towline._store.values import (
     Claimant,
     ClaimedEntry,
     ClaimRequest,
-    Completion,
     Edge,
     Filter,
     FinishedGroup,

@@ -7,8 +7,7 @@ what one limit or rate counts. The column `gate` names that of a job's first lim
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from towline._jobs import extra
@@ -18,20 +17,6 @@ from towline._jobs.row import Claim, Row
 OrderKey: TypeAlias = tuple[int, int, int]
 #: The names of the records of the kind "schema".
 SCHEMA_RECORDS = ("version", "oldest_reader", "installation")
-
-
-class Completion(NamedTuple):
-    """A plain completion: an output to store, with no next step and no log."""
-
-    job_id: int
-    token: int
-    output: str
-    #: As its claim had it. If it is not zero, the caller must apply the blocker results that this leaves.
-    watched: int = 0
-
-
-def any_watched(done: Iterable[Completion]) -> bool:
-    return any(map(attrgetter("watched"), done))
 
 
 class ClaimRequest(NamedTuple):

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, ParamSpec, T
 from towline._common import clock
 from towline._common.errors import ConfigError, InvalidJob
 from towline._common.text import no_attribute, suggest
-from towline._tasks import codec, decoding, direct_call, hints, round_trip, wrappers
-from towline._tasks.call import Call
+from towline._tasks import codec, decoding, direct_call, graph, hints, round_trip, wrappers
+from towline._tasks.call import BoundTask, Call
 from towline._tasks.flow import Flow
 from towline._tasks.parameters import Parameters
 from towline._tasks.settings import Settings
@@ -268,3 +268,18 @@ def _outputs(annotation: Any) -> Iterator[Any]:
             yield from _outputs(get_args(inner)[0])
         else:
             yield Any if inner is Call else member
+
+
+def stored_result(value: object, max_payload: int, what: str, task: BoundTask | None = None) -> str | Step:
+    """What a step ends with, as it is stored: an output, or the next step."""
+    if value is None:
+        return "null"
+    if not isinstance(value, Call):
+        output = task._encode_output(value, what) if task else codec.encode(value, what)
+        if len(output) * 4 > max_payload:  # a character is at most four bytes
+            codec.check_size(output, max_payload, what)
+        return output
+    if value._step.key is not None:
+        raise InvalidJob(f"the continuation {value.task} cannot have a key; a job keeps the one it was enqueued with")
+    graph.check([value._step], max_payload)
+    return value._step

@@ -19,14 +19,14 @@ from towline._common import clock
 from towline._common.errors import Contended, StoreError
 from towline._db.contract import Op, Unavailable
 from towline._jobs.job_error import JobError
+from towline._jobs.outcome import Completion, any_watched
 from towline._jobs.row import Claim
 from towline._notify.contract import Wake
-from towline._ops import settle
 from towline._ops.flow import corrections
 from towline._ops.flow.corrections import Correction
 from towline._ops.transactions import LockedJobs, transact
 from towline._store.contract import StoreTransaction
-from towline._store.values import Claimant, ClaimRequest, Completion, any_watched
+from towline._store.values import Claimant, ClaimRequest
 from towline._worker import logs
 from towline._worker.announcer import Announcer
 from towline._worker.config import Config
@@ -312,7 +312,7 @@ class Dispatcher:
             wanted = wanted._replace(ahead=list(prefetch.short))
         claims: list[Claim] = []
         ids: Collection[int] = ()
-        completions = [settle.completion(attempt.claims[0], outcome) for attempt, outcome in sent]
+        completions = [Completion.of(attempt.claims[0], outcome) for attempt, outcome in sent]
         if sent or (wanted and wanted.tasks):
             try:
                 ids, claims = await self._complete_and_claim(completions, wanted)

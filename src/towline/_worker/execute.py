@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import CoroutineType
 
-from towline._client import arguments
 from towline._common.errors import Aborted, InvalidJob, JobNotFound
 from towline._db.runner import Steps
 from towline._jobs import extra
 from towline._jobs.outcome import Ending, Outcome
+from towline._tasks.task import stored_result
 from towline._worker import logs
 from towline._worker.attempt import Attempt, Result
 from towline._worker.batches.execute import execute_batch
@@ -67,7 +67,7 @@ def execute(attempt: Attempt, before_end: Callable[[BaseException | None], None]
         no_retry = True
         if type(value) is CoroutineType:
             refuse_coroutine(task.name, value)
-        stored = "null" if value is None else arguments.result(value, attempt.host.max_payload, "the output", task)
+        stored = "null" if value is None else stored_result(value, attempt.host.max_payload, "the output", task)
         no_retry = False
         if isinstance(stored, str):
             outcome = Outcome(claim.id, claim.token, _COMPLETED, stored)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from types import MappingProxyType
 
 from towline._db.contract import CheckedWrite, PoolSettings
+from towline._jobs.outcome import Completion
 from towline._store import migrations
 from towline._store.postgres import completion, health
 from towline._store.postgres.combining import PostgresTransaction
 from towline._store.postgres.connect import PostgresDriver
 from towline._store.postgres.queries import session_settings
 from towline._store.sql.store import SIFTED, SqlStore
-from towline._store.values import Completion
 
 # Older servers do not have these two.
 _NO_NEWER_TIMEOUTS = """SELECT set_config(name, '0', false)

@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import Final
 
 from towline._db.contract import CheckedWrite
+from towline._jobs.outcome import Completion
 from towline._store.postgres.encoding import escape_json
 from towline._store.sql.store import SqlStore
-from towline._store.values import Completion
 
 #: A message of several statements takes no parameters, so the output is in its text, which a server may log.
 _LARGEST_OUTPUT: Final = 2048

@@ -10,6 +10,7 @@ from typing import Any, Final
 from msgspec import json, to_builtins
 
 from towline._db.contract import Mode, Op, Rows, Statement
+from towline._jobs.outcome import Completion, any_watched
 from towline._jobs.row import CLAIM_COLUMNS, Claim, NewRow
 from towline._store.postgres.encoding import JSON_PARAMETERS, escape_json
 from towline._store.postgres.schema import PostgresMigrator
@@ -17,7 +18,7 @@ from towline._store.sql.claims import COMPLETE, START, UNPAUSED
 from towline._store.sql.flow import HEAD
 from towline._store.sql.jobs import due_jobs, insert_clauses, insert_one
 from towline._store.sql.transaction import SqlTransaction
-from towline._store.values import Claimant, ClaimRequest, Completion, Head, OrderKey, StateCount, any_watched
+from towline._store.values import Claimant, ClaimRequest, Head, OrderKey, StateCount
 
 # A queue's table is empty one minute and huge the next, so its statistics cannot be trusted. Every statement here
 # is written for one index, and these settings leave the planner no other choice.

@@ -20,6 +20,7 @@ from typing import Any, Final
 from towline._common.errors import StoreError
 from towline._db.contract import Mode, Op
 from towline._jobs.events import HISTORY_LIMIT
+from towline._jobs.outcome import Completion
 from towline._jobs.row import UNREAD, Claim, NewRow, Row
 from towline._jobs.states import PENDING
 from towline._store.contract import Clock
@@ -31,7 +32,6 @@ from towline._store.values import (
     BlockerResult,
     Claimant,
     ClaimRequest,
-    Completion,
     Edge,
     Head,
     Item,

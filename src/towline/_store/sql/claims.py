@@ -9,11 +9,12 @@ from operator import itemgetter
 from typing import Any, Final
 
 from towline._db.contract import Op, Rows
+from towline._jobs.outcome import Completion, any_watched
 from towline._jobs.row import CLAIM_COLUMNS, Claim
 from towline._store.contract import PAUSED, THROTTLED
 from towline._store.sql.blockers import Blockers
 from towline._store.sql.jobs import Jobs
-from towline._store.values import Claimant, ClaimRequest, Completion, OrderKey, RunningGroup, any_watched
+from towline._store.values import Claimant, ClaimRequest, OrderKey, RunningGroup
 
 COMPLETE: Final = """state = 'completed', finished_at = :now, kept_from = :now,
     holder = NULL, gate = NULL, place = NULL, error = NULL, error_type = NULL"""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from types import CoroutineType
 from typing import Any, cast
 
-from towline._client import arguments
 from towline._common.errors import Aborted, InvalidJob, JobNotFound, TransactionError
 from towline._common.text import brief, plural
 from towline._db.runner import Steps
@@ -15,6 +14,7 @@ from towline._jobs.outcome import Ending, Outcome
 from towline._jobs.row import Claim
 from towline._tasks.batch import BatchTask
 from towline._tasks.flow import ITEM
+from towline._tasks.task import stored_result
 from towline._worker import logs
 from towline._worker.attempt import Attempt, Result
 from towline._worker.batches.context import AsyncBatchContext, BatchContext
@@ -146,7 +146,7 @@ class _Call:
                     self._fail(claim, value)
                 continue
             try:
-                stored = arguments.result(value, attempt.host.max_payload, "the output", self._task)
+                stored = stored_result(value, attempt.host.max_payload, "the output", self._task)
             except Exception as error:
                 self._fail(claim, error, no_retry=True)
                 continue
