@@ -28,7 +28,7 @@ _LONGEST_PAUSE: Final = 30.0
 _LOCKED_RETRY: Final = 0.1
 #: However many wake-ups come, they cause at most one look in this many seconds.
 _BETWEEN_LOOKS: Final = 0.25
-_LONGEST_REST: Final = 0.025
+_LONGEST_REST: Final = 0.25
 _BETWEEN_WARNINGS: Final = 60.0
 #: A batch that fails is tried again in this many pieces, and so on until the schedule to blame is alone.
 _PIECES: Final = 8
@@ -125,8 +125,9 @@ class Ticker:
             await self._tick_batch(span, taken)
             span = run_time.past(span, taken)
             pause = 0 if taken else pause
-            if span and self._connection.store.single_writer:  # let others have the write lock
-                await asyncio.sleep(min((time.monotonic() - began) / 4, _LONGEST_REST))
+            # Claims need the write lock too. With less than half the time, ticks' jobs pile up ahead of all others.
+            if span and self._connection.store.single_writer:
+                await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST))
         return pause
 
     async def _tick_batch(self, span: Span, taken: list[Item]) -> None:
