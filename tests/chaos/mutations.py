@@ -159,9 +159,9 @@ def no_message_keys(send, jobs, job_id, topic, value, key):
     return (yield from send(jobs, job_id, topic, value, None))
 
 
-@mutation("readers_see_what_committed", streams, "_chunks", kinds=("streams",))
+@mutation("readers_see_what_committed", streams, "_chunks", kinds=("streams",), rounds=12)
 def no_rewind(chunks, *args):
-    """A reader is not told that values were withdrawn."""
+    """A reader is not told that values were withdrawn. It shows only if one reads them in time, so this takes many."""
     return (chunk for chunk in chunks(*args) if chunk.rewind_to is None)
 
 
