@@ -48,7 +48,7 @@ def test_a_lone_enqueue_needs_no_second_connection_or_thread(client, url, sender
 
 
 def test_one_that_follows_closely_is_sent_apart(client, sender, monkeypatch):
-    monkeypatch.setattr(notifier, "MERGE_WINDOW", 3600)
+    monkeypatch.setattr(notifier, "_MERGE_WINDOW", 3600)
     client.enqueue(towline.call("work"))
     assert sender() == "INSERT"
     client.enqueue(towline.call("work"))

@@ -1,6 +1,6 @@
 """A wake-up's way from `send` to `receive`.
 
-Listeners in the sender's own process get it directly, so they need no server. For other processes, a `Sender`
+Listeners in the sender's own process get it directly, so they need no server. For other processes, a background thread
 publishes it as one line of text, `wake FLAGS RANDOM ORIGIN`. On both ways, wake-ups that come close together merge.
 
 Flags are plain integers in between, since an operator on `Wake` costs more than all the rest of `send`.
@@ -25,15 +25,20 @@ from towline._db.forks import ForkAware, abandon
 from towline._notify.contract import Notifier, Receiver, Wake
 from towline._notify.transport import TIMEOUT, Outage, Ping, Publisher, Transport
 
-MERGE_WINDOW = 0.005
+_MERGE_WINDOW = 0.005
 _EARLY_MERGE_WINDOW = 0.025  # After an early wake-up, workers keep looking by themselves.
-_FLUSH_TIMEOUT = 1.0
 _PING_INTERVAL = 5.0
 _SUBSCRIBE_TIMEOUT = 30.0  # for trying all of a URL's hosts
+_FLUSH_TIMEOUT = 1.0
 
 _MESSAGE = re.compile(r"wake ([0-9]{1,9}) ([0-9]{1,10}) ([0-9a-f]{16})")
 _KNOWN_FLAGS = sum(Wake)
 _EVERYONE = int(Wake.EVERYONE)
+
+
+def _message(flags: int, origin: str) -> str:
+    # Not `random`, which the application may have seeded alike in every process.
+    return f"wake {flags} {int.from_bytes(os.urandom(4))} {origin}"
 
 
 class Inbox:
@@ -76,10 +81,6 @@ class _Listeners(ForkAware):
     def after_fork_in_child(self) -> None:
         self.inboxes: list[Inbox] = []
         self.origin = os.urandom(8).hex()  # marks this process's messages, which its listeners get directly
-
-    def message(self, flags: int) -> str:
-        # Not `random`, which the application may have seeded alike in every process.
-        return f"wake {flags} {int.from_bytes(os.urandom(4))} {self.origin}"
 
 
 _listeners: weakref.WeakValueDictionary[Hashable, _Listeners] = weakref.WeakValueDictionary()
@@ -126,7 +127,7 @@ class ServerNotifier(LocalNotifier):
         super().__init__(store)
         self._transport, self._inline = transport, inline
         self._last_inline = -math.inf
-        self._sender = Sender(transport, self._local.message)
+        self._sender = _Sender(transport, self._local)
         weakref.finalize(self, self._sender.stop).atexit = False  # A dropped client leaves no thread behind.
 
     def send(self, wake: Wake) -> None:
@@ -140,15 +141,15 @@ class ServerNotifier(LocalNotifier):
         if not self._inline or self._local.inboxes:
             return None
         before, self._last_inline = self._last_inline, monotonic()
-        return self._local.message(Wake.WORK._value_) if self._last_inline - before >= MERGE_WINDOW else None
+        return _message(Wake.WORK._value_, self._local.origin) if self._last_inline - before >= _MERGE_WINDOW else None
 
     def close(self) -> None:
-        flush([self._sender])
+        _flush([self._sender])
 
     async def round_trip(self) -> float:
         import asyncio
 
-        text, arrived = self._local.message(0), asyncio.Event()  # Without flags, it wakes nobody.
+        text, arrived = _message(0, self._local.origin), asyncio.Event()  # Without flags, it wakes nobody.
         publisher = self._transport.publisher()
 
         def publish() -> float:
@@ -233,12 +234,11 @@ class _Condition(threading.Condition):
         self.release()
 
 
-class Sender(ForkAware):
+class _Sender(ForkAware):
     """Publishes from a thread, started on demand: the first wake-up at once, and those that follow closely as one."""
 
-    def __init__(self, transport: Transport, message: Callable[[int], str]) -> None:
-        """`message` gives the text for some flags."""
-        self._transport, self._message = transport, message
+    def __init__(self, transport: Transport, local: _Listeners) -> None:
+        self._transport, self._local = transport, local
         self._reset()
         super().__init__()
 
@@ -282,9 +282,9 @@ class Sender(ForkAware):
     def _run(self, publisher: Publisher, outage: Outage) -> None:
         pid = os.getpid()
         while flags := self._take():
-            window_end = monotonic() + (_EARLY_MERGE_WINDOW if flags & Wake.EARLY._value_ else MERGE_WINDOW)
+            window_end = monotonic() + (_EARLY_MERGE_WINDOW if flags & Wake.EARLY._value_ else _MERGE_WINDOW)
             try:
-                publisher.publish(self._message(flags))
+                publisher.publish(_message(flags, self._local.origin))
                 pause, flags = window_end - monotonic(), 0
                 if outage.failures:
                     outage.over()
@@ -310,7 +310,7 @@ class Sender(ForkAware):
             return flags
 
 
-def flush(senders: list[Sender]) -> None:
+def _flush(senders: list[_Sender]) -> None:
     deadline = monotonic() + _FLUSH_TIMEOUT
     for sender in senders:
         sender.stop()
@@ -320,5 +320,5 @@ def flush(senders: list[Sender]) -> None:
 
 
 #: A thread keeps its sender alive, so this includes that of a script that enqueues, drops its client and exits.
-_senders: weakref.WeakSet[Sender] = weakref.WeakSet()
-atexit.register(lambda: flush(list(_senders)))
+_senders: weakref.WeakSet[_Sender] = weakref.WeakSet()
+atexit.register(lambda: _flush(list(_senders)))
