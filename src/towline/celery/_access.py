@@ -17,7 +17,6 @@ from towline._common.errors import ConfigError
 from towline._db.contract import Op
 from towline._ops.transactions import LockedJobs
 from towline._store.contract import StoreTransaction
-from towline._tasks.call import check_meta
 from towline._worker import ambient
 from towline.celery import _run, _settings, _store
 
@@ -60,8 +59,7 @@ class Store:
         return clock.to_datetime(fake()) if fake else None
 
     def meta(self) -> dict[str, str] | None:
-        source = self.client._core.meta
-        return check_meta(meta) if source and (meta := source()) else None
+        return self.client._core.current_meta()
 
     def read(self, op: Callable[Concatenate[StoreTransaction, P], Op[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         client = self._client_here()
