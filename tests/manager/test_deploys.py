@@ -164,11 +164,36 @@ def test_a_manager_runs_the_old_code_until_it_is_told(client, start_worker, tmp_
     assert outputs(client, "path") == {"path 7"}
     manager.wait_for_log("workers keep the old code until the manager gets SIGHUP")
 
-    (second,) = pids(client)
+    (second,) = pids(client) - {first}
     manager.send_signal(signal.SIGHUP)
     until(lambda: not alive(second), 60)
     assert outputs(client, "file") == {"file 7"}
     assert manager.output.count("the code on disk has changed") == 1
+
+
+SLOW_TO_START = """
+from tests.manager import jobs
+from tests.support.waiting import until
+
+@tasks.resource
+def slow_the_first_time():
+    if not jobs.gate("opening").exists():
+        jobs.note("opening", os.getpid())
+        until(jobs.gate("opened").exists, 60)
+    yield
+"""
+
+
+def test_a_manager_keeps_the_code_of_a_worker_that_left_while_starting(client, gates, start_worker, tmp_path):
+    with ((folder := release(tmp_path / "app", "path")) / "pipeline.py").open("a") as file:
+        file.write(SLOW_TO_START)
+    manager = start_worker("pipeline", "--processes", "1", cwd=folder)
+    (first,) = gates.pids("opening")
+    release(folder, "file")
+    os.kill(first, signal.SIGTERM)
+    manager.wait_for_log("was sent SIGTERM")
+    gates.open("opened")
+    assert outputs(client, "path") == {"path 7"}
 
 
 def test_a_lone_worker_keeps_its_code_when_its_release_is_deleted(client, start_worker, tmp_path):

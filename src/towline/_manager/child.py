@@ -65,7 +65,7 @@ class _Managed:
         self._parent.prepare()
         worker, self._meter = build(self._plan)
         self._worker, config = worker, worker._config
-        self._code = self._check_code()
+        self._report_or_check_code()
         # A worker that is retired waits for its jobs without limit. Only a "stop" has a deadline, which `_obey` keeps.
         self._shutdown_timeout = config.shutdown_timeout
         worker._config = replace(config, shutdown_timeout=math.inf, id=config.id and f"{config.id}-{self._number}")
@@ -84,17 +84,16 @@ class _Managed:
             if self.started:
                 self._report()
 
-    def _check_code(self) -> messages.Code | None:
-        """Its own code if it is the first. Otherwise it must have its fleet's tasks, or it could kill their jobs."""
+    def _report_or_check_code(self) -> None:
+        """The first worker's code is the fleet's. Any other must have the same tasks, or it could kill their jobs."""
         tasks = {task.name: fingerprint(task) for each in self._worker._config.registries for task in each._tasks}
         if self._fleets_tasks is None:
-            return messages.Code(sources.served, tasks)
-        if differs := difference(self._fleets_tasks, tasks):
+            self._parent.send(messages.Code(sources.served, tasks))
+        elif differs := difference(self._fleets_tasks, tasks):
             raise ConfigError(
                 f"a new worker does not have the code that the others started with ({differs}), so it takes no job. "
                 "To move them all to the new code, send SIGHUP to the manager"
             )
-        return None
 
     def _say_hello(self) -> None:
         engine, config = self._worker._engine, self._worker._config
@@ -109,7 +108,6 @@ class _Managed:
             shutdown_timeout=self._shutdown_timeout,
             tasks={name: handler.definition for name, handler in engine.handlers.items()},
             policies=engine.profile.policies,
-            code=self._code,
             files_changed=sources.has_changed(),
         )
         with self._reporting:

@@ -67,6 +67,7 @@ class _Process:
     def __init__(self, manager: Manager, number: int) -> None:
         self.number = number
         self.started_at = self.reported_at = time.monotonic()
+        self.code: messages.Code | None = None
         self.hello: messages.Hello | None = None
         self.status = messages.Status("it is starting")
         self.start_error: str | None = None
@@ -229,10 +230,10 @@ class Manager:
     def _on_report(self, process: _Process, report: messages.Report) -> None:
         process.reported_at = time.monotonic()
         match report:
+            case messages.Code():
+                process.code = report
             case messages.Hello():
-                code, report.code = report.code, None  # only one copy is worth keeping
-                if code and not (self._deployed or process.draining):
-                    self._deployed = process.location, code
+                self._keep_code(process)
                 process.hello = self._hello = report
                 process.status = messages.Status()
                 if not process.draining:
@@ -252,8 +253,15 @@ class Manager:
                     logger.error("worker process %d could not start:\n%s", process.child.pid, report.traceback.rstrip())
             case messages.Leaving() if not process.draining:
                 logger.info("worker process %d %s, and is draining", process.child.pid, report.why)
+                self._keep_code(process)  # it may still be starting, and its replacement starts at once
                 process.draining = True
                 self._changed.set()
+
+    def _keep_code(self, process: _Process) -> None:
+        """Not as soon as it is reported: if that worker then fails to start, the next must see a mended deploy."""
+        code, process.code = process.code, None  # only one copy is worth keeping
+        if code and not (self._deployed or process.draining):
+            self._deployed = process.location, code
 
     def _warn_if_behind(self, process: _Process, hello: messages.Hello) -> None:
         """Someone may expect a replacement to pick up a deploy."""

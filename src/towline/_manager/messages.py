@@ -28,15 +28,15 @@ class Boot(_Message):
 Order: TypeAlias = Literal["retire", "stop", "hurry"]
 
 
-class Code(msgspec.Struct):
-    """What the first worker since a reload imported. Those that are added later import the same."""
+class Code(_Message):
+    """What the first worker since a reload imported, sent before it starts. Those added later import the same."""
 
     sources: Sources
     tasks: dict[str, str]  # each one's fingerprint
 
 
 class Hello(_Message, kw_only=True):
-    """All that a manager knows of the application, which it never imports. It comes before any claim."""
+    """What a manager needs to know of the application, which it never imports. It comes before any claim."""
 
     holder: int  # the number that marks this worker's claims in the store
     address: Address
@@ -46,7 +46,6 @@ class Hello(_Message, kw_only=True):
     shutdown_timeout: float
     tasks: dict[str, Definition]
     policies: dict[str, Policy]
-    code: Code | None  # None if it was given its fleet's
     files_changed: bool  # since its fleet's code was read from them
 
 
@@ -77,4 +76,4 @@ class StartFailed(_Message):
     traceback: str | None = None  # for an error that is not one of ours
 
 
-Report: TypeAlias = Hello | Status | Leaving | Died | BurstFailed | StartFailed
+Report: TypeAlias = Code | Hello | Status | Leaving | Died | BurstFailed | StartFailed
