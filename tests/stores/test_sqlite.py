@@ -43,6 +43,27 @@ def pragma(ctx: towline.Context, name: str) -> int | str:
     return ctx.begin().execute(f"PRAGMA {name}").fetchone()[0]
 
 
+@pytest.mark.parametrize("settings", [{}, {"limit": towline.Limit(1, per="customer")}], ids=["plain", "limited"])
+def test_statements_are_not_compiled_again_for_each_job(tmp_path, monkeypatch, settings):
+    """SQLite does that if a parameter could change the plan. It asks an authorizer only as it compiles."""
+    registry, compiled, connect = towline.Registry(), [], sqlite3.connect
+
+    @registry.task(**settings)
+    def bill(customer: int) -> None: ...
+
+    def watched(*args, **kwargs):
+        connection = connect(*args, **kwargs)
+        connection.set_authorizer(lambda action, *_: compiled.append(action) or sqlite3.SQLITE_OK)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", watched)
+    with towline.Client(f"sqlite:///{tmp_path / 'shop.db'}?synchronous=off") as client:
+        jobs = [client.enqueue(bill.bind(customer)) for customer in range(1000)]
+        towline.Worker(client, registry, concurrency=1).run(burst=True)
+        assert client.get(jobs[-1]).state == "completed"
+    assert 0 < compiled.count(sqlite3.SQLITE_SELECT) < len(jobs)
+
+
 def test_a_commit_is_flushed_past_the_drives_cache(tmp_path):
     with towline.Client(f"sqlite:///{tmp_path / 'shop.db'}") as client:
         job = client.enqueue(pragma.bind("fullfsync"))

@@ -47,5 +47,9 @@ class Store(SqlStore):
     def scan(self, table: str, index: str) -> str:
         return f"{table} INDEXED BY {self.prefix}{index} WHERE {INDEXES[index]}"
 
+    def expand(self, template: str) -> str:
+        """Recent versions compile a statement again on each run if its LIMIT is a bare parameter."""
+        return super().expand(template).replace("LIMIT ?", "LIMIT 0 + ?")
+
     def pack(self, values: Any) -> str:
         return write(list(values))
