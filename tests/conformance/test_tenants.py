@@ -101,6 +101,18 @@ def test_a_partition_that_is_served_and_then_waits_is_read_once(client, tasks):
     assert [head.id for head in partition.jobs] == [job.id for job in jobs[2:]]
 
 
+@pytest.mark.parametrize("fair", [{}, {"fair_by": "tenant"}], ids=["by age", "in turns"])
+def test_full_partitions_that_have_gone_to_the_back_do_not_widen_the_next_read(client, tasks, fair):
+    work = tasks.task(name="work", limit=Limit(1, per="tenant"), **fair)(lambda tenant: None)
+    client.enqueue_many([work.bind(tenant) for tenant in range(100)] * 2)
+    request, memory = Request({"work": work._flow({})}, ClaimRequest(10, [], None)), Memory()
+    for token in (1, 2, 3):
+        plan = client._do(client._core.write(None, lambda jobs: admission.prepare(jobs.db, request, memory, 1)))
+        assert (len(plan.survey.partitions), len(plan.starts)) == (10, 10)
+        client._do(client._core.write(None, admission.carry_out, plan, Claimant(token, 1, "w")))
+        remember(plan, memory, 10)
+
+
 def test_a_start_is_dated_when_it_is_written_unless_a_rate_has_counted_it(client, tasks):
     """Or a job's history could show it starting before the job whose slot it took had ended."""
     limited = tasks.task(name="limited", limit=Limit(1))(lambda: None)

@@ -60,8 +60,8 @@ def urgency(priority: int) -> str:
     return str(500 - priority)
 
 
-def priority_of(item: Item) -> int:
-    return 500 - int(item.sort_key[:3])
+def priority_of(sort_key: str) -> int:
+    return 500 - int(sort_key[:3])
 
 
 def after_tenant(priority: int, tenant: str) -> str:
@@ -122,4 +122,5 @@ def to_any(start: str, limit: int) -> Span:
 
 
 def _name(key: PartitionKey) -> str:
-    return _NAMES + digest("\0".join(key).encode(), 12)
+    """It starts with the partition, so that pointers are as close to each other on disk as their jobs are."""
+    return _NAMES + key.part[:40] + " " + digest("\0".join(key).encode(), 8)

@@ -70,6 +70,8 @@ class Plan:
     #: The partitions that cannot run but stay in the ready list, and whether any others are deferred.
     idle: list[Partition] = field(default_factory=list)
     deferred: bool = False
+    #: Those of `idle` that a start has moved away from the front, so that the next admission need not read past them.
+    behind: set[Partition] = field(default_factory=set)
     #: The jobs that were passed over because they have expired, and that are to be cancelled.
     expired: list[int] = field(default_factory=list)
 
@@ -89,7 +91,7 @@ def plan(survey: Survey, memory: Memory, slots: int, token: int, locked: Collect
             each.batches = {batch.members[0].id: batch for batch in found}
     _choose(result, memory, slots, token, locked)
     _repoint(result, memory)
-    result.unseen |= not survey.unread_priorities.keys() <= result.held_tasks
+    result.unseen |= not survey.unread_from.keys() <= result.held_tasks
     # Another worker may free a slot or correct a cost, and tells nobody. So these are also polled.
     poll_at = survey.reading.now + POLL
     for at in (*survey.closed.values(), *(result.waits[each].until for each in result.idle)):
@@ -109,7 +111,7 @@ def remember(done: Plan, memory: Memory, slots: int) -> bool:
             if len(turns) > _PRIORITIES_REMEMBERED:
                 del turns[next(iter(turns))]
     memory.closed = done.held_tasks.union(survey.closed)
-    idle = [each for each in done.idle if each.key.task not in memory.closed]
+    idle = [each for each in done.idle if each.key.task not in memory.closed and each not in done.behind]
     served = (each.key for _, each in done.starts if each.jobs)
     memory.idle, memory.likely = len(idle), dict.fromkeys([*(each.key for each in idle), *survey.unread, *served])
     if starters := {each for _, each in done.starts}:
@@ -126,7 +128,8 @@ def remember(done: Plan, memory: Memory, slots: int) -> bool:
 def _choose(result: Plan, memory: Memory, slots: int, token: int, locked: Collection[int]) -> None:
     """Go through the jobs in running order. One that cannot start stops its partition, unless the reason is its own."""
     survey, starts, waits = result.survey, result.starts, result.waits
-    now, rivals, unread = survey.reading.now, survey.rivals, dict(survey.unread_priorities)
+    now, rivals = survey.reading.now, survey.rivals
+    unread = {task: pointers.priority_of(sort_key) for task, sort_key in survey.unread_from.items()}
     floor = max(unread.values(), default=_ANY_PRIORITY)  # below it, a job that was not read may come first
     stopped: set[Partition] = set()
     for place, head, each in _in_order(survey, memory, waits):
@@ -279,6 +282,8 @@ def _repoint(result: Plan, memory: Memory) -> None:
             else:
                 if wait:
                     result.idle.append(each)
+                    if each in served and _falls_behind(result.survey, each, pointer):
+                        result.behind.add(each)
                 # A producer's pointer has its own clock's time, which is near enough until a job has started.
                 compared = None if each in served else 3  # the whole sort key, or only its priority
                 moved = pointer.sort_key[:compared] != old.sort_key[:compared] or pointer.deferred_at != old.deferred_at
@@ -290,6 +295,14 @@ def _repoint(result: Plan, memory: Memory) -> None:
         result.changed.add(each)
     result.put += gate_timers.values()
     result.deferred = bool(gate_timers)
+
+
+def _falls_behind(survey: Survey, served: Partition, pointer: Pointer) -> bool:
+    """Whether partitions that were not read now come before it."""
+    unread = survey.unread_from.get(served.key.task)
+    if unread and served.flow.fair_by:  # it has had its turn, so only a higher priority keeps it ahead
+        return pointers.priority_of(unread) >= pointers.priority_of(pointer.sort_key)
+    return bool(unread and unread < pointer.sort_key)
 
 
 def _defers(each: Partition, wait: Wait, now: int, served: bool, eagerly: bool) -> bool:

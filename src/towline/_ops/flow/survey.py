@@ -90,9 +90,9 @@ class Partition:
 class Survey:
     reading: Reading
     partitions: list[Partition]
-    #: The partitions behind those, in order. For each task that has more than were read, their highest priority.
+    #: The partitions behind those, in order. For each task that has more than were read, their lowest sort key.
     unread: list[PartitionKey]
-    unread_priorities: dict[str, int]
+    unread_from: dict[str, str]
     #: For each task that is held up as a whole, until when.
     closed: dict[str, int]
     paused: Collection[str]
@@ -129,7 +129,7 @@ def survey(db: StoreTransaction, request: Request, memory: Memory) -> Op[Survey]
         reading,
         front.partitions,
         front.unread,
-        front.unread_priorities,
+        front.unread_from,
         {task: until for task, until in closed.items() if task in front.tasks},
         paused,
         rivals,
@@ -197,7 +197,7 @@ class _Front:
         self.tasks: set[str] = set()
         self.partitions: list[Partition] = []
         self.unread: list[PartitionKey] = []
-        self.unread_priorities: dict[str, int] = {}
+        self.unread_from: dict[str, str] = {}
         by_age: list[Item] = []
         # A task that may well be held up as a whole is kept apart too, or its partitions could hide all the others'.
         apart: dict[str, list[tuple[str, bool, str, Item]]] = {}
@@ -240,8 +240,7 @@ class _Front:
             self._note_unread(task, item)
 
     def _note_unread(self, task: str, item: Item) -> None:
-        priority = pointers.priority_of(item)
-        self.unread_priorities[task] = max(self.unread_priorities.get(task, priority), priority)
+        self.unread_from[task] = min(self.unread_from.get(task, item.sort_key), item.sort_key)
 
 
 def _details(
