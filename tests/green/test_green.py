@@ -25,7 +25,11 @@ EVERY_SETUP = list(itertools.product(["gevent", "eventlet"], ["early", "late"], 
 #: Between them these have each order of patch, import and fork with each library.
 USUAL_SETUPS = {
     "sqlite": [("eventlet", "early", "", "")],
-    "postgres": [("gevent", "late", "preload", "django"), ("eventlet", "early", "preload", "")],
+    "postgres": [
+        ("gevent", "early", "preload", ""),  # its wake-up thread is still connecting at the fork
+        ("gevent", "late", "preload", "django"),
+        ("eventlet", "early", "preload", ""),
+    ],
     "mariadb": [("gevent", "late", "", "")],
     "redis": [("gevent", "early", "preload", ""), ("eventlet", "late", "preload", "django")],
 }

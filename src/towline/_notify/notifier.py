@@ -290,14 +290,14 @@ class _Sender(ForkAware):
                     outage.over()
             except Exception as error:
                 pause = outage.failed(error)
+            _halt_if_forked(pid)
             with self._changed:
                 if not (self._stopping and pause):  # When stopping, only a stale connection gets another try.
                     self.pending |= flags
                 self._pausing = True
                 self._changed.wait_for(lambda: self._stopping, pause)
                 self._pausing = False
-            if os.getpid() != pid:  # gevent's threads survive a fork, and the connection is the parent's.
-                threading.Event().wait()  # for ever: `threading` has forgotten it, and would raise if it ended
+            _halt_if_forked(pid)
         publisher.close()
 
     def _take(self) -> int:
@@ -308,6 +308,12 @@ class _Sender(ForkAware):
             if not flags:
                 self._running = self._stopping = False
             return flags
+
+
+def _halt_if_forked(pid: int) -> None:
+    """gevent's threads survive a fork. In the child, the connection is the parent's and the flags a new thread's."""
+    if os.getpid() != pid:
+        threading.Event().wait()  # for ever: `threading` has forgotten this thread, and would raise if it ended
 
 
 def _flush(senders: list[_Sender]) -> None:
