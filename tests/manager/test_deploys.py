@@ -180,20 +180,23 @@ def slow_the_first_time():
     if not jobs.gate("opening").exists():
         jobs.note("opening", os.getpid())
         until(jobs.gate("opened").exists, 60)
-    yield
+    yield {}
 """
 
 
-def test_a_manager_keeps_the_code_of_a_worker_that_left_while_starting(client, gates, start_worker, tmp_path):
+@pytest.mark.parametrize(("resource", "runs"), [("1", "path"), ("1 / 0", "file")], ids=["sound", "broken"])
+def test_the_code_of_a_worker_that_left_while_starting_is_kept_if_it_works(
+    client, gates, start_worker, tmp_path, resource, runs
+):
     with ((folder := release(tmp_path / "app", "path")) / "pipeline.py").open("a") as file:
-        file.write(SLOW_TO_START)
+        file.write(SLOW_TO_START.format(resource))
     manager = start_worker("pipeline", "--processes", "1", cwd=folder)
     (first,) = gates.pids("opening")
     release(folder, "file")
     os.kill(first, signal.SIGTERM)
     manager.wait_for_log("was sent SIGTERM")
     gates.open("opened")
-    assert outputs(client, "path") == {"path 7"}
+    assert outputs(client, runs) == {f"{runs} 7"}
 
 
 def test_a_lone_worker_keeps_its_code_when_its_release_is_deleted(client, start_worker, tmp_path):
@@ -209,7 +212,8 @@ def test_an_added_worker_with_other_libraries_takes_no_job(client, start_worker,
     library = with_library(tmp_path)
     path = os.pathsep.join([str(library), *sys.path])
     manager = start_worker("pipeline", "--processes", "1", cwd=tmp_path, env={"PYTHONPATH": path})
-    (first,) = until(lambda: pids(client), 60)
+    client.wait(client.enqueue(towline.call("count", {})), timeout=60)  # a worker is listed before it has started
+    (first,) = pids(client)
     (library / "models.py").write_text(LIBRARY.format(field="index"))
     os.kill(first, signal.SIGTERM)
     until(lambda: not alive(first))

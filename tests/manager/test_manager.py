@@ -23,7 +23,7 @@ def test_the_catalog_takes_the_fleet_up_to_eight_and_back_to_two(client, url, st
     until(lambda: len(client.workers()) == 2)
     # These hold the depth up for as long as a slow machine takes to start the processes.
     ballast = client.enqueue_many([catalog.KINDS["slow"].call(scale=100)] * 8)
-    until(lambda: len(client.workers()) == 8, 90)
+    until(lambda: len(client.workers()) == client.stats()["running"] == 8, 90)
     with processes.Process(
         "-m", "towline", "load", "--jobs=120", "--rate=0", "--scale=0.02", "--json", url=url
     ) as load:
@@ -121,9 +121,9 @@ def test_workers_go_on_until_the_new_code_can_start(client, start_worker, tmp_pa
         return {worker.pid for worker in client.workers()}
 
     write("return 1")
-    flags = ["--processes", "2", *(["--reload"] if cause == "edit" else [])]
+    flags = ["--processes", "2", "--health-port", "0", *(["--reload"] if cause == "edit" else [])]
     manager = start_worker("shop", *flags, cwd=tmp_path, env={"PYTHONDONTWRITEBYTECODE": 1})
-    until(lambda: len(pids()) == 2, 60)
+    until(lambda: len(Port(manager).workers("serving")) == 2, 60)  # the store lists them before that
     old = pids()
     assert version() == 1
 

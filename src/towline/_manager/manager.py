@@ -75,6 +75,7 @@ class _Process:
         #: Set while it runs old code: what it will be told once a worker on the new code has started.
         self.outdated: messages.Order | None = None
         self.location, code = manager._deployed or (manager._location.resolved(), None)
+        self.given_code = code is not None
         self.child = Child(
             "towline._manager.child:main",
             messages.Report,
@@ -109,7 +110,7 @@ class Manager:
         self._location = Location.as_named()
         #: Where the first worker since the last reload started, and what it imported.
         self._deployed: tuple[Location, messages.Code] | None = None
-        self._warned_behind = False
+        self._started_since_reload = self._warned_behind = False
         #: Under --fail-on-dead, the ids of the jobs that have died.
         self.died: list[int] = []
         self._backends: dict[Address, Backend] = {}  # more than one only if new code has named another store
@@ -235,6 +236,7 @@ class Manager:
             case messages.Hello():
                 self._keep_code(process)
                 process.hello = self._hello = report
+                self._started_since_reload = True
                 process.status = messages.Status()
                 if not process.draining:
                     self._warn_if_behind(process, report)
@@ -283,6 +285,9 @@ class Manager:
         if status == 0 and (process.draining or (self.plan.burst and process.hello)):
             self._burst_over |= self.plan.burst and not process.draining
             self._crashes = 0
+        elif process.given_code and not (self._started_since_reload or process.draining):
+            logger.warning("%s; no worker has started on the code that it was given, so the next reads the disk", death)
+            self._deployed = None
         elif process.hello or not process.draining:
             self._burst_over = False
             self._failed(process.start_error or death, time.monotonic() - process.started_at if process.hello else 0)
@@ -343,7 +348,7 @@ class Manager:
             else:
                 process.order(order)
         self._crashes, self._start_at, self._deployed = 0, 0, None
-        self._warned_behind = False
+        self._started_since_reload = self._warned_behind = False
         self._changed.set()
 
     def _client(self, hello: messages.Hello) -> AsyncClient:
