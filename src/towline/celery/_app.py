@@ -27,6 +27,15 @@ class Brokerless(celery.Celery):  # type: ignore[misc]
         self._towline = Store(self)
         super().__init__(*args, **kwargs)
 
+    @property
+    def _custom_task_cls_used(self) -> bool:
+        """Celery 5.5 says so of every subclass, and then leaves out Django's task class, with its `delay_on_commit`."""
+        return bool(self.task_cls != celery.Celery.task_cls)
+
+    @_custom_task_cls_used.setter
+    def _custom_task_cls_used(self, _: bool) -> None:
+        pass
+
     @cached_property
     def backend(self) -> Any:
         """Celery's result backend, which here reads the jobs."""
