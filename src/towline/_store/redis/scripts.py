@@ -31,7 +31,7 @@ PROMOTE_DUE: Final = Script("promote_due", "allow-oom")
 LOCK: Final = Script("lock", "allow-oom")
 COMMIT: Final = Script("commit", "allow-oom")
 MAINTENANCE: Final = Script("maintenance", "allow-oom")
-READS: Final = Script("reads", "no-writes", uses=["lanes"])
+READS: Final = Script("reads", "no-writes,allow-oom", uses=["lanes"])
 
 
 class Request(NamedTuple):

@@ -101,7 +101,7 @@ class _Session:
                 if request is None:
                     return None
                 reply = yield from (self._run_in_multi(request) if request.handler_commands else self._run(request))
-                if not is_a(reply, *_WRONG_SERVER):
+                if not (is_a(reply, *_WRONG_SERVER) or _from_replica(reply)):
                     return reply
                 error = reply
             except Exception as raised:
@@ -192,13 +192,18 @@ class _Session:
             return Unavailable(f"{address} did not answer within {self._discovery.timeout:g} s")
         if is_a(error, "MovedError") and self._target.topology != "cluster":
             return StoreError(f"{address} is a node of a cluster; start its URL with redis+cluster://")
-        if is_a(error, "ReadOnlyError"):
+        if _from_replica(error):
             return Unavailable(
                 f"{address} is a replica, so it takes no jobs; name the primary, or use redis+sentinel://"
             )
         if is_a(error, *_WRONG_SERVER):
             return Unavailable(f"{address} is not serving the namespace's slot at present: {reason}")
         return Unavailable(f"lost the connection to {address}: {reason}")
+
+
+def _from_replica(reply: object) -> bool:
+    """Redis 7.0.0 refuses a script in words, without the code READONLY."""
+    return is_a(reply, "ReadOnlyError") or (is_a(reply, "ResponseError") and "on readonly replica" in str(reply))
 
 
 class BlockingSession(_Session):
