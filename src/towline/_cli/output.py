@@ -153,4 +153,5 @@ def progress() -> Progress:
     from rich.progress import MofNCompleteColumn, Progress
 
     columns, screen = (*Progress.get_default_columns(), MofNCompleteColumn()), console(err=True)
-    return Progress(*columns, console=screen, transient=True, redirect_stdout=False, disable=not sys.stderr.isatty())
+    screen.quiet = not sys.stderr.isatty()  # older versions of rich end even a disabled bar with a blank line
+    return Progress(*columns, console=screen, transient=True, redirect_stdout=False, disable=screen.quiet)
