@@ -66,6 +66,8 @@ def pytest_collection_modifyitems(items):
             on_postgres = hasattr(item, "callspec") and item.callspec.params.get("store") in ("postgres", "pgbouncer")
             if on_postgres and "django" in item.nodeid:
                 item.add_marker(pytest.mark.skip(reason="Django needs PostgreSQL 14 or later"))
+            if "django6_python" in item.fixturenames or item.name.endswith("-3.15-django]"):
+                item.add_marker(pytest.mark.skip(reason="Django 6 needs SQLite 3.37 or later"))
 
 
 @pytest.hookimpl(wrapper=True)

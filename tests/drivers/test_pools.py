@@ -79,7 +79,8 @@ async def test_a_connection_is_reused_until_the_server_closes_it(way, url, store
         [(first,)] = await run(session_id(store))
         assert await run(session_id(store)) == [(first,)]
         if store == "postgres":
-            query(url, f"SELECT pg_terminate_backend({first}, 30000)")
+            query(url, f"SELECT pg_terminate_backend({first})")
+            until(lambda: not query(url, f"SELECT 1 FROM pg_stat_activity WHERE pid = {first}"))
         else:
             query(url, f"KILL {first}")
             until(lambda: not query(url, f"SELECT 1 FROM information_schema.processlist WHERE id = {first}"))

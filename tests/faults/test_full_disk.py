@@ -1,5 +1,6 @@
 """The store's disk really fills, under a server of the test's own."""
 
+import os
 import random
 import re
 import threading
@@ -19,6 +20,8 @@ from towline import Registry, Retry, StoreError, Worker, call
 EAGER = Retry(max_attempts=None, delay=0.01, max_delay=0.1)
 #: It names the cause, and then the fix.
 CLEAR = r"disk is full.*free some space"
+GOES_ON, STOPS = ["sqlite", "postgres", "redis"], ["postgres", "mariadb", "redis"]
+(STOPS if os.environ.get("TOWLINE_TEST_VERSIONS") == "oldest" else GOES_ON).append("mysql")
 
 
 @pytest.fixture
@@ -72,7 +75,7 @@ def check_that_work_resumes(client, ledger, acknowledged):
     assert ledger.entries() == sorted(job.args["n"] for job in client.jobs(task="post"))
 
 
-@pytest.mark.stores("sqlite", "postgres", "mysql", "redis")
+@pytest.mark.stores(*GOES_ON)
 def test_a_full_disk_is_named_and_costs_no_job(store, disk, monkeypatch):
     tries = []
     workers.around_reconnecting(monkeypatch, lambda trying: tries.append(1) or trying)
@@ -107,9 +110,9 @@ def test_a_full_disk_is_named_and_costs_no_job(store, disk, monkeypatch):
         until(lambda: worker.healthy)
 
 
-@pytest.mark.stores("postgres", "mariadb", "redis")
+@pytest.mark.stores(*STOPS)
 def test_a_server_that_stops_for_want_of_room_loses_no_job(store, disk):
-    """PostgreSQL and Redis do when their log cannot grow, and MariaDB when it has no room to roll back."""
+    """PostgreSQL and Redis do when their log cannot grow, MariaDB when it has no room to roll back, and early MySQL."""
     with ExitStack() as stack:
         server, url = start(store, disk, stack)
         client, ledger, tasks = application(url, stack)

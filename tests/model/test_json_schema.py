@@ -15,6 +15,8 @@ import pytest
 from towline._ops.validation import misfit
 from towline._tasks import json_schema
 
+mixed_literals = pytest.mark.skipif(msgspec.__version__.startswith("0.21."), reason="it has no schema for them")
+
 
 class Colour(enum.Enum):
     RED = "red"
@@ -42,7 +44,7 @@ class No(pydantic.BaseModel):
         (bool, "bool", [True], ["yes", 1, None]),
         (float | None, "float | null", [1, 1.5, None], [True, "1"]),
         (Annotated[int, msgspec.Meta(gt=0)], "int", [1], [0, 1.0]),
-        (Literal[1, "a"], None, [1, "a"], [True, "b"]),
+        pytest.param(Literal[1, "a"], None, [1, "a"], [True, "b"], marks=mixed_literals),
         (Colour, '"red"', ["red"], ["RED"]),
         (datetime, "str", ["2030-01-01T00:00:00Z"], [5]),
         (UUID, "str (uuid)", [str(UUID(int=1))], ["1"]),

@@ -285,6 +285,8 @@ def test_workers_find_the_primary_among_the_addresses_of_one_name(server, monkey
             probe.bind((Neighbour.address, 0))
         except OSError:
             pytest.skip("this system has only one loopback address")
+    if server.version == "oldest":
+        pytest.skip("on PostgreSQL 13, asyncpg passes over a real standby but not a server that is only set read-only")
     resolve = socket.getaddrinfo
 
     def both(host, *arguments, **options):

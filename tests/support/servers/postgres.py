@@ -53,6 +53,7 @@ class Postgres(Server):
             "port": self.port,
             "unix_socket_directories": self.directory,
             "max_connections": 300,
+            "password_encryption": "scram-sha-256",  # the default since 14
             "shared_buffers": "32MB",
             "fsync": self.durable,
             "full_page_writes": self.durable,
