@@ -12,7 +12,7 @@ from tests.support.steps import on_sql_servers, transaction
 from tests.support.waiting import async_until, until
 from tests.support.workers import around_store_call, with_timings
 from towline import Limit, Rate, Worker, call
-from towline._ops.flow import admission
+from towline._ops.flow import admission, survey
 from towline._ops.flow.plan import remember
 from towline._ops.flow.survey import Memory, Request
 from towline._store.values import Claimant, ClaimRequest
@@ -111,6 +111,30 @@ def test_full_partitions_that_have_gone_to_the_back_do_not_widen_the_next_read(c
         assert (len(plan.survey.partitions), len(plan.starts)) == (10, 10)
         client._do(client._core.write(None, admission.carry_out, plan, Claimant(token, 1, "w")))
         remember(plan, memory, 10)
+
+
+def test_a_slot_that_is_freed_during_a_survey_is_not_given_to_a_later_job(client, tasks, monkeypatch):
+    """The earlier job's task was known to be held up, so its partitions were left unread."""
+    early, late = (tasks.task(name=name, limit=Limit(1, group="vendor"))(lambda: None) for name in ("early", "late"))
+    running, waiting = client.enqueue_many([early.bind()] * 2)
+    request, memory = (
+        Request({each.name: each._flow({}) for each in (early, late)}, ClaimRequest(10, [], None)),
+        Memory(),
+    )
+
+    def admit():
+        plan = client._read(admission.prepare, request, memory, 1)
+        client._do(client._core.write(None, admission.carry_out, plan, Claimant(1, 1, "w")))
+        remember(plan, memory, 10)
+        return [head.id for head, _ in plan.starts]
+
+    assert admit() == [running.id]
+    client.enqueue(late.bind())
+    between_reads = survey._read_order
+    with monkeypatch.context() as patch:
+        patch.setattr(survey, "_read_order", lambda *args: client.delete(running) and between_reads(*args))
+        assert admit() == []
+    assert admit() == [waiting.id]
 
 
 def test_a_start_is_dated_when_it_is_written_unless_a_rate_has_counted_it(client, tasks):

@@ -121,9 +121,11 @@ def survey(db: StoreTransaction, request: Request, memory: Memory) -> Op[Survey]
     )
     first_timer, *deferred = found[len(spans) :]
     closed = {task: until for task, each in throttled.items() if (until := int(each.value)) > reading.now}
-    for task in memory.closed.intersection(flows).difference(closed):
-        if waits := [at for name in _shared(flows[task]) if (at := reading.gates[name].opens_at(None, 1, reading.now))]:
-            closed[task] = max(waits)
+    # Every task at a full gate is left out. Or one could find it free in the next read, and pass the others' jobs.
+    if full := {name: at for name in whole_task_gates if (at := reading.gates[name].opens_at(None, 1, reading.now))}:
+        for task in flows.keys() - closed:
+            if waits := [full[name] for name in _shared(flows[task]) if name in full]:
+                closed[task] = max(waits)
     front = _Front(flows, memory, size, closed, zip(spans, found, strict=False))
     result = Survey(
         reading,
