@@ -35,6 +35,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*names): run a per-store test on these stores only")
     config.addinivalue_line("markers", "long: MariaDB always stands for MySQL, unless TOWLINE_TEST_MATRIX=full")
+    config.addinivalue_line("markers", "not_serializable(*stores): with --hostile, skip it on these stores")
     # Under nohup, each process that a test starts would ignore SIGHUP too. A handler is not inherited.
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
@@ -60,7 +61,10 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("store", stores or [none], indirect=True)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    for item in items if config.getoption("hostile") else ():
+        if (mark := item.get_closest_marker("not_serializable")) and item.callspec.params["store"] in mark.args:
+            item.add_marker(pytest.mark.skip(reason="a SERIALIZABLE transaction locks or fails more: see stores.md"))
     if os.environ.get("TOWLINE_TEST_VERSIONS") == "oldest":
         for item in items:
             on_postgres = hasattr(item, "callspec") and item.callspec.params.get("store") in ("postgres", "pgbouncer")

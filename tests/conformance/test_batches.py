@@ -183,6 +183,7 @@ def test_in_an_outage_halving_stops_and_each_item_backs_off(url, tasks, error):
 
 
 @pytest.mark.parametrize("how", ["cancel", "delete", "complete", "another worker"])
+@pytest.mark.not_serializable("postgres")
 def test_a_member_that_is_taken_rolls_the_transaction_back(client, store, tasks, writes, how):
     calls = []
 
@@ -302,6 +303,7 @@ def test_a_shutdown_hands_back_every_member_with_no_attempt_used(client, tasks):
 
 
 @pytest.mark.long
+@pytest.mark.not_serializable("postgres")
 def test_after_a_worker_is_killed_each_member_runs_alone_and_commits_once(client, url, store, start_worker, tmp_path):
     calls, ledger = tmp_path / "calls", None if store == "redis" else Ledger(url)
     items = [Item(n, str(calls), "kill once" * (n == 1), ledger and ledger.table) for n in range(4)]

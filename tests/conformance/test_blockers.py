@@ -378,6 +378,7 @@ def test_a_blocker_is_completed_while_its_dependant_is_being_created(url, client
 @on_sql
 @pytest.mark.parametrize("atomic", [False, True], ids=["batched", "in its own transaction"])
 @pytest.mark.parametrize("earlier", [0, 1], ids=["its first", "its second"])
+@pytest.mark.not_serializable("postgres")
 def test_a_running_blocker_returns_while_its_dependant_is_uncommitted(url, store, client, atomic, earlier):
     own, gate, returned = towline.Registry(), Gate(), []
 

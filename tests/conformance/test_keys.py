@@ -138,6 +138,7 @@ def test_a_retried_job_has_its_key_again_unless_another_took_it(client):
 @on_sql
 @pytest.mark.parametrize("ending", ["commit", "rollback"])
 @pytest.mark.parametrize("stale", [False, True], ids=["new key", "spent key"])
+@pytest.mark.not_serializable("postgres")
 def test_two_transactions_enqueue_one_key(url, client, ending, stale):
     ledger = Ledger(url)
     if stale:
@@ -161,6 +162,7 @@ def test_two_transactions_enqueue_one_key(url, client, ending, stale):
 
 
 @on_sql_servers
+@pytest.mark.not_serializable("mariadb", "mysql")
 def test_a_duplicate_until_started_keeps_the_job_from_running_before_its_commit(url, client):
     call = note.bind().using(key="k", key_until="started")
     job, free = client.enqueue_many([call, note.bind()])

@@ -257,7 +257,7 @@ def test_a_backfill_that_makes_no_sense_makes_nothing(box, monkeypatch):
 
 
 @on_sql
-def test_repairs_roll_back_with_the_callers_transaction(client, url):
+def test_repairs_roll_back_with_the_callers_transaction(client, store, url):
     client.schedule("nightly", nightly.bind(), cron="@yearly")
     skipped, mended = client.enqueue_many([parse.bind("?")] * 2)
     report = client.enqueue(total.bind().after(skipped, mended))
@@ -265,7 +265,7 @@ def test_repairs_roll_back_with_the_callers_transaction(client, url):
     for commit in False, True:
         before = list(client.jobs())
         with closing(connect(url)) as db:
-            db.cursor().execute("BEGIN")
+            db.cursor().execute("BEGIN" if store == "sqlite" else "START TRANSACTION")
             assert client.skip(skipped, tx=db) == 1
             assert client.retry(mended, states="cancelled", args={"text": "4"}, tx=db) == 1
             years = client.backfill("nightly", date(2020, 1, 1), date(2022, 1, 1), tx=db)

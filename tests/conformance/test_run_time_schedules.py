@@ -359,6 +359,7 @@ def test_redis_refuses_a_callers_transaction(app, client, url):
 
 
 @on_sql_servers
+@pytest.mark.not_serializable("postgres", "mariadb", "mysql")
 def test_an_open_transaction_holds_up_only_the_schedules_that_it_changed(app, client, url, monkeypatch):
     monkeypatch.setattr(run_time, "BATCH", 2)
     app.tasks.every(0.05, app.digest.bind("code"), name="code")
@@ -381,6 +382,7 @@ def test_an_open_transaction_holds_up_only_the_schedules_that_it_changed(app, cl
 
 
 @on_sql_servers
+@pytest.mark.not_serializable("mariadb", "mysql")
 def test_a_schedule_whose_key_is_locked_holds_up_no_other(app, client, url, caplog):
     keyed = app.digest.bind("keyed").using(key="k")
     client.schedule("keyed", keyed, every=0.05)

@@ -575,6 +575,7 @@ def test_transactions_that_lock_one_thing_lose_no_update(bench, what):
 
 
 @on_sql_servers
+@pytest.mark.not_serializable("mariadb", "mysql")
 def test_batches_pass_over_rows_that_others_hold(bench, url):
     *held, free = bench.insert([new() for _ in range(101)])
     held_due, free_due = bench.insert([new("scheduled", task="s"), new("scheduled", task="s")])
@@ -588,6 +589,7 @@ def test_batches_pass_over_rows_that_others_hold(bench, url):
 
 @on_sql_servers
 @pytest.mark.parametrize("lanes", [None, [("t", "default")]], ids=["all", "by lane"])
+@pytest.mark.not_serializable("mariadb", "mysql")
 def test_a_claim_locks_only_the_jobs_that_it_takes(bench, url, lanes):
     passed, taken, behind = bench.insert([new(task="u"), new(), new()])
     with transaction(url) as tx:
